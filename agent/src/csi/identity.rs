@@ -1,0 +1,33 @@
+//! The CSI Identity service.
+
+use tonic::{Request, Response, Result};
+
+use super::proto::{
+    Empty, PluginCapabilities, PluginCapability, PluginInfo,
+    identity_server::Identity,
+    plugin_capability::{self, Expansion, ExpansionKind, Kind, ServiceKind},
+};
+use crate::names::DRIVER;
+
+pub struct Service;
+
+#[tonic::async_trait]
+impl Identity for Service {
+    async fn get_plugin_info(&self, _: Request<Empty>) -> Result<Response<PluginInfo>> {
+        Ok(Response::new(PluginInfo { name: DRIVER.into(), vendor_version: env!("CARGO_PKG_VERSION").into() }))
+    }
+
+    async fn get_plugin_capabilities(&self, _: Request<Empty>) -> Result<Response<PluginCapabilities>> {
+        let kinds = [
+            Kind::Service(plugin_capability::Service { kind: ServiceKind::VolumeAccessibilityConstraints.into() }),
+            Kind::Expansion(Expansion { kind: ExpansionKind::Online.into() }),
+        ];
+        let capabilities = kinds.map(|kind| PluginCapability { kind: Some(kind) }).into();
+        Ok(Response::new(PluginCapabilities { capabilities }))
+    }
+
+    /// An empty answer means ready.
+    async fn probe(&self, _: Request<Empty>) -> Result<Response<Empty>> {
+        Ok(Response::new(Empty {}))
+    }
+}

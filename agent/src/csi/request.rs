@@ -1,0 +1,118 @@
+//! The edge of the Node service: wire requests become checked values, and errors become status codes.
+
+use std::path::PathBuf;
+
+use tonic::{Code, Result, Status};
+
+use super::proto::{
+    CapacityRange, PublishRequest,
+    volume_capability::{AccessType, Mode},
+};
+use crate::{
+    mount::{self, Options},
+    pool::{self, Fault},
+    pools::Hint,
+    quantity::Bytes,
+    volume::VolumeId,
+};
+
+#[derive(Debug)]
+pub struct Publish {
+    pub id: VolumeId,
+    pub target: PathBuf,
+    pub hint: Hint,
+    pub options: Options,
+    pub exclusive: bool,
+}
+
+fn required(field: &str) -> Status {
+    Status::invalid_argument(format!("{field} is required"))
+}
+
+/// The volume and the path that every request names.
+pub fn subject(id: &str, path: &str) -> Result<(VolumeId, PathBuf)> {
+    match (id, path) {
+        ("", _) => Err(required("the volume id")),
+        (_, "") => Err(required("the path")),
+        _ => Ok((VolumeId::new(id).map_err(|error| Status::invalid_argument(error.to_string()))?, path.into())),
+    }
+}
+
+pub fn publish(request: &PublishRequest) -> Result<Publish> {
+    let (id, target) = subject(&request.volume_id, &request.target_path)?;
+    let capability = request.volume_capability.as_ref().ok_or_else(|| required("the volume capability"))?;
+    let mount = match capability.access_type.as_ref().ok_or_else(|| required("the access type"))? {
+        AccessType::Mount(mount) if matches!(mount.fs_type.as_str(), "" | "xfs") => mount,
+        AccessType::Mount(mount) => {
+            return Err(Status::failed_precondition(format!("fsType {} is not supported; use xfs", mount.fs_type)));
+        }
+        AccessType::Block(_) => return Err(Status::failed_precondition("volumeMode Block is not supported")),
+    };
+    let (exclusive, reader) = match capability.access_mode.unwrap_or_default().mode() {
+        Mode::Unknown => return Err(required("the access mode")),
+        Mode::SingleNodeMultiWriter => (false, false),
+        Mode::SingleNodeWriter | Mode::SingleNodeSingleWriter => (true, false),
+        Mode::SingleNodeReaderOnly => (true, true),
+        mode @ (Mode::MultiNodeReaderOnly | Mode::MultiNodeSingleWriter | Mode::MultiNodeMultiWriter) => {
+            let message = format!("access mode {} is not supported: a volume is on one node", mode.as_str_name());
+            return Err(Status::failed_precondition(message));
+        }
+    };
+    let options = Options::parse(&mount.mount_flags, request.readonly || reader);
+    let options = options.map_err(|error| Status::invalid_argument(error.to_string()))?;
+    let hint = Hint::parse(|key| request.volume_context.get(key)).map_err(Status::invalid_argument)?;
+    Ok(Publish { id, target, hint, options, exclusive })
+}
+
+/// The size to grow to, for a volume that has `current` now and whose sizes are multiples of `unit`.
+pub fn size(range: Option<CapacityRange>, current: Bytes, unit: u64) -> Result<Bytes> {
+    let CapacityRange { required_bytes, limit_bytes } = range.unwrap_or_default();
+    let (Ok(least), Ok(most)) = (u64::try_from(required_bytes), u64::try_from(limit_bytes)) else {
+        return Err(Status::invalid_argument("a size cannot be negative"));
+    };
+    match Bytes(least).round_up(unit).max(current) {
+        size if most != 0 && size.0 > most => {
+            Err(Status::out_of_range(format!("the volume would have {size}, above the limit of {}", Bytes(most))))
+        }
+        size => Ok(size),
+    }
+}
+
+impl From<pool::Error> for Status {
+    fn from(error: pool::Error) -> Self {
+        let code = match error.fault {
+            Fault::NoVolume(_) | Fault::Deleting(_) => Code::NotFound,
+            Fault::Busy(_) => Code::Aborted,
+            Fault::NoRoom { .. } => Code::OutOfRange,
+            // Not UNAVAILABLE, which kubelet takes to mean that the mount may yet appear.
+            Fault::NoDirectory
+            | Fault::Missing(_)
+            | Fault::Swapped { .. }
+            | Fault::Unconfirmed
+            | Fault::BadIdentity { .. }
+            | Fault::NotEnforced(_)
+            | Fault::NotCounted
+            | Fault::SharedFilesystem(_)
+            | Fault::SetAside(..)
+            | Fault::DataMissing(_)
+            | Fault::Incomplete(_)
+            | Fault::Mounted(..)
+            | Fault::Kept(..) => Code::FailedPrecondition,
+            Fault::NoProjectId | Fault::LimitIgnored { .. } | Fault::Draining(..) | Fault::Io { .. } => Code::Internal,
+        };
+        Self::new(code, error.to_string())
+    }
+}
+
+impl From<mount::Error> for Status {
+    fn from(error: mount::Error) -> Self {
+        use mount::Error::{DifferentOptions, InUse, Io, NoParent, Occupied, Outside, ReadOnlyPool};
+        let code = match error {
+            Outside(..) => Code::InvalidArgument,
+            Occupied(_) | DifferentOptions(_) => Code::AlreadyExists,
+            NoParent(_) | InUse(_) | ReadOnlyPool => Code::FailedPrecondition,
+            Io { .. } => Code::Internal,
+        };
+        Self::new(code, error.to_string())
+    }
+}

@@ -1,0 +1,161 @@
+//! The system calls that neither nix nor rustix wraps. All of the agent's `unsafe` is here.
+#![allow(unsafe_code)]
+
+use std::{
+    io,
+    os::fd::{AsRawFd, BorrowedFd},
+};
+
+use linux_raw_sys::general::{
+    __NR_mount_setattr, __NR_quotactl_fd, AT_EMPTY_PATH, FS_XFLAG_PROJINHERIT, MS_PRIVATE, fsxattr, mount_attr,
+};
+use nix::libc::{self, c_long};
+
+use crate::{
+    quantity::Bytes,
+    volume::{Amount, ProjectId},
+};
+
+/// Quota calls count in these, whatever the filesystem's block size.
+const SECTOR: u64 = 512;
+const Q_XGETQUOTA: u32 = 0x5803;
+const Q_XSETQLIM: u32 = 0x5804;
+const Q_XGETQSTATV: u32 = 0x5808;
+const PRJQUOTA: u32 = 2;
+const FS_PROJ_QUOTA: i8 = 2;
+const FS_QUOTA_PDQ_ACCT: u16 = 1 << 4;
+const FS_QUOTA_PDQ_ENFD: u16 = 1 << 5;
+/// The soft and hard limits on both inodes and blocks.
+const ALL_LIMITS: u16 = 0b1111;
+
+/// `struct fs_disk_quota`.
+#[repr(C)]
+#[derive(Default)]
+struct DiskQuota {
+    version: i8,
+    flags: i8,
+    field_mask: u16,
+    id: u32,
+    sectors_hard: u64,
+    sectors_soft: u64,
+    inodes_hard: u64,
+    inodes_soft: u64,
+    sectors: u64,
+    inodes: u64,
+    timers_and_realtime: [u64; 7],
+}
+
+/// `struct fs_quota_statv`.
+#[repr(C)]
+#[derive(Default)]
+struct QuotaState {
+    version: i8,
+    padding: u8,
+    flags: u16,
+    cached: u32,
+    files_and_timers: [u64; 19],
+}
+
+const _: () = assert!(size_of::<DiskQuota>() == 112 && size_of::<QuotaState>() == 160);
+
+/// What a filesystem does about project quotas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quotas {
+    Off,
+    Counted,
+    Enforced,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Quota {
+    pub limit: Amount,
+    pub used: Amount,
+}
+
+/// # Safety
+/// `T` must be the structure that `command` reads or writes.
+unsafe fn quotactl<T>(fd: BorrowedFd, command: u32, id: u32, data: &mut T) -> io::Result<()> {
+    let (command, data) = (command << 8 | PRJQUOTA, std::ptr::from_mut(data));
+    // SAFETY: the kernel touches one `T`, which is borrowed exclusively until the call returns.
+    check(unsafe { libc::syscall(c_long::from(__NR_quotactl_fd), fd.as_raw_fd(), command, id, data) })
+}
+
+fn check(result: c_long) -> io::Result<()> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+pub fn quotas(fd: BorrowedFd) -> io::Result<Quotas> {
+    let mut state = QuotaState { version: 1, ..QuotaState::default() };
+    // SAFETY: this command fills in an `fs_quota_statv`, and any bits are a valid `QuotaState`.
+    match unsafe { quotactl(fd, Q_XGETQSTATV, 0, &mut state) } {
+        // ENOSYS stands both for a kernel without quotas and for a mount without them.
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::ESRCH)) => Ok(Quotas::Off),
+        Err(error) => Err(error),
+        Ok(()) if state.flags & FS_QUOTA_PDQ_ACCT == 0 => Ok(Quotas::Off),
+        Ok(()) if state.flags & FS_QUOTA_PDQ_ENFD == 0 => Ok(Quotas::Counted),
+        Ok(()) => Ok(Quotas::Enforced),
+    }
+}
+
+/// All zeros for a project that has neither limits nor usage.
+pub fn quota(fd: BorrowedFd, project: ProjectId) -> io::Result<Quota> {
+    let mut raw = DiskQuota::default();
+    // SAFETY: this command fills in an `fs_disk_quota`, and any bits are a valid `DiskQuota`.
+    match unsafe { quotactl(fd, Q_XGETQUOTA, project.0, &mut raw) } {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Quota::default()),
+        other => other?,
+    }
+    let amount = |sectors: u64, inodes| Amount { bytes: Bytes(sectors.saturating_mul(SECTOR)), inodes };
+    Ok(Quota { limit: amount(raw.sectors_hard, raw.inodes_hard), used: amount(raw.sectors, raw.inodes) })
+}
+
+/// Sets the hard limits; zero lifts them. Soft limits are cleared, because the kernel silently
+/// ignores a hard limit below one.
+pub fn set_limit(fd: BorrowedFd, project: ProjectId, limit: Amount) -> io::Result<()> {
+    let mut raw = DiskQuota {
+        version: 1,
+        flags: FS_PROJ_QUOTA,
+        field_mask: ALL_LIMITS,
+        id: project.0,
+        sectors_hard: limit.bytes.0.div_ceil(SECTOR),
+        inodes_hard: limit.inodes,
+        ..DiskQuota::default()
+    };
+    // SAFETY: this command reads an `fs_disk_quota`.
+    unsafe { quotactl(fd, Q_XSETQLIM, project.0, &mut raw) }
+}
+
+nix::ioctl_read!(get_attributes, b'X', 31, fsxattr);
+nix::ioctl_write_ptr!(set_attributes, b'X', 32, fsxattr);
+
+fn attributes(fd: BorrowedFd) -> io::Result<fsxattr> {
+    let mut raw =
+        fsxattr { fsx_xflags: 0, fsx_extsize: 0, fsx_nextents: 0, fsx_projid: 0, fsx_cowextsize: 0, fsx_pad: [0; 8] };
+    // SAFETY: the request number encodes the size of `fsxattr`, so the kernel writes only into `raw`.
+    unsafe { get_attributes(fd.as_raw_fd(), &raw mut raw) }?;
+    Ok(raw)
+}
+
+/// The project that new files in a directory join, if any.
+pub fn project(directory: BorrowedFd) -> io::Result<Option<ProjectId>> {
+    let raw = attributes(directory)?;
+    Ok((raw.fsx_xflags & FS_XFLAG_PROJINHERIT != 0).then_some(ProjectId(raw.fsx_projid)))
+}
+
+/// Puts a directory, and whatever is created in it from now on, into a project.
+pub fn set_project(directory: BorrowedFd, project: ProjectId) -> io::Result<()> {
+    let mut raw = attributes(directory)?;
+    raw.fsx_projid = project.0;
+    raw.fsx_xflags |= FS_XFLAG_PROJINHERIT;
+    // SAFETY: the request number encodes the size of `fsxattr`, so the kernel reads only `raw`.
+    unsafe { set_attributes(directory.as_raw_fd(), &raw const raw) }?;
+    Ok(())
+}
+
+/// Changes the `MOUNT_ATTR_*` flags of a detached mount, and stops it sharing mounts with its source.
+pub fn configure_mount(tree: BorrowedFd, set: u32, clear: u32) -> io::Result<()> {
+    let raw = mount_attr { attr_set: set.into(), attr_clr: clear.into(), propagation: MS_PRIVATE.into(), userns_fd: 0 };
+    let (call, size) = (c_long::from(__NR_mount_setattr), size_of::<mount_attr>());
+    // SAFETY: the kernel only reads the empty string and `size` bytes of `raw`, which outlive the call.
+    check(unsafe { libc::syscall(call, tree.as_raw_fd(), c"".as_ptr(), AT_EMPTY_PATH, &raw const raw, size) })
+}

@@ -1,0 +1,59 @@
+//! The croft agent: node-local Kubernetes volumes as XFS project-quota directories.
+//!
+//! ```text
+//!  API server <-- provisioner --+           +--> kernel (quotas, project ids)
+//!  kubelet    --> csi ----------+--> pool --+--> mount
+//!  API server <-- reconciler
+//! ```
+//!
+//! [`pool`] is the only writer of volumes; it is synchronous and knows neither Kubernetes nor gRPC.
+//! Everything else runs as a supervised task, so that mounting carries on without the API server.
+
+mod cluster;
+pub mod config;
+pub mod csi;
+mod health;
+mod kernel;
+mod locks;
+pub mod mount;
+pub mod names;
+pub mod pool;
+pub mod pools;
+mod provisioner;
+pub mod quantity;
+mod reconciler;
+mod supervisor;
+pub mod volume;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{config::Config, names::Node, pools::Pools, supervisor::Supervisor};
+
+/// Runs every task until SIGTERM or SIGINT. Stopping removes the sockets and leaves all mounts.
+pub async fn run(config: Config, node: Node) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
+    let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
+    let pools = Arc::new(Pools::new(&config));
+    let mut tasks = Supervisor::default();
+
+    let board = tasks.board();
+    tasks.start("health", (config.listen, board), health::serve);
+    for pool in pools.iter() {
+        tasks.start(&format!("pool {}", pool.name()), pool.clone(), pools::monitor);
+    }
+    tasks.start("csi", (config.kubelet_dir.clone(), node.clone(), pools.clone()), csi::serve);
+    tasks.start("registration", config.kubelet_dir, csi::register);
+    tasks.start("provisioner", (node, pools), provisioner::run);
+    tasks.start("reconciler", (), reconciler::run);
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping; mounted volumes stay mounted");
+    tasks.stop().await;
+    Ok(())
+}

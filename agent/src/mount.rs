@@ -1,0 +1,144 @@
+//! Binding a volume's directory into kubelet's, and taking it out again.
+
+mod options;
+pub mod table;
+
+use std::{
+    ffi::OsString,
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    path::{Component, Path, PathBuf},
+};
+
+use rustix::{
+    fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatVfsMountFlags},
+    io::Errno,
+    mount::{MoveMountFlags, OpenTreeFlags, UnmountFlags, move_mount, open_tree, unmount},
+};
+
+pub use self::options::{Options, Unsupported};
+use crate::{kernel, volume::VolumeId};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0} is not a plain path inside the kubelet directory {1}; check the setting kubeletDir")]
+    Outside(PathBuf, PathBuf),
+    #[error("the parent of {0} does not exist")]
+    NoParent(PathBuf),
+    #[error("something other than this volume is mounted at {0}")]
+    Occupied(PathBuf),
+    #[error("the volume is already mounted at {0} with different options")]
+    DifferentOptions(PathBuf),
+    #[error("the volume allows a single user, and is already mounted at {0}")]
+    InUse(PathBuf),
+    #[error("the pool's filesystem is read-only, so the volume cannot be mounted for writing")]
+    ReadOnlyPool,
+    #[error("cannot {action} {path}: {cause}")]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+}
+
+/// A place to mount a volume, known to be inside the kubelet directory.
+pub struct Target {
+    kubelet_dir: PathBuf,
+    /// As the mount table spells it.
+    path: PathBuf,
+    name: OsString,
+    parent: Option<OwnedFd>,
+}
+
+impl Target {
+    /// The kubelet directory may itself be a link, but nothing below it may.
+    pub fn resolve(kubelet_dir: &Path, path: &Path) -> Result<Self, Error> {
+        let outside = || Error::Outside(path.into(), kubelet_dir.into());
+        let failed = |cause| Error::Io { action: "resolve", path: path.into(), cause };
+        let real_dir = kubelet_dir.canonicalize().map_err(failed)?;
+        let relative = path.strip_prefix(kubelet_dir).or(path.strip_prefix(&real_dir)).map_err(|_| outside())?;
+        let plain = relative.components().all(|part| matches!(part, Component::Normal(_)));
+        let name = relative.file_name().filter(|_| plain).ok_or_else(outside)?.to_owned();
+        let path = real_dir.join(relative);
+
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let parent = path.parent().ok_or_else(outside)?;
+        let parent = match fs::openat2(fs::CWD, parent, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+            Ok(parent) => Some(parent),
+            Err(Errno::NOENT) => None,
+            Err(Errno::LOOP | Errno::NOTDIR | Errno::INVAL) => return Err(outside()),
+            Err(error) => return Err(failed(error.into())),
+        };
+        Ok(Self { kubelet_dir: real_dir, path, name, parent })
+    }
+
+    pub fn holds(&self, id: &VolumeId) -> Result<bool, Error> {
+        Ok(table::at(&self.mounts()?, &self.path).is_some_and(|mount| mount.reaches(id)))
+    }
+
+    /// Mounts `source` here. The mount appears with all its flags or not at all, so a crash leaves
+    /// at most an empty directory. With `exclusive`, no other pod may have the volume.
+    pub fn publish(&self, id: &VolumeId, source: BorrowedFd, options: Options, exclusive: bool) -> Result<(), Error> {
+        let parent = self.parent.as_ref().ok_or_else(|| Error::NoParent(self.path.clone()))?;
+        let wanted = fs::fstat(source).map_err(self.failed("inspect the source of"))?;
+        let shows_source = || {
+            let found = fs::statat(parent, &self.name, AtFlags::SYMLINK_NOFOLLOW);
+            found.is_ok_and(|found| (found.st_dev, found.st_ino) == (wanted.st_dev, wanted.st_ino))
+        };
+
+        let mounts = self.mounts()?;
+        match table::at(&mounts, &self.path) {
+            Some(_) if !shows_source() => return Err(Error::Occupied(self.path.clone())),
+            Some(mount) if !options.met_by(&mount.flags) => return Err(Error::DifferentOptions(self.path.clone())),
+            Some(_) => return Ok(()),
+            None => {}
+        }
+        let mut users = mounts.iter().filter(|mount| mount.reaches(id) && mount.point.starts_with(&self.kubelet_dir));
+        if let Some(user) = users.next().filter(|_| exclusive) {
+            return Err(Error::InUse(user.point.clone()));
+        }
+        let pool = fs::fstatvfs(source).map_err(self.failed("inspect the source of"))?;
+        if pool.f_flag.contains(StatVfsMountFlags::RDONLY) && !options.read_only() {
+            return Err(Error::ReadOnlyPool);
+        }
+
+        let attached = self.attach(parent, source, options).map_err(self.failed("mount"));
+        let outcome = attached.and_then(|()| shows_source().then_some(()).ok_or(Error::Occupied(self.path.clone())));
+        // Kubelet takes a failure to mean that nothing is left behind.
+        outcome.inspect_err(|_| drop(self.unpublish(id)))
+    }
+
+    fn attach(&self, parent: &OwnedFd, source: BorrowedFd, options: Options) -> io::Result<()> {
+        match fs::mkdirat(parent, &self.name, Mode::RWXU) {
+            Ok(()) | Err(Errno::EXIST) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let point = fs::openat(parent, &self.name, flags, Mode::empty())?;
+        let clone = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
+        let tree = open_tree(source, "", clone)?;
+        kernel::configure_mount(tree.as_fd(), options.bits, options.mask)?;
+        let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+        Ok(move_mount(&tree, "", &point, "", by_descriptor)?)
+    }
+
+    /// Unmounts the volume and removes the directory. It needs neither the pool nor a working disk.
+    pub fn unpublish(&self, id: &VolumeId) -> Result<(), Error> {
+        let Some(parent) = &self.parent else { return Ok(()) };
+        while let Some(mount) = table::at(&self.mounts()?, &self.path) {
+            if !mount.reaches(id) {
+                return Err(Error::Occupied(self.path.clone()));
+            }
+            unmount(&self.path, UnmountFlags::NOFOLLOW).map_err(self.failed("unmount"))?;
+        }
+        // Only ever rmdir: anything still in there is someone's data.
+        match fs::unlinkat(parent, &self.name, AtFlags::REMOVEDIR) {
+            Ok(()) | Err(Errno::NOENT) => Ok(()),
+            Err(error) => Err(self.failed("remove")(error)),
+        }
+    }
+
+    fn mounts(&self) -> Result<Vec<table::Mount>, Error> {
+        table::read().map_err(self.failed("read the mount table for"))
+    }
+
+    fn failed<E: Into<io::Error>>(&self, action: &'static str) -> impl FnOnce(E) -> Error {
+        move |cause| Error::Io { action, path: self.path.clone(), cause: cause.into() }
+    }
+}

@@ -1,0 +1,58 @@
+//! The mount options that a bind mount can honour.
+
+use linux_raw_sys::general::{
+    MOUNT_ATTR__ATIME, MOUNT_ATTR_NOATIME, MOUNT_ATTR_NODEV, MOUNT_ATTR_NODIRATIME, MOUNT_ATTR_NOEXEC,
+    MOUNT_ATTR_NOSUID, MOUNT_ATTR_NOSYMFOLLOW, MOUNT_ATTR_RDONLY, MOUNT_ATTR_RELATIME, MOUNT_ATTR_STRICTATIME,
+};
+
+/// Each option with the bits that it decides, and their value.
+const OPTIONS: [(&str, u32, u32); 10] = [
+    ("ro", MOUNT_ATTR_RDONLY, MOUNT_ATTR_RDONLY),
+    ("rw", 0, 0),
+    ("nosuid", MOUNT_ATTR_NOSUID, MOUNT_ATTR_NOSUID),
+    ("nodev", MOUNT_ATTR_NODEV, MOUNT_ATTR_NODEV),
+    ("noexec", MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOEXEC),
+    ("nosymfollow", MOUNT_ATTR_NOSYMFOLLOW, MOUNT_ATTR_NOSYMFOLLOW),
+    ("nodiratime", MOUNT_ATTR_NODIRATIME, MOUNT_ATTR_NODIRATIME),
+    ("noatime", MOUNT_ATTR__ATIME, MOUNT_ATTR_NOATIME),
+    ("relatime", MOUNT_ATTR__ATIME, MOUNT_ATTR_RELATIME),
+    ("strictatime", MOUNT_ATTR__ATIME, MOUNT_ATTR_STRICTATIME),
+];
+
+/// Changes to the flags that a bind mount inherits from the pool. No restriction is ever lifted.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Options {
+    pub(super) mask: u32,
+    pub(super) bits: u32,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error(
+    "mount option {0:?} cannot apply to a single volume; the valid options are {valid}",
+    valid = OPTIONS.map(|(name, ..)| name).join(", ")
+)]
+pub struct Unsupported(String);
+
+impl Options {
+    pub fn parse(options: &[String], read_only: bool) -> Result<Self, Unsupported> {
+        let mut names = options.iter().flat_map(|list| list.split(',')).chain(read_only.then_some("ro"));
+        names.try_fold(Self::default(), |all, name| all.with(name).ok_or_else(|| Unsupported(name.into())))
+    }
+
+    fn with(self, name: &str) -> Option<Self> {
+        let (_, mask, bits) = OPTIONS.iter().find(|(known, ..)| *known == name)?;
+        Some(Self { mask: self.mask | mask, bits: self.bits & !mask | bits })
+    }
+
+    pub(super) fn read_only(self) -> bool {
+        self.bits & MOUNT_ATTR_RDONLY != 0
+    }
+
+    /// Whether a mount with these flags in the mount table is what was asked for.
+    pub(super) fn met_by(self, flags: &[String]) -> bool {
+        // The table shows strictatime as the absence of the other two.
+        let strict = Self { mask: 0, bits: MOUNT_ATTR_STRICTATIME };
+        let actual = flags.iter().fold(strict, |all, flag| all.with(flag).unwrap_or(all));
+        actual.bits & (self.mask | MOUNT_ATTR_RDONLY) == self.bits
+    }
+}

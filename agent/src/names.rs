@@ -1,0 +1,36 @@
+//! The names that clusters store. None of them can ever change.
+
+use ring::digest::{SHA256, digest};
+
+pub const DRIVER: &str = "croft.local";
+pub const TOPOLOGY_LABEL: &str = "topology.croft.local/node";
+pub const BUILTIN_LABEL: &str = "croft.local/builtin";
+pub const DEFAULT_POOL: &str = "default";
+/// The keys of a PV's `volumeAttributes`.
+pub const POOL_ATTRIBUTE: &str = "pool";
+pub const POOL_UUID_ATTRIBUTE: &str = "poolUUID";
+
+/// The node that this agent serves.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub name: String,
+    /// The value of [`TOPOLOGY_LABEL`]: node names may be longer than label values.
+    pub topology: String,
+}
+
+impl Node {
+    pub fn new(name: String) -> Self {
+        let topology = if name.len() <= 63 { name.clone() } else { format!("{}-{}", stem(&name, 46), hash(&name)) };
+        Self { name, topology }
+    }
+}
+
+/// At most `length` characters of an object's name, ending in one that a name may end in.
+pub(crate) fn stem(name: &str, length: usize) -> &str {
+    name[..name.floor_char_boundary(length)].trim_end_matches(['-', '.'])
+}
+
+/// Sixteen hexadecimal digits that are the same in every version.
+pub(crate) fn hash(text: &str) -> String {
+    digest(&SHA256, text.as_bytes()).as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+}

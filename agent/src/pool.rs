@@ -1,0 +1,308 @@
+//! A pool: the only writer of volumes.
+//!
+//! ```text
+//! <pool>/pool.json                 format and UUID
+//! <pool>/records/<handle>.json     one record a volume
+//! <pool>/volumes/<handle>/         the data
+//! <stateDir>/pools/<name>.json     the UUID again, to notice a missing or different disk
+//! ```
+//!
+//! Nothing about volumes is kept in memory, and no descriptor outlives an operation. Each operation
+//! finds the disk by its path and checks its identity, so a disk can go and come back at any time.
+//! Each is safe to repeat after a crash at any point.
+
+mod disk;
+mod error;
+mod folder;
+mod identity;
+mod ledger;
+mod tree;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    os::fd::{AsFd, BorrowedFd},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+use uuid::Uuid;
+
+pub(crate) use self::disk::MIN_UNIT;
+pub use self::error::{Error, Fault};
+use self::{
+    disk::{Disk, Filesystem, RECORDS, VOLUMES},
+    error::failed,
+    folder::{Folder, optional},
+    identity::Step,
+};
+use crate::{
+    config::{Config, PoolConfig},
+    kernel::Quotas,
+    locks::{VolumeLocks, lock},
+    quantity::Bytes,
+    volume::{Amount, Record, Request, State, VolumeId},
+};
+
+/// The device that each pool was last found on, shared between a node's pools.
+pub(crate) type Devices = Arc<Mutex<BTreeMap<String, u64>>>;
+
+pub struct Pool {
+    config: PoolConfig,
+    /// The pool and the folder of state files, as the agent sees them.
+    root: PathBuf,
+    state: PathBuf,
+    /// The pool's state file, as the host sees it.
+    state_shown: String,
+    /// The UUIDs that this node's PVs give for the pool, once they have been listed.
+    in_volumes: Mutex<Option<BTreeSet<Uuid>>>,
+    identifying: Mutex<()>,
+    devices: Devices,
+    locks: VolumeLocks,
+}
+
+/// A volume, and where it was found.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub pool: String,
+    pub pool_uuid: Uuid,
+    pub record: Record,
+}
+
+/// The grounds for deleting a volume. The pool checks them against the record, under the volume's lock.
+#[derive(Clone, Debug)]
+pub enum Warrant {
+    /// The PV with this UID is Released, with the policy Delete.
+    Released(String),
+    /// Its claim went away before it had a PV.
+    Abandoned,
+    /// An earlier deletion was interrupted.
+    Resumed,
+}
+
+impl Pool {
+    pub(crate) fn new(agent: &Config, config: &PoolConfig, devices: Devices) -> Self {
+        let state = agent.state_dir.join("pools");
+        Self {
+            config: config.clone(),
+            root: agent.on_host(&config.path),
+            state_shown: format!("{}/{}.json", state.display(), config.name),
+            state: agent.on_host(&state),
+            in_volumes: Mutex::default(),
+            identifying: Mutex::default(),
+            devices,
+            locks: VolumeLocks::default(),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.config.name
+    }
+
+    /// Tells the pool which UUIDs this node's PVs give for it. Until then a blank disk stays blank.
+    pub fn witness(&self, uuids: BTreeSet<Uuid>) {
+        *lock(&self.in_volumes) = Some(uuids);
+    }
+
+    /// Whether the pool could take a new volume, space aside.
+    pub fn check(&self) -> Result<(), Error> {
+        self.with_disk(|disk| self.require_fit_for_promises(disk.filesystem))
+    }
+
+    pub fn handles(&self) -> Result<BTreeSet<VolumeId>, Error> {
+        self.with_disk(Disk::handles)
+    }
+
+    /// `None` means that the right disk is present and has no trace of the volume.
+    pub fn find(&self, id: &VolumeId, expected: Option<Uuid>) -> Result<Option<Stored>, Error> {
+        self.with_disk(|disk| match expected {
+            Some(expected) if expected != disk.uuid => Err(Fault::Swapped { expected, found: disk.uuid }),
+            _ => Ok(disk.find(id)?.map(|record| self.stored(disk, record))),
+        })
+    }
+
+    /// Reapplies a volume's limit, and clears away what an interrupted write of its record left.
+    pub fn restore(&self, id: &VolumeId) -> Result<(), Error> {
+        self.with_volume(id, |disk| {
+            if let Some(record) = disk.find(id)?.filter(|record| record.state == State::Complete) {
+                disk.apply_limit(record.project_id, record.limit)?;
+            }
+            disk.discard_unfinished(id)
+        })
+    }
+
+    /// Durable on return. A crash leaves a record that a repeat completes or [`Warrant::Abandoned`] removes.
+    pub fn create(&self, request: &Request) -> Result<Stored, Error> {
+        self.with_volume(&request.handle, |disk| {
+            self.require_fit_for_promises(disk.filesystem)?;
+            let record = if let Some(record) = disk.find(&request.handle)? {
+                record
+            } else {
+                let admission = disk.admission()?;
+                let limit = admission.ledger.admit(Amount::default(), request.size, request.bytes_per_inode)?;
+                let record = Record::new(request, disk.free_project(&admission)?, limit);
+                disk.save(&record)?;
+                record
+            };
+            if record.state == State::Creating {
+                disk.build(&record)?;
+                disk.save(&Record { state: State::Complete, ..record })?;
+            }
+            Ok(self.stored(disk, disk.complete(&request.handle)?.0))
+        })
+    }
+
+    /// Raises the limits to cover `size`, never lowers them, and returns the size now in force.
+    /// A crash leaves the space promised, and the new limit is applied at the next start.
+    pub fn grow(&self, id: &VolumeId, size: Bytes) -> Result<Bytes, Error> {
+        self.with_volume(id, |disk| {
+            let (mut record, _) = disk.complete(id)?;
+            if size > record.limit.bytes {
+                self.require_fit_for_promises(disk.filesystem)?;
+                let admission = disk.admission()?;
+                record.limit = admission.ledger.admit(record.limit, size, record.bytes_per_inode)?;
+                disk.save(&record)?;
+            }
+            disk.apply_limit(record.project_id, record.limit)?;
+            Ok(record.limit.bytes)
+        })
+    }
+
+    /// Notes which PV's release may delete the volume.
+    pub fn adopt(&self, id: &VolumeId, pv_uid: &str) -> Result<(), Error> {
+        self.with_volume(id, |disk| {
+            let record = disk.find(id)?.ok_or_else(|| Fault::NoVolume(id.clone()))?;
+            disk.save(&Record { pv_uid: Some(pv_uid.into()), exposed: true, ..record })
+        })
+    }
+
+    /// Lends the volume's directory for mounting. No deletion can start until `mount` returns.
+    pub fn lend<T>(&self, id: &VolumeId, mount: impl FnOnce(BorrowedFd) -> T) -> Result<T, Error> {
+        self.with_volume(id, |disk| {
+            let (record, directory) = disk.complete(id)?;
+            disk.apply_limit(record.project_id, record.limit)?;
+            if !record.exposed {
+                disk.save(&Record { exposed: true, ..record })?;
+            }
+            Ok(mount(directory.as_fd()))
+        })
+    }
+
+    /// What the volume uses, from the quota's counters, and its limit.
+    pub fn usage(&self, id: &VolumeId) -> Result<(Amount, Amount), Error> {
+        self.with_disk(|disk| match disk.complete(id)? {
+            _ if disk.filesystem.quotas == Quotas::Off => Err(Fault::NotCounted),
+            (record, _) => Ok((disk.quota(record.project_id)?.used, record.limit)),
+        })
+    }
+
+    /// Removes the data, the quota and then the record. It may take long, and holds up only this volume.
+    pub fn delete(&self, id: &VolumeId, warrant: &Warrant) -> Result<(), Error> {
+        self.with_volume(id, |disk| {
+            let Some(record) = disk.find(id)? else { return Ok(()) };
+            let filled = || match disk.directory(id)? {
+                Some(directory) => directory.is_empty().map(|empty| !empty).map_err(failed(format!("list {id}"))),
+                None => Ok(false),
+            };
+            let objection = match warrant {
+                Warrant::Released(uid) if record.pv_uid.as_ref() != Some(uid) => Some("it belongs to another PV"),
+                Warrant::Abandoned if record.exposed => Some("it has been in use"),
+                Warrant::Abandoned if filled()? => Some("it holds data"),
+                Warrant::Resumed if record.state != State::Deleting => Some("it was never released"),
+                _ => None,
+            };
+            if let Some(objection) = objection {
+                return Err(Fault::Kept(id.clone(), objection));
+            }
+            disk.destroy(&record)?;
+            let claim = format!("{}/{}", record.origin.claim.namespace, record.origin.claim.name);
+            let size = record.limit.bytes;
+            tracing::info!(audit = true, pool = self.name(), volume = %id, claim, %size, ?warrant, "deleted volume");
+            Ok(())
+        })
+    }
+
+    fn stored(&self, disk: &Disk, record: Record) -> Stored {
+        Stored { pool: self.name().into(), pool_uuid: disk.uuid, record }
+    }
+
+    fn error(&self, fault: Fault) -> Error {
+        Error { pool: self.name().into(), path: self.config.path.clone(), fault }
+    }
+
+    fn with_volume<T>(&self, id: &VolumeId, work: impl FnOnce(&Disk) -> Result<T, Fault>) -> Result<T, Error> {
+        let _held = self.locks.acquire(id).ok_or_else(|| self.error(Fault::Busy(id.clone())))?;
+        self.with_disk(work)
+    }
+
+    fn with_disk<T>(&self, work: impl FnOnce(&Disk) -> Result<T, Fault>) -> Result<T, Error> {
+        let disk = self.open();
+        match &disk {
+            Ok(disk) => lock(&self.devices).insert(self.name().into(), disk.filesystem.device),
+            Err(_) => lock(&self.devices).remove(self.name()),
+        };
+        disk.and_then(|disk| work(&disk)).map_err(|fault| self.error(fault))
+    }
+
+    fn open(&self) -> Result<Disk, Fault> {
+        let root = optional(Folder::open(&self.root)).map_err(failed("open the directory"))?;
+        let root = root.ok_or(Fault::NoDirectory)?;
+        let filesystem = Filesystem::of(&root)?;
+
+        let _alone = lock(&self.identifying);
+        let state_file = format!("{}.json", self.name());
+        let on_disk = identity::read(&root, identity::FILE, identity::FILE)?;
+        let remembered = match optional(Folder::open(&self.state)).map_err(failed("open the state folder"))? {
+            Some(state) => identity::read(&state, &state_file, &self.state_shown)?,
+            None => None,
+        };
+        let step = identity::plan(on_disk, remembered, lock(&self.in_volumes).as_ref())?;
+        let uuid = match step {
+            Step::Serve(uuid) => return Disk::open(&root, uuid, filesystem),
+            Step::Remember(uuid) => uuid,
+            Step::Initialise => self.initialise(&root, filesystem)?,
+        };
+        let remember = make_durably(&self.state).and_then(|state| identity::write(&state, &state_file, uuid));
+        remember.map_err(failed(format!("write {}", self.state_shown)))?;
+        Disk::open(&root, uuid, filesystem)
+    }
+
+    /// `pool.json` comes last, so a crash leaves a pool that is still blank.
+    fn initialise(&self, root: &Folder, filesystem: Filesystem) -> Result<Uuid, Fault> {
+        // This is also what keeps a new pool off the filesystem underneath a disk that is not mounted yet.
+        self.require_fit_for_promises(filesystem)?;
+        for name in [RECORDS, VOLUMES] {
+            if !root.make_child(name).and_then(|child| child.is_empty()).map_err(failed(format!("create {name}/")))? {
+                let problem = format!("is missing although {name}/ is not empty");
+                return Err(Fault::BadIdentity { file: identity::FILE.into(), problem });
+            }
+        }
+        let uuid = Uuid::new_v4();
+        identity::write(root, identity::FILE, uuid).map_err(failed("write pool.json"))?;
+        tracing::info!(pool = self.name(), %uuid, "initialised a blank pool");
+        Ok(uuid)
+    }
+
+    /// Existing volumes are served without this check; only new promises need it.
+    fn require_fit_for_promises(&self, filesystem: Filesystem) -> Result<(), Fault> {
+        if self.config.enforce {
+            filesystem.require_enforcement()?;
+        }
+        let mut devices = lock(&self.devices);
+        if let Some((other, _)) = devices.iter().find(|(name, on)| *name != self.name() && **on == filesystem.device) {
+            return Err(Fault::SharedFilesystem(other.clone()));
+        }
+        devices.insert(self.name().into(), filesystem.device);
+        Ok(())
+    }
+}
+
+/// Opens a directory, making it and its parents so that they survive a power cut.
+fn make_durably(path: &Path) -> io::Result<Folder> {
+    if let (None, Some(parent)) = (optional(Folder::open(path))?, path.parent()) {
+        let parent = make_durably(parent)?;
+        std::fs::create_dir_all(path)?;
+        parent.sync()?;
+    }
+    Folder::open(path)
+}

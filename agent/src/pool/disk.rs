@@ -1,0 +1,267 @@
+//! A pool's disk, open for the length of one operation: its records, directories and quotas.
+
+use std::{
+    collections::BTreeSet,
+    io,
+    os::{fd::AsFd, unix::fs::FileExt},
+    thread,
+    time::Duration,
+};
+
+use rustix::fs::{self, FlockOperation, OFlags};
+use uuid::Uuid;
+
+use super::{
+    error::{Fault, failed},
+    folder::{Folder, UNFINISHED, decode, optional},
+    ledger::{Ledger, PROJECT_IDS},
+    tree,
+};
+use crate::{
+    kernel::{self, Quota, Quotas},
+    mount::table,
+    quantity::Bytes,
+    volume::{Amount, ProjectId, Record, State, VolumeId},
+};
+
+pub const RECORDS: &str = "records";
+pub const VOLUMES: &str = "volumes";
+const RECORD: &str = ".json";
+/// The smallest step in a volume's size.
+pub const MIN_UNIT: u64 = 4096;
+
+#[derive(Clone, Copy)]
+pub struct Filesystem {
+    pub device: u64,
+    xfs: bool,
+    pub quotas: Quotas,
+}
+
+impl Filesystem {
+    pub fn of(folder: &Folder) -> Result<Self, Fault> {
+        let inspect = || -> io::Result<Self> {
+            let xfs = u32::try_from(fs::fstatfs(folder)?.f_type) == Ok(linux_raw_sys::general::XFS_SUPER_MAGIC);
+            let quotas = if xfs { kernel::quotas(folder.as_fd())? } else { Quotas::Off };
+            Ok(Self { device: fs::fstat(folder)?.st_dev, xfs, quotas })
+        };
+        inspect().map_err(failed("inspect the filesystem"))
+    }
+
+    pub fn require_enforcement(self) -> Result<(), Fault> {
+        Err(Fault::NotEnforced(match self.quotas {
+            Quotas::Enforced => return Ok(()),
+            Quotas::Counted => "they are only counted",
+            Quotas::Off if self.xfs => "they are off",
+            Quotas::Off => "the filesystem is not XFS, so the disk may not be mounted",
+        }))
+    }
+}
+
+pub struct Disk {
+    pub uuid: Uuid,
+    pub filesystem: Filesystem,
+    records: Folder,
+    volumes: Folder,
+}
+
+/// The pool's promises. No other thread or process can add to them while this exists.
+pub struct Admission {
+    pub ledger: Ledger,
+    projects: BTreeSet<ProjectId>,
+    _lock: Folder,
+}
+
+impl Disk {
+    pub fn open(root: &Folder, uuid: Uuid, filesystem: Filesystem) -> Result<Self, Fault> {
+        let child = |name| root.child(name).map_err(failed(format!("open {name}/")));
+        Ok(Self { uuid, filesystem, records: child(RECORDS)?, volumes: child(VOLUMES)? })
+    }
+
+    /// Every handle that has a record, an unfinished one or a directory.
+    pub fn handles(&self) -> Result<BTreeSet<VolumeId>, Fault> {
+        let list = || -> io::Result<_> {
+            let mut handles = BTreeSet::new();
+            for name in self.records.names()?.chain(self.volumes.names()?) {
+                let name = name?.to_string_lossy().into_owned();
+                handles.extend(VolumeId::new(name.trim_end_matches(UNFINISHED).trim_end_matches(RECORD)));
+            }
+            Ok(handles)
+        };
+        list().map_err(failed("list the volumes"))
+    }
+
+    /// `None` only if the volume has neither a record nor a directory.
+    pub fn find(&self, id: &VolumeId) -> Result<Option<Record>, Fault> {
+        let set_aside = |problem| Fault::SetAside(id.clone(), problem);
+        let content = self.records.read(&format!("{id}{RECORD}"));
+        let Some(content) = content.map_err(|error| set_aside(format!("cannot be read ({error})")))? else {
+            return if self.directory(id)?.is_some() { Err(set_aside("is missing".into())) } else { Ok(None) };
+        };
+        let record: Record = decode(&content, Record::FORMAT).map_err(set_aside)?;
+        if record.handle != *id {
+            return Err(set_aside(format!("describes {}", record.handle)));
+        }
+        // Either of these would lift the limit, and a foreign id would change someone else's.
+        if record.limit.bytes.0 == 0 || record.limit.inodes == 0 || !PROJECT_IDS.contains(&record.project_id.0) {
+            return Err(set_aside("is corrupt (a limit or the project id is out of range)".into()));
+        }
+        Ok(Some(record))
+    }
+
+    /// The record and directory of a volume that is fit for use.
+    pub fn complete(&self, id: &VolumeId) -> Result<(Record, Folder), Fault> {
+        let record = self.find(id)?.ok_or_else(|| Fault::NoVolume(id.clone()))?;
+        match record.state {
+            State::Creating => Err(Fault::Incomplete(id.clone())),
+            State::Deleting => Err(Fault::Deleting(id.clone())),
+            State::Complete => Ok((record, self.directory(id)?.ok_or_else(|| Fault::DataMissing(id.clone()))?)),
+        }
+    }
+
+    pub fn save(&self, record: &Record) -> Result<(), Fault> {
+        let name = format!("{}{RECORD}", record.handle);
+        self.records.write(&name, record).map_err(failed(format!("write {RECORDS}/{name}")))
+    }
+
+    pub fn discard_unfinished(&self, id: &VolumeId) -> Result<(), Fault> {
+        let name = format!("{id}{RECORD}{UNFINISHED}");
+        self.records.remove(&name).map_err(failed(format!("remove {RECORDS}/{name}")))
+    }
+
+    pub fn directory(&self, id: &VolumeId) -> Result<Option<Folder>, Fault> {
+        optional(self.volumes.child(id.as_str())).map_err(failed(format!("open {VOLUMES}/{id}")))
+    }
+
+    /// All zeros where the filesystem does not count.
+    pub fn quota(&self, project: ProjectId) -> Result<Quota, Fault> {
+        if self.filesystem.quotas == Quotas::Off {
+            return Ok(Quota::default());
+        }
+        kernel::quota(self.volumes.as_fd(), project).map_err(failed(format!("read the quota of project {}", project.0)))
+    }
+
+    /// Sets a limit and reads it back. The record is what makes it durable: limits are reapplied from it.
+    pub fn apply_limit(&self, project: ProjectId, limit: Amount) -> Result<(), Fault> {
+        if self.filesystem.quotas == Quotas::Off || self.quota(project)?.limit == limit {
+            return Ok(());
+        }
+        let set = kernel::set_limit(self.volumes.as_fd(), project, limit);
+        set.map_err(failed(format!("set the limit of project {}", project.0)))?;
+        match self.quota(project)?.limit {
+            read if read == limit || limit == Amount::default() => Ok(()),
+            read => Err(Fault::LimitIgnored { set: limit, read }),
+        }
+    }
+
+    pub fn admission(&self) -> Result<Admission, Fault> {
+        let lock = self.records.child(".").map_err(failed("lock the pool"))?;
+        fs::flock(&lock, FlockOperation::LockExclusive).map_err(failed("lock the pool"))?;
+        let space = || fs::fstatvfs(&self.volumes).map_err(failed("read the free space"));
+        let before = space()?;
+        let (mut projects, mut volumes) = (BTreeSet::new(), Vec::new());
+        for id in self.handles()? {
+            let (project, limit) = match self.find(&id) {
+                Ok(None) => continue,
+                Ok(Some(record)) => (record.project_id, Some(record.limit)),
+                // A volume that is set aside keeps its promise, as far as the kernel remembers it.
+                Err(_) => match self.directory(&id).ok().flatten().map(|folder| kernel::project(folder.as_fd())) {
+                    Some(Ok(Some(project))) => (project, None),
+                    _ => continue,
+                },
+            };
+            let quota = self.quota(project)?;
+            projects.insert(project);
+            volumes.push(Quota { limit: limit.unwrap_or(quota.limit), ..quota });
+        }
+        // Tenants write and delete while usage is read, so trust the lower of two readings.
+        let free = Bytes(before.f_bavail.min(space()?.f_bavail).saturating_mul(before.f_frsize));
+        let total = Bytes(before.f_blocks.saturating_mul(before.f_frsize));
+        let ledger = Ledger { total, free, unit: before.f_frsize.max(MIN_UNIT), volumes };
+        Ok(Admission { ledger, projects, _lock: lock })
+    }
+
+    /// The lowest id that no record holds, and for which the kernel has neither usage nor a limit.
+    pub fn free_project(&self, admission: &Admission) -> Result<ProjectId, Fault> {
+        // Limits on project 0 are defaults, which the kernel reports for every id it has looked at.
+        let defaults = Quota { limit: self.quota(ProjectId(0))?.limit, used: Amount::default() };
+        for project in PROJECT_IDS.map(ProjectId).filter(|project| !admission.projects.contains(project)) {
+            if [Quota::default(), defaults].contains(&self.quota(project)?) {
+                return Ok(project);
+            }
+        }
+        Err(Fault::NoProjectId)
+    }
+
+    /// Makes the directory that a record describes. A crash leaves it absent or empty.
+    pub fn build(&self, record: &Record) -> Result<(), Fault> {
+        self.apply_limit(record.project_id, record.limit)?;
+        let build = || {
+            let directory = self.volumes.make_child(record.handle.as_str())?;
+            // Tagged even with quotas off, so that turning them on later charges the right project.
+            if self.filesystem.xfs {
+                kernel::set_project(directory.as_fd(), record.project_id)?;
+                if kernel::project(directory.as_fd())? != Some(record.project_id) {
+                    return Err(io::Error::other("the project id did not stick"));
+                }
+            }
+            fs::fchmod(&directory, fs::Mode::from_raw_mode(0o777))?;
+            // XFS has one log, so this also makes the limit durable.
+            directory.sync()?;
+            self.volumes.sync()
+        };
+        build().map_err(failed(format!("create {VOLUMES}/{}", record.handle)))
+    }
+
+    /// Removes a volume that is mounted nowhere. A crash leaves its record, marked as being deleted.
+    pub fn destroy(&self, record: &Record) -> Result<(), Fault> {
+        let id = &record.handle;
+        let mounts = table::read().map_err(failed("read the mount table"))?;
+        let mounts = mounts.into_iter().filter(|mount| mount.device == self.filesystem.device && mount.reaches(id));
+        // A mount also shows under the host prefix; the shorter path is the one that the host knows.
+        if let Some(mount) = mounts.min_by_key(|mount| mount.point.as_os_str().len()) {
+            return Err(Fault::Mounted(id.clone(), mount.point));
+        }
+        if record.state != State::Deleting {
+            self.mark_deleting(record)?;
+        }
+        let removed = tree::remove(&self.volumes, id.as_str()).and_then(|()| self.volumes.sync());
+        removed.map_err(failed(format!("remove {VOLUMES}/{id}")))?;
+        self.drain(record)?;
+        self.apply_limit(record.project_id, Amount::default())?;
+        self.discard_unfinished(id)?;
+        let removed = self.records.remove(&format!("{id}{RECORD}")).and_then(|()| self.records.sync());
+        removed.map_err(failed(format!("remove the record of {id}")))
+    }
+
+    fn mark_deleting(&self, record: &Record) -> Result<(), Fault> {
+        match self.save(&Record { state: State::Deleting, ..record.clone() }) {
+            Err(Fault::Io { cause, .. }) if cause.kind() == io::ErrorKind::StorageFull => {}
+            other => return other,
+        }
+        // Freeing space must not need any: overwrite the one word, which lies within the first sector.
+        let name = format!("{}{RECORD}", record.handle);
+        let overwrite = || {
+            let (key, content) = (br#""state": ""#, self.records.read(&name)?.unwrap_or_default());
+            let at = content.windows(key.len()).position(|window| window == key).ok_or(io::ErrorKind::StorageFull)?;
+            let file = self.records.file(&name, OFlags::WRONLY)?;
+            file.write_all_at(b"deleting", (at + key.len()) as u64)?;
+            file.sync_data()
+        };
+        overwrite().map_err(failed(format!("write {RECORDS}/{name}")))
+    }
+
+    /// XFS frees unlinked files in the background. The limit and the id are kept until it has.
+    fn drain(&self, record: &Record) -> Result<(), Fault> {
+        let mut used = Amount::default();
+        for pause in 0..10 {
+            // Asking for the free space hurries that work along.
+            fs::fstatvfs(&self.volumes).map_err(failed("read the free space"))?;
+            used = self.quota(record.project_id)?.used;
+            if used == Amount::default() {
+                return Ok(());
+            }
+            thread::sleep(Duration::from_millis(10 << pause));
+        }
+        Err(Fault::Draining(record.handle.clone(), used))
+    }
+}

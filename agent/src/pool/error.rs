@@ -1,0 +1,95 @@
+//! Why a pool could not do something, in words for whoever is waiting on it.
+
+use std::{io, path::PathBuf};
+
+use uuid::Uuid;
+
+use crate::{
+    quantity::Bytes,
+    volume::{Amount, VolumeId},
+};
+
+#[derive(Debug, thiserror::Error)]
+#[error("pool {pool} at {path}: {fault}")]
+pub struct Error {
+    pub pool: String,
+    /// The pool's path on the host.
+    pub path: PathBuf,
+    pub fault: Fault,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("the directory does not exist; mount the pool's disk there")]
+    NoDirectory,
+    #[error("the disk is missing: expected pool {0} but found no pool.json; mount the original disk")]
+    Missing(Uuid),
+    #[error("a different disk is mounted: expected pool {expected} but found {found}; mount the original disk")]
+    Swapped { expected: Uuid, found: Uuid },
+    #[error("the disk is missing or blank, and is not initialised until the API server has listed this node's volumes")]
+    Unconfirmed,
+    #[error("{file} {problem}; restore it, as nothing is changed until then")]
+    BadIdentity { file: String, problem: String },
+    #[error(
+        "project quotas are not enforced ({0}); mount an XFS filesystem there with the option prjquota \
+         (unmount it first, as a remount has no effect; a root filesystem needs rootflags=prjquota), \
+         or set enforce: false on the pool to run without limits"
+    )]
+    NotEnforced(&'static str),
+    #[error("usage is not counted, because the filesystem is mounted without prjquota")]
+    NotCounted,
+    #[error("it shares a filesystem with pool {0}, so the same space would be promised twice; give each its own")]
+    SharedFilesystem(String),
+    #[error(
+        "not enough space for {wanted}: the largest size that fits is {largest} ({total} in all, {promised} \
+         promised to volumes and their inodes); ask for less, delete volumes or grow the filesystem"
+    )]
+    NoRoom { wanted: Bytes, largest: Bytes, total: Bytes, promised: Bytes },
+    #[error("every project id is in use")]
+    NoProjectId,
+    #[error(
+        "a limit of {} and {} inodes was set, but the kernel reports {} and {}",
+        .set.bytes, .set.inodes, .read.bytes, .read.inodes
+    )]
+    LimitIgnored { set: Amount, read: Amount },
+    #[error("there is no volume {0}")]
+    NoVolume(VolumeId),
+    #[error("volume {0} is set aside with its data untouched, because its record {1}; restore records/{0}.json")]
+    SetAside(VolumeId, String),
+    #[error("the directory of volume {0} is gone, and is not replaced by an empty one; restore volumes/{0}")]
+    DataMissing(VolumeId),
+    #[error("volume {0} is still being created")]
+    Incomplete(VolumeId),
+    #[error("volume {0} is being deleted")]
+    Deleting(VolumeId),
+    #[error("another operation is running on volume {0}")]
+    Busy(VolumeId),
+    #[error("volume {0} is still mounted at {1}; it is deleted once that is unmounted")]
+    Mounted(VolumeId, PathBuf),
+    #[error("volume {0} is kept, because {1}")]
+    Kept(VolumeId, &'static str),
+    #[error(
+        "volume {0} is removed, but {bytes} and {inodes} inodes are still charged to its project; \
+         deletion finishes once no process holds its files open",
+        bytes = .1.bytes, inodes = .1.inodes
+    )]
+    Draining(VolumeId, Amount),
+    #[error("cannot {action}: {cause}")]
+    Io { action: String, cause: io::Error },
+}
+
+impl Error {
+    /// The same for repeats of one problem, even while the figures in its message move.
+    pub fn cause(&self) -> String {
+        match &self.fault {
+            Fault::NoRoom { wanted, .. } => format!("no room for {wanted}"),
+            Fault::Draining(..) => "draining".into(),
+            _ => self.to_string(),
+        }
+    }
+}
+
+/// Names the step that a system call was part of.
+pub(super) fn failed<E: Into<io::Error>>(action: impl Into<String>) -> impl FnOnce(E) -> Fault {
+    |cause| Fault::Io { action: action.into(), cause: cause.into() }
+}

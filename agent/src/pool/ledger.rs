@@ -1,0 +1,78 @@
+//! The arithmetic of promising space once. No I/O.
+
+use std::ops::Range;
+
+use super::error::Fault;
+use crate::{kernel::Quota, quantity::Bytes, volume::Amount};
+
+/// Far above both hand-assigned ids and kubelet's, which count up from 1048577.
+pub const PROJECT_IDS: Range<u32> = 0x1000_0000..0x7000_0000;
+/// What an XFS inode takes on disk. Block quotas do not charge it.
+const INODE_BYTES: u64 = 512;
+/// Never promised, so that records and the filesystem's own trees have room beside full volumes.
+const HEADROOM: u64 = 16 << 20;
+const MIB: u64 = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Ledger {
+    /// The filesystem's size and free space.
+    pub total: Bytes,
+    pub free: Bytes,
+    /// What sizes are multiples of.
+    pub unit: u64,
+    /// Every volume in the pool, in whatever state.
+    pub volumes: Vec<Quota>,
+}
+
+/// The space that a volume takes once it has used up `amount`.
+fn cost(amount: Amount) -> u64 {
+    amount.bytes.0.saturating_add(amount.inodes.saturating_mul(INODE_BYTES))
+}
+
+fn beyond(amount: Amount, base: Amount) -> Amount {
+    Amount {
+        bytes: Bytes(amount.bytes.0.saturating_sub(base.bytes.0)),
+        inodes: amount.inodes.saturating_sub(base.inodes),
+    }
+}
+
+impl Ledger {
+    fn sum(&self, amount: impl Fn(&Quota) -> Amount) -> u64 {
+        self.volumes.iter().map(|volume| cost(amount(volume))).fold(0, u64::saturating_add)
+    }
+
+    /// What would be free if every volume filled up, and so leaves out whatever others have stored.
+    fn room(&self) -> u64 {
+        let by_free = self.free.0.saturating_sub(self.sum(|volume| beyond(volume.limit, volume.used)));
+        // Reflinked files are charged in full while taking no space, which flatters the figure above.
+        let by_total = self.total.0.saturating_sub(self.sum(|volume| volume.limit));
+        by_free.min(by_total).saturating_sub(HEADROOM)
+    }
+
+    /// The limit for a volume of `size` that holds `current` now (zero for a new one), if it fits.
+    pub fn admit(&self, current: Amount, size: Bytes, bytes_per_inode: Bytes) -> Result<Amount, Fault> {
+        let room = self.room();
+        let limit = |bytes| {
+            let limit = Amount::for_size(bytes, bytes_per_inode);
+            Amount { inodes: limit.inodes.max(current.inodes), ..limit }
+        };
+        let fits = |bytes| cost(beyond(limit(bytes), current)) <= room;
+        // A limit of zero would mean no limit.
+        let wanted = size.max(Bytes(1)).round_up(self.unit);
+        if fits(wanted) {
+            return Ok(limit(wanted));
+        }
+        // In whole mebibytes, which read better and outlast small changes in free space.
+        let (mut low, mut high) = (0, wanted.0.div_ceil(MIB));
+        while high - low > 1 {
+            let middle = low + (high - low) / 2;
+            *(if fits(Bytes(middle * MIB)) { &mut low } else { &mut high }) = middle;
+        }
+        Err(Fault::NoRoom {
+            wanted,
+            largest: Bytes(low * MIB).max(current.bytes),
+            total: Bytes(self.total.0 / MIB * MIB),
+            promised: Bytes(self.sum(|volume| volume.limit)).round_up(MIB),
+        })
+    }
+}

@@ -1,0 +1,172 @@
+//! Creates, grows and reclaims the volumes placed on this node.
+//!
+//! Two watches feed a cache, and each change queues the volume handle that it concerns. All work on
+//! one handle is therefore in sequence, whether it began with a claim, a PV or a record on disk.
+//! The cache only says when to look: whatever makes or destroys data first reads the live object.
+
+mod cache;
+mod claim;
+mod events;
+mod expand;
+mod provision;
+mod pv;
+mod queue;
+mod reclaim;
+
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use futures::TryStreamExt;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use kube::{Api, Client, runtime::watcher};
+use tokio::{sync::Semaphore, task::JoinSet};
+
+use self::{cache::Cache, events::Events, queue::Queue};
+use crate::{
+    cluster,
+    locks::lock,
+    names::Node,
+    pool::{self, Pool, Stored},
+    pools::{Hint, Pools},
+    supervisor::{Status, blocking},
+    volume::VolumeId,
+};
+
+/// How often everything is looked at again, for changes that no watch reports. It writes nothing new.
+const RESYNC: Duration = Duration::from_secs(30);
+/// Deletions can take hours, so they have their own allowance and never hold up a claim.
+const WORKERS: usize = 8;
+const DELETERS: usize = 4;
+
+struct Provisioner {
+    client: Client,
+    node: Node,
+    pools: Arc<Pools>,
+    events: Events,
+    cache: Mutex<Cache>,
+    workers: Semaphore,
+    deleters: Semaphore,
+}
+
+pub async fn run((node, pools): (Node, Arc<Pools>), status: Status) -> Result<()> {
+    let client = cluster::connect().await?;
+    // Neither kind can be filtered by node on the server, and a PV made by hand has no label of ours.
+    let mut claims = pin!(cluster::watch(Api::all(client.clone()), watcher::Config::default()));
+    let mut volumes = pin!(cluster::watch(Api::all(client.clone()), watcher::Config::default()));
+    let this = Arc::new(Provisioner {
+        events: Events::new(client.clone(), node.name.clone()),
+        cache: Mutex::new(Cache::new(node.clone())),
+        workers: Semaphore::new(WORKERS),
+        deleters: Semaphore::new(DELETERS),
+        client,
+        node,
+        pools,
+    });
+    let mut queue = Queue::default();
+    let (mut running, mut handles) = (JoinSet::new(), HashMap::new());
+    let mut listings = JoinSet::new();
+    let mut resync = tokio::time::interval(RESYNC);
+    resync.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+
+    loop {
+        let listed = lock(&this.cache).is_listed();
+        if listed {
+            status.up();
+            for id in queue.start_due(Instant::now()) {
+                handles.insert(running.spawn(this.clone().work(id.clone())).id(), id);
+            }
+        }
+        let due = queue.next_due().filter(|_| listed);
+        tokio::select! {
+            event = claims.try_next() => {
+                let Some(event) = event? else { return Ok(()) };
+                queue.add(lock(&this.cache).observe_claim(event), Instant::now());
+            }
+            event = volumes.try_next() => {
+                let Some(event) = event? else { return Ok(()) };
+                queue.add(lock(&this.cache).observe_volume(event, &this.pools), Instant::now());
+            }
+            Some(joined) = running.join_next_with_id() => {
+                let (task, outcome) = joined.unwrap_or_else(|panic| (panic.id(), Err(panic.into())));
+                let Some(id) = handles.remove(&task) else { continue };
+                let failures = queue.finish(&id, outcome.is_ok(), Instant::now());
+                // Losing a race is routine, and a lasting failure is logged ever more rarely.
+                if let Err(error) = outcome && !cluster::is_conflict(&error) && failures.is_power_of_two() {
+                    tracing::warn!(volume = %id, failures, "{error:#}");
+                }
+            }
+            _ = resync.tick(), if listed => {
+                queue.add(lock(&this.cache).handles(), Instant::now());
+                // A hung disk must not collect a new thread every time.
+                if listings.is_empty() {
+                    for pool in this.pools.iter() {
+                        let pool = pool.clone();
+                        listings.spawn_blocking(move || pool.handles().unwrap_or_default());
+                    }
+                }
+            }
+            Some(on_disk) = listings.join_next() => queue.add(on_disk?, Instant::now()),
+            () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now).into()), if due.is_some() => {}
+        }
+    }
+}
+
+impl Provisioner {
+    async fn work(self: Arc<Self>, id: VolumeId) -> Result<()> {
+        let may_delete = {
+            let cache = lock(&self.cache);
+            let volumes = cache.volumes(&id);
+            volumes.iter().any(pv::awaits_deletion) || (volumes.is_empty() && cache.waiting_claim(&id).is_none())
+        };
+        let _permit = if may_delete { &self.deleters } else { &self.workers }.acquire().await?;
+
+        let (volumes, waiting) = {
+            let cache = lock(&self.cache);
+            (cache.volumes(&id), cache.waiting_claim(&id))
+        };
+        if volumes.is_empty() {
+            return match waiting {
+                Some(claim) => self.provision(&id, &claim).await,
+                None => self.settle_orphan(&id).await,
+            };
+        }
+        let mut outcome = Ok(());
+        for volume in &volumes {
+            outcome = outcome.and(self.tend(&id, volume, &volumes).await);
+            let growing = lock(&self.cache).growing_claim(volume);
+            if let Some(claim) = growing {
+                outcome = outcome.and(self.expand(&id, volume, &claim).await);
+            }
+        }
+        outcome
+    }
+
+    async fn locate(&self, id: &VolumeId, hint: Hint) -> Result<Option<(Arc<Pool>, Stored)>, pool::Error> {
+        let (pools, id) = (self.pools.clone(), id.clone());
+        blocking(move || pools.locate(&id, &hint)).await
+    }
+
+    /// Finds the volume of a PV, on the disk that the PV names.
+    async fn locate_for(&self, id: &VolumeId, volume: &PersistentVolume) -> Result<Option<(Arc<Pool>, Stored)>> {
+        Ok(self.locate(id, pv::hint(volume).map_err(anyhow::Error::msg)?).await?)
+    }
+
+    fn volume_api(&self) -> Api<PersistentVolume> {
+        Api::all(self.client.clone())
+    }
+
+    fn claim_api(&self, namespace: &str) -> Api<PersistentVolumeClaim> {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+
+    /// The claim as it is now, unless it is gone or another has taken its name.
+    async fn live_claim(&self, claim: &crate::volume::Claim) -> Result<Option<PersistentVolumeClaim>> {
+        let live = cluster::call("read the claim", self.claim_api(&claim.namespace).get_opt(&claim.name)).await?;
+        Ok(live.filter(|live| live.metadata.uid.as_ref() == Some(&claim.uid)))
+    }
+}

@@ -1,0 +1,124 @@
+//! The claims and PVs that concern this node. All others are dropped as they arrive.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use kube::{Resource, ResourceExt, runtime::watcher::Event};
+
+use super::{
+    claim,
+    pv::{self, Placement},
+};
+use crate::{
+    names::Node,
+    pools::Pools,
+    volume::{Claim, VolumeId},
+};
+
+/// Objects by UID.
+struct Store<K> {
+    objects: BTreeMap<String, K>,
+    /// A list in progress. It replaces `objects` only once it is whole.
+    incoming: BTreeMap<String, K>,
+    listed: bool,
+}
+
+impl<K: Resource + Clone> Store<K> {
+    fn new() -> Self {
+        Self { objects: BTreeMap::new(), incoming: BTreeMap::new(), listed: false }
+    }
+
+    /// Returns the old and new versions of whatever changed.
+    fn observe(&mut self, event: Event<K>, wanted: impl Fn(&K) -> bool) -> Vec<K> {
+        let keep = |objects: &mut BTreeMap<String, K>, mut object: K| {
+            object.meta_mut().managed_fields = None;
+            objects.insert(object.uid().unwrap_or_default(), object);
+        };
+        match event {
+            Event::Init => self.incoming.clear(),
+            Event::InitApply(object) if wanted(&object) => keep(&mut self.incoming, object),
+            Event::InitApply(_) => {}
+            Event::InitDone => {
+                self.listed = true;
+                let old = std::mem::replace(&mut self.objects, std::mem::take(&mut self.incoming));
+                return old.into_values().chain(self.objects.values().cloned()).collect();
+            }
+            Event::Apply(object) if wanted(&object) => {
+                keep(&mut self.objects, object.clone());
+                return vec![object];
+            }
+            Event::Apply(object) | Event::Delete(object) => {
+                return self.objects.remove(&object.uid().unwrap_or_default()).into_iter().collect();
+            }
+        }
+        Vec::new()
+    }
+}
+
+pub struct Cache {
+    node: Node,
+    claims: Store<PersistentVolumeClaim>,
+    volumes: Store<PersistentVolume>,
+}
+
+impl Cache {
+    pub fn new(node: Node) -> Self {
+        Self { node, claims: Store::new(), volumes: Store::new() }
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.claims.listed && self.volumes.listed
+    }
+
+    /// Returns the volumes that need a look.
+    pub fn observe_claim(&mut self, event: Event<PersistentVolumeClaim>) -> Vec<VolumeId> {
+        // A growing claim does not say where its volume is, and its PV may not have arrived yet.
+        let wanted = |claim: &_| claim::waits_on(claim, &self.node) || claim::wants_growth(claim);
+        let changed = self.claims.observe(event, wanted);
+        changed.iter().filter_map(|claim| self.handle_of(claim)).collect()
+    }
+
+    /// Returns the volumes that need a look, after telling each pool which disk the PVs expect.
+    pub fn observe_volume(&mut self, event: Event<PersistentVolume>, pools: &Pools) -> Vec<VolumeId> {
+        let list_ended = matches!(event, Event::InitDone);
+        let changed = self.volumes.observe(event, |volume| pv::placement(volume, &self.node) != Placement::Elsewhere);
+        if self.volumes.listed && (list_ended || !changed.is_empty()) {
+            let here =
+                self.volumes.objects.values().filter(|volume| pv::placement(volume, &self.node) == Placement::Here);
+            let hints: Vec<_> = here.filter_map(|volume| pv::hint(volume).ok()).collect();
+            for pool in pools.iter() {
+                let naming = hints.iter().filter(|hint| hint.pool.as_deref() == Some(pool.name()));
+                pool.witness(naming.filter_map(|hint| hint.uuid).collect());
+            }
+        }
+        changed.iter().filter_map(pv::handle).collect()
+    }
+
+    pub fn handles(&self) -> Vec<VolumeId> {
+        let of_claims = self.claims.objects.values().filter_map(|claim| self.handle_of(claim));
+        of_claims.chain(self.volumes.objects.values().filter_map(pv::handle)).collect()
+    }
+
+    /// Usually one PV, but an administrator can make several for the same volume.
+    pub fn volumes(&self, id: &VolumeId) -> Vec<PersistentVolume> {
+        let names_it = |volume: &&_| pv::source(volume).is_some_and(|csi| csi.volume_handle == id.as_str());
+        self.volumes.objects.values().filter(names_it).cloned().collect()
+    }
+
+    pub fn waiting_claim(&self, id: &VolumeId) -> Option<Claim> {
+        let claim = self.claims.objects.get(id.as_str().strip_prefix(claim::HANDLE_PREFIX)?)?;
+        claim::waits_on(claim, &self.node).then(|| claim::reference(claim))
+    }
+
+    pub fn growing_claim(&self, volume: &PersistentVolume) -> Option<Claim> {
+        let claim = self.claims.objects.get(pv::claim_uid(volume)?)?;
+        (claim::volume_name(claim) == volume.metadata.name.as_deref()).then(|| claim::reference(claim))
+    }
+
+    fn handle_of(&self, claim: &PersistentVolumeClaim) -> Option<VolumeId> {
+        match claim::volume_name(claim) {
+            None => claim::handle(claim),
+            name => pv::handle(self.volumes.objects.values().find(|volume| volume.metadata.name.as_deref() == name)?),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! What a claim asks for, and whether croft can give it. No I/O.
+
+use k8s_openapi::api::{
+    core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec},
+    storage::v1::StorageClass,
+};
+use kube::ResourceExt;
+
+use crate::{
+    mount::{Options, Unsupported},
+    names::{DEFAULT_POOL, DRIVER, Node},
+    quantity::{self, Bytes},
+    volume::{Claim, Origin, Request, VolumeId},
+};
+
+pub const HANDLE_PREFIX: &str = "pvc-";
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+const PROVISIONER: [&str; 2] =
+    ["volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"];
+/// Kubernetes still lets this override `storageClassName`.
+const LEGACY_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+const DEFAULT_BYTES_PER_INODE: Bytes = Bytes(2048);
+
+/// Why a claim can never be provisioned as it stands.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("access mode {0} is not supported, as a volume is on one node; use ReadWriteOnce or ReadWriteOncePod")]
+    AccessMode(String),
+    #[error("a claim with a selector is never provisioned; remove the selector, or create a PV that matches it")]
+    Selector,
+    #[error("dataSource {0} is not supported, and an empty volume will not stand in for it; remove the dataSource")]
+    DataSource(String),
+    #[error("volumeMode {0} is not supported; use Filesystem")]
+    VolumeMode(String),
+    #[error("volumeAttributesClassName {0} is not supported; remove it")]
+    AttributesClass(String),
+    #[error("the requested size {0}")]
+    Size(#[from] quantity::Error),
+    #[error("unknown StorageClass parameter {0:?}; the valid parameters are bytesPerInode, pool")]
+    Parameter(String),
+    #[error("StorageClass parameter bytesPerInode is {0:?}; use a quantity of at least 512, such as 2Ki")]
+    BytesPerInode(String),
+    #[error("this node has no pool {0:?}; set the StorageClass parameter pool to one of: {1}")]
+    Pool(String, String),
+    #[error("StorageClass {0}")]
+    MountOption(#[from] Unsupported),
+}
+
+pub fn reference(claim: &PersistentVolumeClaim) -> Claim {
+    Claim {
+        namespace: claim.namespace().unwrap_or_default(),
+        name: claim.name_any(),
+        uid: claim.uid().unwrap_or_default(),
+    }
+}
+
+/// The handle of the volume that is made for the claim.
+pub fn handle(claim: &PersistentVolumeClaim) -> Option<VolumeId> {
+    VolumeId::new(&format!("{HANDLE_PREFIX}{}", claim.uid()?)).ok()
+}
+
+pub fn volume_name(claim: &PersistentVolumeClaim) -> Option<&str> {
+    claim.spec.as_ref()?.volume_name.as_deref().filter(|name| !name.is_empty())
+}
+
+pub fn class_name(claim: &PersistentVolumeClaim) -> Option<&str> {
+    let name = claim.annotations().get(LEGACY_CLASS).or(claim.spec.as_ref()?.storage_class_name.as_ref());
+    name.map(String::as_str).filter(|name| !name.is_empty())
+}
+
+/// The size as the claim spells it.
+pub fn requested(claim: &PersistentVolumeClaim) -> &str {
+    let requests = claim.spec.as_ref().and_then(|spec| spec.resources.as_ref()?.requests.as_ref());
+    requests.and_then(|requests| requests.get("storage")).map_or("", |size| &size.0)
+}
+
+/// The API group and kind of each data source. The two fields mirror each other only some of the time.
+fn sources(spec: &PersistentVolumeClaimSpec) -> impl Iterator<Item = (&str, &str)> {
+    let plain = spec.data_source.iter().map(|source| (&source.api_group, &source.kind));
+    let all = plain.chain(spec.data_source_ref.iter().map(|source| (&source.api_group, &source.kind)));
+    all.map(|(group, kind)| (group.as_deref().unwrap_or_default(), kind.as_str()))
+}
+
+/// Whether the claim is waiting for this node to provision it.
+pub fn waits_on(claim: &PersistentVolumeClaim, node: &Node) -> bool {
+    let annotations = claim.annotations();
+    let for_populator =
+        |source| !matches!(source, ("", "PersistentVolumeClaim") | ("snapshot.storage.k8s.io", "VolumeSnapshot"));
+    annotations.get(SELECTED_NODE) == Some(&node.name)
+        && PROVISIONER.iter().find_map(|key| annotations.get(*key)).is_some_and(|name| name == DRIVER)
+        && volume_name(claim).is_none()
+        && claim.metadata.deletion_timestamp.is_none()
+        && !claim.spec.iter().flat_map(sources).any(for_populator)
+}
+
+/// Whether a bound claim asks for more than it has, or has a resize of ours left unfinished.
+pub fn wants_growth(claim: &PersistentVolumeClaim) -> bool {
+    let Some(status) = claim.status.as_ref().filter(|status| status.phase.as_deref() == Some("Bound")) else {
+        return false;
+    };
+    let capacity = status.capacity.as_ref().and_then(|capacity| capacity.get("storage")?.0.parse::<Bytes>().ok());
+    let exceeds = |capacity| requested(claim).parse().map_or(true, |requested: Bytes| requested > capacity);
+    capacity.is_some_and(exceeds) || resize_state(claim).is_some_and(|state| state.starts_with("Controller"))
+}
+
+pub fn resize_state(claim: &PersistentVolumeClaim) -> Option<&str> {
+    claim.status.as_ref()?.allocated_resource_statuses.as_ref()?.get("storage").map(String::as_str)
+}
+
+/// Returns the index in `pools` of the pool to use, and the volume to make there.
+pub fn plan(
+    handle: &VolumeId,
+    claim: &PersistentVolumeClaim,
+    class: &StorageClass,
+    node: &Node,
+    pools: &[&str],
+) -> Result<(usize, Request), Refusal> {
+    let spec = claim.spec.clone().unwrap_or_default();
+    let access_modes = spec.access_modes.clone().unwrap_or_default();
+    if let Some(mode) = access_modes.iter().find(|mode| !matches!(mode.as_str(), "ReadWriteOnce" | "ReadWriteOncePod"))
+    {
+        return Err(Refusal::AccessMode(mode.clone()));
+    }
+    if spec.selector.is_some() {
+        return Err(Refusal::Selector);
+    }
+    if let Some((_, kind)) = sources(&spec).next() {
+        return Err(Refusal::DataSource(kind.into()));
+    }
+    if let Some(mode) = spec.volume_mode.filter(|mode| mode != "Filesystem") {
+        return Err(Refusal::VolumeMode(mode));
+    }
+    if let Some(name) = spec.volume_attributes_class_name.filter(|name| !name.is_empty()) {
+        return Err(Refusal::AttributesClass(name));
+    }
+
+    let mut pool = if let [only] = pools { only } else { DEFAULT_POOL };
+    let mut bytes_per_inode = DEFAULT_BYTES_PER_INODE;
+    for (key, value) in class.parameters.iter().flatten() {
+        match key.as_str() {
+            "pool" => pool = value,
+            "bytesPerInode" => {
+                let parsed = value.parse().ok().filter(|bytes| *bytes >= Bytes(512));
+                bytes_per_inode = parsed.ok_or_else(|| Refusal::BytesPerInode(value.clone()))?;
+            }
+            _ => return Err(Refusal::Parameter(key.clone())),
+        }
+    }
+    let index =
+        pools.iter().position(|name| *name == pool).ok_or_else(|| Refusal::Pool(pool.into(), pools.join(", ")))?;
+    let mount_options = class.mount_options.clone().unwrap_or_default();
+    Options::parse(&mount_options, false)?;
+
+    let origin = Origin {
+        claim: reference(claim),
+        class: class.name_any(),
+        node: node.name.clone(),
+        access_modes,
+        reclaim_policy: class.reclaim_policy.clone().unwrap_or_else(|| "Delete".into()),
+        mount_options,
+    };
+    Ok((index, Request { handle: handle.clone(), size: requested(claim).parse()?, bytes_per_inode, origin }))
+}

@@ -1,0 +1,142 @@
+//! Carrying out what a PV's state calls for, and settling volumes that have no PV.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, Patch, PatchParams, Preconditions},
+};
+use serde_json::json;
+
+use super::{
+    Provisioner, claim,
+    pv::{self, FINALIZER, Holding, Obstacle, Placement, Step},
+};
+use crate::{
+    cluster::{self, call},
+    locks::lock,
+    pool::{self, Fault, Pool, Warrant},
+    pools::Hint,
+    supervisor::blocking,
+    volume::{Record, State, VolumeId},
+};
+
+const FAILED: &str = "VolumeFailedDelete";
+
+impl Provisioner {
+    pub(super) async fn tend(&self, id: &VolumeId, volume: &PersistentVolume, all: &[PersistentVolume]) -> Result<()> {
+        let mut found = self.locate_for(id, volume).await;
+        let plan = |found: &Result<Option<(_, pool::Stored)>>| {
+            let holding = match found {
+                Ok(Some((_, stored))) => Holding::Present(&stored.record),
+                Ok(None) => Holding::Gone,
+                Err(_) => Holding::Unknown,
+            };
+            pv::plan(volume, all, holding, &self.node)
+        };
+        if let (Step::Adopt, Ok(Some((pool, _)))) = (plan(&found), &found) {
+            let (pool, handle, uid) = (pool.clone(), id.clone(), volume.uid().unwrap_or_default());
+            blocking(move || pool.adopt(&handle, &uid)).await?;
+            found = self.locate_for(id, volume).await;
+        }
+
+        let (outcome, retry) = match (plan(&found), found) {
+            (Step::AddFinalizer, _) => return self.set_finalizer(volume, true).await,
+            (Step::DropFinalizer, _) => return self.set_finalizer(volume, false).await,
+            (Step::Retire, _) => (self.retire(volume).await, true),
+            (Step::Destroy, Ok(Some((pool, stored)))) => (self.destroy(pool, &stored.record, volume).await, true),
+            (Step::Hold(Obstacle::Unreadable), Err(error)) => (Err(error), true),
+            (Step::Hold(Obstacle::Stranger), _) => {
+                let error = anyhow!(
+                    "volume {id} is kept, because this PV was never seen Bound to it and may be a restored copy; \
+                     to use the data, remove spec.claimRef.uid so that a claim can bind"
+                );
+                (Err(error), false)
+            }
+            (Step::Hold(Obstacle::Shared), _) => {
+                let error =
+                    anyhow!("volume {id} is kept, because another PV names it too; set Retain on the PV to drop");
+                (Err(error), false)
+            }
+            // A PV seen Bound while its disk is away must still be adopted once the disk is back.
+            (_, Err(error)) if pv::placement(volume, &self.node) == Placement::Here => return Err(error),
+            _ => return Ok(()),
+        };
+        if let Err(error) = &outcome {
+            self.events.warning(volume, FAILED, error).await;
+        }
+        if retry { outcome } else { Ok(()) }
+    }
+
+    async fn destroy(&self, pool: Arc<Pool>, record: &Record, cached: &PersistentVolume) -> Result<()> {
+        let live = call("read the PV", self.volume_api().get_opt(&cached.name_any())).await?;
+        let all = lock(&self.cache).volumes(&record.handle);
+        // If the live PV says otherwise, the watch is about to bring that news.
+        let confirmed = |live: &_| pv::plan(live, &all, Holding::Present(record), &self.node) == Step::Destroy;
+        let Some(live) = live.filter(confirmed) else { return Ok(()) };
+        delete(pool, &record.handle, Warrant::Released(live.uid().unwrap_or_default())).await?;
+        self.retire(&live).await
+    }
+
+    /// Deletes a PV whose data is gone.
+    async fn retire(&self, volume: &PersistentVolume) -> Result<()> {
+        if volume.metadata.deletion_timestamp.is_some() {
+            return self.set_finalizer(volume, false).await;
+        }
+        let preconditions = Preconditions { uid: volume.uid(), resource_version: volume.resource_version() };
+        let params = DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() };
+        match call("delete the PV", self.volume_api().delete(&volume.name_any(), &params))
+            .await
+            .map(|answer| answer.left())
+        {
+            Ok(Some(terminating)) => self.set_finalizer(&terminating, false).await,
+            Err(error) if !cluster::is_gone(&error) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if the PV has changed since it was read, so a stale cache can do no harm.
+    async fn set_finalizer(&self, volume: &PersistentVolume, present: bool) -> Result<()> {
+        let others = volume.finalizers().iter().map(String::as_str).filter(|name| *name != FINALIZER);
+        let finalizers: Vec<_> = others.chain(present.then_some(FINALIZER)).collect();
+        if finalizers.len() == volume.finalizers().len() {
+            return Ok(());
+        }
+        let metadata = json!({ "resourceVersion": volume.resource_version(), "finalizers": finalizers });
+        let (api, patch) = (self.volume_api(), Patch::Merge(json!({ "metadata": metadata })));
+        match call("change the PV's finalizer", api.patch(&volume.name_any(), &PatchParams::default(), &patch)).await {
+            Err(error) if !cluster::is_gone(&error) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// A volume with no PV is kept, unless its deletion had begun or nobody ever had it.
+    pub(super) async fn settle_orphan(&self, id: &VolumeId) -> Result<()> {
+        // The pool's monitor reports what cannot be read, and the next resync looks again.
+        let Ok(Some((pool, stored))) = self.locate(id, Hint::default()).await else { return Ok(()) };
+        if stored.record.state == State::Deleting {
+            return Ok(delete(pool, id, Warrant::Resumed).await?);
+        }
+        if stored.record.exposed {
+            return Ok(());
+        }
+        let claim = self.live_claim(&stored.record.origin.claim).await?;
+        let volume = call("read the PV", self.volume_api().get_opt(id.as_str())).await?;
+        if claim.is_some_and(|claim| claim::waits_on(&claim, &self.node))
+            || volume.is_some_and(|volume| pv::placement(&volume, &self.node) != Placement::Elsewhere)
+        {
+            return Ok(());
+        }
+        match delete(pool, id, Warrant::Abandoned).await {
+            Err(pool::Error { fault: Fault::Kept(..), .. }) => Ok(()),
+            other => Ok(other?),
+        }
+    }
+}
+
+async fn delete(pool: Arc<Pool>, id: &VolumeId, warrant: Warrant) -> Result<(), pool::Error> {
+    let id = id.clone();
+    blocking(move || pool.delete(&id, &warrant)).await
+}

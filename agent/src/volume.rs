@@ -1,0 +1,145 @@
+//! What a volume is, and the record of it that its pool keeps.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::quantity::Bytes;
+
+/// Lets a tiny volume hold a useful number of files.
+const MIN_INODES: u64 = 1024;
+
+/// A volume handle. It is always safe as a single file name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct VolumeId(String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not a volume handle: expected 1 to 128 letters, digits, - and _")]
+pub struct InvalidId(String);
+
+impl VolumeId {
+    pub fn new(text: &str) -> Result<Self, InvalidId> {
+        text.to_owned().try_into()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for VolumeId {
+    type Error = InvalidId;
+
+    fn try_from(text: String) -> Result<Self, InvalidId> {
+        let plain = text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_');
+        if plain && (1..=128).contains(&text.len()) { Ok(Self(text)) } else { Err(InvalidId(text)) }
+    }
+}
+
+impl fmt::Display for VolumeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProjectId(pub u32);
+
+/// Bytes and inodes, whether as a limit or as usage.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Amount {
+    pub bytes: Bytes,
+    pub inodes: u64,
+}
+
+impl Amount {
+    pub fn for_size(bytes: Bytes, bytes_per_inode: Bytes) -> Self {
+        Self { bytes, inodes: bytes.0.div_ceil(bytes_per_inode.0.max(1)).max(MIN_INODES) }
+    }
+}
+
+/// The names have one length, so that a full disk can still change one into another in place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    Creating,
+    Complete,
+    Deleting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Mode {
+    /// A directory with a project quota.
+    Directory,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+/// Whom a volume was made for: with the rest of the record, enough to rebuild its PV.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Origin {
+    pub claim: Claim,
+    pub class: String,
+    pub node: String,
+    pub access_modes: Vec<String>,
+    pub reclaim_policy: String,
+    pub mount_options: Vec<String>,
+}
+
+/// A volume that is asked for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub handle: VolumeId,
+    pub size: Bytes,
+    pub bytes_per_inode: Bytes,
+    pub origin: Origin,
+}
+
+/// The content of `records/<handle>.json`. It is written ahead of the work that it describes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub format: u32,
+    pub state: State,
+    pub handle: VolumeId,
+    pub mode: Mode,
+    pub project_id: ProjectId,
+    pub limit: Amount,
+    pub bytes_per_inode: Bytes,
+    pub origin: Origin,
+    /// The one PV whose release may delete the data.
+    pub pv_uid: Option<String>,
+    /// Set once the volume has had a PV or been published. From then on it is never rolled back.
+    pub exposed: bool,
+    /// What a later version added within this format, kept so that a rollback does not erase it.
+    #[serde(flatten)]
+    pub later: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Record {
+    pub const FORMAT: u32 = 1;
+
+    pub fn new(request: &Request, project_id: ProjectId, limit: Amount) -> Self {
+        Self {
+            format: Self::FORMAT,
+            state: State::Creating,
+            handle: request.handle.clone(),
+            mode: Mode::Directory,
+            project_id,
+            limit,
+            bytes_per_inode: request.bytes_per_inode,
+            origin: request.origin.clone(),
+            pv_uid: None,
+            exposed: false,
+            later: serde_json::Map::new(),
+        }
+    }
+}
