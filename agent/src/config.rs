@@ -124,3 +124,43 @@ fn pool_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Er
     }
     Ok(name)
 }
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case("")]
+    #[case("# nothing\n")]
+    #[case("\u{feff}kubeletDir: /var//lib/./kubelet/\r\nhostRoot: /\r\n")]
+    #[case("pools: [{name: default, type: filesystem, path: /var/lib/croft}]")]
+    fn amounts_to_the_defaults(#[case] text: &str) {
+        let config = Config::parse(text).unwrap();
+        assert_eq!(config, Config::default());
+        assert_eq!(config.kubelet_dir.as_os_str(), "/var/lib/kubelet");
+    }
+
+    #[rstest]
+    #[case("hostRoot: /\nkubletDir: /k", &["kubletDir", "line 2", "stateDir"])]
+    #[case("pools:\n- name: a\n  type: image\n  path: /a", &["image", "line 3", "filesystem"])]
+    #[case("pools: [{name: a, path: /a}]", &["missing", "type"])]
+    #[case("pools: [{name: ../a, type: filesystem, path: /a}]", &["pool name"])]
+    #[case("pools: []", &["at least one"])]
+    #[case("stateDir: state", &["absolute"])]
+    #[case("stateDir: /a/../b", &["absolute"])]
+    #[case("stateDir: /var/lib/croft/state", &["inside pool default"])]
+    #[case("kubeletDir: /var/lib", &["inside kubeletDir"])]
+    #[case("pools: [{name: a, type: filesystem, path: /a}, {name: a, type: filesystem, path: /b}]", &["two pools"])]
+    #[case("pools: [{name: a, type: filesystem, path: /a}, {name: b, type: filesystem, path: /a/b}]", &["overlap"])]
+    fn says_what_is_wrong(#[case] text: &str, #[case] words: &[&str]) {
+        let message = Config::parse(text).unwrap_err().to_string();
+        assert!(words.iter().all(|word| message.contains(word)), "{message}");
+    }
+
+    #[test]
+    fn an_endless_file_is_refused() {
+        assert!(format!("{:#}", Config::load(Path::new("/dev/zero")).unwrap_err()).contains("larger than 256 KiB"));
+    }
+}

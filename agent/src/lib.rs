@@ -57,3 +57,10 @@ pub async fn run(config: Config, node: Node) -> Result<()> {
     tasks.stop().await;
     Ok(())
 }
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -34,3 +34,22 @@ pub(crate) fn stem(name: &str, length: usize) -> &str {
 pub(crate) fn hash(text: &str) -> String {
     digest(&SHA256, text.as_bytes()).as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_too_long_for_a_label_is_shortened() {
+        assert_eq!(Node::new("n".repeat(63)).topology, "n".repeat(63));
+        let [one, two] =
+            ["1", "2"].map(|end| Node::new(format!("{}.{}{end}", "a".repeat(45), "b".repeat(17))).topology);
+        assert!(one.len() <= 63 && one.starts_with(&format!("{}-", "a".repeat(45))), "{one}");
+        assert_ne!(one, two);
+    }
+
+    #[test]
+    fn the_hash_is_the_start_of_sha256() {
+        assert_eq!(hash("abc"), "ba7816bf8f01cfea");
+    }
+}

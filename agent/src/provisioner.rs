@@ -7,6 +7,8 @@
 mod cache;
 mod claim;
 mod events;
+#[cfg(test)]
+mod examples;
 mod expand;
 mod provision;
 mod pv;

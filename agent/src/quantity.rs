@@ -96,3 +96,77 @@ impl fmt::Display for Bytes {
         write!(f, "{value}{suffix}")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case("0", 0)]
+    #[case("-0", 0)]
+    #[case("+7", 7)]
+    #[case("1.5Gi", 3 << 29)]
+    #[case(".5Ki", 512)]
+    #[case("5.", 5)]
+    #[case("0.1Ki", 103)]
+    #[case("1k", 1000)]
+    #[case("1E", 1_000_000_000_000_000_000)]
+    #[case("1E3", 1000)]
+    #[case("12e+2", 1200)]
+    #[case("15e-1", 2)]
+    #[case("1n", 1)]
+    #[case("1288490188800m", 1_288_490_189)]
+    #[case("9007199254740993", 9_007_199_254_740_993)]
+    #[case("1.000000000000000000000000000000000000000001", 2)]
+    #[case("1e-2000000000", 1)]
+    #[case("0e2000000000", 0)]
+    #[case("7Ei", 7 << 60)]
+    fn parses_exactly_and_rounds_up(#[case] text: &str, #[case] bytes: u64) {
+        assert_eq!(text.parse(), Ok(Bytes(bytes)));
+    }
+
+    #[rstest]
+    #[case::malformed(&["", "Gi", ".", "1K", "1gi", "1 Gi", "1.2.3", "1e", "1e1.5", "--1", "1GiB"], Error::Malformed)]
+    #[case::negative(&["-1", "-1m"], Error::Negative)]
+    #[case::too_large(&["8Ei", "9223372036854775807", "10E", "1e19", "1e2000000000"], Error::TooLarge)]
+    fn refuses(#[case] texts: &[&str], #[case] error: fn(String) -> Error) {
+        for text in texts {
+            assert_eq!(text.parse::<Bytes>(), Err(error((*text).into())));
+        }
+    }
+
+    #[rstest]
+    #[case(0, "0")]
+    #[case(1000, "1000")]
+    #[case(3 << 29, "1536Mi")]
+    #[case(1 << 60, "1Ei")]
+    fn prints_as_kubernetes_does(#[case] bytes: u64, #[case] text: &str) {
+        assert_eq!(Bytes(bytes).to_string(), text);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn printing_loses_nothing(value in 0..1_u64 << 22, shift in 0..41) {
+            let bytes = Bytes(value << shift);
+            prop_assert_eq!(bytes.to_string().parse(), Ok(bytes));
+        }
+
+        #[test]
+        fn agrees_with_integer_arithmetic(thousandths in 0..8_000_000_u128, power in 0..5_u32, binary: bool) {
+            let index = power as usize;
+            let (suffix, base) = if binary { (BINARY[index], 1024_u128) } else { (DECIMAL[index + 4].0, 1000) };
+            let parsed: Bytes = format!("{}.{:03}{suffix}", thousandths / 1000, thousandths % 1000).parse().unwrap();
+            prop_assert_eq!(u128::from(parsed.0), (thousandths * base.pow(power + 1)).div_ceil(1000));
+        }
+
+        #[test]
+        fn whatever_parses_can_be_rounded_for_csi(text in "[-+]?[0-9.]{0,24}[eEKMGPimé]{0,2}-?[0-9]{0,2}") {
+            prop_assert!(text.parse().map_or(true, |bytes: Bytes| i64::try_from(bytes.round_up(65536).0).is_ok()));
+        }
+    }
+}

@@ -102,3 +102,24 @@ pub async fn run((): (), status: Status) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn creates_what_is_missing_and_leaves_what_is_not_labelled() {
+        for Builtin { mut object, .. } in desired() {
+            assert_eq!((plan(None), plan(Some(&object))), (Step::Create, Step::Keep));
+            object.labels_mut().clear();
+            assert_eq!(plan(Some(&object)), Step::Clash);
+        }
+    }
+
+    #[test]
+    fn declares_only_fields_that_kubernetes_knows() {
+        let objects: Vec<_> = desired().iter().map(|builtin| json!(builtin.object)).collect();
+        assert_eq!(json!(serde_json::from_value::<CSIDriver>(objects[0].clone()).unwrap()), objects[0]);
+        assert_eq!(json!(serde_json::from_value::<StorageClass>(objects[1].clone()).unwrap()), objects[1]);
+    }
+}

@@ -56,3 +56,23 @@ impl Options {
         actual.bits & (self.mask | MOUNT_ATTR_RDONLY) == self.bits
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case::inherited_flags_are_fine("rw", false, "rw,nosuid,relatime", true)]
+    #[case::read_only_outranks_rw("rw", true, "rw,relatime", false)]
+    #[case::unwanted_read_only("rw", false, "ro,relatime", false)]
+    #[case::missing_flag("noexec", false, "rw,relatime", false)]
+    #[case::last_atime_wins("strictatime,noatime", true, "ro,noatime", true)]
+    #[case::strictatime_is_unspoken("strictatime", false, "rw", true)]
+    #[case::other_atime("relatime", false, "rw", false)]
+    fn compares_with_a_mount(#[case] asked: &str, #[case] read_only: bool, #[case] flags: &str, #[case] met: bool) {
+        let flags: Vec<_> = flags.split(',').map(String::from).collect();
+        assert_eq!(Options::parse(&[asked.into()], read_only).unwrap().met_by(&flags), met);
+    }
+}

@@ -61,3 +61,24 @@ fn unescape(field: &[u8]) -> Option<PathBuf> {
     }
     Some(OsString::from_vec(path).into())
 }
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case("/volumes/a", true)]
+    #[case("/srv/pool/volumes/a/sub/path", true)]
+    #[case("/volumes/a//deleted", true)]
+    #[case("/volumes/ab", false)]
+    #[case("/", false)]
+    fn finds_mounts_of_a_volume(#[case] root: &str, #[case] expected: bool) {
+        let mount =
+            parse(format!(r"9 1 7:3 {root} /a\040b\134 ro,noatime shared:1 - xfs /dev/x rw").as_bytes()).unwrap();
+        assert_eq!((mount.device, mount.point.to_str()), (0x703, Some(r"/a b\")));
+        assert_eq!(mount.flags, ["ro", "noatime"]);
+        assert_eq!(mount.reaches(&VolumeId::new("a").unwrap()), expected);
+    }
+}

@@ -56,3 +56,36 @@ pub fn read(folder: &Folder, name: &str, shown: &str) -> Result<Option<Uuid>, Fa
 pub fn write(folder: &Folder, name: &str, uuid: Uuid) -> std::io::Result<()> {
     folder.write(name, &Identity { format: FORMAT, uuid })
 }
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    const A: Uuid = Uuid::from_u128(1);
+    const B: Uuid = Uuid::from_u128(2);
+
+    #[rstest]
+    #[case::as_remembered(Some(A), Some(A), None, Ok(Step::Serve(A)))]
+    #[case::state_outranks_old_pvs(Some(A), Some(A), Some(vec![B]), Ok(Step::Serve(A)))]
+    #[case::swapped(Some(B), Some(A), Some(vec![B]), Err("a different disk"))]
+    #[case::swapped_and_reimaged(Some(B), None, Some(vec![A]), Err("a different disk"))]
+    #[case::reimaged(Some(B), None, Some(vec![A, B]), Ok(Step::Remember(B)))]
+    #[case::reimaged_without_api(Some(A), None, None, Ok(Step::Serve(A)))]
+    #[case::missing(None, Some(A), Some(vec![]), Err("expected pool"))]
+    #[case::missing_and_reimaged(None, None, Some(vec![A]), Err("expected pool"))]
+    #[case::blank_without_api(None, None, None, Err("not initialised until"))]
+    #[case::new(None, None, Some(vec![]), Ok(Step::Initialise))]
+    fn decides(
+        #[case] on_disk: Option<Uuid>,
+        #[case] remembered: Option<Uuid>,
+        #[case] in_volumes: Option<Vec<Uuid>>,
+        #[case] expected: Result<Step, &str>,
+    ) {
+        match (plan(on_disk, remembered, in_volumes.map(BTreeSet::from_iter).as_ref()), expected) {
+            (Err(fault), Err(words)) => assert!(fault.to_string().contains(words), "{fault}"),
+            (step, expected) => assert_eq!(step.ok(), expected.ok()),
+        }
+    }
+}

@@ -76,3 +76,69 @@ impl Ledger {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use rstest::rstest;
+
+    use super::*;
+
+    const DENSITY: Bytes = Bytes(2048);
+
+    fn amount(mebibytes: u64) -> Amount {
+        Amount { bytes: Bytes(mebibytes * MIB), inodes: mebibytes * 512 }
+    }
+
+    /// Room for 800Mi of volumes with their inodes, when all is free.
+    fn ledger(free: u64, volumes: &[(u64, u64)]) -> Ledger {
+        let volumes = volumes.iter().map(|(limit, used)| Quota { limit: amount(*limit), used: amount(*used) });
+        Ledger { total: Bytes(1016 * MIB), free: Bytes(free * MIB), unit: 4096, volumes: volumes.collect() }
+    }
+
+    #[rstest]
+    #[case::never_unlimited(0, 4096, 1024)]
+    #[case::rounded_up(4097, 8192, 1024)]
+    #[case::exact(64 * MIB, 64 * MIB, 32768)]
+    fn sets_limits(#[case] size: u64, #[case] bytes: u64, #[case] inodes: u64) {
+        let limit = ledger(1016, &[]).admit(Amount::default(), Bytes(size), DENSITY).unwrap();
+        assert_eq!(limit, Amount { bytes: Bytes(bytes), inodes });
+    }
+
+    #[rstest]
+    #[case::empty(ledger(1016, &[]), 0, 800)]
+    #[case::others_use_some(ledger(516, &[]), 0, 400)]
+    #[case::promised(ledger(1016, &[(400, 0)]), 0, 400)]
+    #[case::used_is_not_counted_twice(ledger(516, &[(400, 400)]), 0, 400)]
+    #[case::reflinked(ledger(1000, &[(400, 400)]), 0, 400)]
+    #[case::growing(ledger(1016, &[(400, 0), (100, 0)]), 400, 700)]
+    #[case::growing_on_a_full_disk(ledger(0, &[(400, 0)]), 400, 400)]
+    fn names_the_largest_size_that_fits(#[case] ledger: Ledger, #[case] current: u64, #[case] expected: u64) {
+        for size in [Bytes((expected + 1) * MIB), Bytes::MAX] {
+            let Err(Fault::NoRoom { largest, .. }) = ledger.admit(amount(current), size, DENSITY) else { panic!() };
+            assert_eq!(largest, Bytes(expected * MIB));
+            assert_eq!(ledger.admit(amount(current), largest, DENSITY).unwrap(), amount(expected));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn every_volume_can_fill_up(
+            free in 0..1016_u64,
+            requests in prop::collection::vec((1..300 * MIB, 512..65536_u64, 0..=100_u64), 0..20),
+        ) {
+            let (mut ledger, mut owed) = (ledger(free, &[]), 0);
+            for (size, density, percent) in requests {
+                let Ok(limit) = ledger.admit(Amount::default(), Bytes(size), Bytes(density)) else { continue };
+                prop_assert!((size..size + 4096).contains(&limit.bytes.0));
+                owed += limit.bytes.0 + limit.inodes * 512;
+                prop_assert!(owed <= free * MIB);
+                let used = Amount { bytes: Bytes(limit.bytes.0 * percent / 100), inodes: limit.inodes * percent / 100 };
+                ledger.free.0 -= used.bytes.0 + used.inodes * 512;
+                ledger.volumes.push(Quota { limit, used });
+            }
+        }
+    }
+}

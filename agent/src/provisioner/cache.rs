@@ -122,3 +122,40 @@ impl Cache {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        config::Config,
+        provisioner::examples::{self, id, node, on_node, volume},
+    };
+
+    #[test]
+    fn a_list_takes_effect_whole_and_without_foreign_volumes() {
+        let (mut cache, pools) = (Cache::new(node()), Pools::new(&Config::default()));
+        for event in [Event::Init, Event::InitApply(volume("Bound", &json!({})))] {
+            assert_eq!(cache.observe_volume(event, &pools), []);
+        }
+        assert_eq!(cache.observe_volume(Event::InitDone, &pools), [id()]);
+        for event in [Event::Init, Event::InitApply(volume("Bound", &on_node("node2")))] {
+            cache.observe_volume(event, &pools);
+            assert_eq!(cache.volumes(&id()).len(), 1);
+        }
+        assert_eq!(cache.observe_volume(Event::InitDone, &pools), [id()]);
+        assert_eq!(cache.volumes(&id()), []);
+        assert!(!cache.is_listed(), "claims were never listed");
+    }
+
+    #[test]
+    fn a_claim_that_leaves_is_dropped_and_its_volume_looked_at() {
+        let mut cache = Cache::new(node());
+        assert_eq!(cache.observe_claim(Event::Apply(examples::claim(&json!({})))), [id()]);
+        assert!(cache.waiting_claim(&id()).is_some());
+        let moved = examples::claim(&json!({"metadata": {"annotations": {claim::SELECTED_NODE: "node2"}}}));
+        assert_eq!(cache.observe_claim(Event::Apply(moved.clone())), [id()]);
+        assert_eq!((cache.observe_claim(Event::Apply(moved)), cache.handles()), (vec![], vec![]));
+    }
+}

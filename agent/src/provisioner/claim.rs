@@ -161,3 +161,66 @@ pub fn plan(
     };
     Ok((index, Request { handle: handle.clone(), size: requested(claim).parse()?, bytes_per_inode, origin }))
 }
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::provisioner::examples::{TIME, claim, class, id, node};
+
+    #[rstest]
+    #[case::ordinary(json!({}), true)]
+    #[case::other_node(json!({"metadata": {"annotations": {SELECTED_NODE: "node2"}}}), false)]
+    #[case::no_node(json!({"metadata": {"annotations": {SELECTED_NODE: null}}}), false)]
+    #[case::beta_only(json!({"metadata": {"annotations": {PROVISIONER[0]: null, PROVISIONER[1]: DRIVER}}}), true)]
+    #[case::beta_outranked(json!({"metadata": {"annotations": {PROVISIONER[0]: "x", PROVISIONER[1]: DRIVER}}}), false)]
+    #[case::terminating(json!({"metadata": {"deletionTimestamp": TIME}}), false)]
+    #[case::pre_bound(json!({"spec": {"volumeName": "x"}}), false)]
+    #[case::populator(json!({"spec": {"dataSourceRef": {"apiGroup": "x.io", "kind": "Seed", "name": "x"}}}), false)]
+    #[case::clone(json!({"spec": {"dataSource": {"kind": "PersistentVolumeClaim", "name": "x"}}}), true)]
+    fn takes_only_claims_placed_here(#[case] patch: Value, #[case] expected: bool) {
+        assert_eq!(waits_on(&claim(&patch), &node()), expected);
+    }
+
+    #[rstest]
+    #[case(json!({"accessModes": ["ReadWriteOnce", "ReadWriteMany"]}), json!({}), "ReadWriteMany")]
+    #[case(json!({"accessModes": ["ReadOnlyMany"]}), json!({}), "ReadOnlyMany")]
+    #[case(json!({"selector": {"matchLabels": {"a": "b"}}}), json!({}), "selector")]
+    #[case(json!({"dataSourceRef": {"kind": "PersistentVolumeClaim", "name": "x"}}), json!({}), "dataSource")]
+    #[case(json!({"volumeMode": "Block"}), json!({}), "Block")]
+    #[case(json!({"volumeAttributesClassName": "gold"}), json!({}), "gold")]
+    #[case(json!({"resources": {"requests": {"storage": "100E"}}}), json!({}), "size 100E is too large")]
+    #[case(json!({}), json!({"parameters": {"pol": "x"}}), "\"pol\"; the valid parameters are bytesPerInode, pool")]
+    #[case(json!({}), json!({"parameters": {"pool": "x"}}), "no pool \"x\"")]
+    #[case(json!({}), json!({"parameters": {"bytesPerInode": "0"}}), "at least 512")]
+    #[case(json!({}), json!({"mountOptions": ["noatime", "discard"]}), "\"discard\"")]
+    fn a_refusal_names_its_cause(#[case] spec: Value, #[case] of_class: Value, #[case] words: &str) {
+        let refusal =
+            plan(&id(), &claim(&json!({ "spec": spec })), &class(&of_class), &node(), &["default"]).unwrap_err();
+        assert!(refusal.to_string().contains(words), "{refusal}");
+    }
+
+    #[rstest]
+    #[case::the_only_one(&["ssd"], json!({}), Some((0, 2048)))]
+    #[case::the_default(&["ssd", "default"], json!({}), Some((1, 2048)))]
+    #[case::named(&["ssd", "default"], json!({"pool": "ssd", "bytesPerInode": "1Mi"}), Some((0, 1 << 20)))]
+    #[case::never_a_guess(&["ssd", "hdd"], json!({}), None)]
+    fn chooses_a_pool(#[case] pools: &[&str], #[case] parameters: Value, #[case] expected: Option<(usize, u64)>) {
+        let planned = plan(&id(), &claim(&json!({})), &class(&json!({ "parameters": parameters })), &node(), pools);
+        assert_eq!(planned.ok().map(|(index, request)| (index, request.bytes_per_inode.0)), expected);
+    }
+
+    #[rstest]
+    #[case("Bound", "2047Mi", true)]
+    #[case("Bound", "2048Mi", false)]
+    #[case("Bound", "3G", false)]
+    #[case("Lost", "1Gi", false)]
+    fn compares_sizes_by_value(#[case] phase: &str, #[case] capacity: &str, #[case] expected: bool) {
+        assert_eq!(
+            wants_growth(&claim(&json!({"status": {"phase": phase, "capacity": {"storage": capacity}}}))),
+            expected
+        );
+    }
+}

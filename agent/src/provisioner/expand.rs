@@ -133,3 +133,45 @@ impl Provisioner {
         call("update the claim's status", api.patch_status(&name, &PatchParams::default(), &patch)).await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::provisioner::examples::{self, patched};
+
+    fn growing() -> PersistentVolumeClaim {
+        let conditions = json!([{ "type": "Unrelated", "status": "True" }]);
+        examples::claim(
+            &json!({"status": {"phase": "Bound", "capacity": {"storage": "1Gi"}, "conditions": conditions}}),
+        )
+    }
+
+    /// Applies the progress, and returns the state and the conditions that the claim then shows.
+    fn show(claim: &mut PersistentVolumeClaim, progress: &Progress) -> (Option<String>, Vec<String>) {
+        *claim = patched(&*claim, &status_patch(claim, progress, events::now()).unwrap());
+        let conditions = claim.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        (claim::resize_state(claim).map(String::from), conditions.map(|condition| condition.type_.clone()).collect())
+    }
+
+    #[test]
+    fn finishing_clears_only_what_resizing_set() {
+        let mut claim = growing();
+        assert_eq!(show(&mut claim, &Progress::Started).1, ["Unrelated", RESIZING]);
+        assert_eq!(show(&mut claim, &Progress::Failed("x".into())).1, ["Unrelated", RESIZING, ERROR]);
+        assert_eq!(show(&mut claim, &Progress::Finished(Bytes(2 << 30))), (None, vec!["Unrelated".into()]));
+        assert!(!claim::wants_growth(&claim));
+        assert_eq!(json!(claim)["status"]["allocatedResources"]["storage"], "2Gi");
+    }
+
+    #[test]
+    fn a_retry_writes_nothing_until_the_request_changes() {
+        for failure in [Progress::Failed, Progress::Infeasible] {
+            let mut claim = growing();
+            show(&mut claim, &failure("5Mi free".into()));
+            assert_eq!(status_patch(&claim, &Progress::Started, events::now()), None);
+            assert_eq!(status_patch(&claim, &failure("4Mi free".into()), events::now()), None);
+            claim = patched(claim, &json!({"spec": {"resources": {"requests": {"storage": "1500Mi"}}}}));
+            assert_eq!(show(&mut claim, &Progress::Started).0.as_deref(), Some(IN_PROGRESS));
+        }
+    }
+}

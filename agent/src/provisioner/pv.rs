@@ -193,3 +193,6 @@ pub fn build(Stored { pool, pool_uuid, record }: &Stored, node: &Node) -> Persis
     };
     PersistentVolume { metadata, spec: Some(spec), status: None }
 }
+
+#[cfg(test)]
+mod tests;

@@ -47,3 +47,38 @@ impl Queue {
         failures
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(name: &str) -> VolumeId {
+        VolumeId::new(name).unwrap()
+    }
+
+    #[test]
+    fn a_change_during_work_waits_for_it_and_holds_up_no_other() {
+        let (mut queue, now) = (Queue::default(), Instant::now());
+        queue.add([id("a"), id("a")], now);
+        assert_eq!(queue.start_due(now), [id("a")]);
+        queue.add([id("a"), id("b")], now);
+        assert_eq!((queue.start_due(now), queue.next_due()), (vec![id("b")], None));
+        queue.finish(&id("a"), true, now);
+        queue.finish(&id("b"), true, now);
+        assert_eq!(queue.start_due(now), [id("a")]);
+    }
+
+    #[test]
+    fn failures_back_off_to_a_cap() {
+        let (mut queue, mut now) = (Queue::default(), Instant::now());
+        queue.add([id("a")], now);
+        for expected in [250, 500, 1000, 2000, 4000, 8000, 8000] {
+            assert_eq!(queue.start_due(now), [id("a")]);
+            queue.finish(&id("a"), false, now);
+            assert_eq!(queue.start_due(now), []);
+            let due = queue.next_due().unwrap();
+            assert_eq!((due - now).as_millis(), expected);
+            now = due;
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! The real binary, with no API server, as kubelet would drive it.
+
+use std::{
+    fs::{self, File},
+    io::{Read, Write},
+    net::TcpStream,
+    os::unix::fs::MetadataExt,
+    path::PathBuf,
+    process::{Child, Command},
+    time::Duration,
+};
+
+use croft_agent::csi::{
+    proto::{
+        CapacityRange, Empty, ExpandRequest, PublishRequest, StatsRequest, UnpublishRequest, VolumeCapability,
+        node_client::NodeClient,
+        volume_capability::{AccessMode, AccessType, Mode, Mount},
+    },
+    registration_proto::{self, Outcome, registration_client::RegistrationClient},
+};
+use hyper_util::rt::TokioIo;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use tokio::net::UnixStream;
+use tonic::{
+    Code,
+    transport::{Channel, Endpoint},
+};
+
+use crate::host::Host;
+
+const CSI: &str = "kubelet/plugins/croft.local/csi.sock";
+const REGISTRATION: &str = "kubelet/plugins_registry/croft.local@reg.sock";
+
+struct Agent(Child);
+
+impl Agent {
+    /// The empty environment keeps it from finding any cluster.
+    fn start(host: &Host) -> Self {
+        fs::write(host.path("config.yaml"), host.config(false)).unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_croft"));
+        command.env_clear().env("MY_NODE_NAME", "node1").args(["run", "--config"]).arg(host.path("config.yaml"));
+        Self(command.stdout(File::create(host.path("log")).unwrap()).spawn().unwrap())
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        drop((self.0.kill(), self.0.wait()));
+    }
+}
+
+async fn eventually<T>(what: &str, attempt: impl AsyncFn() -> Option<T>) -> T {
+    for _ in 0..3000 {
+        if let Some(value) = attempt().await {
+            return value;
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    panic!("gave up waiting for {what}");
+}
+
+async fn connect(path: PathBuf) -> Channel {
+    eventually("the socket", async || {
+        let path = path.clone();
+        let dial = tower::service_fn(move |_| {
+            let path = path.clone();
+            async move { UnixStream::connect(path).await.map(TokioIo::new) }
+        });
+        Endpoint::from_static("http://localhost").connect_with_connector(dial).await.ok()
+    })
+    .await
+}
+
+async fn readiness(host: &Host) -> String {
+    let logged = async || {
+        Some(fs::read_to_string(host.path("log")).ok()?.split_once("address=")?.1.split_once('\n')?.0.to_owned())
+    };
+    let mut stream = TcpStream::connect(eventually("the health address", logged).await).unwrap();
+    stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").unwrap();
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).unwrap();
+    answer
+}
+
+fn pod_path(host: &Host, pod: &str) -> String {
+    host.path("kubelet/pods").join(pod).display().to_string()
+}
+
+fn publish(host: &Host, volume: &str, pod: &str, mode: Mode) -> PublishRequest {
+    let capability = VolumeCapability {
+        access_type: Some(AccessType::Mount(Mount::default())),
+        access_mode: Some(AccessMode { mode: mode.into() }),
+    };
+    let (volume_id, target_path) = (volume.into(), pod_path(host, pod));
+    PublishRequest { volume_id, target_path, volume_capability: Some(capability), ..PublishRequest::default() }
+}
+
+#[tokio::test]
+async fn answers_with_the_codes_of_the_specification() {
+    let host = Host::new();
+    host.pool(&["a"]);
+    let _agent = Agent::start(&host);
+    let mut node = NodeClient::new(connect(host.path(CSI)).await);
+    let shared = |volume, pod| publish(&host, volume, pod, Mode::SingleNodeMultiWriter);
+    let other_pool = [("poolUUID".into(), uuid::Uuid::nil().to_string())].into();
+    for (request, code) in [
+        (shared("a", "one"), Code::Ok),
+        (shared("a", "one"), Code::Ok),
+        (shared("a", "two"), Code::Ok),
+        (PublishRequest { readonly: true, ..shared("a", "one") }, Code::AlreadyExists),
+        (publish(&host, "a", "three", Mode::SingleNodeSingleWriter), Code::FailedPrecondition),
+        (publish(&host, "a", "three", Mode::MultiNodeMultiWriter), Code::FailedPrecondition),
+        (PublishRequest { volume_context: other_pool, ..shared("a", "three") }, Code::FailedPrecondition),
+        (PublishRequest { volume_capability: None, ..shared("a", "three") }, Code::InvalidArgument),
+        (shared("", "three"), Code::InvalidArgument),
+        (shared("../records", "three"), Code::InvalidArgument),
+        (shared("a", "../../three"), Code::InvalidArgument),
+        (shared("b", "three"), Code::NotFound),
+    ] {
+        let answer = node.node_publish_volume(request.clone()).await;
+        assert_eq!(answer.as_ref().map_or_else(tonic::Status::code, |_| Code::Ok), code, "{request:?}: {answer:?}");
+    }
+    assert_eq!(host.list("kubelet/pods"), ["one", "two"]);
+
+    for (required_bytes, limit_bytes, expected) in [
+        (16 << 20, 0, Ok(16 << 20)),
+        (1, 0, Ok(16 << 20)),
+        (1 << 40, 0, Err(Code::OutOfRange)),
+        ((17 << 20) + 1, (17 << 20) + 2, Err(Code::OutOfRange)),
+        (-1, 0, Err(Code::InvalidArgument)),
+    ] {
+        let capacity_range = Some(CapacityRange { required_bytes, limit_bytes });
+        let request = ExpandRequest { volume_id: "a".into(), volume_path: pod_path(&host, "one"), capacity_range };
+        let answer = node.node_expand_volume(request).await;
+        assert_eq!(answer.map(|answer| answer.get_ref().capacity_bytes).map_err(|status| status.code()), expected);
+    }
+    // Without counters there is no true figure, and the whole disk's would be a false one.
+    for (pod, code) in [("one", Code::FailedPrecondition), ("three", Code::NotFound)] {
+        let request = StatsRequest { volume_id: "a".into(), volume_path: pod_path(&host, pod) };
+        assert_eq!(node.node_get_volume_stats(request).await.unwrap_err().code(), code);
+    }
+}
+
+#[tokio::test]
+async fn mounts_outlive_the_agent_and_come_off_without_the_pool() {
+    let host = Host::new();
+    host.pool(&["a"]);
+    let mut agent = Agent::start(&host);
+    let request = publish(&host, "a", "one", Mode::SingleNodeSingleWriter);
+    NodeClient::new(connect(host.path(CSI)).await).node_publish_volume(request.clone()).await.unwrap();
+    connect(host.path(REGISTRATION)).await;
+    kill(Pid::from_raw(agent.0.id().try_into().unwrap()), Signal::SIGTERM).unwrap();
+    assert!(agent.0.wait().unwrap().success());
+    assert!(!host.path(REGISTRATION).exists());
+    fs::write(host.path("kubelet/pods/one/data"), "").unwrap();
+    assert_eq!(host.list("pool/volumes/a"), ["data"]);
+
+    let _agent = Agent::start(&host);
+    let mut node = NodeClient::new(connect(host.path(CSI)).await);
+    host.unplug();
+    let unpublish = UnpublishRequest { volume_id: "a".into(), target_path: pod_path(&host, "one") };
+    node.node_unpublish_volume(unpublish).await.unwrap();
+    assert!(node.node_publish_volume(request.clone()).await.unwrap_err().message().contains("the disk is missing"));
+    assert_eq!(host.list("kubelet/pods"), [""; 0]);
+    host.replug();
+    node.node_publish_volume(request).await.unwrap();
+    assert_eq!(host.list("kubelet/pods/one"), ["data"]);
+}
+
+#[tokio::test]
+async fn registers_again_after_a_refusal_and_shows_it_in_readiness() {
+    let host = Host::new();
+    let _agent = Agent::start(&host);
+    let mut kubelet = RegistrationClient::new(connect(host.path(REGISTRATION)).await);
+    let info = kubelet.get_info(registration_proto::Empty {}).await.unwrap().into_inner();
+    assert_eq!((info.kind.as_str(), info.name.as_str()), ("CSIPlugin", "croft.local"));
+    let node = NodeClient::new(connect(info.endpoint.into()).await).node_get_info(Empty {}).await.unwrap().into_inner();
+    assert_eq!(node.accessible_topology.unwrap().segments["topology.croft.local/node"], "node1");
+    assert_eq!([CSI, REGISTRATION].map(|path| fs::metadata(host.path(path)).unwrap().mode() & 0o777), [0o600; 2]);
+    assert!(readiness(&host).await.contains("registration: kubelet has not registered"));
+
+    kubelet.notify_registration_status(Outcome { registered: false, error: "no".into() }).await.unwrap();
+    let logged =
+        async || fs::read_to_string(host.path("log")).unwrap().contains("refused the registration: no").then_some(());
+    eventually("the refusal", logged).await;
+    let mut kubelet = RegistrationClient::new(connect(host.path(REGISTRATION)).await);
+    kubelet.notify_registration_status(Outcome { registered: true, error: String::new() }).await.unwrap();
+    let registered = async || Some(readiness(&host).await).filter(|answer| !answer.contains("registration:"));
+    let answer = eventually("the registration", registered).await;
+    assert!(answer.contains(" 503 ") && answer.contains("provisioner: KUBECONFIG is not set"), "{answer}");
+}

@@ -1,0 +1,8 @@
+//! The agent against real XFS on loop devices. These tests need root and `mkfs.xfs`.
+//!
+//! They mount without `prjquota`, so that they run on any kernel; the scenarios prove the limits.
+
+mod csi;
+mod host;
+mod mount;
+mod pool;
