@@ -36,7 +36,7 @@ use crate::{
     pool::{self, Pool, Stored},
     pools::{Hint, Pools},
     supervisor::{Status, blocking},
-    volume::VolumeId,
+    volume::{Claim, VolumeId},
 };
 
 /// How often everything is looked at again, for changes that no watch reports. It writes nothing new.
@@ -120,12 +120,8 @@ pub async fn run((node, pools): (Node, Arc<Pools>), status: Status) -> Result<()
 
 impl Provisioner {
     async fn work(self: Arc<Self>, id: VolumeId) -> Result<()> {
-        let may_delete = {
-            let cache = lock(&self.cache);
-            let volumes = cache.volumes(&id);
-            volumes.iter().any(pv::awaits_deletion) || (volumes.is_empty() && cache.waiting_claim(&id).is_none())
-        };
-        let _permit = if may_delete { &self.deleters } else { &self.workers }.acquire().await?;
+        let released = lock(&self.cache).volumes(&id).iter().any(pv::awaits_deletion);
+        let permit = if released { &self.deleters } else { &self.workers }.acquire().await?;
 
         let (volumes, waiting) = {
             let cache = lock(&self.cache);
@@ -134,7 +130,7 @@ impl Provisioner {
         if volumes.is_empty() {
             return match waiting {
                 Some(claim) => self.provision(&id, &claim).await,
-                None => self.settle_orphan(&id).await,
+                None => self.settle_orphan(&id, permit).await,
             };
         }
         let mut outcome = Ok(());
@@ -167,7 +163,7 @@ impl Provisioner {
     }
 
     /// The claim as it is now, unless it is gone or another has taken its name.
-    async fn live_claim(&self, claim: &crate::volume::Claim) -> Result<Option<PersistentVolumeClaim>> {
+    async fn live_claim(&self, claim: &Claim) -> Result<Option<PersistentVolumeClaim>> {
         let live = cluster::call("read the claim", self.claim_api(&claim.namespace).get_opt(&claim.name)).await?;
         Ok(live.filter(|live| live.metadata.uid.as_ref() == Some(&claim.uid)))
     }

@@ -13,7 +13,7 @@ use crate::{
     names::{DRIVER, Node, POOL_ATTRIBUTE, POOL_UUID_ATTRIBUTE, TOPOLOGY_LABEL},
     pool::Stored,
     pools::Hint,
-    volume::{Record, VolumeId},
+    volume::{Claim, Record, VolumeId},
 };
 
 /// The name that every CSI provisioner uses, and so the one that runbooks and tools know.
@@ -76,6 +76,11 @@ pub fn hint(pv: &PersistentVolume) -> Result<Hint, String> {
 
 pub fn claim_uid(pv: &PersistentVolume) -> Option<&str> {
     pv.spec.as_ref()?.claim_ref.as_ref()?.uid.as_deref().filter(|uid| !uid.is_empty())
+}
+
+pub fn claim(pv: &PersistentVolume) -> Option<Claim> {
+    let reference = pv.spec.as_ref()?.claim_ref.clone()?;
+    Some(Claim { namespace: reference.namespace?, name: reference.name?, uid: reference.uid? })
 }
 
 pub fn placement(pv: &PersistentVolume, node: &Node) -> Placement {

@@ -9,6 +9,7 @@ use kube::{
     api::{DeleteParams, Patch, PatchParams, Preconditions},
 };
 use serde_json::json;
+use tokio::sync::SemaphorePermit;
 
 use super::{
     Provisioner, claim,
@@ -76,6 +77,13 @@ impl Provisioner {
         // If the live PV says otherwise, the watch is about to bring that news.
         let confirmed = |live: &_| pv::plan(live, &all, Holding::Present(record), &self.node) == Step::Destroy;
         let Some(live) = live.filter(confirmed) else { return Ok(()) };
+        // The phase also lags when someone points a Released PV at a new claim.
+        if let Some(claim) = pv::claim(&live)
+            && let Some(claim) = self.live_claim(&claim).await?
+            && claim::volume_name(&claim).is_none_or(|name| name == live.name_any())
+        {
+            return Ok(());
+        }
         delete(pool, &record.handle, Warrant::Released(live.uid().unwrap_or_default())).await?;
         self.retire(&live).await
     }
@@ -113,10 +121,12 @@ impl Provisioner {
     }
 
     /// A volume with no PV is kept, unless its deletion had begun or nobody ever had it.
-    pub(super) async fn settle_orphan(&self, id: &VolumeId) -> Result<()> {
+    pub(super) async fn settle_orphan(&self, id: &VolumeId, permit: SemaphorePermit<'_>) -> Result<()> {
         // The pool's monitor reports what cannot be read, and the next resync looks again.
         let Ok(Some((pool, stored))) = self.locate(id, Hint::default()).await else { return Ok(()) };
         if stored.record.state == State::Deleting {
+            drop(permit);
+            let _permit = self.deleters.acquire().await?;
             return Ok(delete(pool, id, Warrant::Resumed).await?);
         }
         if stored.record.exposed {

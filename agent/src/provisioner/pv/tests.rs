@@ -63,7 +63,7 @@ fn a_second_pv_protects_the_data(#[case] first: &str, #[case] second: &str, #[ca
 #[test]
 fn a_new_pv_is_reserved_and_names_its_disk() {
     let pv = volume("Pending", &json!({}));
-    assert_eq!((placement(&pv, &node()), claim_uid(&pv)), (Placement::Here, Some("c1")));
+    assert_eq!((placement(&pv, &node()), claim(&pv)), (Placement::Here, Some(record().origin.claim)));
     assert_eq!(hint(&pv), Ok(Hint { pool: Some("default".into()), uuid: Some(uuid::Uuid::nil()) }));
     assert_eq!(json!(pv)["spec"]["capacity"]["storage"], "2Gi");
 }
