@@ -1,0 +1,276 @@
+//! After each scenario: whatever is on the nodes or in the API that nothing accounts for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+use serde_json::Value;
+
+use crate::agent::{self, DRIVER, Settings};
+use crate::api::{self, Api, CLAIM, VOLUME, items, text};
+use crate::cluster::Cluster;
+use crate::survey::Survey;
+use crate::wait;
+
+/// In the kernel's log these are always a fault.
+const DAMAGE: [&str; 6] = ["orrupt", "Internal error", "EXT4-fs error", "BUG:", "Oops", "WARNING: CPU"];
+/// These are what pulling a disk out looks like.
+const OUTAGE: [&str; 3] = ["I/O error", "Shutting down", "shut down"];
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Finding {
+    pub message: String,
+    /// The volume concerned, if the finding names one.
+    volume: String,
+    /// A pulled disk explains it.
+    outage: bool,
+}
+
+/// One look at the cluster.
+#[derive(Debug, Default)]
+pub struct Observation {
+    pub nodes: BTreeMap<String, Survey>,
+    pub volumes: Vec<Value>,
+    pub claims: Vec<Value>,
+    pub pods: Vec<Value>,
+}
+
+impl Observation {
+    async fn make(cluster: &dyn Cluster, api: &Api, settings: &Settings) -> Result<Self> {
+        // Nodes first: whatever is on one had its object before, so the lists that follow have it.
+        let nodes = cluster.nodes();
+        let surveys = try_join_all(nodes.iter().map(|node| Survey::take(cluster, node, settings))).await?;
+        let (volumes, claims, pods) =
+            futures::try_join!(api.list(VOLUME, ""), api.list(CLAIM, ""), api.list("Pod", ""))?;
+        Ok(Self { nodes: nodes.into_iter().zip(surveys).collect(), volumes, claims, pods })
+    }
+
+    /// Pure.
+    pub fn findings(&self, settings: &Settings) -> BTreeSet<Finding> {
+        let mut findings = BTreeSet::new();
+        let mut add =
+            |message, volume: &str, outage| _ = findings.insert(Finding { message, volume: volume.into(), outage });
+        let claims: BTreeSet<_> = self.claims.iter().map(|claim| text(claim, "/metadata/uid")).collect();
+        let pods: BTreeSet<_> = self.pods.iter().map(|pod| text(pod, "/metadata/uid")).collect();
+        let ours = || self.volumes.iter().filter(|volume| text(volume, "/spec/csi/driver") == DRIVER);
+        let handles: BTreeSet<_> = ours().map(|volume| text(volume, "/spec/csi/volumeHandle")).collect();
+        let accounted =
+            |name: &str| handles.contains(name) || name.strip_prefix("pvc-").is_some_and(|uid| claims.contains(uid));
+
+        for volume in ours().filter(|volume| !claims.contains(text(volume, "/spec/claimRef/uid"))) {
+            let (name, finalizers) = (api::name(volume), items(volume, "/metadata/finalizers"));
+            if volume["metadata"]["deletionTimestamp"].is_null() {
+                add(format!("leaked PV {name}, {}", text(volume, "/status/phase")), name, false);
+            } else {
+                add(format!("leaked finalizer on PV {name}: {}", Value::from(finalizers)), name, false);
+            }
+        }
+        for (node, survey) in &self.nodes {
+            for (path, pool) in &survey.pools {
+                for name in pool.volumes.keys().filter(|name| !accounted(name)) {
+                    add(format!("leaked directory on {node}: {path}/volumes/{name}"), name, false);
+                }
+                for name in pool.records.iter().filter(|name| !accounted(name)) {
+                    add(format!("leaked record on {node}: {name} in {path}/records"), name, false);
+                }
+                let in_use: BTreeSet<_> = pool.volumes.values().flatten().chain(&[0]).collect();
+                for project in pool.quotas.keys().filter(|project| !in_use.contains(project)) {
+                    add(format!("leaked project id on {node}: {project} in {path}"), "", false);
+                }
+            }
+            for mount in &survey.mounts {
+                let pod = mount.point.split_once("/pods/").and_then(|(_, rest)| rest.split('/').next());
+                let volume = mount.root.split_once("/volumes/pvc-").and_then(|(_, rest)| rest.split('/').next());
+                let in_pool = survey.pools.keys().any(|path| mount.point.starts_with(&format!("{path}/")));
+                if in_pool || (volume.is_some() && !pod.is_some_and(|pod| pods.contains(pod)) && !is_view(&mount.point))
+                {
+                    let volume = volume.map(|uid| format!("pvc-{uid}")).unwrap_or_default();
+                    add(format!("leaked mount on {node}: {} at {}", mount.root, mount.point), &volume, false);
+                }
+            }
+            let mut attached = BTreeSet::new();
+            for (device, file) in &survey.loops {
+                let in_pool = survey.pools.keys().any(|path| file.contains(&format!("{path}/")));
+                // An image pool's file may be attached once, while it is mounted.
+                let spare = file.contains(&format!("{}/", settings.state_dir))
+                    && !(attached.insert(file)
+                        && survey.mounts.iter().any(|mount| mount.source == format!("/dev/{device}")));
+                if in_pool || spare {
+                    add(format!("leaked loop device on {node}: {device}, backed by {file}"), "", false);
+                }
+            }
+            for line in &survey.kernel {
+                let says = |words: &[&str]| words.iter().any(|word| line.contains(word));
+                if says(&DAMAGE) || says(&OUTAGE) {
+                    add(format!("kernel log of {node}: {line}"), "", !says(&DAMAGE));
+                }
+            }
+        }
+        findings
+    }
+}
+
+/// A container runtime's own copy of a pod's mounts, which goes with the container.
+fn is_view(point: &str) -> bool {
+    point.starts_with("/run/") && point.contains("/rootfs/")
+}
+
+pub struct Auditor {
+    /// How long a finding must last, since deletion takes a moment.
+    patience: Duration,
+    /// What was there before the run, or has been reported once.
+    known: Mutex<BTreeSet<Finding>>,
+    /// The namespace of the running scenario that each volume belongs to.
+    owners: Mutex<BTreeMap<String, String>>,
+}
+
+impl Auditor {
+    pub async fn new(cluster: &dyn Cluster, api: &Api, patience: Duration) -> Result<Self> {
+        let settings = Settings::read(api).await?;
+        let known = Observation::make(cluster, api, &settings).await?.findings(&settings);
+        if let Some(first) = known.first() {
+            eprintln!("lab: the audit will ignore {} earlier findings, such as: {}", known.len(), first.message);
+        }
+        Ok(Self { patience, known: known.into(), owners: Mutex::default() })
+    }
+
+    /// Keeps another scenario's audit from being blamed for this volume.
+    pub fn assign(&self, volume: &str, namespace: &str) {
+        self.owners.lock().unwrap().insert(volume.into(), namespace.into());
+    }
+
+    /// Fails with the findings that are new and that last.
+    pub async fn check(&self, cluster: &dyn Cluster, api: &Api, namespace: &str, disks_pulled: bool) -> Result<()> {
+        let suspects: Mutex<Option<BTreeSet<Finding>>> = Mutex::new(None);
+        let look = || async {
+            let settings = Settings::read(api).await?;
+            let mut found = Observation::make(cluster, api, &settings).await?.findings(&settings);
+            let (mut known, owners) = (self.known.lock().unwrap(), self.owners.lock().unwrap());
+            known.extend(found.iter().filter(|finding| finding.outage && disks_pulled).cloned());
+            let mut suspects = suspects.lock().unwrap();
+            // What appears only in a later look is some other scenario at work.
+            found.retain(|finding| {
+                !known.contains(finding)
+                    && owners.get(&finding.volume).is_none_or(|owner| owner == namespace)
+                    && suspects.as_ref().is_none_or(|earlier| earlier.contains(finding))
+            });
+            let lines: Vec<_> = suspects.insert(found).iter().map(|finding| finding.message.as_str()).collect();
+            ensure!(lines.is_empty(), "{}", lines.join("\n"));
+            Ok(())
+        };
+        let verdict = wait::until(self.patience, look).await;
+        self.known.lock().unwrap().extend(suspects.into_inner().unwrap().unwrap_or_default());
+        self.owners.lock().unwrap().retain(|_, owner| owner != namespace);
+        verdict
+    }
+}
+
+/// The agents as a scenario found them, and the restarts that it has caused since.
+#[derive(Default)]
+pub struct Agents {
+    /// Restart counts by pod UID.
+    before: BTreeMap<String, u64>,
+    caused: BTreeMap<String, u64>,
+}
+
+impl Agents {
+    pub async fn note(api: &Api) -> Result<Self> {
+        let pods = agent::pods(api).await?;
+        let before = pods.iter().map(|pod| (text(pod, "/metadata/uid").into(), agent::restarts(pod))).collect();
+        Ok(Self { before, caused: BTreeMap::new() })
+    }
+
+    pub fn expect_restart(&mut self, node: &str) {
+        *self.caused.entry(node.into()).or_default() += 1;
+    }
+
+    /// Fails if an agent has panicked since the time given, or has restarted unasked.
+    pub async fn check(&self, api: &Api, nodes: &[String], since: &str) -> Result<()> {
+        let pods = agent::pods(api).await?;
+        let started =
+            |pod: &&Value| !agent::incarnation(pod).is_empty() && pod["metadata"]["deletionTimestamp"].is_null();
+        let pods = pods.iter().filter(started).filter(|pod| nodes.iter().any(|node| pod["spec"]["nodeName"] == **node));
+        let faults = try_join_all(pods.map(|pod| self.faults(api, pod, since))).await?.concat();
+        ensure!(faults.is_empty(), "{}", faults.join("\n"));
+        Ok(())
+    }
+
+    async fn faults(&self, api: &Api, pod: &Value, since: &str) -> Result<Vec<String>> {
+        let node = text(pod, "/spec/nodeName");
+        let restarts = agent::restarts(pod).saturating_sub(*self.before.get(text(pod, "/metadata/uid")).unwrap_or(&0));
+        let query = format!("sinceTime={since}");
+        let mut log = wait::until(Duration::from_secs(30), || agent::log(api, pod, &query)).await?;
+        if restarts > 0 {
+            // Kubelet may have removed the dead container already.
+            log += &agent::log(api, pod, &format!("{query}&previous=true")).await.unwrap_or_default();
+        }
+        let panics = log.lines().filter(|line| line.contains("panicked at"));
+        let mut faults: Vec<_> = panics.map(|line| format!("the agent on {node} panicked: {line}")).collect();
+        let caused = *self.caused.get(node).unwrap_or(&0);
+        if restarts > caused {
+            faults.push(format!("the agent on {node} restarted unasked: expected {caused} restarts, found {restarts}"));
+        }
+        Ok(faults)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+    use serde_json::json;
+
+    use super::*;
+
+    /// A node with one volume, mounted by one pod, on an image pool.
+    const CLEAN: &str = "@pool /pool\n@records\npvc-1.json\n@volumes\npvc-1\n@projects\n7 -P- volumes/pvc-1
+@quotas\n#0 0 0 0 00 [-] 3 0 0 00 [-]\n#7 0 4 4 00 [-] 1 9 9 00 [-]
+@mounts\n1 1 7:0 / /pool rw - xfs /dev/loop0 rw\n2 1 7:0 /volumes/pvc-1 /k/pods/p1/volumes/x/mount rw - xfs /dev/loop0 rw
+@loops\n/sys/block/loop0/loop/backing_file:/state/pool.img\n@kernel\n[1] XFS (loop0): Ending clean mount\n";
+
+    fn findings(planted: &str, volume: Option<Value>) -> Vec<String> {
+        let survey = Survey::parse(&format!("{CLEAN}{planted}\n@end\n")).unwrap();
+        let observation = Observation {
+            nodes: [("n".into(), survey)].into(),
+            volumes: volume.into_iter().collect(),
+            claims: vec![json!({ "metadata": { "uid": "1" } })],
+            pods: vec![json!({ "metadata": { "uid": "p1" } })],
+        };
+        let settings = Settings { kubelet_dir: "/k".into(), state_dir: "/state".into(), pools: Vec::new() };
+        observation.findings(&settings).into_iter().map(|finding| finding.message).collect()
+    }
+
+    #[test]
+    fn a_volume_in_use_is_no_leak() {
+        assert_eq!(findings("", None), [""; 0]);
+    }
+
+    #[rstest]
+    #[case("@volumes\npvc-2", "leaked directory on n: /pool/volumes/pvc-2")]
+    #[case("@records\npvc-2.json", "leaked record on n: pvc-2 in /pool/records")]
+    #[case("@quotas\n#8 0 4 4 00 [-] 0 0 0 00 [-]", "leaked project id on n: 8 in /pool")]
+    #[case(
+        "@mounts\n3 1 7:0 /volumes/pvc-1 /k/pods/p2/m rw - xfs d rw",
+        "leaked mount on n: /volumes/pvc-1 at /k/pods/p2/m"
+    )]
+    #[case("@mounts\n3 1 0:9 / /pool/x rw - tmpfs t rw", "leaked mount on n: / at /pool/x")]
+    #[case("@loops\n/sys/block/loop1/loop/backing_file:/pool/f", "leaked loop device on n: loop1, backed by /pool/f")]
+    #[case(
+        "@loops\n/sys/block/loop1/loop/backing_file:/state/pool.img",
+        "leaked loop device on n: loop1, backed by /state/pool.img"
+    )]
+    #[case("@kernel\nXFS (vdc): Corruption detected", "kernel log of n: XFS (vdc): Corruption detected")]
+    fn each_kind_of_leak_on_a_node_is_found(#[case] planted: &str, #[case] finding: &str) {
+        assert_eq!(findings(planted, None), [finding]);
+    }
+
+    #[rstest]
+    #[case(json!({ "name": "v" }), "leaked PV v, Released")]
+    #[case(json!({ "name": "v", "deletionTimestamp": "now", "finalizers": ["f"] }), r#"leaked finalizer on PV v: ["f"]"#)]
+    fn a_volume_without_a_claim_is_found(#[case] metadata: Value, #[case] finding: &str) {
+        let volume =
+            json!({ "metadata": metadata, "spec": { "csi": { "driver": DRIVER } }, "status": { "phase": "Released" } });
+        assert_eq!(findings("", Some(volume)), [finding]);
+    }
+}

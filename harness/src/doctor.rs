@@ -1,0 +1,98 @@
+//! What this machine can run, and how to get what it lacks.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, ensure};
+
+use crate::cluster::Backend;
+use crate::cluster::qemu::accelerator::{Accelerator, QEMU};
+use crate::disk;
+use crate::lab::Lab;
+
+/// Programs, each with the Debian package that has it.
+const EVERY_LAB: &[(&str, &str)] =
+    &[("mmdebstrap", "mmdebstrap"), ("mkfs.xfs", "xfsprogs"), ("unshare", "util-linux"), ("tar", "tar")];
+const QEMU_LAB: &[(&str, &str)] = &[
+    (QEMU, "qemu-system-x86"),
+    ("qemu-img", "qemu-utils"),
+    ("mke2fs", "e2fsprogs"),
+    ("ip", "iproute2"),
+    ("nsenter", "util-linux"),
+    ("setsid", "util-linux"),
+    ("ssh", "openssh-client"),
+];
+const KIND_LAB: &[(&str, &str)] = &[("docker", "docker.io")];
+
+pub fn is_on_path(program: &str) -> bool {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|dir| dir.join(program).is_file())
+}
+
+/// Each thing that a backend needs and this machine lacks, with its remedy.
+fn obstacles(backend: Backend) -> Vec<String> {
+    let (programs, device, module) = match backend {
+        Backend::Qemu => (QEMU_LAB, "/dev/net/tun", "tun"),
+        Backend::Kind => (KIND_LAB, "/dev/loop-control", "loop"),
+        Backend::Existing => return Vec::new(),
+    };
+    let missing = EVERY_LAB.iter().chain(programs).filter(|(program, _)| !is_on_path(program));
+    let mut found: Vec<_> =
+        missing.map(|(program, package)| format!("{program} is missing: sudo apt-get install {package}")).collect();
+    if !Path::new(device).exists() {
+        found.push(format!("{device} is missing: sudo modprobe {module}"));
+    }
+    if std::env::consts::ARCH != "x86_64" {
+        found.push("the lab's images are for x86-64 only".into());
+    }
+    let docker = || Command::new("docker").arg("info").stdout(Stdio::null()).stderr(Stdio::null()).status();
+    if backend == Backend::Kind && docker().is_ok_and(|status| !status.success()) {
+        found.push("the Docker engine does not answer: sudo systemctl start docker".into());
+    }
+    found
+}
+
+pub fn require(backend: Backend) -> Result<()> {
+    let obstacles = obstacles(backend);
+    ensure!(obstacles.is_empty(), "this machine cannot start the lab:\n  {}", obstacles.join("\n  "));
+    Ok(())
+}
+
+pub fn require_root() -> Result<()> {
+    ensure!(nix::unistd::geteuid().is_root(), "the lab needs root: use the just recipes, which call sudo");
+    Ok(())
+}
+
+/// Prints a line for each backend, and says whether the default one can run.
+pub async fn report(lab: &Lab) -> Result<bool> {
+    require_root()?;
+    let (qemu, kind) = (obstacles(Backend::Qemu), obstacles(Backend::Kind));
+    let indent = "\n              ";
+    if qemu.is_empty() {
+        match Accelerator::remembered(&lab.builder.cache).await? {
+            Some(accelerator) => println!("qemu      yes: every scenario, {accelerator}"),
+            None => println!("qemu      yes: every scenario; a trial boot at the first `up` decides on KVM"),
+        }
+    } else {
+        println!("qemu      no: {}", qemu.join(indent));
+    }
+    if kind.is_empty() {
+        match disk::host_has_quotas().await {
+            Ok(true) => println!("kind      yes: all but the scenarios that need power, disks or network faults"),
+            Ok(false) => {
+                println!("kind      yes, but this kernel has no XFS quotas: scenarios that need them are skipped")
+            }
+            Err(error) => println!("kind      no: {error:#}"),
+        }
+        if !is_on_path("kind") {
+            println!("          kind is missing: sudo apt-get install kind, or use --kind-image local");
+        }
+    } else {
+        println!("kind      no: {}", kind.join(indent));
+    }
+    println!("existing  yes: give --kubeconfig");
+    match lab.find()? {
+        Some(running) => println!("lab       running, with nodes {}", running.cluster.nodes().join(", ")),
+        None => println!("lab       not running"),
+    }
+    Ok(qemu.is_empty())
+}

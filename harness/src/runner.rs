@@ -1,0 +1,154 @@
+//! Runs a plan of scenarios on a cluster: independent ones side by side, and disruptive ones alone.
+
+mod act;
+mod data;
+mod evidence;
+mod expect;
+mod fault;
+mod fixture;
+mod heal;
+pub mod objects;
+pub mod plan;
+mod stage;
+mod trial;
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use anyhow::Result;
+use futures::StreamExt;
+use tokio::sync::RwLock;
+
+use self::plan::Entry;
+use crate::agent::Installer;
+use crate::api::Api;
+use crate::audit::Auditor;
+use crate::cluster::Cluster;
+use crate::interrupt::Interrupt;
+use crate::report::{Outcome, Verdict};
+use crate::scenario::value::Span;
+
+#[derive(Debug, Clone, clap::Args)]
+pub struct Options {
+    /// Decides the order of --shuffle, the nodes used and the data written
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+    /// How many independent scenarios run side by side
+    #[arg(long, short, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..))]
+    pub jobs: u16,
+    /// Stops at the first failure, and leaves its objects, its faults and the lab as they are
+    #[arg(long)]
+    pub keep: bool,
+    /// Shows each step, its comment and its output, one scenario at a time
+    #[arg(long)]
+    pub narrate: bool,
+    /// The image of scenarios' pods, for a cluster that cannot have the lab's own
+    #[arg(long, value_name = "IMAGE", default_value = crate::image::TOOLS)]
+    pub tools_image: String,
+    /// How long the audit lets a leftover take to go
+    #[arg(long, value_name = "TIME", default_value = "60s")]
+    pub audit_patience: Span,
+}
+
+/// What every scenario of a run shares.
+pub struct Bench {
+    cluster: Arc<dyn Cluster>,
+    api: Api,
+    installer: Option<Installer>,
+    auditor: Auditor,
+    options: Options,
+    evidence: PathBuf,
+    interrupt: Interrupt,
+    /// Held for writing by a scenario that runs alone, and while nodes are healed.
+    floor: RwLock<()>,
+    /// Why no further scenario is started.
+    halted: OnceLock<String>,
+}
+
+impl Bench {
+    pub async fn new(
+        cluster: Arc<dyn Cluster>,
+        installer: Option<Installer>,
+        options: Options,
+        evidence: PathBuf,
+        interrupt: Interrupt,
+    ) -> Result<Self> {
+        let api = Api::connect(&cluster.kubeconfig()).await?;
+        let auditor = Auditor::new(&*cluster, &api, options.audit_patience.0).await?;
+        let (floor, halted) = Default::default();
+        Ok(Self { cluster, api, installer, auditor, options, evidence, interrupt, floor, halted })
+    }
+
+    /// Runs the plan, telling `finished` of each outcome as it comes.
+    pub async fn run(&self, plan: &[Entry<'_>], finished: impl Fn(&Outcome)) -> Vec<Outcome> {
+        let jobs = if self.options.narrate { 1 } else { self.options.jobs.into() };
+        let trials = plan.iter().map(|entry| self.take_turn(entry, &finished));
+        futures::stream::iter(trials).buffer_unordered(jobs).collect().await
+    }
+
+    async fn take_turn(&self, entry: &Entry<'_>, finished: &impl Fn(&Outcome)) -> Outcome {
+        let attempt = async || {
+            let started = Instant::now();
+            let verdict = self.attempt(entry).await;
+            let outcome =
+                Outcome { label: entry.label.clone(), path: entry.file.path.clone(), verdict, took: started.elapsed() };
+            if matches!(outcome.verdict, Verdict::Failed(_)) && self.options.keep {
+                self.halted.get_or_init(|| format!("{} failed and was kept", entry.label));
+            }
+            finished(&outcome);
+            outcome
+        };
+        if entry.file.requirements.alone {
+            let _floor = self.floor.write().await;
+            let outcome = attempt().await;
+            self.heal(&outcome).await;
+            return outcome;
+        }
+        let floor = self.floor.read().await;
+        let outcome = attempt().await;
+        if matches!(outcome.verdict, Verdict::Failed(_)) {
+            // Asked for before letting go, so that nothing else starts in between.
+            let mut alone = std::pin::pin!(self.floor.write());
+            let _ = futures::poll!(&mut alone);
+            drop(floor);
+            let _floor = alone.await;
+            self.heal(&outcome).await;
+        }
+        outcome
+    }
+
+    async fn attempt(&self, entry: &Entry<'_>) -> Verdict {
+        let file = entry.file;
+        let halted = self.interrupt.has_come().then(|| "interrupted".into()).or(self.halted.get().cloned());
+        if let Some(reason) =
+            halted.or_else(|| file.requirements.needs.iter().find_map(|need| self.cluster.lacks(*need)))
+        {
+            return Verdict::Skipped(reason);
+        }
+        // Spreads scenarios over the nodes, in a way that a rerun of one of them repeats.
+        let turn = file.name().bytes().map(u64::from).fold(self.options.seed, u64::wrapping_add) % 1000;
+        match plan::cast(&file.scenario, &self.cluster.nodes(), usize::try_from(turn).unwrap_or(0)) {
+            Some(nodes) => Box::pin(trial::run(self, file, &entry.label, nodes)).await,
+            None => Verdict::Skipped(format!("it needs {} nodes", file.scenario.nodes.len())),
+        }
+    }
+
+    async fn heal(&self, after: &Outcome) {
+        if matches!(after.verdict, Verdict::Skipped(_)) || self.halted.get().is_some() {
+            return;
+        }
+        let healed = tokio::select! {
+            healed = Box::pin(heal::heal(self)) => healed,
+            () = self.interrupt.wait() => Ok(()),
+        };
+        if let Err(error) = healed {
+            self.halted.get_or_init(|| format!("the lab is beyond repair after {}: {error:#}", after.label));
+        }
+    }
+
+    /// Why the run ended early, if it did.
+    pub fn halted(&self) -> Option<&String> {
+        self.halted.get()
+    }
+}

@@ -1,0 +1,144 @@
+//! `croft-lab run`: checks the files, gets a cluster, runs the scenarios, and gives the cluster back.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::agent::Installer;
+use crate::cluster::existing::Existing;
+use crate::cluster::{Backend, Cluster};
+use crate::interrupt::Interrupt;
+use crate::lab::{Lab, Shape};
+use crate::report::{self, Outcome, Reporter};
+use crate::runner::plan::{Entry, Selection};
+use crate::runner::{Bench, Options};
+use crate::scenario::load;
+use crate::yaml::unknown;
+
+#[derive(clap::Args)]
+pub struct Suite {
+    /// Scenario files, or folders of them
+    #[arg(default_value = "scenarios")]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten)]
+    shape: Shape,
+    /// The cluster of the existing backend. Its current context is used
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["kubernetes", "kind_image"])]
+    kubeconfig: Option<PathBuf>,
+    /// Where to write JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Where to put the evidence of failures [default: target/harness]
+    #[arg(long, value_name = "DIR")]
+    evidence: Option<PathBuf>,
+    /// Counts a skipped scenario against the exit status
+    #[arg(long)]
+    no_skips: bool,
+}
+
+/// The outcomes, and whether every scenario had its turn.
+type Ran = (Vec<Outcome>, bool);
+
+impl Suite {
+    pub async fn run(&self, lab: &Lab) -> Result<ExitCode> {
+        let files = load::all(&self.paths)?;
+        let tags: BTreeSet<_> = files.iter().flat_map(|file| &file.scenario.tags).map(String::as_str).collect();
+        if let Some(tag) = self.selection.tags.iter().find(|tag| !tags.contains(tag.as_str())) {
+            bail!(unknown("tag", tag, tags));
+        }
+        let plan = self.selection.plan(&files, self.options.seed);
+        ensure!(!plan.is_empty() || self.selection.shard.is_some(), "no scenario is selected");
+
+        let interrupt = Interrupt::listen()?;
+        let (outcomes, complete) = match (&self.kubeconfig, self.shape.backend) {
+            (Some(kubeconfig), None | Some(Backend::Existing)) => {
+                self.on_existing(lab, kubeconfig, &plan, &interrupt).await?
+            }
+            (Some(_), Some(_)) => bail!("--kubeconfig goes with --backend existing only"),
+            (None, Some(Backend::Existing)) => {
+                bail!("the existing backend needs --kubeconfig: it never uses the current context")
+            }
+            (None, _) => self.on_lab(lab, &plan, &interrupt).await?,
+        };
+        self.junit.iter().try_for_each(|path| self.reporter().write_junit(&outcomes, path))?;
+        let (failed, skipped) = report::summarise(&outcomes);
+        let good = failed == 0 && complete && !interrupt.has_come() && !(self.no_skips && skipped > 0);
+        Ok(if good { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    async fn on_lab(&self, lab: &Lab, plan: &[Entry<'_>], interrupt: &Interrupt) -> Result<Ran> {
+        let _lock = lab.lock()?;
+        let borrowed = lab.find()?.is_some();
+        let work = async {
+            let (running, installer) = interrupt.unless(1, lab.up(&self.shape)).await?;
+            self.on(lab, running.cluster, Some(installer), plan, interrupt).await
+        };
+        // A lab that is about to be removed need not be tidied first.
+        let ran = interrupt.unless(if borrowed { 2 } else { 1 }, work).await;
+        if self.options.keep && matches!(ran, Ok((_, false))) {
+            eprintln!("lab: left running; `just down` removes it");
+        } else if !borrowed {
+            lab.down().await?;
+        }
+        ran
+    }
+
+    async fn on_existing(
+        &self,
+        lab: &Lab,
+        kubeconfig: &Path,
+        plan: &[Entry<'_>],
+        interrupt: &Interrupt,
+    ) -> Result<Ran> {
+        let cluster =
+            Arc::new(interrupt.unless(1, Existing::connect(kubeconfig, self.shape.nodes.unwrap_or(2))).await?);
+        let work = async {
+            interrupt.unless(1, cluster.start_probes(&self.options.tools_image)).await?;
+            self.on(lab, cluster.clone(), None, plan, interrupt).await
+        };
+        let ran = interrupt.unless(2, work).await;
+        cluster.close().await.and(ran)
+    }
+
+    async fn on(
+        &self,
+        lab: &Lab,
+        cluster: Arc<dyn Cluster>,
+        installer: Option<Installer>,
+        plan: &[Entry<'_>],
+        interrupt: &Interrupt,
+    ) -> Result<Ran> {
+        let evidence = self.evidence.clone().unwrap_or(lab.target().join("harness"));
+        let bench = Bench::new(cluster, installer, self.options.clone(), evidence, interrupt.clone()).await?;
+        let reporter = self.reporter();
+        let outcomes = bench.run(plan, |outcome| reporter.print(outcome)).await;
+        bench.halted().iter().for_each(|reason| eprintln!("lab: stopped early, because {reason}"));
+        Ok((outcomes, bench.halted().is_none()))
+    }
+
+    fn reporter(&self) -> Reporter {
+        let Shape { backend, nodes, kubernetes, kind_image } = &self.shape;
+        let Options { seed, tools_image, .. } = &self.options;
+        let flags = [
+            ("--kubeconfig", self.kubeconfig.as_ref().map(|path| path.display().to_string())),
+            ("--backend", (*backend == Some(Backend::Kind)).then(|| "kind".into())),
+            ("--kind-image", kind_image.clone()),
+            ("--kubernetes", kubernetes.clone()),
+            ("--nodes", nodes.map(|nodes| nodes.to_string())),
+            ("--tools-image", (tools_image != crate::image::TOOLS).then(|| tools_image.clone())),
+            ("--seed", (*seed != 0).then(|| seed.to_string())),
+        ];
+        let given = flags
+            .iter()
+            .filter_map(|(flag, value)| Some(format!(" {flag} {}", shlex::try_quote(value.as_ref()?).ok()?)));
+        let command = if self.kubeconfig.is_some() { "croft-lab run" } else { "just e2e" };
+        Reporter { rerun: format!("{command}{}", given.collect::<String>()) }
+    }
+}

@@ -1,0 +1,67 @@
+set positional-arguments
+
+croft-lab := env("CARGO_TARGET_DIR", "target") / "debug/croft-lab"
+lab := "ci/as-root " + croft-lab
+
+# Lists the recipes
+default:
+    @just --list --unsorted
+
+# Starts a lab, and narrates a volume being claimed, filled, grown and deleted
+demo: build
+    @{{ lab }} run --narrate scenarios/demo.yaml
+
+# Runs lint, the unit and integration tests, and every scenario not tagged slow
+test:
+    @ci/test
+
+# Runs all scenarios, or those named. Reuses a running lab, or else starts and stops one
+e2e *ARGS: build
+    @{{ lab }} run "$@"
+
+# Starts a lab with the current agent installed, and leaves it running
+up *ARGS: build
+    @{{ lab }} up "$@"
+
+# Removes the lab and every trace of it
+down: harness
+    @{{ lab }} down
+
+# Runs kubectl against the lab
+kubectl *ARGS:
+    @{{ lab }} kubectl "$@"
+
+# Runs a shell command as root on a node
+node NAME +COMMAND:
+    @{{ lab }} node "$@"
+
+# Checks scenario files, with no cluster
+check *PATHS: harness
+    @{{ croft-lab }} check "$@"
+
+# Says what this machine can run
+doctor: harness
+    @{{ lab }} doctor
+
+# Builds the agent's image under this name, ready for `docker push`
+image REFERENCE *ARGS: build
+    @{{ lab }} image "$@"
+
+# Checks formatting, lints and scripts
+lint:
+    cargo fmt --all --check
+    cargo clippy --workspace --all-targets --locked -- -D warnings
+    git grep --untracked -lE '^#!/bin/(ba|busybox )?sh' -- ':!*.md' ':!*.rs' ':!*.yaml' | xargs shellcheck
+
+# Rewrites the generated files
+generate: harness
+    {{ croft-lab }} schema >scenarios/schema.json
+
+# Builds the harness, and the static agent that goes into the image
+build: harness
+    @RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --package croft-agent --target x86_64-unknown-linux-gnu
+
+# With the tests' features, so that both share one build of the dependencies
+[private]
+harness:
+    @cargo build --locked --workspace --bins --examples
