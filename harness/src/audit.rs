@@ -1,5 +1,7 @@
 //! After each scenario: whatever is on the nodes or in the API that nothing accounts for.
 
+pub mod agents;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -8,7 +10,7 @@ use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use crate::agent::{self, DRIVER, Settings};
+use crate::agent::{DRIVER, Settings};
 use crate::api::{self, Api, CLAIM, VOLUME, items, text};
 use crate::cluster::Cluster;
 use crate::survey::Survey;
@@ -124,16 +126,20 @@ pub struct Auditor {
     known: Mutex<BTreeSet<Finding>>,
     /// The namespace of the running scenario that each volume belongs to.
     owners: Mutex<BTreeMap<String, String>>,
+    pub panics: agents::Panics,
 }
 
 impl Auditor {
     pub async fn new(cluster: &dyn Cluster, api: &Api, patience: Duration) -> Result<Self> {
         let settings = Settings::read(api).await?;
-        let known = Observation::make(cluster, api, &settings).await?.findings(&settings);
+        let (panics, nodes) = (agents::Panics::default(), cluster.nodes());
+        let earlier_panics = panics.fresh(api, &nodes, Duration::ZERO);
+        let known =
+            futures::try_join!(Observation::make(cluster, api, &settings), earlier_panics)?.0.findings(&settings);
         if let Some(first) = known.first() {
             eprintln!("lab: the audit will ignore {} earlier findings, such as: {}", known.len(), first.message);
         }
-        Ok(Self { patience, known: known.into(), owners: Mutex::default() })
+        Ok(Self { patience, known: known.into(), owners: Mutex::default(), panics })
     }
 
     /// Keeps another scenario's audit from being blamed for this volume.
@@ -164,55 +170,6 @@ impl Auditor {
         self.known.lock().unwrap().extend(suspects.into_inner().unwrap().unwrap_or_default());
         self.owners.lock().unwrap().retain(|_, owner| owner != namespace);
         verdict
-    }
-}
-
-/// The agents as a scenario found them, and the restarts that it has caused since.
-#[derive(Default)]
-pub struct Agents {
-    /// Restart counts by pod UID.
-    before: BTreeMap<String, u64>,
-    caused: BTreeMap<String, u64>,
-}
-
-impl Agents {
-    pub async fn note(api: &Api) -> Result<Self> {
-        let pods = agent::pods(api).await?;
-        let before = pods.iter().map(|pod| (text(pod, "/metadata/uid").into(), agent::restarts(pod))).collect();
-        Ok(Self { before, caused: BTreeMap::new() })
-    }
-
-    pub fn expect_restart(&mut self, node: &str) {
-        *self.caused.entry(node.into()).or_default() += 1;
-    }
-
-    /// Fails if an agent has panicked since the time given, or has restarted unasked.
-    pub async fn check(&self, api: &Api, nodes: &[String], since: &str) -> Result<()> {
-        let pods = agent::pods(api).await?;
-        let started =
-            |pod: &&Value| !agent::incarnation(pod).is_empty() && pod["metadata"]["deletionTimestamp"].is_null();
-        let pods = pods.iter().filter(started).filter(|pod| nodes.iter().any(|node| pod["spec"]["nodeName"] == **node));
-        let faults = try_join_all(pods.map(|pod| self.faults(api, pod, since))).await?.concat();
-        ensure!(faults.is_empty(), "{}", faults.join("\n"));
-        Ok(())
-    }
-
-    async fn faults(&self, api: &Api, pod: &Value, since: &str) -> Result<Vec<String>> {
-        let node = text(pod, "/spec/nodeName");
-        let restarts = agent::restarts(pod).saturating_sub(*self.before.get(text(pod, "/metadata/uid")).unwrap_or(&0));
-        let query = format!("sinceTime={since}");
-        let mut log = wait::until(Duration::from_secs(30), || agent::log(api, pod, &query)).await?;
-        if restarts > 0 {
-            // Kubelet may have removed the dead container already.
-            log += &agent::log(api, pod, &format!("{query}&previous=true")).await.unwrap_or_default();
-        }
-        let panics = log.lines().filter(|line| line.contains("panicked at"));
-        let mut faults: Vec<_> = panics.map(|line| format!("the agent on {node} panicked: {line}")).collect();
-        let caused = *self.caused.get(node).unwrap_or(&0);
-        if restarts > caused {
-            faults.push(format!("the agent on {node} restarted unasked: expected {caused} restarts, found {restarts}"));
-        }
-        Ok(faults)
     }
 }
 

@@ -58,7 +58,7 @@ enum Command {
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<String>,
     },
-    /// Builds the agent's image, or the tools image, and loads it into Docker if that is installed
+    /// Builds the agent's image, or the tools image, and loads it into Docker if that is running
     Image {
         /// The name to give it, such as example.com/croft:0.1.0
         reference: String,
@@ -118,7 +118,7 @@ impl Cli {
                     true => lab.builder.tools(reference).await?,
                     false => lab.builder.agent(&lab.agent_binary(), Some(reference.clone())).await?,
                 };
-                if doctor::is_on_path("docker") {
+                if doctor::docker_answers() {
                     progress::step(&format!("loading {reference} into Docker"), image.load_into_docker()).await?;
                 }
                 println!("{}", image.archive.display());

@@ -1,7 +1,7 @@
 //! What this machine can run, and how to get what it lacks.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 
@@ -28,6 +28,10 @@ pub fn is_on_path(program: &str) -> bool {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|dir| dir.join(program).is_file())
 }
 
+pub fn docker_answers() -> bool {
+    Command::new("docker").arg("info").output().is_ok_and(|said| said.status.success())
+}
+
 /// Each thing that a backend needs and this machine lacks, with its remedy.
 fn obstacles(backend: Backend) -> Vec<String> {
     let (programs, device, module) = match backend {
@@ -44,8 +48,7 @@ fn obstacles(backend: Backend) -> Vec<String> {
     if std::env::consts::ARCH != "x86_64" {
         found.push("the lab's images are for x86-64 only".into());
     }
-    let docker = || Command::new("docker").arg("info").stdout(Stdio::null()).stderr(Stdio::null()).status();
-    if backend == Backend::Kind && docker().is_ok_and(|status| !status.success()) {
+    if backend == Backend::Kind && is_on_path("docker") && !docker_answers() {
         found.push("the Docker engine does not answer: sudo systemctl start docker".into());
     }
     found

@@ -218,7 +218,8 @@ impl Stage<'_> {
         let pod = agent::pod(self.api, &self.node(&expected.node)).await?;
         let mut mismatches = Mismatches::default();
         if let Some(words) = &expected.log {
-            let log = agent::log(self.api, &pod, &format!("sinceTime={}", self.began)).await?;
+            let log =
+                agent::log(self.api, &pod, &format!("sinceSeconds={}", self.started.elapsed().as_secs() + 1)).await?;
             mismatches.contains("log", Some(&self.expand(words)), log.trim_end());
         }
         mismatches.equal("ready", expected.ready, api::is_ready(&pod)).verdict()

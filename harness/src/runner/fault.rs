@@ -41,7 +41,7 @@ impl Stage<'_> {
 
     /// The agent's incarnation, unless there is no agent or no API server to watch it through.
     async fn agent_before_restart(&mut self, node: &str) -> Result<Option<String>> {
-        self.agents.expect_restart(node);
+        self.restarts.expect(node);
         let pod = if self.api_stopped { None } else { agent::find_pod(self.api, node).await? };
         Ok(pod.map(|pod| agent::incarnation(&pod).into()))
     }

@@ -76,7 +76,7 @@ impl Stage<'_> {
     pub async fn end_faults(&mut self, requirements: &Requirements) -> Result<()> {
         if requirements.needs.contains(&Need::Machines) {
             // Powering a node on restarts its agent.
-            self.powered_off.iter().for_each(|node| self.agents.expect_restart(node));
+            self.powered_off.iter().for_each(|node| self.restarts.expect(node));
             self.cluster.revive().await?;
             self.api_stopped = false;
             for (node, disk) in std::mem::take(&mut self.disks_out) {

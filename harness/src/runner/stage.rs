@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use kube::api::ListParams;
@@ -12,7 +13,7 @@ use super::data::Data;
 use super::objects::{self, SELECTED_NODE};
 use crate::agent::Settings;
 use crate::api::{self, Api, CLAIM, Id, VOLUME, items, text};
-use crate::audit::Agents;
+use crate::audit::agents::Restarts;
 use crate::cluster::Cluster;
 use crate::process::Script;
 use crate::scenario::step::{Command, Object, Target};
@@ -52,10 +53,11 @@ pub struct Stage<'a> {
     pub namespace: String,
     /// When the namespace was made, by the API server's clock.
     pub began: String,
+    pub started: Instant,
     /// The cluster's node for each of the scenario's names.
     pub nodes: BTreeMap<String, String>,
     pub settings: Settings,
-    pub agents: Agents,
+    pub restarts: Restarts,
     /// The classes of `class` steps, by the scenario's names.
     pub classes: BTreeMap<String, String>,
     /// What was last written, by volume and path within it.
@@ -88,7 +90,7 @@ impl<'a> Stage<'a> {
         nodes: BTreeMap<String, String>,
     ) -> Result<Self> {
         let (api, namespace) = (&bench.api, objects::fresh_name(name));
-        let (settings, agents) = futures::try_join!(Settings::read(api), Agents::note(api))?;
+        let (settings, restarts) = futures::try_join!(Settings::read(api), Restarts::note(api))?;
         let began = text(&api.create("", &objects::namespace(&namespace)).await?, "/metadata/creationTimestamp").into();
         Ok(Self {
             bench,
@@ -99,7 +101,8 @@ impl<'a> Stage<'a> {
             began,
             nodes,
             settings,
-            agents,
+            restarts,
+            started: Instant::now(),
             classes: BTreeMap::new(),
             written: BTreeMap::new(),
             earlier: BTreeSet::new(),

@@ -77,12 +77,16 @@ async fn clean_up(stage: &mut Stage<'_>, file: &Checked) -> Result<()> {
 }
 
 async fn audit(stage: &Stage<'_>) -> Result<()> {
-    let nodes = stage.cluster.nodes();
-    let leaks = stage.bench.auditor.check(stage.cluster, stage.api, &stage.namespace, stage.disks_pulled).await;
-    match (leaks, stage.agents.check(stage.api, &nodes, &stage.began).await) {
-        (Err(leaks), Err(agents)) => anyhow::bail!("{leaks:#}\n{agents:#}"),
-        (leaks, agents) => leaks.and(agents),
+    let (auditor, api, nodes) = (&stage.bench.auditor, stage.api, stage.cluster.nodes());
+    let leaks = auditor.check(stage.cluster, api, &stage.namespace, stage.disks_pulled).await;
+    let mut faults: Vec<_> = leaks.err().iter().map(|error| format!("{error:#}")).collect();
+    for found in
+        [stage.restarts.unasked(api, &nodes).await, auditor.panics.fresh(api, &nodes, stage.started.elapsed()).await]
+    {
+        faults.extend(found.unwrap_or_else(|error| vec![format!("{error:#}")]));
     }
+    anyhow::ensure!(faults.is_empty(), "{}", faults.join("\n"));
+    Ok(())
 }
 
 /// Carries out one step. Returns what it printed, for narration.

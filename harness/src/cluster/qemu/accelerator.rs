@@ -14,6 +14,9 @@ use crate::process::{command, output, run};
 pub const QEMU: &str = "qemu-system-x86_64";
 /// Emulation boots the kernel sooner than this, so a KVM that needs longer is not worth having.
 const TRIAL: Duration = Duration::from_secs(8);
+/// Hardening, and zeroing of huge pages, that cost much under emulation and that no scenario is about.
+const LIGHT_KERNEL: &str = "mitigations=off init_on_alloc=0 randomize_kstack_offset=off norandmaps \
+    transparent_hugepage=never audit=0 lsm=capability tsc=reliable cryptomgr.notests";
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum Accelerator {
@@ -60,7 +63,7 @@ impl Accelerator {
             Self::Tcg => ["-accel", "tcg", "-cpu", "Nehalem", "-smp", "1"],
         };
         let file = |name| node_image.join(name).display().to_string();
-        let append = format!("console=ttyS0 quiet mitigations=off net.ifnames=0 {kernel_args}");
+        let append = format!("console=ttyS0 quiet net.ifnames=0 {LIGHT_KERNEL} {kernel_args}");
         let boot = ["-kernel", &file("kernel"), "-initrd", &file("initrd"), "-append", &append];
         let console = ["-nodefaults", "-display", "none", "-serial", "stdio"];
         processor.iter().chain(&boot).chain(&console).map(ToString::to_string).collect()

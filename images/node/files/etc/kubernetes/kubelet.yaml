@@ -7,6 +7,8 @@ authentication:
 authorization: { mode: Webhook }
 tlsCertFile: /etc/lab/kubelet.crt
 tlsPrivateKeyFile: /etc/lab/kubelet.key
+# Nothing answers there. Without an address, every pod would get a warning.
+clusterDNS: [10.96.0.10]
 makeIPTablesUtilChains: false
 # Scenarios wait on statistics and on pod syncs, which by default come once a minute.
 volumeStatsAggPeriod: 5s
