@@ -32,6 +32,15 @@ pub fn docker_answers() -> bool {
     Command::new("docker").arg("info").output().is_ok_and(|said| said.status.success())
 }
 
+/// kind runs privileged containers, for which Docker asks for every capability. An engine that
+/// was started without one of them cannot run any.
+fn capability_that_docker_lacks() -> Option<u32> {
+    let read = |path: &str| std::fs::read_to_string(path).ok();
+    let status = read(&format!("/proc/{}/status", read("/run/docker.pid")?.trim()))?;
+    let bounds = u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("CapBnd:"))?.trim(), 16).ok()?;
+    (0..=read("/proc/sys/kernel/cap_last_cap")?.trim().parse().ok()?).find(|bit| bounds & 1 << bit == 0)
+}
+
 /// Each thing that a backend needs and this machine lacks, with its remedy.
 fn obstacles(backend: Backend) -> Vec<String> {
     let (programs, device, module) = match backend {
@@ -85,6 +94,9 @@ pub async fn report(lab: &Lab) -> Result<bool> {
                 println!("kind      yes, but this kernel has no XFS quotas: scenarios that need them are skipped")
             }
             Err(error) => println!("kind      no: {error:#}"),
+        }
+        if let Some(bit) = capability_that_docker_lacks() {
+            println!("          Docker lacks capability {bit}, so it may be unable to start kind's privileged nodes");
         }
         if !is_on_path("kind") {
             println!("          kind is missing: sudo apt-get install kind, or use --kind-image local");

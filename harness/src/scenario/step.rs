@@ -40,7 +40,7 @@ pub enum Step {
     /// Installs or upgrades the chart.
     Install(Install),
     /// Uninstalls the chart, and waits until the agents are gone.
-    Uninstall(Nothing),
+    Uninstall(Option<Nothing>),
 
     /// Kills the agent with SIGKILL, and waits until kubelet has started it again.
     KillAgent(OnOneNode),
@@ -51,9 +51,9 @@ pub enum Step {
     /// Restarts kubelet, and waits until the agent is registered again.
     RestartKubelet(OnOneNode),
     /// Kills the API server.
-    StopApi(Nothing),
+    StopApi(Option<Nothing>),
     /// Starts the API server.
-    StartApi(Nothing),
+    StartApi(Option<Nothing>),
     /// Drops all traffic between a node and the cluster.
     CutNetwork(OnOneNode),
     /// Reconnects a node.
