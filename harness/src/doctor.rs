@@ -22,7 +22,7 @@ const QEMU_LAB: &[(&str, &str)] = &[
     ("setsid", "util-linux"),
     ("ssh", "openssh-client"),
 ];
-const KIND_LAB: &[(&str, &str)] = &[("docker", "docker.io")];
+const KIND_LAB: &[(&str, &str)] = &[("docker", "docker.io"), ("jq", "jq")];
 
 pub fn is_on_path(program: &str) -> bool {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|dir| dir.join(program).is_file())

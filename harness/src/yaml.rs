@@ -44,8 +44,14 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
         budget.max_depth = MAX_DEPTH;
         budget.enforce_alias_anchor_ratio = false;
     }
-    serde_saphyr::from_str_with_options(text, options)
-        .map_err(|error| Problem { line: error.location().map_or(1, |at| at.line().max(1)), message: explain(&error) })
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let (line, mut message) = (error.location().map_or(1, |at| at.line().max(1)), explain(&error));
+        // Pasted from a web page, it looks like a space and is not one to YAML.
+        if text.lines().zip(1..).any(|(source, number)| number == line && source.contains('\u{a0}')) {
+            message += " (this line holds a no-break space: retype its spaces)";
+        }
+        Problem { line, message }
+    })
 }
 
 fn explain(error: &Error) -> String {

@@ -94,6 +94,12 @@ fn a_file_past_a_limit_is_refused(#[case] content: String, #[case] expected: &st
 }
 
 #[test]
+fn a_no_break_space_is_pointed_out() {
+    let (_, said) = lab("check", START.replace("about: ", "about:\u{a0}"));
+    assert!(said.starts_with("x.yaml:1: ") && said.contains("no-break space"), "{said}");
+}
+
+#[test]
 fn run_checks_every_file_before_anything_boots() {
     assert_eq!(lab("run", CLEAN), lab("check", CLEAN));
 }

@@ -40,7 +40,7 @@ pub enum Step {
     /// Installs or upgrades the chart.
     Install(Install),
     /// Uninstalls the chart, and waits until the agents are gone.
-    Uninstall(Option<Nothing>),
+    Uninstall(#[expect(dead_code, reason = "it only has to parse")] Option<Nothing>),
 
     /// Kills the agent with SIGKILL, and waits until kubelet has started it again.
     KillAgent(OnOneNode),
@@ -51,9 +51,9 @@ pub enum Step {
     /// Restarts kubelet, and waits until the agent is registered again.
     RestartKubelet(OnOneNode),
     /// Kills the API server.
-    StopApi(Option<Nothing>),
+    StopApi(#[expect(dead_code, reason = "it only has to parse")] Option<Nothing>),
     /// Starts the API server.
-    StartApi(Option<Nothing>),
+    StartApi(#[expect(dead_code, reason = "it only has to parse")] Option<Nothing>),
     /// Drops all traffic between a node and the cluster.
     CutNetwork(OnOneNode),
     /// Reconnects a node.
