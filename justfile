@@ -53,8 +53,24 @@ lint:
     cargo clippy --workspace --all-targets --locked -- -D warnings
     git grep --untracked -lE '^#!/bin/(ba|busybox )?sh' -- ':!*.md' ':!*.rs' ':!*.yaml' | xargs shellcheck
 
+# Checks the chart, that install.yaml is current, and the alert rules
+check-deploy: harness
+    #!/bin/bash
+    set -euo pipefail
+    helm=$({{ lab }} helm)
+    "$helm" lint --quiet --strict agent/deploy/chart --set image=example.com/croft:1
+    ci/render "$helm" | diff agent/deploy/install.yaml - || { echo 'run `just generate`' >&2 && exit 1; }
+    PATH=$PATH:target/promtool/bin
+    command -v promtool >/dev/null || ci/download promtool any target/promtool
+    promtool test rules agent/deploy/alerts.test.yaml
+
+# Installs both packages with cargo, and uses them from outside the checkout. Leaves the lab running
+test-install: up
+    @ci/test-install
+
 # Rewrites the generated files
 generate: harness
+    ci/render "$({{ lab }} helm)" >agent/deploy/install.yaml
     {{ croft-lab }} schema >scenarios/schema.json
 
 # Builds the harness, and the static agent that goes into the image

@@ -73,6 +73,14 @@ pub fn merge(base: &mut Value, top: &Value) {
     }
 }
 
+/// The merge patch that takes `changes` back off `before`.
+pub fn unmerge(before: &Value, changes: &Value) -> Value {
+    match changes.as_object().filter(|_| before.is_object()) {
+        Some(changes) => changes.iter().map(|(key, value)| (key.clone(), unmerge(&before[key], value))).collect(),
+        None => before.clone(),
+    }
+}
+
 /// The API server's answer to a request that it turned down.
 #[derive(Debug)]
 pub struct Refusal {
@@ -97,9 +105,14 @@ pub struct Api {
 }
 
 impl Api {
-    /// Connects with this file alone, never with the caller's current context.
+    /// Connects to the one context of this file, so that no context is ever used for being current.
     pub async fn connect(kubeconfig: &Path) -> Result<Self> {
-        let file = Kubeconfig::read_from(kubeconfig).with_context(|| format!("reading {}", kubeconfig.display()))?;
+        let mut file =
+            Kubeconfig::read_from(kubeconfig).with_context(|| format!("reading {}", kubeconfig.display()))?;
+        let (path, contexts) = (kubeconfig.display(), file.contexts.len());
+        let remedy = "kubectl config view --minify --flatten --context NAME";
+        anyhow::ensure!(contexts == 1, "{path} has {contexts} contexts: give a file with one, as `{remedy}` prints");
+        file.current_context = Some(file.contexts[0].name.clone());
         let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
         config.default_retry = false;
         Self::new(config, false)

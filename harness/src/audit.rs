@@ -96,7 +96,7 @@ impl Observation {
             for (device, file) in &survey.loops {
                 let in_pool = survey.pools.keys().any(|path| file.contains(&format!("{path}/")));
                 // An image pool's file may be attached once, while it is mounted.
-                let spare = file.contains(&format!("{}/", settings.state_dir))
+                let spare = file.contains(&format!("/{}/", settings.state_dir.rsplit('/').next().unwrap_or_default()))
                     && !(attached.insert(file)
                         && survey.mounts.iter().any(|mount| mount.source == format!("/dev/{device}")));
                 if in_pool || spare {
@@ -137,7 +137,7 @@ impl Auditor {
         let known =
             futures::try_join!(Observation::make(cluster, api, &settings), earlier_panics)?.0.findings(&settings);
         if let Some(first) = known.first() {
-            eprintln!("lab: the audit will ignore {} earlier findings, such as: {}", known.len(), first.message);
+            mention!("lab: the audit will ignore {} earlier findings, such as: {}", known.len(), first.message);
         }
         Ok(Self { patience, known: known.into(), owners: Mutex::default(), panics })
     }
@@ -147,29 +147,66 @@ impl Auditor {
         self.owners.lock().unwrap().insert(volume.into(), namespace.into());
     }
 
-    /// Fails with the findings that are new and that last.
-    pub async fn check(&self, cluster: &dyn Cluster, api: &Api, namespace: &str, disks_pulled: bool) -> Result<()> {
-        let suspects: Mutex<Option<BTreeSet<Finding>>> = Mutex::new(None);
+    /// The findings that are new and that last. With `alone`, no other scenario can be the cause of any.
+    pub async fn check(&self, cluster: &dyn Cluster, api: &Api, scope: Scope<'_>) -> Result<()> {
+        let suspects = Mutex::new(Suspects::default());
         let look = || async {
             let settings = Settings::read(api).await?;
-            let mut found = Observation::make(cluster, api, &settings).await?.findings(&settings);
-            let (mut known, owners) = (self.known.lock().unwrap(), self.owners.lock().unwrap());
-            known.extend(found.iter().filter(|finding| finding.outage && disks_pulled).cloned());
+            let found = Observation::make(cluster, api, &settings).await?.findings(&settings);
+            let (mut found, owners) = (self.fresh(found, scope.disks_pulled), self.owners.lock().unwrap());
+            found.retain(|finding| owners.get(&finding.volume).is_none_or(|owner| owner == scope.namespace));
+            let ours = scope.alone || found.iter().any(|finding| owners.contains_key(&finding.volume));
             let mut suspects = suspects.lock().unwrap();
-            // What appears only in a later look is some other scenario at work.
-            found.retain(|finding| {
-                !known.contains(finding)
-                    && owners.get(&finding.volume).is_none_or(|owner| owner == namespace)
-                    && suspects.as_ref().is_none_or(|earlier| earlier.contains(finding))
-            });
-            let lines: Vec<_> = suspects.insert(found).iter().map(|finding| finding.message.as_str()).collect();
+            suspects.update(found, ours);
+            let lines: Vec<_> = suspects.findings.iter().map(|finding| finding.message.as_str()).collect();
             ensure!(lines.is_empty(), "{}", lines.join("\n"));
             Ok(())
         };
         let verdict = wait::until(self.patience, look).await;
-        self.known.lock().unwrap().extend(suspects.into_inner().unwrap().unwrap_or_default());
-        self.owners.lock().unwrap().retain(|_, owner| owner != namespace);
+        self.known.lock().unwrap().extend(suspects.into_inner().unwrap().findings);
+        self.owners.lock().unwrap().retain(|_, owner| owner != scope.namespace);
         verdict
+    }
+
+    /// What a node's kernel has complained of, for just before its log is lost.
+    pub async fn last_words(&self, cluster: &dyn Cluster, node: &str, disks_pulled: bool) -> Result<Vec<String>> {
+        let no_pools = Settings { kubelet_dir: String::new(), state_dir: String::new(), pools: Vec::new() };
+        let survey = Survey { kernel: Survey::take(cluster, node, &no_pools).await?.kernel, ..Survey::default() };
+        let observation = Observation { nodes: [(node.into(), survey)].into(), ..Observation::default() };
+        Ok(self.fresh(observation.findings(&no_pools), disks_pulled).into_iter().map(|found| found.message).collect())
+    }
+
+    fn fresh(&self, mut found: BTreeSet<Finding>, disks_pulled: bool) -> BTreeSet<Finding> {
+        let mut known = self.known.lock().unwrap();
+        known.extend(found.iter().filter(|finding| finding.outage && disks_pulled).cloned());
+        found.retain(|finding| !known.contains(finding));
+        found
+    }
+}
+
+/// The scenario that an audit is of.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub namespace: &'a str,
+    pub alone: bool,
+    pub disks_pulled: bool,
+}
+
+/// The findings that an audit still holds against its scenario. Pure.
+#[derive(Default)]
+struct Suspects {
+    findings: BTreeSet<Finding>,
+    /// The scenario's own volumes are gone, so a finding that is new from here on is another scenario at work.
+    closed: bool,
+}
+
+impl Suspects {
+    /// `ours` says that the scenario's own volumes are still changing, and may yet leave something behind.
+    fn update(&mut self, mut found: BTreeSet<Finding>, ours: bool) {
+        if self.closed && !ours {
+            found.retain(|finding| self.findings.contains(finding));
+        }
+        (self.findings, self.closed) = (found, !ours);
     }
 }
 
@@ -196,6 +233,19 @@ mod tests {
         };
         let settings = Settings { kubelet_dir: "/k".into(), state_dir: "/state".into(), pools: Vec::new() };
         observation.findings(&settings).into_iter().map(|finding| finding.message).collect()
+    }
+
+    #[rstest]
+    #[case::left_behind_by_the_pv(&[("pv", true), ("id", false), ("id", false)], "id")]
+    #[case::changing_its_words(&[("bound", true), ("released", true)], "released")]
+    #[case::someone_else_at_work(&[("one", false), ("two", false)], "")]
+    fn a_leak_that_shows_late_still_counts(#[case] looks: &[(&str, bool)], #[case] held: &str) {
+        let mut suspects = Suspects::default();
+        for (message, ours) in looks {
+            suspects
+                .update([Finding { message: (*message).into(), volume: String::new(), outage: false }].into(), *ours);
+        }
+        assert_eq!(suspects.findings.into_iter().map(|finding| finding.message).collect::<String>(), held);
     }
 
     #[test]

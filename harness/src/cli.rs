@@ -80,14 +80,14 @@ enum Command {
 impl Cli {
     pub fn run(self) -> Result<ExitCode> {
         match &self.command {
-            Command::Check { paths } => println!("{} scenarios are sound", load::all(paths)?.len()),
+            Command::Check { paths } => say!("{} scenarios are sound", load::all(paths)?.len()),
             Command::List { paths } => {
                 for file in load::all(paths)? {
                     let tags: String = file.scenario.tags.iter().map(|tag| format!(" [{tag}]")).collect();
-                    println!("{}{tags}\n    {}", file.name(), file.scenario.about.trim());
+                    say!("{}{tags}\n    {}", file.name(), file.scenario.about.trim());
                 }
             }
-            Command::Schema => print!("{}", scenario::schema()),
+            Command::Schema => say!("{}", scenario::schema()),
             Command::Forward { namespace } => network::forward(namespace)?,
             Command::Kubectl { args } => {
                 let running = Lab::new(&self.places)?.running()?;
@@ -105,7 +105,10 @@ impl Cli {
         match &self.command {
             Command::Run(suite) => return suite.run(&lab).await,
             Command::Up(shape) => up(&lab, shape).await?,
-            Command::Down => lab.down().await?,
+            Command::Down => {
+                let _lock = lab.lock()?;
+                lab.down().await?;
+            }
             Command::Node { name, command } => {
                 let cluster = lab.running()?.cluster;
                 // Opens the connection, if it has lapsed.
@@ -121,9 +124,9 @@ impl Cli {
                 if doctor::docker_answers() {
                     progress::step(&format!("loading {reference} into Docker"), image.load_into_docker()).await?;
                 }
-                println!("{}", image.archive.display());
+                say!("{}", image.archive.display());
             }
-            Command::Helm => println!("{}", lab.builder.helm().await?.display()),
+            Command::Helm => say!("{}", lab.builder.helm().await?.display()),
             Command::Doctor => {
                 return Ok(if doctor::report(&lab).await? { ExitCode::SUCCESS } else { ExitCode::FAILURE });
             }
@@ -141,7 +144,7 @@ async fn up(lab: &Lab, shape: &Shape) -> Result<()> {
         lab.down().await?;
     }
     let nodes = outcome?.0.cluster.nodes().join(", ");
-    println!(
+    say!(
         "The lab is up with {nodes}, after {}. Its kubeconfig is target/lab/kubeconfig.",
         progress::span(started.elapsed())
     );

@@ -81,33 +81,33 @@ pub async fn report(lab: &Lab) -> Result<bool> {
     let indent = "\n              ";
     if qemu.is_empty() {
         match Accelerator::remembered(&lab.builder.cache).await? {
-            Some(accelerator) => println!("qemu      yes: every scenario, {accelerator}"),
-            None => println!("qemu      yes: every scenario; a trial boot at the first `up` decides on KVM"),
+            Some(accelerator) => say!("qemu      yes: every scenario, {accelerator}"),
+            None => say!("qemu      yes: every scenario; a trial boot at the first `up` decides on KVM"),
         }
     } else {
-        println!("qemu      no: {}", qemu.join(indent));
+        say!("qemu      no: {}", qemu.join(indent));
     }
     if kind.is_empty() {
         match disk::host_has_quotas().await {
-            Ok(true) => println!("kind      yes: all but the scenarios that need power, disks or network faults"),
+            Ok(true) => say!("kind      yes: all but the scenarios that need power, disks or network faults"),
             Ok(false) => {
-                println!("kind      yes, but this kernel has no XFS quotas: scenarios that need them are skipped")
+                say!("kind      yes, but this kernel has no XFS quotas: scenarios that need them are skipped")
             }
-            Err(error) => println!("kind      no: {error:#}"),
+            Err(error) => say!("kind      no: {error:#}"),
         }
         if let Some(bit) = capability_that_docker_lacks() {
-            println!("          Docker lacks capability {bit}, so it may be unable to start kind's privileged nodes");
+            say!("          Docker lacks capability {bit}, so it may be unable to start kind's privileged nodes");
         }
         if !is_on_path("kind") {
-            println!("          kind is missing: sudo apt-get install kind, or use --kind-image local");
+            say!("          kind is missing: sudo apt-get install kind, or use --kind-image local");
         }
     } else {
-        println!("kind      no: {}", kind.join(indent));
+        say!("kind      no: {}", kind.join(indent));
     }
-    println!("existing  yes: give --kubeconfig");
+    say!("existing  yes: give --kubeconfig");
     match lab.find()? {
-        Some(running) => println!("lab       running, with nodes {}", running.cluster.nodes().join(", ")),
-        None => println!("lab       not running"),
+        Some(running) => say!("lab       running, with nodes {}", running.cluster.nodes().join(", ")),
+        None => say!("lab       not running"),
     }
     Ok(qemu.is_empty())
 }

@@ -1,12 +1,13 @@
 //! A lab's life: one for each checkout, started by `up`, found again by later commands, removed by `down`.
 
 use std::fs::{self, File};
-use std::os::unix::fs::{DirBuilderExt, chown};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
+use kube::api::ListParams;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -19,7 +20,7 @@ use crate::cluster::{Backend, Cluster, Need};
 use crate::digest::Key;
 use crate::image::Builder;
 use crate::ledger::{Ledger, Trace};
-use crate::{doctor, progress, wait};
+use crate::{caller, doctor, progress, wait};
 
 const LABS: &str = "/var/lib/croft-lab";
 const DEFAULT_KUBERNETES: &str = "1.34.3";
@@ -104,7 +105,9 @@ impl Lab {
         doctor::require_root()?;
         let lock = File::open(self.builder.checkout.join("images/node"))
             .context("run this in a checkout of croft, or give --checkout or --kubeconfig")?;
-        lock.try_lock().ok().context("another croft-lab is using this checkout's lab")?;
+        lock.try_lock()
+            .ok()
+            .context("another croft-lab is using this checkout's lab: wait for it, or stop it with Ctrl-C")?;
         Ok(lock)
     }
 
@@ -146,14 +149,23 @@ impl Lab {
             receipt: self.dir.join("installed"),
         };
         cluster.revive().await?;
-        if !installer.is_installed(&json!({}))? {
+        let api = Api::connect(&cluster.kubeconfig()).await?;
+        let ready = async {
+            agent::await_ready(&api, &cluster.nodes()).await?;
+            let class = Id::new("StorageClass", "", "local");
+            wait::until(agent::START_UP, || api.get(&class)).await.map(drop)
+        };
+        // A run that was killed may have left an agent stopped.
+        for node in api.select("Node", "", ListParams::default().labels(agent::STOPPED_LABEL)).await? {
+            api.patch(&Id::of(&node), &json!({ "metadata": { "labels": { agent::STOPPED_LABEL: null } } })).await?;
+        }
+        if installer.is_installed(&json!({}))? {
+            ready.await?;
+        } else {
             let install = async {
                 cluster.load(&installer.image).await?;
                 installer.install(&json!({})).await?;
-                let api = Api::connect(&cluster.kubeconfig()).await?;
-                agent::await_ready(&api, &cluster.nodes()).await?;
-                let class = Id::new("StorageClass", "", "local");
-                wait::until(agent::START_UP, || api.get(&class)).await.map(drop)
+                ready.await
             };
             progress::step(&format!("installing {}", installer.image.reference), install).await?;
         }
@@ -182,10 +194,7 @@ impl Lab {
 
         let kubeconfig = self.target().join("lab/kubeconfig");
         Ledger::new(&self.dir).record("kubeconfig", &Trace::File(kubeconfig.clone()))?;
-        fs::create_dir_all(self.target().join("lab"))?;
-        fs::copy(running.cluster.kubeconfig(), &kubeconfig)?;
-        fs::set_permissions(&kubeconfig, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
-        give_to_caller(&self.target().join("lab"))?;
+        caller::write(&kubeconfig, fs::read(running.cluster.kubeconfig())?, 0o600)?;
         Ok(running)
     }
 
@@ -215,11 +224,4 @@ impl Running {
         );
         Ok(self)
     }
-}
-
-/// Under sudo, hands a file or folder to the user who asked.
-pub fn give_to_caller(path: &Path) -> Result<()> {
-    let id = |name| std::env::var(name).ok().and_then(|id| id.parse().ok());
-    chown(path, id("SUDO_UID"), id("SUDO_GID"))?;
-    fs::read_dir(path).into_iter().flatten().try_for_each(|entry| give_to_caller(&entry?.path()))
 }

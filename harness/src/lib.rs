@@ -9,10 +9,19 @@
 //!
 //! It shares no code with the agent, and reads quotas with `xfs_quota`, so that a mistake cannot confirm itself.
 
+/// Like `println!` and `eprintln!`, but a closed pipe must not cut short the removal of a lab.
+macro_rules! say {
+    ($($text:tt)*) => { _ = std::io::Write::write_all(&mut std::io::stdout(), (format!($($text)*) + "\n").as_bytes()) };
+}
+macro_rules! mention {
+    ($($text:tt)*) => { _ = std::io::Write::write_all(&mut std::io::stderr(), (format!($($text)*) + "\n").as_bytes()) };
+}
+
 mod agent;
 mod api;
 mod audit;
 mod cache;
+mod caller;
 pub mod cli;
 mod cluster;
 mod digest;

@@ -9,12 +9,12 @@ const HEARTBEAT: Duration = Duration::from_secs(15);
 /// Announces `work`, shows that it is still going, and names it in any error.
 pub async fn step<T>(doing: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
     let started = Instant::now();
-    eprintln!("lab: {doing}");
+    mention!("lab: {doing}");
     let mut work = std::pin::pin!(work);
     loop {
         match tokio::time::timeout(HEARTBEAT, &mut work).await {
             Ok(outcome) => return outcome.with_context(|| doing.to_owned()),
-            Err(_) => eprintln!("lab: still {doing} ({})", span(started.elapsed())),
+            Err(_) => mention!("lab: still {doing} ({})", span(started.elapsed())),
         }
     }
 }

@@ -1,11 +1,10 @@
 //! Verdicts, for a terminal and for a pipeline.
 
 use std::fmt::Write as _;
-use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use crate::progress::span;
@@ -96,10 +95,10 @@ impl Reporter {
     pub fn print(&self, outcome: &Outcome) {
         let (label, took) = (&outcome.label, span(outcome.took));
         match &outcome.verdict {
-            Verdict::Passed => println!("PASS {label} ({took})"),
-            Verdict::Skipped(reason) => println!("SKIP {label}: {reason}"),
+            Verdict::Passed => say!("PASS {label} ({took})"),
+            Verdict::Skipped(reason) => say!("SKIP {label}: {reason}"),
             Verdict::Failed(failure) => {
-                println!("FAIL {label}, {}, after {took}\n{}", failure.moment, indent(&self.details(outcome, failure)));
+                say!("FAIL {label}, {}, after {took}\n{}", failure.moment, indent(&self.details(outcome, failure)));
             }
         }
     }
@@ -126,47 +125,45 @@ impl Reporter {
         }
         let mut report = Report::new("croft-lab");
         report.add_test_suite(suite);
-        path.parent().map(fs::create_dir_all).transpose()?;
-        report.serialize(File::create(path).with_context(|| format!("creating {}", path.display()))?)?;
-        Ok(())
+        crate::caller::write(path, report.to_string()?, 0o644)
     }
 }
 
 /// Prints the closing lines, and returns how many failed and how many were skipped.
 pub fn summarise(outcomes: &[Outcome]) -> (usize, usize) {
     let (mut failed, mut reasons) = (0, std::collections::BTreeMap::<_, usize>::new());
-    println!();
+    say!("");
     for outcome in outcomes {
         match &outcome.verdict {
             Verdict::Passed => {}
             Verdict::Skipped(reason) => *reasons.entry(reason).or_default() += 1,
             Verdict::Failed(_) => {
                 failed += 1;
-                println!("failed: {}", outcome.label);
+                say!("failed: {}", outcome.label);
             }
         }
     }
-    reasons.iter().for_each(|(reason, count)| println!("skipped {count}: {reason}"));
+    reasons.iter().for_each(|(reason, count)| say!("skipped {count}: {reason}"));
     let skipped: usize = reasons.values().sum();
-    println!("{} passed, {failed} failed, {skipped} skipped", outcomes.len() - failed - skipped);
+    say!("{} passed, {failed} failed, {skipped} skipped", outcomes.len() - failed - skipped);
     (failed, skipped)
 }
 
 pub fn announce_step(file: &Checked, index: usize) {
     if index == 0 {
-        println!("\n{}", file.scenario.about);
+        say!("\n{}", file.scenario.about);
     }
     let comment = file.comment(index);
     if !comment.is_empty() {
-        println!("\n{comment}");
+        say!("\n{comment}");
     }
-    print!("{}", indent(&file.source(index)));
+    say!("{}", indent(&file.source(index)).trim_end());
 }
 
 pub fn step_done(said: &str, took: Duration) {
-    said.lines().for_each(|line| println!("    | {line}"));
+    said.lines().for_each(|line| say!("    | {line}"));
     if took.as_secs() > 0 {
-        println!("    ({})", span(took));
+        say!("    ({})", span(took));
     }
 }
 

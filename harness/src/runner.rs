@@ -138,11 +138,7 @@ impl Bench {
         if matches!(after.verdict, Verdict::Skipped(_)) || self.halted.get().is_some() {
             return;
         }
-        let healed = tokio::select! {
-            healed = Box::pin(heal::heal(self)) => healed,
-            () = self.interrupt.wait() => Ok(()),
-        };
-        if let Err(error) = healed {
+        if let Err(error) = Box::pin(heal::heal(self)).await {
             self.halted.get_or_init(|| format!("the lab is beyond repair after {}: {error:#}", after.label));
         }
     }

@@ -100,5 +100,5 @@ fn in_order<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(Name, Nod
 /// The JSON Schema of the format.
 pub fn schema() -> String {
     let generator = schemars::generate::SchemaSettings::draft07().into_generator();
-    format!("{:#}\n", generator.into_root_schema_for::<Scenario>().to_value())
+    format!("{:#}", generator.into_root_schema_for::<Scenario>().to_value())
 }

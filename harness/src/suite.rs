@@ -1,11 +1,13 @@
 //! `croft-lab run`: checks the files, gets a cluster, runs the scenarios, and gives the cluster back.
 
 use std::collections::BTreeSet;
+use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use futures::FutureExt;
 
 use crate::agent::Installer;
 use crate::cluster::existing::Existing;
@@ -29,7 +31,7 @@ pub struct Suite {
     options: Options,
     #[command(flatten)]
     shape: Shape,
-    /// The cluster of the existing backend. Its current context is used
+    /// The cluster of the existing backend. The file must have exactly one context
     #[arg(long, value_name = "FILE", conflicts_with_all = ["kubernetes", "kind_image"])]
     kubeconfig: Option<PathBuf>,
     /// Where to write JUnit XML
@@ -81,9 +83,10 @@ impl Suite {
             self.on(lab, running.cluster, Some(installer), plan, interrupt).await
         };
         // A lab that is about to be removed need not be tidied first.
-        let ran = interrupt.unless(if borrowed { 2 } else { 1 }, work).await;
+        let ran = AssertUnwindSafe(interrupt.unless(if borrowed { 2 } else { 1 }, work)).catch_unwind().await;
+        let ran = ran.unwrap_or_else(|_| bail!("the harness itself failed"));
         if self.options.keep && matches!(ran, Ok((_, false))) {
-            eprintln!("lab: left running; `just down` removes it");
+            mention!("lab: left running; `just down` removes it");
         } else if !borrowed {
             lab.down().await?;
         }
@@ -119,7 +122,7 @@ impl Suite {
         let bench = Bench::new(cluster, installer, self.options.clone(), evidence, interrupt.clone()).await?;
         let reporter = self.reporter();
         let outcomes = bench.run(plan, |outcome| reporter.print(outcome)).await;
-        bench.halted().iter().for_each(|reason| eprintln!("lab: stopped early, because {reason}"));
+        bench.halted().iter().for_each(|reason| mention!("lab: stopped early, because {reason}"));
         Ok((outcomes, bench.halted().is_none()))
     }
 

@@ -59,6 +59,16 @@ fn wrong_expectations_are_caught() -> Result<(), Failed> {
             "expect-quota: { claim: data, limit: { at-most: 7Mi }, within: 0 }",
             "limit     expected at most 7Mi, found 8Mi",
         ),
+        ("expect-event: { claim: data, contains: Created, count: 2, within: 2 }", "expected 2 of any reason holding"),
+        (
+            "expect-metric: { node: a, from: kubelet, name: kubelet_node_name, absent: true, within: 0 }",
+            "series    expected 0, found 1",
+        ),
+        ("expect-agent: { node: a, log: never said, within: 0 }", "log       expected to hold"),
+        (
+            "expect-object: { kind: Lease, name: node1, namespace: kube-node-lease, unchanged: true, for: 1m }",
+            "version   expected",
+        ),
         ("expect-pool: { node: a, volumes: 0, within: 0 }", "volumes   expected 0, found 1"),
         (
             "expect-metric: { node: a, from: kubelet, name: kubelet_node_name, value: 2, within: 0 }",

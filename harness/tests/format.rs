@@ -54,6 +54,12 @@ const START: &str =
 #[case::two_targets("- delete: { pod: app, claim: data }", "5: name one object")]
 #[case::way_out("- write: { claim: data, path: ../x, size: 1 }", "5: a path may not hold `..`")]
 #[case::bad_name("- claim: { name: 'a; reboot', size: 1 }", "5: the name `a; reboot` must be")]
+#[case::script_variable("- on-node: { node: a, run: 'rm -r /x/$VOLUME_dta' }", "5: unknown variable `VOLUME_dta`")]
+#[case::blank("- expect-claim:\n    name: data\n    capacity:\n    phase: Bound", "7: `capacity` has no value")]
+#[case::pool(
+    "- expect-pool: { node: a, pool: defualt, volumes: 0 }",
+    "5: unknown pool `defualt`; did you mean `default`?"
+)]
 #[case::repeated_key("- resize: { claim: data, size: 1, size: 2 }", "5: duplicate mapping key")]
 fn a_mistake_gets_its_line_and_its_remedy(#[case] step: &str, #[case] expected: &str) {
     let step: String = step.lines().map(|line| format!("  {line}\n")).collect();

@@ -20,6 +20,14 @@ use crate::{doctor, progress};
 /// Allows for pulling the standard node image.
 const LONGEST_START: Duration = Duration::from_secs(20 * 60);
 
+/// kind's own node image has none of the programs that read quotas, so they run from the lab's Debian root.
+const LEND_TOOLS: &str = r#"libraries=/lab-usr/lib/x86_64-linux-gnu
+    for tool in sbin/xfs_quota bin/lsattr; do
+        command -v "${tool#*/}" >/dev/null && continue
+        printf '#!/bin/sh\nexec %s "$@"\n' "$libraries/ld-linux-x86-64.so.2 --library-path $libraries /lab-usr/$tool" >"/usr/local/bin/${tool#*/}"
+        chmod +x "/usr/local/bin/${tool#*/}"
+    done"#;
+
 #[derive(Serialize, Deserialize)]
 pub struct Kind {
     dir: PathBuf,
@@ -46,7 +54,7 @@ impl Kind {
             ledger.record(&node, &Trace::Mount(pool.clone()))?;
             disk::mount_image(&file, &pool, if quotas { "prjquota" } else { "noquota" })?;
         }
-        fs::write(dir.join("kind.yaml"), crate::yaml::to_text(&lab.config()))?;
+        fs::write(dir.join("kind.yaml"), crate::yaml::to_text(&lab.config(&builder.base().await?)))?;
 
         // kind's shared network would outlive the cluster. One of the lab's own can go with it.
         ledger.record("network", &Trace::DockerNetwork(name.into()))?;
@@ -58,6 +66,9 @@ impl Kind {
         create.arg("--config").arg(dir.join("kind.yaml")).arg("--kubeconfig").arg(lab.kubeconfig());
         progress::step(&format!("starting {} kind nodes", lab.nodes), run_within(&mut create, LONGEST_START)).await?;
         lab.load(&builder.tools(crate::image::TOOLS).await?).await?;
+        for node in lab.nodes() {
+            lab.run(&node, Script::new(LEND_TOOLS)).await?;
+        }
         Ok(lab)
     }
 
@@ -66,7 +77,7 @@ impl Kind {
         std::process::Command::new("docker").args(inspect).output().is_ok_and(|said| said.stdout.starts_with(b"true"))
     }
 
-    fn config(&self) -> Value {
+    fn config(&self, base: &Path) -> Value {
         let node = |node: &String| {
             let (role, kind) = if node == "node1" { ("control-plane", "Init") } else { ("worker", "Join") };
             let named =
@@ -74,7 +85,10 @@ impl Kind {
             json!({
                 "role": role,
                 "kubeadmConfigPatches": [named.to_string()],
-                "extraMounts": [{ "hostPath": self.dir.join(node), "containerPath": Disk::pool().path }],
+                "extraMounts": [
+                    { "hostPath": self.dir.join(node), "containerPath": Disk::pool().path },
+                    { "hostPath": base.join("usr"), "containerPath": "/lab-usr", "readOnly": true },
+                ],
             })
         };
         let kubelet = json!({

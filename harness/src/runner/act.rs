@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::objects;
 use super::stage::{Stage, Volume};
 use crate::agent;
-use crate::api::{CLAIM, Id, Refusal, VOLUME, items, text};
+use crate::api::{self, CLAIM, Id, Refusal, VOLUME, items, text};
 use crate::matcher::Mismatches;
 use crate::process::{Output, Script};
 use crate::scenario::step::{AsAgent, Claim, Class, Delete, Exec, Object, OnNode, Patch, Pod, Resize};
@@ -83,8 +83,12 @@ impl Stage<'_> {
         self.api.patch(&self.id(CLAIM, &resize.claim), &request).await
     }
 
-    pub async fn patch(&self, patch: &Patch) -> Result<()> {
-        self.api.patch(&self.target(patch.target()).await?, &self.expand_object(&patch.merge)?).await
+    pub async fn patch(&mut self, patch: &Patch) -> Result<()> {
+        let (id, changes) = (self.target(patch.target()).await?, self.expand_object(&patch.merge)?);
+        if id.kind == "Node" {
+            self.unpatch.push((id.clone(), api::unmerge(&self.api.get(&id).await?, &changes)));
+        }
+        self.api.patch(&id, &changes).await
     }
 
     pub async fn delete(&self, delete: &Delete) -> Result<()> {

@@ -10,10 +10,9 @@ use super::expect::occurrences;
 use super::stage::Stage;
 use crate::agent;
 use crate::api::{self, CLAIM, Id, VOLUME, text};
-use crate::lab::give_to_caller;
 use crate::process::Script;
 use crate::report::Failure;
-use crate::{survey, yaml};
+use crate::{caller, survey, yaml};
 
 const EVENTS_SHOWN: usize = 6;
 
@@ -54,13 +53,13 @@ fn describe(event: &Value) -> String {
 }
 
 async fn write(stage: &Stage<'_>, folder: &Path, events: &[Value]) -> Result<()> {
-    if folder.exists() {
+    // Only an earlier run's evidence is cleared away, whatever else the folder may be.
+    if folder.join("objects.yaml").exists() && folder.join("events.txt").exists() {
         fs::remove_dir_all(folder)?;
     }
-    fs::create_dir_all(folder)?;
     // That something could not be had is evidence too.
     let save = |name: &str, content: Result<String>| {
-        fs::write(folder.join(name), content.unwrap_or_else(|error| format!("unavailable: {error:#}\n")))
+        caller::write(&folder.join(name), content.unwrap_or_else(|error| format!("unavailable: {error:#}\n")), 0o644)
     };
     save("events.txt", Ok(events.iter().map(|event| describe(event) + "\n").collect()))?;
     save("objects.yaml", objects(stage).await)?;
@@ -82,7 +81,7 @@ async fn write(stage: &Stage<'_>, folder: &Path, events: &[Value]) -> Result<()>
             save(&format!("{node}-{name}.log"), log)?;
         }
     }
-    give_to_caller(&stage.bench.evidence)
+    Ok(())
 }
 
 async fn objects(stage: &Stage<'_>) -> Result<String> {

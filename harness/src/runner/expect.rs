@@ -156,7 +156,7 @@ impl Stage<'_> {
 
     pub async fn look_at_pool(&self, expected: &ExpectPool) -> Result<()> {
         let survey = self.survey(&self.node(&expected.node)).await?;
-        let path = &self.settings.pool(expected.pool.as_deref().unwrap_or("default"))?.path;
+        let path = &self.settings.pool(expected.pool.as_deref().map_or("default", String::as_str))?.path;
         let pool = survey.pools.get(path).context("the pool was not surveyed")?;
         let volumes = || pool.volumes.keys().filter(|volume| !self.earlier.contains(*volume));
         let promised = volumes().filter_map(|volume| pool.quota(volume)).map(|quota| quota.limit).sum();

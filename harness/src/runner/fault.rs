@@ -23,6 +23,7 @@ impl Stage<'_> {
     }
 
     pub async fn power_cut(&mut self, node: &str) -> Result<()> {
+        self.hear_kernel(node).await;
         self.powered_off.insert(node.into());
         self.cluster.inflict(node, Fault::PowerCut).await
     }
@@ -32,8 +33,30 @@ impl Stage<'_> {
         self.boot(node, Fault::PowerOn).await
     }
 
-    /// For a fault that ends with the machine booting.
-    pub async fn boot(&mut self, node: &str, fault: Fault) -> Result<()> {
+    pub async fn reboot(&mut self, node: &str) -> Result<()> {
+        self.hear_kernel(node).await;
+        self.boot(node, Fault::Reboot).await
+    }
+
+    /// A node that cannot be asked is about to be restarted for that very reason.
+    async fn hear_kernel(&mut self, node: &str) {
+        let said = self.bench.auditor.last_words(self.cluster, node, self.disks_pulled).await;
+        self.noticed.extend(said.unwrap_or_default());
+    }
+
+    /// For just before agents' pods are replaced, and their logs and restart counts go.
+    async fn hear_agents(&mut self) {
+        let faults = self.agent_faults().await;
+        self.noticed.extend(faults.unwrap_or_default());
+    }
+
+    pub async fn agent_faults(&self) -> Result<Vec<String>> {
+        let nodes: Vec<_> = self.cluster.nodes().into_iter().filter(|node| !self.powered_off.contains(node)).collect();
+        let panics = self.bench.auditor.panics.fresh(self.api, &nodes, self.started.elapsed()).await?;
+        Ok([self.restarts.unasked(self.api, &nodes).await?, panics].concat())
+    }
+
+    async fn boot(&mut self, node: &str, fault: Fault) -> Result<()> {
         let before = self.agent_before_restart(node).await?;
         self.cluster.inflict(node, fault).await?;
         self.await_restart(node, before).await
@@ -65,6 +88,7 @@ impl Stage<'_> {
     }
 
     pub async fn stop_agent(&mut self, node: &str) -> Result<()> {
+        self.hear_agents().await;
         self.stopped_agents.insert(node.into());
         self.label_stopped(node, "true".into()).await?;
         let gone = || async {
@@ -128,6 +152,7 @@ impl Stage<'_> {
     }
 
     pub async fn install(&mut self, install: &Install) -> Result<()> {
+        self.hear_agents().await;
         let mut values = self.values.clone();
         api::merge(&mut values, &self.expand_object(&install.values)?);
         self.roll_out(&values, install.wait != Some(false)).await
@@ -147,6 +172,7 @@ impl Stage<'_> {
     }
 
     pub async fn uninstall(&mut self) -> Result<()> {
+        self.hear_agents().await;
         self.uninstalled = true;
         self.installer()?.uninstall().await?;
         let gone = || async {

@@ -16,10 +16,11 @@ use crate::wait;
 
 const KUBELET_DIR: &str = "/var/lib/kubelet";
 
-/// Removes a scenario's state folder, after unmounting any image pool that is kept in it.
+/// Unmounts the image pools that are kept in a scenario's state folder, and removes that. A backing
+/// file's path is as the agent's container saw it, so only its end is known.
 const FORGET_STATE: &str = r#"for file in /sys/block/loop*/loop/backing_file; do
-        grep -qsF -- "$1/" "$file" || continue
-        findmnt -rn -o TARGET -S "/dev/$(echo "$file" | cut -d/ -f4)" | while read -r point; do umount "$point"; done
+        grep -qsF -- "/${1##*/}/images/" "$file" || continue
+        findmnt -rn -o TARGET -S "/dev/$(echo "$file" | cut -d/ -f4)" | while read -r point; do umount --lazy "$point"; done
     done
     rm -rf --one-file-system -- "$1""#;
 
@@ -34,10 +35,10 @@ impl Stage<'_> {
     }
 
     pub async fn set_up(&mut self) -> Result<()> {
+        self.refuse_to_take_a_volume().await?;
         for (name, declared) in &self.scenario.nodes {
             let node = self.node(name);
             if let Some(size) = &declared.disk {
-                self.disks_pulled = true;
                 self.cluster.inflict(&node, Fault::LendPool(size.value.try_into()?)).await?;
             }
             for (name, disk) in &declared.disks {
@@ -65,6 +66,15 @@ impl Stage<'_> {
         Ok(())
     }
 
+    /// Kubernetes would bind a scenario's claim to someone's waiting PV, and clean-up would then erase it.
+    async fn refuse_to_take_a_volume(&self) -> Result<()> {
+        for volume in self.api.list(VOLUME, "").await? {
+            let waiting = volume["spec"]["claimRef"].is_null() && text(&volume, "/spec/storageClassName") == "local";
+            ensure!(!waiting, "a scenario's claim could bind {}: reserve it with a claimRef", Id::of(&volume));
+        }
+        Ok(())
+    }
+
     /// The agent's pod is replaced, since kubelet would not find its volumes in the new directory.
     async fn move_kubelet(&mut self, node: &str, dir: &str) -> Result<()> {
         self.stop_agent(node).await?;
@@ -88,6 +98,9 @@ impl Stage<'_> {
         }
         for node in self.deleted_nodes.clone() {
             self.register_node(&node).await?;
+        }
+        while let Some((id, changes)) = self.unpatch.pop() {
+            self.api.patch(&id, &changes).await?;
         }
         if self.uninstalled {
             self.roll_out(&self.values.clone(), true).await?;
@@ -121,7 +134,11 @@ impl Stage<'_> {
     }
 
     fn owns(&self, volume: &Value) -> bool {
-        text(volume, "/spec/claimRef/namespace") == self.namespace && text(volume, "/spec/csi/driver") == agent::DRIVER
+        // On a cluster that is not the harness's own, only a volume that was made during the scenario.
+        let ours =
+            self.cluster.lacks(Need::Control).is_none() || *text(volume, "/metadata/creationTimestamp") >= *self.began;
+        ours && text(volume, "/spec/claimRef/namespace") == self.namespace
+            && text(volume, "/spec/csi/driver") == agent::DRIVER
     }
 
     /// Has the agent delete a volume that the scenario retained.

@@ -49,6 +49,7 @@ async fn rebuild(bench: &Bench, installer: &Installer, node: &str) -> Result<()>
         }
     }
     let old_agent = agent::find_pod(api, node).await?;
+    api.delete(&Id::new("Node", "", node)).await?;
     bench.cluster.inflict(node, Fault::Rebuild).await?;
     wait::until(START_UP, || bench.cluster.load(&installer.image)).await?;
     if let Some(pod) = old_agent {

@@ -71,6 +71,10 @@ pub struct Stage<'a> {
     pub undo: Vec<(String, Script)>,
     /// The chart values that the scenario starts from, over the lab's.
     pub values: Value,
+    /// Merge patches that put Nodes back.
+    pub unpatch: Vec<(Id, Value)>,
+    /// What the audit must hear of, from logs that a step has since destroyed.
+    pub noticed: Vec<String>,
     pub stopped_agents: BTreeSet<String>,
     pub deleted_nodes: BTreeSet<String>,
     pub powered_off: BTreeSet<String>,
@@ -109,6 +113,8 @@ impl<'a> Stage<'a> {
             created: Vec::new(),
             undo: Vec::new(),
             values: Value::Object(scenario.agent.clone().unwrap_or_default()),
+            unpatch: Vec::new(),
+            noticed: Vec::new(),
             stopped_agents: BTreeSet::new(),
             deleted_nodes: BTreeSet::new(),
             powered_off: BTreeSet::new(),
@@ -233,6 +239,6 @@ impl<'a> Stage<'a> {
     }
 
     pub fn plain_script(&self, source: &str) -> Script {
-        Script::new(format!("set -e\n{source}")).env(self.variables())
+        Script::new(format!("set -eu\n{source}")).env(self.variables())
     }
 }

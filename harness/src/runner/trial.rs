@@ -9,6 +9,7 @@ use super::expect::holds;
 use super::stage::Stage;
 use super::{Bench, evidence};
 use crate::api::text;
+use crate::audit::Scope;
 use crate::cluster::Fault;
 use crate::report::{self, Failure, Moment, Verdict};
 use crate::scenario::load::Checked;
@@ -41,7 +42,7 @@ pub async fn run(bench: &Bench, file: &Checked, label: &str, nodes: BTreeMap<Str
         let cleaned = clean_up(&mut stage, file).await;
         let clean = cleaned.is_ok();
         note(&stage, Moment::CleanUp, cleaned).await;
-        let audited = audit(&stage).await;
+        let audited = audit(&stage, file).await;
         let sound = clean && audited.is_ok();
         note(&stage, Moment::Audit, audited).await;
         if sound || !keep {
@@ -76,15 +77,12 @@ async fn clean_up(stage: &mut Stage<'_>, file: &Checked) -> Result<()> {
     ended.and(stage.delete_objects().await.context("deleting the scenario's objects"))
 }
 
-async fn audit(stage: &Stage<'_>) -> Result<()> {
-    let (auditor, api, nodes) = (&stage.bench.auditor, stage.api, stage.cluster.nodes());
-    let leaks = auditor.check(stage.cluster, api, &stage.namespace, stage.disks_pulled).await;
+async fn audit(stage: &Stage<'_>, file: &Checked) -> Result<()> {
+    let scope = Scope { namespace: &stage.namespace, alone: file.requirements.alone, disks_pulled: stage.disks_pulled };
+    let leaks = stage.bench.auditor.check(stage.cluster, stage.api, scope).await;
     let mut faults: Vec<_> = leaks.err().iter().map(|error| format!("{error:#}")).collect();
-    for found in
-        [stage.restarts.unasked(api, &nodes).await, auditor.panics.fresh(api, &nodes, stage.started.elapsed()).await]
-    {
-        faults.extend(found.unwrap_or_else(|error| vec![format!("{error:#}")]));
-    }
+    faults.extend(stage.noticed.iter().cloned());
+    faults.extend(stage.agent_faults().await.unwrap_or_else(|error| vec![format!("{error:#}")]));
     anyhow::ensure!(faults.is_empty(), "{}", faults.join("\n"));
     Ok(())
 }
@@ -117,7 +115,7 @@ async fn perform(stage: &mut Stage<'_>, step: &Step, index: usize) -> Result<Str
         Step::StartApi(_) => stage.set_api(true).await,
         Step::CutNetwork(on) => stage.cluster.inflict(&stage.node(&on.node), Fault::CutNetwork).await,
         Step::RestoreNetwork(on) => stage.cluster.inflict(&stage.node(&on.node), Fault::RestoreNetwork).await,
-        Step::Reboot(on) => stage.boot(&stage.node(&on.node), Fault::Reboot).await,
+        Step::Reboot(on) => stage.reboot(&stage.node(&on.node)).await,
         Step::PowerCut(on) => stage.power_cut(&stage.node(&on.node)).await,
         Step::PowerOn(on) => stage.power_on(&stage.node(&on.node)).await,
         Step::DetachDisk(on) => stage.change_disk(on, Fault::DetachDisk).await,

@@ -63,6 +63,7 @@ impl Lint {
             });
         }
         self.declare("class", "local");
+        self.declare("pool", "default");
         if let Some(values) = &scenario.agent {
             self.install(values);
         }
@@ -95,6 +96,13 @@ impl Lint {
                 self.known("node", &claim.node);
                 self.known("claim", &claim.volume_of);
                 self.introduce("claim", &claim.name);
+                if claim
+                    .spec
+                    .as_ref()
+                    .is_some_and(|spec| spec.contains_key("volumeName") || spec.contains_key("storageClassName"))
+                {
+                    self.need(Need::Control);
+                }
             }
             Step::Pod(pod) => self.pod(pod),
             Step::Write(write) => {
@@ -168,6 +176,7 @@ impl Lint {
                 self.expects(it.patience(), fields || it.exists.is_some() || it.on_disk.is_some());
             }
             Step::ExpectEvent(it) => {
+                it.contains.iter().for_each(|text| self.placeholders_in(text));
                 self.target(it.target());
                 self.expects(it.patience(), it.reason.is_some() || it.contains.is_some() || it.count.is_some());
             }
@@ -179,6 +188,7 @@ impl Lint {
             }
             Step::ExpectPool(it) => {
                 self.known("node", [&it.node]);
+                self.known("pool", &it.pool);
                 self.requirements.alone = true;
                 it.promised.iter().for_each(|_| self.need(Need::Quotas));
                 self.expects(it.patience(), it.volumes.is_some() || it.promised.is_some());
@@ -264,6 +274,9 @@ impl Lint {
 
     fn install(&mut self, values: &Object) {
         self.need(Need::Control);
+        for pool in values.get("pools").map_or(&[][..], |pools| items(pools, "")) {
+            self.declare("pool", text(pool, "/name"));
+        }
         for class in values.get("storageClasses").map_or(&[][..], |classes| items(classes, "")) {
             self.declare("class", text(class, "/name"));
             self.declare("built-in class", text(class, "/name"));
@@ -299,6 +312,7 @@ impl Lint {
     fn command(&mut self, command: Command) {
         self.demand(command.status.is_none() || command.fails.is_none(), "give `status` or `fails`, not both");
         self.errno(command.fails);
+        self.placeholders_in(command.run);
     }
 
     fn errno(&mut self, fails: Option<Errno>) {
@@ -317,7 +331,10 @@ impl Lint {
     }
 
     fn placeholders_in(&mut self, text: &str) {
-        for used in text.split("$(").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0)) {
+        let word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+        for used in
+            text.split('$').skip(1).filter_map(|rest| rest.trim_start_matches(['(', '{']).split(|c| !word(c)).next())
+        {
             for (prefix, what) in [("NODE", "node"), ("VOLUME", "claim")] {
                 let valid: Vec<_> = self.names(what).map(|name| variable(prefix, name)).collect();
                 if used.starts_with(&format!("{prefix}_")) && !valid.iter().any(|name| name == used) {

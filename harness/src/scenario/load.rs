@@ -1,13 +1,16 @@
 //! Finds scenario files, and reads and checks them.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::{Requirements, Scenario, lint};
-use crate::yaml::{self, MAX_BYTES, Problem};
+use crate::yaml::{self, Located, MAX_BYTES, Problem};
 
 /// A scenario that has passed every check that needs no cluster.
 #[derive(Debug)]
@@ -27,6 +30,10 @@ impl Checked {
         let text = decode(bytes).ok_or_else(|| whole_file("the file is not text: save it as UTF-8".into()))?;
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let scenario = yaml::parse(&text).map_err(|problem| vec![problem])?;
+        let blanks = blank_fields(&text).map_err(|problem| vec![problem])?;
+        if !blanks.is_empty() {
+            return Err(blanks);
+        }
         Ok(Self { path: path.into(), requirements: lint::check(&scenario)?, scenario, text })
     }
 
@@ -57,6 +64,18 @@ impl Checked {
     fn first_line(&self, step: usize) -> usize {
         usize::try_from(self.scenario.steps[step].line).unwrap_or(1).saturating_sub(1)
     }
+}
+
+/// A field left blank reads as if it were not there, and its check would silently not be made.
+fn blank_fields(text: &str) -> Result<Vec<Problem>, Problem> {
+    type Fields = BTreeMap<String, Located<Option<IgnoredAny>>>;
+    #[derive(Deserialize)]
+    struct Outline {
+        steps: Vec<BTreeMap<String, Option<Fields>>>,
+    }
+    let steps = yaml::parse::<Outline>(text)?.steps.into_iter().flatten().filter(|(verb, _)| verb != "apply");
+    let blank = steps.flat_map(|(_, fields)| fields.unwrap_or_default()).filter(|(_, field)| field.is_none());
+    Ok(blank.map(|(name, field)| Problem { line: field.line, message: format!("`{name}` has no value") }).collect())
 }
 
 /// UTF-8, or the UTF-16 with a byte order mark that Windows tools write.

@@ -165,7 +165,7 @@ macro_rules! fields {
     ($verb:ident + script $(+ $more:ident)* { $($fields:tt)* }) => {
         fields! { $verb $(+ $more)* {
             $($fields)*
-            /// The script, run by `sh -e`.
+            /// The script, run by `sh -eu`.
             pub run: String,
             /// Its arguments, $1 and on.
             #[serde(default)]
@@ -417,7 +417,7 @@ fields! { ExpectQuota + patience {
 fields! { ExpectPool + patience {
     pub node: Name,
     /// The default is `default`.
-    pub pool: Option<String>,
+    pub pool: Option<Name>,
     /// The number of volume directories.
     pub volumes: Option<Amount>,
     /// The sum of their byte limits.
