@@ -1,5 +1,7 @@
 //! The configuration file.
 
+mod class;
+
 use std::{
     collections::BTreeSet,
     fs::File,
@@ -11,9 +13,12 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Deserializer, de::Error};
 
-use crate::names::DEFAULT_POOL;
+pub use self::class::{ClassConfig, IsDefault};
+use crate::{names::DEFAULT_POOL, quantity::Bytes};
 
 const MAX_BYTES: u64 = 256 << 10;
+/// A little above the smallest filesystem that `mkfs.xfs` makes.
+pub const MIN_IMAGE: Bytes = Bytes(320 << 20);
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
@@ -28,8 +33,26 @@ pub struct Config {
     #[serde(deserialize_with = "absolute")]
     pub host_root: PathBuf,
     pub pools: Vec<PoolConfig>,
-    /// The address of `/healthz` and `/readyz`.
+    pub storage_classes: Vec<ClassConfig>,
+    /// The groups that are bound to the ClusterRole `croft-view`.
+    pub view_groups: Vec<String>,
+    /// Whether to keep croft's namespace labelled as one that admits privileged pods.
+    pub pod_security_labels: bool,
+    /// Whether the scheduler places claims only on nodes that report a usable pool.
+    pub storage_capacity: bool,
+    pub log_format: LogFormat,
+    /// The address of `/healthz`, `/readyz` and `/metrics`.
     pub listen: SocketAddr,
+    /// The file's text as it was loaded.
+    #[serde(skip)]
+    pub source: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -44,6 +67,12 @@ pub struct PoolConfig {
     /// Whether to refuse volumes whose size the filesystem would not enforce.
     #[serde(default = "enforced")]
     pub enforce: bool,
+    /// The size of an image. Without it, the size is chosen once, from the free space.
+    #[serde(default, deserialize_with = "image_size")]
+    pub size: Option<Bytes>,
+    /// Where a filesystem's disk is mounted: `path`, or a folder above it.
+    #[serde(default, deserialize_with = "some_absolute")]
+    pub mount_point: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -51,16 +80,31 @@ pub struct PoolConfig {
 pub enum PoolKind {
     /// A directory on a filesystem that the administrator mounts.
     Filesystem,
+    /// An XFS image file that the agent makes and mounts.
+    Image,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        let path = "/var/lib/croft".into();
+        let pool = PoolConfig {
+            name: DEFAULT_POOL.into(),
+            kind: PoolKind::Filesystem,
+            path: "/var/lib/croft".into(),
+            enforce: true,
+            size: None,
+            mount_point: None,
+        };
         Self {
             kubelet_dir: "/var/lib/kubelet".into(),
             state_dir: "/var/lib/croft-state".into(),
             host_root: "/".into(),
-            pools: vec![PoolConfig { name: DEFAULT_POOL.into(), kind: PoolKind::Filesystem, path, enforce: true }],
+            pools: vec![pool],
+            storage_classes: vec![ClassConfig::local()],
+            view_groups: Vec::new(),
+            pod_security_labels: true,
+            storage_capacity: true,
+            log_format: LogFormat::Text,
+            source: String::new(),
             listen: ([0, 0, 0, 0], 9809).into(),
         }
     }
@@ -72,7 +116,8 @@ impl Config {
             let mut bytes = Vec::new();
             File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
             ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than {} KiB", MAX_BYTES >> 10);
-            Self::parse(str::from_utf8(&bytes)?)
+            let source = String::from_utf8(bytes)?;
+            Self::parse(&source).map(|config| Self { source, ..config })
         };
         read().with_context(|| format!("cannot use the configuration file {}", path.display()))
     }
@@ -83,8 +128,13 @@ impl Config {
         let config = config.unwrap_or_default();
         ensure!(!config.pools.is_empty(), "pools is empty: list at least one");
         let mut names = BTreeSet::new();
-        for (index, PoolConfig { name, path, .. }) in config.pools.iter().enumerate() {
+        for (index, PoolConfig { name, kind, path, size, mount_point, .. }) in config.pools.iter().enumerate() {
             ensure!(names.insert(name), "two pools are named {name}");
+            ensure!(size.is_none() || *kind == PoolKind::Image, "pool {name} has a size, which needs type: image");
+            if let Some(point) = mount_point {
+                ensure!(*kind == PoolKind::Filesystem, "pool {name} has a mountPoint, which needs type: filesystem");
+                ensure!(path.starts_with(point), "the mountPoint of pool {name} must be its path or a folder above it");
+            }
             ensure!(
                 !config.state_dir.starts_with(path),
                 "stateDir is inside pool {name}: it must stay behind when the pool's disk goes missing"
@@ -95,6 +145,7 @@ impl Config {
                 ensure!(!overlap, "the paths of pools {} and {name} overlap", other.name);
             }
         }
+        class::check(&config.storage_classes)?;
         Ok(config)
     }
 
@@ -115,6 +166,18 @@ fn absolute<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Er
         return Err(D::Error::custom(format!("{} must be an absolute path without ..", path.display())));
     }
     Ok(path.components().collect())
+}
+
+fn some_absolute<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PathBuf>, D::Error> {
+    absolute(deserializer).map(Some)
+}
+
+fn image_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Bytes>, D::Error> {
+    match String::deserialize(deserializer)?.parse::<Bytes>() {
+        Ok(size) if size >= MIN_IMAGE => Ok(Some(size.round_up(1 << 20))),
+        Ok(size) => Err(D::Error::custom(format!("size is {size}, and must be at least {MIN_IMAGE}"))),
+        Err(error) => Err(D::Error::custom(format!("size {error}"))),
+    }
 }
 
 fn pool_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
@@ -144,7 +207,17 @@ mod tests {
 
     #[rstest]
     #[case("hostRoot: /\nkubletDir: /k", &["kubletDir", "line 2", "stateDir"])]
-    #[case("pools:\n- name: a\n  type: image\n  path: /a", &["image", "line 3", "filesystem"])]
+    #[case("pools:\n- name: a\n  type: lvm\n  path: /a", &["type: lvm", "line 3", "filesystem", "image"])]
+    #[case("pools:\n- {name: a, type: image, path: /a, size: 1Mi}", &["size", "line 2", "at least 320Mi"])]
+    #[case("pools:\n- {name: a, type: image, path: /a, size: big}", &["size", "line 2", "512Mi"])]
+    #[case("pools: [{name: a, type: filesystem, path: /a, size: 1Gi}]", &["size", "type: image"])]
+    #[case("pools: [{name: a, type: image, path: /a, mountPoint: /a}]", &["mountPoint", "type: filesystem"])]
+    #[case("pools: [{name: a, type: filesystem, path: /a, mountPoint: /b}]", &["mountPoint", "above"])]
+    #[case("\nlogFormat: xml", &["logFormat", "line 2", "text", "json"])]
+    #[case("storageClasses:\n- {name: a, default: maybe}", &["default", "line 2", "auto, true or false"])]
+    #[case("storageClasses:\n- {name: a, reclaimPolicy: Recycle}", &["reclaimPolicy", "line 2", "Retain"])]
+    #[case("storageClasses: [{name: a}, {name: a}]", &["two storageClasses"])]
+    #[case("storageClasses: [{name: a, default: auto}, {name: b, default: true}]", &["only one"])]
     #[case("pools: [{name: a, path: /a}]", &["missing", "type"])]
     #[case("pools: [{name: ../a, type: filesystem, path: /a}]", &["pool name"])]
     #[case("pools: []", &["at least one"])]

@@ -1,17 +1,29 @@
-//! The endpoints that kubelet probes. Neither touches a disk or the API server.
+//! The endpoints for kubelet and Prometheus. None touches a disk or the API server.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::{Context, Result};
-use axum::{Router, extract::State, http::StatusCode, routing::get};
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header::CONTENT_TYPE},
+    routing::get,
+};
 use tokio::net::TcpListener;
 
-use crate::supervisor::{Board, Status};
+use crate::{
+    metrics,
+    pools::Pools,
+    supervisor::{Board, Status},
+};
 
-pub async fn serve((address, board): (SocketAddr, Board), status: Status) -> Result<()> {
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub async fn serve((address, board, pools): (SocketAddr, Board, Arc<Pools>), status: Status) -> Result<()> {
     let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
     tracing::info!(address = %listener.local_addr()?, "serving health");
     let routes = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
+    let routes = routes.route("/metrics", get(async move || ([(CONTENT_TYPE, OPEN_METRICS)], metrics::render(&pools))));
     status.up();
     axum::serve(listener, routes.with_state(board)).await.context("the health server failed")
 }

@@ -9,6 +9,7 @@ use std::{
 use linux_raw_sys::general::{
     __NR_mount_setattr, __NR_quotactl_fd, AT_EMPTY_PATH, FS_XFLAG_PROJINHERIT, MS_PRIVATE, fsxattr, mount_attr,
 };
+use linux_raw_sys::loop_device::{self, loop_config, loop_info64};
 use nix::libc::{self, c_long};
 
 use crate::{
@@ -158,4 +159,86 @@ pub fn configure_mount(tree: BorrowedFd, set: u32, clear: u32) -> io::Result<()>
     let (call, size) = (c_long::from(__NR_mount_setattr), size_of::<mount_attr>());
     // SAFETY: the kernel only reads the empty string and `size` bytes of `raw`, which outlive the call.
     check(unsafe { libc::syscall(call, tree.as_raw_fd(), c"".as_ptr(), AT_EMPTY_PATH, &raw const raw, size) })
+}
+
+nix::ioctl_none_bad!(loop_get_free, loop_device::LOOP_CTL_GET_FREE);
+nix::ioctl_none_bad!(loop_set_capacity, loop_device::LOOP_SET_CAPACITY);
+nix::ioctl_read_bad!(loop_get_status, loop_device::LOOP_GET_STATUS64, loop_info64);
+nix::ioctl_write_ptr_bad!(loop_configure, loop_device::LOOP_CONFIGURE, loop_config);
+
+fn blank_loop() -> loop_config {
+    // SAFETY: the structure holds only integers, so zeros are valid.
+    unsafe { std::mem::zeroed() }
+}
+
+/// The number of a loop device that was free a moment ago.
+pub fn free_loop(control: BorrowedFd) -> io::Result<i32> {
+    // SAFETY: this request takes no argument.
+    Ok(unsafe { loop_get_free(control.as_raw_fd()) }?)
+}
+
+/// The device detaches itself once it is neither open nor mounted. It bypasses the page cache where it can.
+pub fn attach_loop(device: BorrowedFd, file: BorrowedFd, block_size: u32) -> io::Result<()> {
+    let mut raw = loop_config { fd: file.as_raw_fd().cast_unsigned(), block_size, ..blank_loop() };
+    raw.info.lo_flags = loop_device::LO_FLAGS_AUTOCLEAR as u32 | loop_device::LO_FLAGS_DIRECT_IO as u32;
+    // SAFETY: this request only reads a `loop_config`.
+    unsafe { loop_configure(device.as_raw_fd(), &raw const raw) }?;
+    Ok(())
+}
+
+/// The device and inode numbers of the file behind a loop device.
+pub fn loop_backing(device: BorrowedFd) -> io::Result<(u64, u64)> {
+    let mut raw = blank_loop().info;
+    // SAFETY: this request fills in a `loop_info64`.
+    unsafe { loop_get_status(device.as_raw_fd(), &raw mut raw) }?;
+    Ok((raw.lo_device, raw.lo_inode))
+}
+
+/// Makes a loop device as large as its file now is.
+pub fn refresh_loop(device: BorrowedFd) -> io::Result<()> {
+    // SAFETY: this request takes no argument.
+    unsafe { loop_set_capacity(device.as_raw_fd()) }?;
+    Ok(())
+}
+
+/// `struct xfs_fsop_geom_v1`.
+#[repr(C)]
+#[derive(Default)]
+pub struct Geometry {
+    block_size: u32,
+    groups_and_sizes: [u32; 6],
+    inode_percent: u32,
+    blocks: u64,
+    rest: [u64; 9],
+}
+
+/// `struct xfs_growfs_data`.
+#[repr(C)]
+pub struct Growth {
+    blocks: u64,
+    inode_percent: u32,
+}
+
+const _: () = assert!(size_of::<Geometry>() == 112 && size_of::<Growth>() == 16);
+nix::ioctl_read!(get_geometry, b'X', 100, Geometry);
+nix::ioctl_write_ptr!(grow_data, b'X', 110, Growth);
+
+fn geometry(fd: BorrowedFd) -> io::Result<Geometry> {
+    let mut raw = Geometry::default();
+    // SAFETY: the request number encodes the size of `Geometry`, so the kernel writes only into `raw`.
+    unsafe { get_geometry(fd.as_raw_fd(), &raw mut raw) }?;
+    Ok(raw)
+}
+
+/// How much of its device a mounted XFS covers.
+pub fn xfs_size(fd: BorrowedFd) -> io::Result<Bytes> {
+    geometry(fd).map(|raw| Bytes(raw.blocks * u64::from(raw.block_size)))
+}
+
+pub fn grow_xfs(fd: BorrowedFd, size: Bytes) -> io::Result<()> {
+    let Geometry { block_size, inode_percent, blocks, .. } = geometry(fd)?;
+    let raw = Growth { blocks: blocks.max(size.0 / u64::from(block_size)), inode_percent };
+    // SAFETY: the request number encodes the size of `Growth`, so the kernel reads only `raw`.
+    unsafe { grow_data(fd.as_raw_fd(), &raw const raw) }?;
+    Ok(())
 }

@@ -15,6 +15,7 @@ pub mod csi;
 mod health;
 mod kernel;
 mod locks;
+mod metrics;
 pub mod mount;
 pub mod names;
 pub mod pool;
@@ -30,24 +31,29 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use crate::reconciler::Install;
 use crate::{config::Config, names::Node, pools::Pools, supervisor::Supervisor};
 
 /// Runs every task until SIGTERM or SIGINT. Stopping removes the sockets and leaves all mounts.
-pub async fn run(config: Config, node: Node) -> Result<()> {
+pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
     let pools = Arc::new(Pools::new(&config));
     let mut tasks = Supervisor::default();
 
     let board = tasks.board();
-    tasks.start("health", (config.listen, board), health::serve);
+    tasks.start("health", (config.listen, board, pools.clone()), health::serve);
     for pool in pools.iter() {
-        tasks.start(&format!("pool {}", pool.name()), pool.clone(), pools::monitor);
+        tasks.start(&format!("pool {}", pool.name()), (pool.clone(), pools.clone()), pools::monitor);
     }
+    tasks.start("pool events", (node.clone(), pools.clone()), pools::announce);
     tasks.start("csi", (config.kubelet_dir.clone(), node.clone(), pools.clone()), csi::serve);
-    tasks.start("registration", config.kubelet_dir, csi::register);
-    tasks.start("provisioner", (node, pools), provisioner::run);
-    tasks.start("reconciler", (), reconciler::run);
+    tasks.start("registration", config.kubelet_dir.clone(), csi::register);
+    tasks.start("provisioner", (node.clone(), pools.clone()), provisioner::run);
+    let agent = Arc::new(reconciler::Agent { config, node, install });
+    for kind in reconciler::Kind::ALL {
+        tasks.start(&format!("reconciler {kind:?}"), (kind, agent.clone(), pools.clone()), reconciler::run);
+    }
 
     tokio::select! {
         _ = terminate.recv() => {}

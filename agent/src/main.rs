@@ -4,7 +4,11 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand, builder::NonEmptyStringValueParser};
-use croft_agent::{config::Config, names::Node};
+use croft_agent::{
+    Install,
+    config::{Config, LogFormat},
+    names::Node,
+};
 
 /// Node-local Kubernetes volumes with enforced sizes.
 #[derive(Parser)]
@@ -24,9 +28,8 @@ enum Command {
         /// The name of this node's Node object.
         #[arg(long, env = "MY_NODE_NAME", value_parser = NonEmptyStringValueParser::new())]
         node_name: String,
-        /// The namespace that croft is installed in.
-        #[arg(long, env = "MY_NAMESPACE", default_value = "croft")]
-        namespace: String,
+        #[command(flatten)]
+        install: Install,
     },
 }
 
@@ -40,17 +43,21 @@ fn main() -> ExitCode {
     }
 }
 
-fn execute(Command::Run { config, node_name, namespace }: Command) -> Result<()> {
+fn execute(Command::Run { config, node_name, install }: Command) -> Result<()> {
     let config = Config::load(&config)?;
-    tracing_subscriber::fmt().with_target(false).init();
+    let logs = tracing_subscriber::fmt().with_target(false);
+    match config.log_format {
+        LogFormat::Text => logs.init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
+    }
     // Sockets and records are private from the instant they exist.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o077));
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), node = node_name, namespace, "starting");
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), node = node_name, namespace = install.namespace, "starting");
 
     // The async side only shuttles messages, so it need not grow with the machine.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.context("cannot start the runtime")?;
-    let outcome = runtime.block_on(croft_agent::run(config, Node::new(node_name)));
+    let outcome = runtime.block_on(croft_agent::run(config, Node::new(node_name), install));
     // Disk work is safe to interrupt, and a long deletion must not hold up the exit.
     runtime.shutdown_timeout(Duration::from_secs(1));
     outcome

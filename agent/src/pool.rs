@@ -5,6 +5,7 @@
 //! <pool>/records/<handle>.json     one record a volume
 //! <pool>/volumes/<handle>/         the data
 //! <stateDir>/pools/<name>.json     the UUID again, to notice a missing or different disk
+//! <stateDir>/images/<name>.img     the disk itself, for a pool of the type image
 //! ```
 //!
 //! Nothing about volumes is kept in memory, and no descriptor outlives an operation. Each operation
@@ -15,6 +16,7 @@ mod disk;
 mod error;
 mod folder;
 mod identity;
+mod image;
 mod ledger;
 mod tree;
 
@@ -26,6 +28,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use rustix::fs::{FlockOperation, flock};
 use uuid::Uuid;
 
 pub(crate) use self::disk::MIN_UNIT;
@@ -35,9 +38,10 @@ use self::{
     error::failed,
     folder::{Folder, optional},
     identity::Step,
+    image::Image,
 };
 use crate::{
-    config::{Config, PoolConfig},
+    config::{Config, PoolConfig, PoolKind},
     kernel::Quotas,
     locks::{VolumeLocks, lock},
     quantity::Bytes,
@@ -52,6 +56,8 @@ pub struct Pool {
     /// The pool and the folder of state files, as the agent sees them.
     root: PathBuf,
     state: PathBuf,
+    mount_point: Option<PathBuf>,
+    image: Option<Image>,
     /// The pool's state file, as the host sees it.
     state_shown: String,
     /// The UUIDs that this node's PVs give for the pool, once they have been listed.
@@ -66,7 +72,21 @@ pub struct Pool {
 pub struct Stored {
     pub pool: String,
     pub pool_uuid: Uuid,
+    pub fs_type: Option<&'static str>,
     pub record: Record,
+}
+
+/// A pool's figures at one moment.
+#[derive(Clone, Debug)]
+pub struct Survey {
+    pub size: Bytes,
+    pub used: Bytes,
+    /// To volumes and their inodes.
+    pub promised: Bytes,
+    /// What can still be promised.
+    pub room: Bytes,
+    /// Each volume that can be read, and what it uses if the filesystem counts that.
+    pub volumes: Vec<(Record, Option<Amount>)>,
 }
 
 /// The grounds for deleting a volume. The pool checks them against the record, under the volume's lock.
@@ -88,6 +108,8 @@ impl Pool {
             root: agent.on_host(&config.path),
             state_shown: format!("{}/{}.json", state.display(), config.name),
             state: agent.on_host(&state),
+            mount_point: config.mount_point.as_ref().map(|point| agent.on_host(point)),
+            image: (config.kind == PoolKind::Image).then(|| Image::new(agent, config)),
             in_volumes: Mutex::default(),
             identifying: Mutex::default(),
             devices,
@@ -107,6 +129,24 @@ impl Pool {
     /// Whether the pool could take a new volume, space aside.
     pub fn check(&self) -> Result<(), Error> {
         self.with_disk(|disk| self.require_fit_for_promises(disk.filesystem))
+    }
+
+    /// Brings an image pool up to its configured size. A failure leaves the pool serving as it was.
+    pub fn fit_image(&self) -> Result<(), Error> {
+        self.image.as_ref().map_or(Ok(()), |image| self.with_disk(|_| image.fit()))
+    }
+
+    pub fn survey(&self) -> Result<Survey, Error> {
+        self.with_disk(|disk| {
+            let ledger = disk.admission()?.ledger;
+            let mut volumes = Vec::new();
+            for record in disk.handles()?.iter().filter_map(|id| disk.find(id).ok().flatten()) {
+                let used = disk.quota(record.project_id)?.used;
+                volumes.push((record, (disk.filesystem.quotas != Quotas::Off).then_some(used)));
+            }
+            let used = Bytes(ledger.total.0.saturating_sub(ledger.free.0));
+            Ok(Survey { size: ledger.total, used, promised: ledger.promised(), room: Bytes(ledger.room()), volumes })
+        })
     }
 
     pub fn handles(&self) -> Result<BTreeSet<VolumeId>, Error> {
@@ -223,7 +263,7 @@ impl Pool {
     }
 
     fn stored(&self, disk: &Disk, record: Record) -> Stored {
-        Stored { pool: self.name().into(), pool_uuid: disk.uuid, record }
+        Stored { pool: self.name().into(), pool_uuid: disk.uuid, fs_type: disk.filesystem.kind(), record }
     }
 
     fn error(&self, fault: Fault) -> Error {
@@ -245,18 +285,27 @@ impl Pool {
     }
 
     fn open(&self) -> Result<Disk, Fault> {
+        if let Some(image) = &self.image {
+            image.mount(|| identity::plan(None, self.remembered()?, lock(&self.in_volumes).as_ref()).map(drop))?;
+        }
+        if let (Some(point), Some(shown)) = (&self.mount_point, &self.config.mount_point)
+            && !folder::is_mount_point(point).map_err(failed("inspect the mountPoint"))?
+        {
+            return Err(Fault::NotMounted(shown.clone()));
+        }
         let root = optional(Folder::open(&self.root)).map_err(failed("open the directory"))?;
         let root = root.ok_or(Fault::NoDirectory)?;
         let filesystem = Filesystem::of(&root)?;
 
         let _alone = lock(&self.identifying);
         let state_file = format!("{}.json", self.name());
-        let on_disk = identity::read(&root, identity::FILE, identity::FILE)?;
-        let remembered = match optional(Folder::open(&self.state)).map_err(failed("open the state folder"))? {
-            Some(state) => identity::read(&state, &state_file, &self.state_shown)?,
-            None => None,
-        };
-        let step = identity::plan(on_disk, remembered, lock(&self.in_volumes).as_ref())?;
+        let mut on_disk = identity::read(&root, identity::FILE, identity::FILE)?;
+        if on_disk.is_none() {
+            // Two processes must not each give a blank pool an identity. Closing `root` unlocks it.
+            flock(&root, FlockOperation::LockExclusive).map_err(failed("lock the pool"))?;
+            on_disk = identity::read(&root, identity::FILE, identity::FILE)?;
+        }
+        let step = identity::plan(on_disk, self.remembered()?, lock(&self.in_volumes).as_ref())?;
         let uuid = match step {
             Step::Serve(uuid) => return Disk::open(&root, uuid, filesystem),
             Step::Remember(uuid) => uuid,
@@ -265,6 +314,13 @@ impl Pool {
         let remember = make_durably(&self.state).and_then(|state| identity::write(&state, &state_file, uuid));
         remember.map_err(failed(format!("write {}", self.state_shown)))?;
         Disk::open(&root, uuid, filesystem)
+    }
+
+    fn remembered(&self) -> Result<Option<Uuid>, Fault> {
+        match optional(Folder::open(&self.state)).map_err(failed("open the state folder"))? {
+            Some(state) => identity::read(&state, &format!("{}.json", self.name()), &self.state_shown),
+            None => Ok(None),
+        }
     }
 
     /// `pool.json` comes last, so a crash leaves a pool that is still blank.

@@ -1,20 +1,32 @@
 //! A node's pools: choosing one, finding a volume among them, and noticing when a disk comes or goes.
 
-use std::{sync::Arc, time::Duration};
+mod monitor;
 
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
+
+use tokio::sync::watch;
 use uuid::Uuid;
 
+pub(crate) use self::monitor::{Health, announce, monitor};
 use crate::{
     config::Config,
     names::{POOL_ATTRIBUTE, POOL_UUID_ATTRIBUTE},
-    pool::{Devices, Error, Pool, Stored},
-    supervisor::{Status, blocking},
-    volume::VolumeId,
+    pool::{Devices, Error, Pool, Stored, Survey},
+    volume::{Claim, VolumeId},
 };
 
-const CHECK_EVERY: Duration = Duration::from_secs(5);
-
-pub struct Pools(Vec<Arc<Pool>>);
+pub struct Pools {
+    all: Vec<Arc<Pool>>,
+    /// What the monitors last found, by pool, so that no reader waits on a disk. A pool that is not
+    /// known yet to be well or sick is in neither.
+    pub(crate) health: watch::Sender<BTreeMap<String, Health>>,
+    pub(crate) surveys: Mutex<BTreeMap<String, Survey>>,
+    /// The claim that each volume's PV names now. Its record names the one that it was made for.
+    pub(crate) claims: Mutex<BTreeMap<VolumeId, Claim>>,
+}
 
 /// Where a PV says that its volume is. One made by hand may not say.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,11 +47,12 @@ impl Hint {
 impl Pools {
     pub fn new(config: &Config) -> Self {
         let devices = Devices::default();
-        Self(config.pools.iter().map(|pool| Arc::new(Pool::new(config, pool, devices.clone()))).collect())
+        let all = config.pools.iter().map(|pool| Arc::new(Pool::new(config, pool, devices.clone()))).collect();
+        Self { all, health: watch::Sender::default(), surveys: Mutex::default(), claims: Mutex::default() }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Pool>> {
-        self.0.iter()
+        self.all.iter()
     }
 
     pub fn named(&self, name: &str) -> Option<&Arc<Pool>> {
@@ -51,7 +64,7 @@ impl Pools {
         // A pool that was renamed in the configuration is still recognised by its UUID.
         let named = hint.pool.as_deref().and_then(|name| self.named(name));
         let mut outcome = Ok(None);
-        for pool in named.map_or(self.0.as_slice(), std::slice::from_ref) {
+        for pool in named.map_or(self.all.as_slice(), std::slice::from_ref) {
             match pool.find(id, hint.uuid) {
                 Ok(Some(stored)) => return Ok(Some((pool.clone(), stored))),
                 Ok(None) if hint.uuid.is_some() => return Ok(None),
@@ -63,29 +76,12 @@ impl Pools {
     }
 }
 
-/// Logs changes in a pool's health, and reapplies its limits at the start and after each change.
-///
-/// A sick pool does not make the agent unready: that would stall a rollout, and mend nothing.
-pub(crate) async fn monitor(pool: Arc<Pool>, status: Status) -> anyhow::Result<()> {
-    status.up();
-    let mut last = None;
-    loop {
-        let pool = pool.clone();
-        last = Some(blocking(move || inspect(&pool, last.as_ref())).await);
-        tokio::time::sleep(CHECK_EVERY).await;
+/// Of the pools that could take a volume, the one with the most room. If none could, the first, to say why.
+pub fn roomiest(pools: &[Arc<Pool>]) -> Option<&Arc<Pool>> {
+    if let [only] = pools {
+        return Some(only);
     }
-}
-
-fn inspect(pool: &Pool, last: Option<&Result<(), String>>) -> Result<(), String> {
-    let health = pool.check().map_err(|error| error.to_string());
-    if last != Some(&health) {
-        match &health {
-            Ok(()) => tracing::info!(pool = pool.name(), "pool is ready"),
-            Err(reason) => tracing::warn!("{reason}"),
-        }
-        for error in pool.handles().iter().flatten().filter_map(|id| pool.restore(id).err()) {
-            tracing::warn!("{error}");
-        }
-    }
-    health
+    let room = |pool: &Pool| pool.check().and_then(|()| pool.survey()).ok().map(|survey| survey.room);
+    // Of equals, `max_by_key` takes the last.
+    pools.iter().rev().max_by_key(|pool| room(pool))
 }

@@ -6,10 +6,11 @@
 
 mod cache;
 mod claim;
-mod events;
+pub mod events;
 #[cfg(test)]
-mod examples;
+pub mod examples;
 mod expand;
+pub mod parameters;
 mod provision;
 mod pv;
 mod queue;
@@ -32,6 +33,7 @@ use self::{cache::Cache, events::Events, queue::Queue};
 use crate::{
     cluster,
     locks::lock,
+    metrics,
     names::Node,
     pool::{self, Pool, Stored},
     pools::{Hint, Pools},
@@ -116,6 +118,22 @@ pub async fn run((node, pools): (Node, Arc<Pools>), status: Status) -> Result<()
             () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now).into()), if due.is_some() => {}
         }
     }
+}
+
+/// Does a piece of work, and counts it in the metrics.
+async fn measured<T>(operation: &'static str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let (started, outcome) = (Instant::now(), work.await);
+    let reason = |error: &anyhow::Error| match error.downcast_ref::<pool::Error>() {
+        Some(error) => error.fault.reason(),
+        None if error.is::<claim::Refusal>() || error.is::<crate::quantity::Error>() => "refused",
+        None => "api",
+    };
+    metrics::observe(
+        operation,
+        started,
+        outcome.as_ref().err().filter(|error| !cluster::is_conflict(error)).map(reason),
+    );
+    outcome
 }
 
 impl Provisioner {

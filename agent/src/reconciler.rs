@@ -1,125 +1,249 @@
-//! Keeps the built-in cluster objects present. Every node does so, with no leader.
+//! Keeps the built-in cluster objects as declared. Every node does so, with no leader, and each kind
+//! of object has a task of its own.
+//!
+//! Agents that disagree must not undo each other's work, so only those that run the image and the
+//! configuration that the chart's ConfigMap holds now may write. An agent reads the objects, then the
+//! ConfigMap, and then writes on condition that the objects are unchanged. If it saw a successor's
+//! work, it also sees that it has a successor. This needs no ordering of revisions, so it holds
+//! equally for an upgrade, a rollback and a reinstall.
 
-use std::pin::pin;
+mod desired;
+mod plan;
 
-use anyhow::Result;
-use futures::{StreamExt, TryStreamExt, stream::select_all};
-use k8s_openapi::api::storage::v1::{CSIDriver, StorageClass};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail};
+use futures::{StreamExt, TryStreamExt, future::ready, stream::select_all};
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, ObjectReference},
+    rbac::v1::ClusterRole,
+};
 use kube::{
-    Api, ResourceExt,
-    api::{ApiResource, DynamicObject, PostParams},
+    Api, Client, ResourceExt,
+    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
     runtime::watcher::{self, Event},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
+pub use self::desired::Kind;
+use self::{
+    desired::Facts,
+    plan::{Step, text},
+};
 use crate::{
     cluster::{self, call},
-    names::{BUILTIN_LABEL, DRIVER},
+    config::Config,
+    metrics,
+    names::{BUILTIN_LABEL, Node},
+    pools::Pools,
+    provisioner::events::Events,
     supervisor::Status,
 };
 
-struct Builtin {
-    resource: ApiResource,
-    object: DynamicObject,
+/// The name of the chart's ConfigMap, and of the ClusterRole that owns the built-in objects.
+const CHART: &str = "croft";
+/// No watch reports the end of a clash, of a failure or of a rollout.
+const RETRY: Duration = Duration::from_secs(3);
+
+/// How the agent was installed. The chart sets all of it.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Install {
+    /// The namespace that croft is installed in.
+    #[arg(long, env = "MY_NAMESPACE", default_value = "croft")]
+    pub namespace: String,
+    /// The image that the agent runs, as the chart's ConfigMap spells it.
+    #[arg(long, env = "MY_IMAGE")]
+    pub image: Option<String>,
+    /// The agent's pod, which owns this node's CSIStorageCapacity objects.
+    #[arg(long, env = "MY_POD_NAME", requires = "pod_uid")]
+    pub pod_name: Option<String>,
+    /// The UID of that pod.
+    #[arg(long, env = "MY_POD_UID")]
+    pub pod_uid: Option<String>,
 }
 
-#[derive(Debug, PartialEq)]
-enum Step {
-    Create,
-    Keep,
-    /// The name is taken by an object that is not croft's to touch.
-    Clash,
+pub struct Agent {
+    pub config: Config,
+    pub node: Node,
+    pub install: Install,
 }
 
-fn desired() -> Vec<Builtin> {
-    let builtin = |resource: ApiResource, name, content| {
-        let mut object = DynamicObject::new(name, &resource).data(content);
-        object.labels_mut().insert(BUILTIN_LABEL.into(), "true".into());
-        Builtin { resource, object }
+struct Reconciler {
+    kind: Kind,
+    agent: Arc<Agent>,
+    client: Client,
+    api: Api<DynamicObject>,
+    /// The objects of this kind that concern croft.
+    scope: ListParams,
+    events: Events,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Outcome {
+    Settled,
+    Unsettled,
+    Failed,
+}
+
+pub async fn run((kind, agent, pools): (Kind, Arc<Agent>, Arc<Pools>), status: Status) -> Result<()> {
+    let client = cluster::connect().await?;
+    let api = match kind {
+        Kind::Capacity => Api::namespaced_with(client.clone(), &agent.install.namespace, &kind.resource()),
+        _ => Api::all_with(client.clone(), &kind.resource()),
     };
-    let driver = json!({ "spec": {
-        "attachRequired": false,
-        "podInfoOnMount": false,
-        "volumeLifecycleModes": ["Persistent"],
-        "fsGroupPolicy": "File",
-    }});
-    let class = json!({
-        "provisioner": DRIVER,
-        "volumeBindingMode": "WaitForFirstConsumer",
-        "allowVolumeExpansion": true,
-        "reclaimPolicy": "Delete",
-    });
-    vec![
-        builtin(ApiResource::erase::<CSIDriver>(&()), DRIVER, driver),
-        builtin(ApiResource::erase::<StorageClass>(&()), "local", class),
-    ]
-}
+    let scope = kind.scope(&agent);
+    let (label_selector, field_selector) = (scope.label_selector.clone(), scope.field_selector.clone());
+    let filter = watcher::Config { label_selector, field_selector, ..watcher::Config::default() };
+    let mut watches = vec![cluster::watch(api.clone(), filter).boxed()];
+    if kind == Kind::Capacity {
+        watches.push(cluster::watch(classes(&client), watcher::Config::default()).boxed());
+    }
+    let is_change = |event: &Event<_>| ready(!matches!(event, Event::Init | Event::InitApply(_)));
+    let mut changes = select_all(watches).try_filter(is_change).ready_chunks(256);
+    let mut health = pools.health.subscribe();
+    let events = Events::new(client.clone(), agent.node.name.clone());
+    let this = Reconciler { kind, agent, client, api, scope, events };
 
-fn plan(live: Option<&DynamicObject>) -> Step {
-    match live {
-        None => Step::Create,
-        Some(live) if live.labels().get(BUILTIN_LABEL).is_some_and(|value| value == "true") => Step::Keep,
-        Some(_) => Step::Clash,
+    let mut outcome = Outcome::Settled;
+    loop {
+        tokio::select! {
+            batch = changes.next() => {
+                let Some(batch) = batch else { bail!("the watch ended") };
+                batch.into_iter().try_for_each(|event| event.map(drop))?;
+            }
+            _ = health.changed(), if kind == Kind::Capacity => {}
+            () = tokio::time::sleep(RETRY), if outcome != Outcome::Settled => {}
+        }
+        let sizes =
+            health.borrow_and_update().iter().map(|(name, pool)| (name.clone(), pool.usable.clone().ok())).collect();
+        outcome = this.pass(Facts { sizes, ..Facts::default() }, outcome).await?;
+        status.up();
     }
 }
 
-async fn apply(api: &Api<DynamicObject>, builtin: &Builtin) -> Result<()> {
-    let name = builtin.object.name_any();
-    let what = format!("{} {name}", builtin.resource.kind);
-    match plan(call(&format!("read {what}"), api.get_opt(&name)).await?.as_ref()) {
-        Step::Keep => {}
-        Step::Clash => tracing::warn!("{what} exists without the label {BUILTIN_LABEL}=true, and is left alone"),
-        Step::Create => {
-            match call(&format!("create {what}"), api.create(&PostParams::default(), &builtin.object)).await {
-                Ok(_) => tracing::info!("created {what}"),
-                Err(error) if cluster::is_conflict(&error) => {}
+fn classes(client: &Client) -> Api<DynamicObject> {
+    Api::all_with(client.clone(), &Kind::Class.resource())
+}
+
+async fn list(api: &Api<DynamicObject>, scope: &ListParams) -> Result<Vec<Value>> {
+    let listed = call(&format!("list {}", api.resource_url()), api.list(scope)).await?;
+    Ok(listed.iter().map(|object| json!(object)).collect())
+}
+
+impl Reconciler {
+    async fn pass(&self, mut facts: Facts, last: Outcome) -> Result<Outcome> {
+        let mut live = list(&self.api, &self.scope).await?;
+        match self.kind {
+            Kind::Class => facts.classes.clone_from(&live),
+            Kind::Capacity => facts.classes = list(&classes(&self.client), &ListParams::default()).await?,
+            _ => {}
+        }
+        if self.kind.is_chart_owned() {
+            let roles = Api::<ClusterRole>::all(self.client.clone());
+            facts.owner = call("read croft's ClusterRole", roles.get_opt(CHART)).await?.and_then(|role| role.uid());
+        }
+        let desired = self.kind.desired(&self.agent, &facts);
+        // An object that has the name but not the label is out of the list's scope.
+        for name in desired.iter().map(plan::name) {
+            if !live.iter().any(|object| plan::name(object) == name) {
+                live.extend(call(&format!("read {name}"), self.api.get_opt(name)).await?.map(|object| json!(object)));
+            }
+        }
+        let steps = plan::plan(self.kind, &desired, &live);
+        if steps.is_empty() {
+            return Ok(Outcome::Settled);
+        }
+        if self.kind != Kind::Capacity && !self.may_write().await? {
+            return Ok(Outcome::Unsettled);
+        }
+
+        let mut outcome = Outcome::Settled;
+        for step in &steps {
+            let what = format!("{} {}", self.kind.resource().kind, plan::name(step.object()));
+            let started = Instant::now();
+            let done = self.carry_out(step, &what).await;
+            // Losing a race means that another agent did the same work.
+            let failure = done.err().filter(|error| !cluster::is_conflict(error));
+            if !matches!(step, Step::Clash(_)) {
+                metrics::observe("reconcile", started, failure.as_ref().map(|_| "api"));
+            }
+            outcome = outcome.max(if failure.is_some() { Outcome::Failed } else { Outcome::Unsettled });
+            // One failure is routine: a binding may get ahead of its role, or an agent of its policy.
+            if let Some(error) = failure.filter(|_| last == Outcome::Failed) {
+                self.warn(step.object(), "ReconcileFailed", &format!("{error:#}")).await;
+            }
+        }
+        Ok(outcome)
+    }
+
+    async fn may_write(&self) -> Result<bool> {
+        let maps = Api::<ConfigMap>::namespaced(self.client.clone(), &self.agent.install.namespace);
+        let map = call("read croft's ConfigMap", maps.get_opt(CHART)).await?;
+        Ok(plan::is_current(&self.agent, map.map(|map| map.data.unwrap_or_default()).as_ref()))
+    }
+
+    async fn carry_out(&self, step: &Step<'_>, what: &str) -> Result<()> {
+        let (api, name) = (&self.api, plan::name(step.object()));
+        let create = async |object: &Value| {
+            let object = serde_json::from_value(object.clone())?;
+            call(&format!("create {what}"), api.create(&PostParams::default(), &object)).await.map(drop)
+        };
+        let delete = async |object: &Value| {
+            let field = |pointer| Some(text(object, pointer).to_owned());
+            let preconditions =
+                Preconditions { uid: field("/metadata/uid"), resource_version: field("/metadata/resourceVersion") };
+            let params = DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() };
+            match call(&format!("delete {what}"), api.delete(name, &params)).await {
+                Ok(_) => tracing::info!(audit = true, "deleted {what}"),
+                Err(error) if cluster::is_gone(&error) => {}
                 Err(error) => return Err(error),
+            }
+            Ok(())
+        };
+        match step {
+            Step::Create(object) => create(object).await.inspect(|()| tracing::info!("created {what}")),
+            Step::Repair(_, patch) => {
+                let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+                call(&format!("repair {what}"), api.patch(name, &params, &patch)).await?;
+                tracing::info!("repaired {what}");
+                Ok(())
+            }
+            Step::Replace(live, object) => {
+                // What the API server would refuse must not cost the object that is there. It checks the
+                // name last, so a conflict means that all else is in order.
+                let (trial, copy) = (PostParams { dry_run: true, ..PostParams::default() }, (*object).clone());
+                match call(&format!("replace {what}"), api.create(&trial, &serde_json::from_value(copy)?)).await {
+                    Err(error) if !cluster::is_conflict(&error) => return Err(error),
+                    _ => delete(live).await?,
+                }
+                create(object).await.inspect(|()| tracing::info!("replaced {what}"))
+            }
+            Step::Prune(live) => delete(live).await,
+            Step::Clash(live) => {
+                let message = format!(
+                    "{what} lacks the label {BUILTIN_LABEL}=true, so croft leaves it alone; \
+                     delete it or add the label to have it kept as declared"
+                );
+                self.warn(live, "NameClash", &message).await;
+                Ok(())
             }
         }
     }
-    Ok(())
-}
 
-pub async fn run((): (), status: Status) -> Result<()> {
-    let client = cluster::connect().await?;
-    let builtins = desired();
-    let apis: Vec<_> = builtins.iter().map(|builtin| Api::all_with(client.clone(), &builtin.resource)).collect();
-    let mut watches = Vec::new();
-    for (index, (builtin, api)) in builtins.iter().zip(&apis).enumerate() {
-        let by_name = watcher::Config::default().fields(&format!("metadata.name={}", builtin.object.name_any()));
-        watches.push(cluster::watch(api.clone(), by_name).map_ok(move |event| (index, event)).boxed());
-    }
-    let mut changes = pin!(select_all(watches));
-    let mut applied = vec![false; builtins.len()];
-    while let Some((index, event)) = changes.try_next().await? {
-        if matches!(event, Event::InitDone | Event::Apply(_) | Event::Delete(_)) {
-            apply(&apis[index], &builtins[index]).await?;
-            applied[index] = true;
-        }
-        if !applied.contains(&false) {
-            status.up();
-        }
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn creates_what_is_missing_and_leaves_what_is_not_labelled() {
-        for Builtin { mut object, .. } in desired() {
-            assert_eq!((plan(None), plan(Some(&object))), (Step::Create, Step::Keep));
-            object.labels_mut().clear();
-            assert_eq!(plan(Some(&object)), Step::Clash);
-        }
-    }
-
-    #[test]
-    fn declares_only_fields_that_kubernetes_knows() {
-        let objects: Vec<_> = desired().iter().map(|builtin| json!(builtin.object)).collect();
-        assert_eq!(json!(serde_json::from_value::<CSIDriver>(objects[0].clone()).unwrap()), objects[0]);
-        assert_eq!(json!(serde_json::from_value::<StorageClass>(objects[1].clone()).unwrap()), objects[1]);
+    async fn warn(&self, object: &Value, reason: &str, message: &str) {
+        let resource = self.kind.resource();
+        let field = |name| object["metadata"][name].as_str().map(String::from);
+        let about = ObjectReference {
+            api_version: Some(resource.api_version),
+            kind: Some(resource.kind),
+            namespace: field("namespace"),
+            name: field("name"),
+            uid: field("uid"),
+            ..ObjectReference::default()
+        };
+        self.events.send(about, "Warning", reason, message, message).await;
     }
 }

@@ -94,12 +94,27 @@ pub struct Origin {
     pub mount_options: Vec<String>,
 }
 
+/// The owner and permissions that a volume's directory is made with. They are never applied again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ownership {
+    pub uid: u32,
+    pub gid: u32,
+    pub permissions: u32,
+}
+
+impl Default for Ownership {
+    fn default() -> Self {
+        Self { uid: 0, gid: 0, permissions: 0o777 }
+    }
+}
+
 /// A volume that is asked for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
     pub handle: VolumeId,
     pub size: Bytes,
     pub bytes_per_inode: Bytes,
+    pub ownership: Ownership,
     pub origin: Origin,
 }
 
@@ -114,6 +129,8 @@ pub struct Record {
     pub project_id: ProjectId,
     pub limit: Amount,
     pub bytes_per_inode: Bytes,
+    #[serde(default)]
+    pub ownership: Ownership,
     pub origin: Origin,
     /// The one PV whose release may delete the data.
     pub pv_uid: Option<String>,
@@ -136,6 +153,7 @@ impl Record {
             project_id,
             limit,
             bytes_per_inode: request.bytes_per_inode,
+            ownership: request.ownership,
             origin: request.origin.clone(),
             pv_uid: None,
             exposed: false,

@@ -3,9 +3,10 @@
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
+    time::Instant,
 };
 
-use tonic::{Request, Response, Result, Status};
+use tonic::{Code, Request, Response, Result, Status};
 
 use super::{
     proto::{
@@ -20,6 +21,7 @@ use super::{
 };
 use crate::{
     locks::{Held, VolumeLocks},
+    metrics,
     mount::{self, Target},
     names::{Node, TOPOLOGY_LABEL},
     pool::{MIN_UNIT, Pool, Stored},
@@ -45,12 +47,14 @@ impl Service {
 
     async fn answer<Q: Send + 'static, A: Send + 'static>(
         &self,
-        call: &str,
+        call: &'static str,
         request: Request<Q>,
         work: fn(&Mounter, &Q) -> Result<A>,
     ) -> Result<Response<A>> {
         let (mounter, request) = (self.0.clone(), request.into_inner());
+        let started = Instant::now();
         let answer = blocking(move || work(&mounter, &request)).await;
+        metrics::observe(call, started, answer.as_ref().err().map(reason));
         answer
             .map(Response::new)
             .inspect_err(|status| tracing::warn!(call, code = ?status.code(), "{}", status.message()))
@@ -114,6 +118,17 @@ impl Mounter {
             }
             Err(error) => Err(error.into()),
         }
+    }
+}
+
+fn reason(status: &Status) -> &'static str {
+    match status.code() {
+        Code::InvalidArgument | Code::AlreadyExists => "refused",
+        Code::NotFound => "not_found",
+        Code::Aborted => "busy",
+        Code::OutOfRange => "no_room",
+        Code::FailedPrecondition => "precondition",
+        _ => "io",
     }
 }
 

@@ -42,9 +42,12 @@ pub fn publish(request: &PublishRequest) -> Result<Publish> {
     let (id, target) = subject(&request.volume_id, &request.target_path)?;
     let capability = request.volume_capability.as_ref().ok_or_else(|| required("the volume capability"))?;
     let mount = match capability.access_type.as_ref().ok_or_else(|| required("the access type"))? {
-        AccessType::Mount(mount) if matches!(mount.fs_type.as_str(), "" | "xfs") => mount,
+        AccessType::Mount(mount) if matches!(mount.fs_type.as_str(), "" | "xfs" | "ext4") => mount,
         AccessType::Mount(mount) => {
-            return Err(Status::failed_precondition(format!("fsType {} is not supported; use xfs", mount.fs_type)));
+            return Err(Status::failed_precondition(format!(
+                "fsType {} is not supported; use xfs or ext4",
+                mount.fs_type
+            )));
         }
         AccessType::Block(_) => return Err(Status::failed_precondition("volumeMode Block is not supported")),
     };
@@ -89,6 +92,8 @@ impl From<pool::Error> for Status {
             | Fault::Missing(_)
             | Fault::Swapped { .. }
             | Fault::Unconfirmed
+            | Fault::NotMounted(_)
+            | Fault::Image(..)
             | Fault::BadIdentity { .. }
             | Fault::NotEnforced(_)
             | Fault::NotCounted

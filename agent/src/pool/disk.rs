@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use linux_raw_sys::general::{EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC};
 use rustix::fs::{self, FlockOperation, OFlags};
 use uuid::Uuid;
 
@@ -34,17 +35,24 @@ pub const MIN_UNIT: u64 = 4096;
 pub struct Filesystem {
     pub device: u64,
     xfs: bool,
+    ext4: bool,
     pub quotas: Quotas,
 }
 
 impl Filesystem {
     pub fn of(folder: &Folder) -> Result<Self, Fault> {
         let inspect = || -> io::Result<Self> {
-            let xfs = u32::try_from(fs::fstatfs(folder)?.f_type) == Ok(linux_raw_sys::general::XFS_SUPER_MAGIC);
-            let quotas = if xfs { kernel::quotas(folder.as_fd())? } else { Quotas::Off };
-            Ok(Self { device: fs::fstat(folder)?.st_dev, xfs, quotas })
+            let magic = u32::try_from(fs::fstatfs(folder)?.f_type);
+            let (xfs, ext4) = (magic == Ok(XFS_SUPER_MAGIC), magic == Ok(EXT4_SUPER_MAGIC));
+            let quotas = if xfs || ext4 { kernel::quotas(folder.as_fd())? } else { Quotas::Off };
+            Ok(Self { device: fs::fstat(folder)?.st_dev, xfs, ext4, quotas })
         };
         inspect().map_err(failed("inspect the filesystem"))
+    }
+
+    /// The `fsType` of its volumes, if it is one that has project quotas.
+    pub fn kind(self) -> Option<&'static str> {
+        self.xfs.then_some("xfs").or(self.ext4.then_some("ext4"))
     }
 
     pub fn require_enforcement(self) -> Result<(), Fault> {
@@ -52,7 +60,8 @@ impl Filesystem {
             Quotas::Enforced => return Ok(()),
             Quotas::Counted => "they are only counted",
             Quotas::Off if self.xfs => "they are off",
-            Quotas::Off => "the filesystem is not XFS, so the disk may not be mounted",
+            Quotas::Off if self.ext4 => "the filesystem is ext4 without them, so the disk may not be mounted",
+            Quotas::Off => "the filesystem is neither XFS nor ext4, so the disk may not be mounted",
         }))
     }
 }
@@ -198,13 +207,15 @@ impl Disk {
         let build = || {
             let directory = self.volumes.make_child(record.handle.as_str())?;
             // Tagged even with quotas off, so that turning them on later charges the right project.
-            if self.filesystem.xfs {
+            // ext4 may lack the feature altogether.
+            if self.filesystem.xfs || self.filesystem.quotas != Quotas::Off {
                 kernel::set_project(directory.as_fd(), record.project_id)?;
                 if kernel::project(directory.as_fd())? != Some(record.project_id) {
                     return Err(io::Error::other("the project id did not stick"));
                 }
             }
-            fs::fchmod(&directory, fs::Mode::from_raw_mode(0o777))?;
+            std::os::unix::fs::fchown(&directory, Some(record.ownership.uid), Some(record.ownership.gid))?;
+            fs::fchmod(&directory, fs::Mode::from_raw_mode(record.ownership.permissions))?;
             // XFS has one log, so this also makes the limit durable.
             directory.sync()?;
             self.volumes.sync()

@@ -28,10 +28,14 @@ pub enum Fault {
     Swapped { expected: Uuid, found: Uuid },
     #[error("the disk is missing or blank, and is not initialised until the API server has listed this node's volumes")]
     Unconfirmed,
+    #[error("nothing is mounted at its mountPoint {0}; mount the pool's disk there")]
+    NotMounted(PathBuf),
+    #[error("its image {0} {1}")]
+    Image(PathBuf, String),
     #[error("{file} {problem}; restore it, as nothing is changed until then")]
     BadIdentity { file: String, problem: String },
     #[error(
-        "project quotas are not enforced ({0}); mount an XFS filesystem there with the option prjquota \
+        "project quotas are not enforced ({0}); mount an XFS or ext4 filesystem there with the option prjquota \
          (unmount it first, as a remount has no effect; a root filesystem needs rootflags=prjquota), \
          or set enforce: false on the pool to run without limits"
     )]
@@ -76,6 +80,34 @@ pub enum Fault {
     Draining(VolumeId, Amount),
     #[error("cannot {action}: {cause}")]
     Io { action: String, cause: io::Error },
+}
+
+impl Fault {
+    /// One of a few fixed words, for metrics.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::NoDirectory
+            | Self::Missing(_)
+            | Self::Swapped { .. }
+            | Self::Unconfirmed
+            | Self::NotMounted(_)
+            | Self::Image(..)
+            | Self::BadIdentity { .. }
+            | Self::SharedFilesystem(_) => "pool_unavailable",
+            Self::NotEnforced(_) | Self::NotCounted | Self::LimitIgnored { .. } => "not_enforced",
+            Self::NoRoom { .. } | Self::NoProjectId => "no_room",
+            Self::NoVolume(_) | Self::Deleting(_) => "not_found",
+            Self::SetAside(..) | Self::DataMissing(_) => "damaged",
+            Self::Incomplete(_) | Self::Busy(_) | Self::Mounted(..) | Self::Draining(..) => "busy",
+            Self::Kept(..) => "refused",
+            Self::Io { .. } => "io",
+        }
+    }
+
+    /// Whether a new volume had better be made on another node than wait for this one.
+    pub fn rules_out_node(&self) -> bool {
+        !matches!(self, Self::Unconfirmed) && matches!(self.reason(), "pool_unavailable" | "not_enforced" | "no_room")
+    }
 }
 
 impl Error {

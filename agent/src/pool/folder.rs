@@ -89,6 +89,12 @@ impl Folder {
     }
 }
 
+/// Also true of a bind mount from the same filesystem, which device numbers would not show.
+pub fn is_mount_point(path: &Path) -> io::Result<bool> {
+    let found = optional(fs::statx(fs::CWD, path, AtFlags::empty(), fs::StatxFlags::empty()).map_err(io::Error::from))?;
+    Ok(found.is_some_and(|found| found.stx_attributes.contains(fs::StatxAttributes::MOUNT_ROOT)))
+}
+
 /// Turns "not found" into `None`.
 pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {

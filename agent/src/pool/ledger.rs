@@ -41,8 +41,13 @@ impl Ledger {
         self.volumes.iter().map(|volume| cost(amount(volume))).fold(0, u64::saturating_add)
     }
 
+    /// What the volumes and their inodes would take if all were full.
+    pub fn promised(&self) -> Bytes {
+        Bytes(self.sum(|volume| volume.limit))
+    }
+
     /// What would be free if every volume filled up, and so leaves out whatever others have stored.
-    fn room(&self) -> u64 {
+    pub fn room(&self) -> u64 {
         let by_free = self.free.0.saturating_sub(self.sum(|volume| beyond(volume.limit, volume.used)));
         // Reflinked files are charged in full while taking no space, which flatters the figure above.
         let by_total = self.total.0.saturating_sub(self.sum(|volume| volume.limit));
@@ -72,7 +77,7 @@ impl Ledger {
             wanted,
             largest: Bytes(low * MIB).max(current.bytes),
             total: Bytes(self.total.0 / MIB * MIB),
-            promised: Bytes(self.sum(|volume| volume.limit)).round_up(MIB),
+            promised: self.promised().round_up(MIB),
         })
     }
 }

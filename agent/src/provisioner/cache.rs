@@ -10,6 +10,7 @@ use super::{
     pv::{self, Placement},
 };
 use crate::{
+    locks::lock,
     names::Node,
     pools::Pools,
     volume::{Claim, VolumeId},
@@ -85,6 +86,8 @@ impl Cache {
         if self.volumes.listed && (list_ended || !changed.is_empty()) {
             let here =
                 self.volumes.objects.values().filter(|volume| pv::placement(volume, &self.node) == Placement::Here);
+            let claims = self.volumes.objects.values().filter_map(|volume| pv::handle(volume).zip(pv::claim(volume)));
+            *lock(&pools.claims) = claims.collect();
             let hints: Vec<_> = here.filter_map(|volume| pv::hint(volume).ok()).collect();
             for pool in pools.iter() {
                 let naming = hints.iter().filter(|hint| hint.pool.as_deref() == Some(pool.name()));

@@ -6,9 +6,10 @@ use k8s_openapi::api::{
 };
 use kube::ResourceExt;
 
+use super::parameters::{self, Parameters};
 use crate::{
     mount::{Options, Unsupported},
-    names::{DEFAULT_POOL, DRIVER, Node},
+    names::{DRIVER, Node},
     quantity::{self, Bytes},
     volume::{Claim, Origin, Request, VolumeId},
 };
@@ -19,7 +20,6 @@ const PROVISIONER: [&str; 2] =
     ["volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"];
 /// Kubernetes still lets this override `storageClassName`.
 const LEGACY_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
-const DEFAULT_BYTES_PER_INODE: Bytes = Bytes(2048);
 
 /// Why a claim can never be provisioned as it stands.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -36,12 +36,8 @@ pub enum Refusal {
     AttributesClass(String),
     #[error("the requested size {0}")]
     Size(#[from] quantity::Error),
-    #[error("unknown StorageClass parameter {0:?}; the valid parameters are bytesPerInode, pool")]
-    Parameter(String),
-    #[error("StorageClass parameter bytesPerInode is {0:?}; use a quantity of at least 512, such as 2Ki")]
-    BytesPerInode(String),
-    #[error("this node has no pool {0:?}; set the StorageClass parameter pool to one of: {1}")]
-    Pool(String, String),
+    #[error(transparent)]
+    Parameter(#[from] parameters::Invalid),
     #[error("StorageClass {0}")]
     MountOption(#[from] Unsupported),
 }
@@ -107,14 +103,14 @@ pub fn resize_state(claim: &PersistentVolumeClaim) -> Option<&str> {
     claim.status.as_ref()?.allocated_resource_statuses.as_ref()?.get("storage").map(String::as_str)
 }
 
-/// Returns the index in `pools` of the pool to use, and the volume to make there.
+/// Returns the indexes in `pools` of the pools to choose from, and the volume to make.
 pub fn plan(
     handle: &VolumeId,
     claim: &PersistentVolumeClaim,
     class: &StorageClass,
     node: &Node,
     pools: &[&str],
-) -> Result<(usize, Request), Refusal> {
+) -> Result<(Vec<usize>, Request), Refusal> {
     let spec = claim.spec.clone().unwrap_or_default();
     let access_modes = spec.access_modes.clone().unwrap_or_default();
     if let Some(mode) = access_modes.iter().find(|mode| !matches!(mode.as_str(), "ReadWriteOnce" | "ReadWriteOncePod"))
@@ -134,20 +130,7 @@ pub fn plan(
         return Err(Refusal::AttributesClass(name));
     }
 
-    let mut pool = if let [only] = pools { only } else { DEFAULT_POOL };
-    let mut bytes_per_inode = DEFAULT_BYTES_PER_INODE;
-    for (key, value) in class.parameters.iter().flatten() {
-        match key.as_str() {
-            "pool" => pool = value,
-            "bytesPerInode" => {
-                let parsed = value.parse().ok().filter(|bytes| *bytes >= Bytes(512));
-                bytes_per_inode = parsed.ok_or_else(|| Refusal::BytesPerInode(value.clone()))?;
-            }
-            _ => return Err(Refusal::Parameter(key.clone())),
-        }
-    }
-    let index =
-        pools.iter().position(|name| *name == pool).ok_or_else(|| Refusal::Pool(pool.into(), pools.join(", ")))?;
+    let Parameters { pools, bytes_per_inode, ownership } = Parameters::of(class, pools)?;
     let mount_options = class.mount_options.clone().unwrap_or_default();
     Options::parse(&mount_options, false)?;
 
@@ -159,7 +142,7 @@ pub fn plan(
         reclaim_policy: class.reclaim_policy.clone().unwrap_or_else(|| "Delete".into()),
         mount_options,
     };
-    Ok((index, Request { handle: handle.clone(), size: requested(claim).parse()?, bytes_per_inode, origin }))
+    Ok((pools, Request { handle: handle.clone(), size: requested(claim).parse()?, bytes_per_inode, ownership, origin }))
 }
 
 #[cfg(test)]
@@ -192,7 +175,7 @@ mod tests {
     #[case(json!({"volumeMode": "Block"}), json!({}), "Block")]
     #[case(json!({"volumeAttributesClassName": "gold"}), json!({}), "gold")]
     #[case(json!({"resources": {"requests": {"storage": "100E"}}}), json!({}), "size 100E is too large")]
-    #[case(json!({}), json!({"parameters": {"pol": "x"}}), "\"pol\"; the valid parameters are bytesPerInode, pool")]
+    #[case(json!({}), json!({"parameters": {"pol": "x"}}), "\"pol\"; the valid parameters are bytesPerInode, gid, mode, pool, uid")]
     #[case(json!({}), json!({"parameters": {"pool": "x"}}), "no pool \"x\"")]
     #[case(json!({}), json!({"parameters": {"bytesPerInode": "0"}}), "at least 512")]
     #[case(json!({}), json!({"mountOptions": ["noatime", "discard"]}), "\"discard\"")]
@@ -209,7 +192,7 @@ mod tests {
     #[case::never_a_guess(&["ssd", "hdd"], json!({}), None)]
     fn chooses_a_pool(#[case] pools: &[&str], #[case] parameters: Value, #[case] expected: Option<(usize, u64)>) {
         let planned = plan(&id(), &claim(&json!({})), &class(&json!({ "parameters": parameters })), &node(), pools);
-        assert_eq!(planned.ok().map(|(index, request)| (index, request.bytes_per_inode.0)), expected);
+        assert_eq!(planned.ok().map(|(named, request)| (named[0], request.bytes_per_inode.0)), expected);
     }
 
     #[rstest]

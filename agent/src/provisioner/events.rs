@@ -7,12 +7,12 @@ use std::{
 };
 
 use k8s_openapi::{
-    api::core::v1::{Event, EventSource},
+    api::core::v1::{Event, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::Time,
     jiff::Timestamp,
 };
 use kube::{
-    Api, Client, Resource, ResourceExt,
+    Api, Client, Resource,
     api::{ObjectMeta, PostParams},
 };
 
@@ -42,7 +42,7 @@ impl Events {
     }
 
     pub async fn normal(&self, object: &impl Resource<DynamicType = ()>, reason: &str, message: &str) {
-        self.send(object, "Normal", reason, message, message).await;
+        self.send(object.object_ref(&()), "Normal", reason, &format!("{} {message}", self.node), message).await;
     }
 
     /// Losing a race for an object is not worth an event: the work is simply done again.
@@ -50,27 +50,22 @@ impl Events {
         if !cluster::is_conflict(error) {
             let message = format!("node {}: {error:#}", self.node);
             let cause = error.downcast_ref().map_or_else(|| message.clone(), pool::Error::cause);
-            self.send(object, "Warning", reason, &cause, &message).await;
+            self.send(object.object_ref(&()), "Warning", reason, &format!("{} {cause}", self.node), &message).await;
         }
     }
 
-    async fn send(
-        &self,
-        object: &impl Resource<DynamicType = ()>,
-        kind: &str,
-        reason: &str,
-        cause: &str,
-        message: &str,
-    ) {
+    /// Records one event for each `cause`, however many nodes report it.
+    pub async fn send(&self, object: ObjectReference, kind: &str, reason: &str, cause: &str, message: &str) {
         // The name follows from the cause, so not even a restarted agent can repeat an event.
-        let identity = format!("{} {} {reason} {cause}", object.uid().unwrap_or_default(), self.node);
-        let name = format!("{}.{}", stem(&object.name_any(), 200), hash(&identity));
+        let identity = format!("{} {reason} {cause}", object.uid.as_deref().unwrap_or_default());
+        let subject = object.name.clone().unwrap_or_default();
+        let name = format!("{}.{}", stem(&subject, 200), hash(&identity));
         if lock(&self.sent).get(&name).is_some_and(|sent| sent.elapsed() < REMEMBER) {
             return;
         }
         let event = Event {
             metadata: ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() },
-            involved_object: object.object_ref(&()),
+            involved_object: object.clone(),
             type_: Some(kind.into()),
             reason: Some(reason.into()),
             message: Some(message.into()),
@@ -81,11 +76,11 @@ impl Events {
             ..Event::default()
         };
         // Events about cluster-wide objects belong in the default namespace.
-        let api = Api::namespaced(self.client.clone(), object.namespace().as_deref().unwrap_or("default"));
+        let api = Api::namespaced(self.client.clone(), object.namespace.as_deref().unwrap_or("default"));
         match call("record an event", api.create(&PostParams::default(), &event)).await {
             Err(error) if !cluster::is_conflict(&error) => tracing::warn!(reason, "{error:#}"),
             _ => {
-                tracing::info!(object = object.name_any(), reason, "{message}");
+                tracing::info!(object = subject, reason, "{message}");
                 let mut sent = lock(&self.sent);
                 sent.retain(|_, sent| sent.elapsed() < REMEMBER);
                 sent.insert(name, Instant::now());

@@ -63,7 +63,10 @@ pub fn record() -> Record {
 }
 
 pub fn volume(phase: &str, patch: &Value) -> PersistentVolume {
-    let built = pv::build(&Stored { pool: "default".into(), pool_uuid: Uuid::nil(), record: record() }, &node());
+    let built = pv::build(
+        &Stored { pool: "default".into(), pool_uuid: Uuid::nil(), fs_type: Some("xfs"), record: record() },
+        &node(),
+    );
     patched(patched::<Value>(built, &json!({ "metadata": { "uid": "v1" }, "status": { "phase": phase } })), patch)
 }
 

@@ -12,7 +12,7 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::{
-    Provisioner, claim, events,
+    Provisioner, claim, events, measured,
     pv::{self, Placement},
 };
 use crate::{
@@ -95,7 +95,7 @@ impl Provisioner {
         let claim = self.report(claim, Progress::Started).await?;
         self.events.normal(&claim, RESIZING, &format!("Growing volume {id} to {requested}")).await;
 
-        match self.grow(id, volume, &requested).await {
+        match measured("grow", self.grow(id, volume, &requested)).await {
             Ok(size) => {
                 let claim = self.report(claim, Progress::Finished(size)).await?;
                 self.events.normal(&claim, "VolumeResizeSuccessful", &format!("Volume {id} now has {size}")).await;

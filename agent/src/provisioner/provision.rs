@@ -11,13 +11,13 @@ use serde_json::json;
 use super::{
     Provisioner,
     claim::{self, Refusal, SELECTED_NODE},
-    pv,
+    measured, pv,
 };
 use crate::{
     cluster::call,
     names::DRIVER,
-    pool::{self, Fault},
-    pools::Hint,
+    pool,
+    pools::{Hint, roomiest},
     supervisor::blocking,
     volume::{Claim, VolumeId},
 };
@@ -27,10 +27,10 @@ impl Provisioner {
         let Some(claim) = self.live_claim(claim).await?.filter(|live| claim::waits_on(live, &self.node)) else {
             return Ok(());
         };
-        let Err(error) = self.create(id, &claim).await else { return Ok(()) };
+        let Err(error) = measured("provision", self.create(id, &claim)).await else { return Ok(()) };
         self.events.warning(&claim, "ProvisioningFailed", &error).await;
         match error.downcast_ref() {
-            Some(pool::Error { fault: Fault::NoRoom { .. }, .. }) => self.hand_back(&claim).await,
+            Some(pool::Error { fault, .. }) if fault.rules_out_node() => self.hand_back(&claim).await,
             // Only a new class could change the answer, and the next resync would see that.
             _ if error.is::<Refusal>() => Ok(()),
             _ => Err(error),
@@ -48,14 +48,15 @@ impl Provisioner {
         }
         let pools: Vec<_> = self.pools.iter().collect();
         let names: Vec<_> = pools.iter().map(|pool| pool.name()).collect();
-        let (index, request) = claim::plan(id, claim, &class, &self.node, &names)?;
+        let (named, request) = claim::plan(id, claim, &class, &self.node, &names)?;
         if call("read the PV", self.volume_api().get_opt(id.as_str())).await?.is_some() {
             return Ok(());
         }
 
         // An earlier attempt may have begun in another pool, under a class that has since been replaced.
         let begun = if pools.len() > 1 { self.locate(id, Hint::default()).await.ok().flatten() } else { None };
-        let pool = begun.map_or_else(|| pools[index].clone(), |(pool, _)| pool);
+        let choices = begun.map_or_else(|| named.iter().map(|at| pools[*at].clone()).collect(), |(pool, _)| vec![pool]);
+        let pool = blocking(move || roomiest(&choices).cloned()).await.context("the class names no pool")?;
         let stored = blocking({
             let pool = pool.clone();
             move || pool.create(&request)

@@ -155,7 +155,7 @@ pub fn plan(pv: &PersistentVolume, all: &[PersistentVolume], holding: Holding, n
 }
 
 /// The PV for a volume, reserved for its claim. It is made from the disk's record alone.
-pub fn build(Stored { pool, pool_uuid, record }: &Stored, node: &Node) -> PersistentVolume {
+pub fn build(Stored { pool, pool_uuid, fs_type, record }: &Stored, node: &Node) -> PersistentVolume {
     let origin = record.origin.clone();
     let on_this_node = NodeSelectorRequirement {
         key: TOPOLOGY_LABEL.into(),
@@ -189,7 +189,7 @@ pub fn build(Stored { pool, pool_uuid, record }: &Stored, node: &Node) -> Persis
         csi: Some(CSIPersistentVolumeSource {
             driver: DRIVER.into(),
             volume_handle: record.handle.to_string(),
-            fs_type: Some("xfs".into()),
+            fs_type: fs_type.map(String::from),
             volume_attributes: Some(attributes.into()),
             ..CSIPersistentVolumeSource::default()
         }),

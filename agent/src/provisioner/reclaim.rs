@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::sync::SemaphorePermit;
 
 use super::{
-    Provisioner, claim,
+    Provisioner, claim, measured,
     pv::{self, FINALIZER, Holding, Obstacle, Placement, Step},
 };
 use crate::{
@@ -47,8 +47,10 @@ impl Provisioner {
             (Step::AddFinalizer, _) => return self.set_finalizer(volume, true).await,
             (Step::DropFinalizer, _) => return self.set_finalizer(volume, false).await,
             (Step::Retire, _) => (self.retire(volume).await, true),
-            (Step::Destroy, Ok(Some((pool, stored)))) => (self.destroy(pool, &stored.record, volume).await, true),
-            (Step::Hold(Obstacle::Unreadable), Err(error)) => (Err(error), true),
+            (Step::Destroy, Ok(Some((pool, stored)))) => {
+                (measured("delete", self.destroy(pool, &stored.record, volume)).await, true)
+            }
+            (Step::Hold(Obstacle::Unreadable), Err(error)) => (measured("delete", async { Err(error) }).await, true),
             (Step::Hold(Obstacle::Stranger), _) => {
                 let error = anyhow!(
                     "volume {id} is kept, because this PV was never seen Bound to it and may be a restored copy; \

@@ -75,11 +75,15 @@ async fn connect(path: PathBuf) -> Channel {
 }
 
 async fn readiness(host: &Host) -> String {
+    get(host, "/readyz").await
+}
+
+async fn get(host: &Host, path: &str) -> String {
     let logged = async || {
         Some(fs::read_to_string(host.path("log")).ok()?.split_once("address=")?.1.split_once('\n')?.0.to_owned())
     };
     let mut stream = TcpStream::connect(eventually("the health address", logged).await).unwrap();
-    stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").unwrap();
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
     let mut answer = String::new();
     stream.read_to_string(&mut answer).unwrap();
     answer
@@ -191,4 +195,29 @@ async fn registers_again_after_a_refusal_and_shows_it_in_readiness() {
     let registered = async || Some(readiness(&host).await).filter(|answer| !answer.contains("registration:"));
     let answer = eventually("the registration", registered).await;
     assert!(answer.contains(" 503 ") && answer.contains("provisioner: KUBECONFIG is not set"), "{answer}");
+}
+
+#[tokio::test]
+async fn metrics_show_unmounted_volumes_failures_and_a_missing_disk() {
+    let host = Host::new();
+    host.pool(&["a"]);
+    let _agent = Agent::start(&host);
+    let request = publish(&host, "b", "one", Mode::SingleNodeMultiWriter);
+    NodeClient::new(connect(host.path(CSI)).await).node_publish_volume(request).await.unwrap_err();
+    let showing = async |line: &str| {
+        eventually(line, async || Some(get(&host, "/metrics").await).filter(|page| page.contains(line))).await
+    };
+    let page = showing(r#"croft_pool_healthy{pool="default"} 1"#).await;
+    for line in [
+        r#"croft_volume_limit_bytes{pool="default",volume="a",namespace="",persistentvolumeclaim=""} 8388608"#,
+        r#"croft_pool_promised_bytes{pool="default"} 10485760"#,
+        r#"croft_operation_failures_total{operation="publish",reason="not_found"} 1"#,
+        r#"croft_operation_duration_seconds_count{operation="publish"} 1"#,
+    ] {
+        assert!(page.contains(line), "expected {line} in: {page}");
+    }
+    assert!(!page.contains("croft_volume_used_bytes{"), "this filesystem counts nothing: {page}");
+
+    host.unplug();
+    assert!(!showing(r#"croft_pool_healthy{pool="default"} 0"#).await.contains("croft_volume_limit_bytes{"));
 }

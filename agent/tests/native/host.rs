@@ -14,7 +14,7 @@ use croft_agent::{
     pool::Pool,
     pools::Pools,
     quantity::Bytes,
-    volume::{Origin, Request, VolumeId},
+    volume::{Origin, Ownership, Request, VolumeId},
 };
 use loopdev::{LoopControl, LoopDevice};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
@@ -121,7 +121,13 @@ pub fn id(name: &str) -> VolumeId {
 }
 
 pub fn request(name: &str, mebibytes: u64) -> Request {
-    Request { handle: id(name), size: Bytes(mebibytes << 20), bytes_per_inode: Bytes(2048), origin: Origin::default() }
+    Request {
+        handle: id(name),
+        size: Bytes(mebibytes << 20),
+        bytes_per_inode: Bytes(2048),
+        ownership: Ownership::default(),
+        origin: Origin::default(),
+    }
 }
 
 #[track_caller]

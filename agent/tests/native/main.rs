@@ -4,5 +4,6 @@
 
 mod csi;
 mod host;
+mod image_pool;
 mod mount;
 mod pool;

@@ -1,0 +1,89 @@
+//! A StorageClass's parameters. No I/O.
+
+use k8s_openapi::api::storage::v1::StorageClass;
+
+use crate::{names::DEFAULT_POOL, quantity::Bytes, volume::Ownership};
+
+#[derive(Debug, PartialEq)]
+pub struct Parameters {
+    /// The pools to choose from, as indexes into the node's.
+    pub pools: Vec<usize>,
+    pub bytes_per_inode: Bytes,
+    pub ownership: Ownership,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Invalid {
+    #[error("unknown StorageClass parameter {0:?}; the valid parameters are bytesPerInode, gid, mode, pool, uid")]
+    Key(String),
+    #[error("StorageClass parameter {0} is {1:?}; use {2}")]
+    Value(String, String, &'static str),
+    #[error("this node has no pool {0:?}; set the StorageClass parameter pool to one of: {1}")]
+    Pool(String, String),
+}
+
+impl Parameters {
+    /// `pools` are the names of the node's pools.
+    pub fn of(class: &StorageClass, pools: &[&str]) -> Result<Self, Invalid> {
+        let mut named = if let [only] = pools { only } else { DEFAULT_POOL };
+        let (mut bytes_per_inode, mut ownership) = (Bytes(2048), Ownership::default());
+        for (key, value) in class.parameters.iter().flatten() {
+            let invalid = |advice| Invalid::Value(key.clone(), value.clone(), advice);
+            // To `chown`, the largest number means "leave it as it is".
+            let id = || value.parse().ok().filter(|id| *id != u32::MAX).ok_or_else(|| invalid("a number such as 999"));
+            match key.as_str() {
+                "pool" => named = value,
+                "bytesPerInode" => {
+                    let parsed = value.parse().ok().filter(|bytes| *bytes >= Bytes(512));
+                    bytes_per_inode = parsed.ok_or_else(|| invalid("a quantity of at least 512, such as 2Ki"))?;
+                }
+                "mode" => {
+                    let parsed = u32::from_str_radix(value, 8).ok().filter(|mode| *mode <= 0o7777);
+                    ownership.permissions = parsed.ok_or_else(|| invalid("octal permissions such as 0770"))?;
+                }
+                "uid" => ownership.uid = id()?,
+                "gid" => ownership.gid = id()?,
+                _ => return Err(Invalid::Key(key.clone())),
+            }
+        }
+        let find = |name: &str| {
+            pools.iter().position(|pool| *pool == name).ok_or_else(|| Invalid::Pool(name.into(), pools.join(", ")))
+        };
+        let pools = named.split(',').map(str::trim).map(find).collect::<Result<_, _>>()?;
+        Ok(Self { pools, bytes_per_inode, ownership })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::provisioner::examples::class;
+
+    fn parse(parameters: &Value) -> Result<Parameters, Invalid> {
+        Parameters::of(&class(&json!({ "parameters": parameters })), &["default", "ssd", "hdd"])
+    }
+
+    #[test]
+    fn reads_a_list_of_pools_and_an_owner() {
+        let parsed = parse(&json!({"pool": "hdd, ssd", "mode": "2770", "uid": "999", "gid": "70"})).unwrap();
+        assert_eq!(
+            (parsed.pools, parsed.ownership),
+            (vec![2, 1], Ownership { uid: 999, gid: 70, permissions: 0o2770 })
+        );
+    }
+
+    #[rstest]
+    #[case(json!({"pool": "ssd,nvme"}), "no pool \"nvme\"")]
+    #[case(json!({"pool": ""}), "one of: default, ssd, hdd")]
+    #[case(json!({"mode": "0789"}), "octal")]
+    #[case(json!({"mode": "10000"}), "octal")]
+    #[case(json!({"uid": "postgres"}), "uid is \"postgres\"")]
+    #[case(json!({"gid": "4294967295"}), "gid is")]
+    fn says_what_is_wrong(#[case] parameters: Value, #[case] words: &str) {
+        let message = parse(&parameters).unwrap_err().to_string();
+        assert!(message.contains(words), "{message}");
+    }
+}
