@@ -1,21 +1,52 @@
 # The agent's image, as one reference such as example.com/croft:0.1.0. Required.
 image: ""
 imagePullPolicy: IfNotPresent
+imagePullSecrets: []
 
 # Kubelet's root directory on the nodes.
 kubeletDir: /var/lib/kubelet
 
-# Where each node remembers which disk each pool is. It must be outside every pool.
+# Where each node remembers which disk each pool is, and keeps the files of image pools.
+# It must be outside every pool. Do not change it once there are volumes.
 stateDir: /var/lib/croft-state
 
-# Each path must exist, on an XFS filesystem of its own that is mounted with prjquota.
-# With `enforce: false` a pool accepts any filesystem, and sizes may not be enforced.
+# type: image       An XFS image file that the agent makes and mounts at `path`. Without `size` it takes
+#                   10Gi, or less where space is short. Raising `size` grows it.
+# type: filesystem  A folder on an XFS or ext4 filesystem of its own that you mount with prjquota.
+#                   If `path` is not the disk's mount point, give that as `mountPoint`.
+# With `enforce: false` a pool runs without quotas, and sizes may not be enforced.
 pools:
   - name: default
-    type: filesystem
+    type: image
     path: /var/lib/croft
-    enforce: true
 
+# Each has a name, and may have default (auto, true or false), reclaimPolicy, parameters and mountOptions.
+storageClasses:
+  - name: local
+    default: auto
+
+# Groups that may read claims, volumes and classes, through the ClusterRole croft-view.
+viewGroups: []
+
+# Keeps the namespace labelled as one that admits privileged pods.
+podSecurityLabels: true
+
+# Keeps the scheduler from placing claims on nodes that have no usable pool.
+storageCapacity: true
+
+# text or json.
+logFormat: text
+
+monitoring:
+  # These two need the Prometheus Operator.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # More labels for all three, such as the one that your Prometheus selects by.
+  labels: {}
+
+podAnnotations: {}
 affinity: {}
 nodeSelector:
   kubernetes.io/os: linux

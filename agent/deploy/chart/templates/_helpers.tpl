@@ -4,25 +4,29 @@ app.kubernetes.io/instance: {{ .Release.Name }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
+{{- define "croft.image" -}}
+{{ required "set image to the reference of the agent's image" .Values.image }}
+{{- end }}
+
 {{- define "croft.config" -}}
 kubeletDir: {{ clean .Values.kubeletDir | quote }}
 stateDir: {{ clean .Values.stateDir | quote }}
 hostRoot: /host
-pools:
-  {{- toYaml .Values.pools | nindent 2 }}
+{{ toYaml (pick .Values "pools" "storageClasses" "viewGroups" "podSecurityLabels" "storageCapacity" "logFormat") }}
 {{- end }}
 
 {{/*
-The host folders to mount under /host, as a map from path to hostPath type.
+The host folders to mount under /host, as a map from path to hostPath type and propagation.
 
-A pool is reached through its parent: a container that mounted the pool itself would keep the old
-disk after the host unmounted it. The parent is never created, since it may lie under a disk that
-is not mounted yet. A folder inside another is left out, because nested mounts multiply.
+A pool is reached through the parent of its mount point: a container that mounted the disk itself
+would keep it after the host unmounted it. The parent is never created, since it may lie under a disk
+that is not mounted yet. A folder inside another is left out, because nested mounts multiply. Mounts
+travel back to the host only from a folder in which the agent mounts an image.
 */}}
 {{- define "croft.hostFolders" -}}
 {{- $wanted := dict (clean .Values.stateDir) "DirectoryOrCreate" }}
 {{- range .Values.pools }}
-  {{- $_ := set $wanted (dir (clean (required "each pool needs a path" .path))) "Directory" }}
+  {{- $_ := set $wanted (dir (clean (.mountPoint | default .path))) "Directory" }}
 {{- end }}
 {{- $outermost := dict }}
 {{- range $path, $type := $wanted }}
@@ -33,8 +37,86 @@ is not mounted yet. A folder inside another is left out, because nested mounts m
     {{- end }}
   {{- end }}
   {{- if not $nested }}
-    {{- $_ := set $outermost $path $type }}
+    {{- $propagation := "HostToContainer" }}
+    {{- range $.Values.pools }}
+      {{- if and (eq .type "image") (hasPrefix (printf "%s/" (trimSuffix "/" $path)) (clean .path)) }}
+        {{- $propagation = "Bidirectional" }}
+      {{- end }}
+    {{- end }}
+    {{- $_ := set $outermost $path (dict "type" $type "propagation" $propagation) }}
   {{- end }}
 {{- end }}
 {{- toJson $outermost }}
+{{- end }}
+
+{{/*
+An admission policy that applies to the agent's account alone, and its binding. It takes `root`,
+`name`, and `spec`: YAML with the resources, further variables and validations.
+
+`variables.new` and `variables.old` are untyped, since one policy covers several kinds.
+*/}}
+{{- define "croft.policy" -}}
+{{- $spec := fromYaml .spec }}
+{{- if $spec.Error }}{{ fail $spec.Error }}{{ end -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ .name }}
+  labels:
+    {{- include "croft.labels" .root | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      {{- range $spec.resources }}
+      - apiGroups: [{{ .group | quote }}]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: {{ toJson .names }}
+      {{- end }}
+  matchConditions:
+    - name: agent
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .root.Release.Namespace }}:croft'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
+    - name: kind
+      expression: request.kind.kind
+    - name: new
+      expression: dyn(object)
+    - name: old
+      expression: dyn(oldObject)
+    - name: both
+      expression: "[variables.old, variables.new].filter(it, it != null)"
+    {{- toYaml $spec.variables | nindent 4 }}
+  validations:
+    - message: the agent's token must be bound to a pod on a node
+      expression: variables.node != ''
+    {{- toYaml $spec.validations | nindent 4 }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ .name }}
+  labels:
+    {{- include "croft.labels" .root | nindent 4 }}
+spec:
+  policyName: {{ .name }}
+  validationActions: [Deny]
+{{- end }}
+
+{{/* CEL: these fields are the same in the old object and the new. */}}
+{{- define "croft.unchanged" -}}
+{{- range $index, $field := splitList " " . }}
+  {{- $path := replace "." ".?" $field }}
+  {{- if $index }} && {{ end }}variables.new.?{{ $path }} == variables.old.?{{ $path }}
+{{- end }}
+{{- end }}
+
+{{/*
+CEL: `value` is the topology label of the caller's node. A name too long for a label becomes a prefix
+and a hash, and CEL has no hash, so only the prefix is checked.
+*/}}
+{{- define "croft.isOwnTopology" -}}
+(size(variables.node) <= 63 ? value == variables.node : value.matches('^.{1,46}-[0-9a-f]{16}$') && variables.node.startsWith(value.substring(0, size(value) - 17)) && variables.node.substring(size(value) - 17, 46).matches('^[-.]*$'))
 {{- end }}

@@ -1,4 +1,6 @@
 {{- $folders := include "croft.hostFolders" . | fromJson -}}
+{{- $images := false }}
+{{- range .Values.pools }}{{ $images = or $images (eq .type "image") }}{{ end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -18,10 +20,17 @@ spec:
         {{- include "croft.labels" . | nindent 8 }}
       annotations:
         checksum/config: {{ include "croft.config" . | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
     spec:
       serviceAccountName: croft
       priorityClassName: {{ .Values.priorityClassName | quote }}
       enableServiceLinks: false
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       affinity:
         {{- toYaml .Values.affinity | nindent 8 }}
       nodeSelector:
@@ -30,7 +39,7 @@ spec:
         {{- toYaml .Values.tolerations | nindent 8 }}
       containers:
         - name: croft
-          image: {{ required "set image to the reference of the agent's image" .Values.image | quote }}
+          image: {{ include "croft.image" . | quote }}
           imagePullPolicy: {{ .Values.imagePullPolicy }}
           args: [run]
           env:
@@ -42,25 +51,35 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
+            - name: MY_POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+            - name: MY_POD_UID
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.uid
+            - name: MY_IMAGE
+              value: {{ include "croft.image" . | quote }}
           # Setting quotas and making mounts that kubelet can see both need this.
           securityContext:
             privileged: true
             runAsUser: 0
           terminationMessagePolicy: FallbackToLogsOnError
           ports:
-            - name: health
+            - name: http
               containerPort: 9809
           readinessProbe:
             httpGet:
               path: /readyz
-              port: health
+              port: http
             periodSeconds: 2
             timeoutSeconds: 10
             failureThreshold: 3
           livenessProbe:
             httpGet:
               path: /healthz
-              port: health
+              port: http
             periodSeconds: 20
             timeoutSeconds: 15
             failureThreshold: 6
@@ -73,10 +92,15 @@ spec:
             - name: kubelet
               mountPath: {{ clean .Values.kubeletDir | quote }}
               mountPropagation: Bidirectional
-            {{- range $path, $_ := $folders }}
+            {{- if $images }}
+            # Some runtimes give even a privileged container a read-only /sys, where loop devices are set up.
+            - name: sys
+              mountPath: /sys
+            {{- end }}
+            {{- range $path, $folder := $folders }}
             - name: host-{{ sha256sum $path | trunc 8 }}
               mountPath: {{ printf "/host%s" $path | clean | quote }}
-              mountPropagation: HostToContainer
+              mountPropagation: {{ $folder.propagation }}
             {{- end }}
       volumes:
         - name: config
@@ -86,9 +110,15 @@ spec:
           hostPath:
             path: {{ clean .Values.kubeletDir | quote }}
             type: Directory
-        {{- range $path, $type := $folders }}
+        {{- if $images }}
+        - name: sys
+          hostPath:
+            path: /sys
+            type: Directory
+        {{- end }}
+        {{- range $path, $folder := $folders }}
         - name: host-{{ sha256sum $path | trunc 8 }}
           hostPath:
             path: {{ $path | quote }}
-            type: {{ $type }}
+            type: {{ $folder.type }}
         {{- end }}

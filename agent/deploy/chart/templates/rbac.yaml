@@ -12,14 +12,17 @@ metadata:
   name: croft
   labels:
     {{- include "croft.labels" . | nindent 4 }}
+# The admission policy narrows every write below. This role also owns the built-in objects.
 rules:
+  # Kubernetes lets the agent grant only what it holds itself, so it holds all of croft-view.
+  {{- .Files.Get "files/view-rules.json" | fromJsonArray | toYaml | nindent 2 }}
   - apiGroups: [""]
     resources: [persistentvolumes]
-    verbs: [get, list, watch, create, patch, delete]
+    verbs: [create, patch, delete]
   # Patching a claim hands it back to the scheduler.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [get, list, watch, patch]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [persistentvolumeclaims/status]
     verbs: [patch]
@@ -28,7 +31,18 @@ rules:
     verbs: [create]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csidrivers]
-    verbs: [get, list, watch, create]
+    verbs: [create, patch, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles, clusterrolebindings]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles, clusterrolebindings]
+    resourceNames: [croft-view]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [{{ .Release.Namespace | quote }}]
+    verbs: [get, list, watch{{ if .Values.podSecurityLabels }}, patch{{ end }}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -39,6 +53,38 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
+  name: croft
+subjects:
+  - kind: ServiceAccount
+    name: croft
+    namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: croft
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "croft.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [croft]
+    verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: croft
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "croft.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
   name: croft
 subjects:
   - kind: ServiceAccount

@@ -1,0 +1,80 @@
+{{- define "croft.ownNode" -}}
+resources:
+  - group: ""
+    names: [persistentvolumes, persistentvolumeclaims, persistentvolumeclaims/status, events]
+  - group: storage.k8s.io
+    names: [csistoragecapacities]
+variables:
+  - name: volume
+    expression: "request.operation == 'CREATE' ? variables.new : variables.old"
+  - name: terms
+    expression: variables.volume.spec.?nodeAffinity.?required.?nodeSelectorTerms.orValue([])
+  # For each term of a PV's affinity, its rules about croft's topology label.
+  - name: placements
+    expression: >-
+      variables.terms.map(term, term.?matchExpressions.orValue([]).filter(rule,
+      rule.key == 'topology.croft.local/node' && rule.operator == 'In'))
+  - name: selected
+    expression: variables.old.metadata.?annotations[?'volume.kubernetes.io/selected-node'].orValue('')
+  - name: provisioner
+    expression: >-
+      variables.old.metadata.?annotations[?'volume.kubernetes.io/storage-provisioner'].orValue(
+      variables.old.metadata.?annotations[?'volume.beta.kubernetes.io/storage-provisioner'].orValue(''))
+  - name: boundTo
+    expression: variables.old.spec.?volumeName.orValue('')
+  - name: changeable
+    expression: >-
+      request.?subResource.orValue('') == 'status' ? 'volume.kubernetes.io/node-expansion-not-required'
+      : 'volume.kubernetes.io/selected-node'
+validations:
+  - message: an agent may write only PVs of the driver croft.local that name no Secret
+    expression: >-
+      variables.kind != 'PersistentVolume' || variables.volume.spec.?csi.?driver.orValue('') == 'croft.local'
+      && (request.operation != 'CREATE' || !(has(variables.new.spec.csi.nodePublishSecretRef)
+      || has(variables.new.spec.csi.nodeStageSecretRef) || has(variables.new.spec.csi.nodeExpandSecretRef)
+      || has(variables.new.spec.csi.controllerPublishSecretRef)
+      || has(variables.new.spec.csi.controllerExpandSecretRef)))
+  # A PV made by hand may name no node by croft's label. It then belongs to whichever has the volume.
+  - message: an agent may write only its own node's PVs
+    expression: >-
+      variables.kind != 'PersistentVolume' || (request.operation == 'CREATE'
+      ? size(variables.placements) == 1 && variables.placements[0].exists(rule,
+      size(rule.values) == 1 && rule.values.all(value, {{ include "croft.isOwnTopology" . }}))
+      : variables.placements.all(rules, size(rules) == 0) || variables.placements.exists(rules,
+      rules.exists(rule, rule.values.exists(value, {{ include "croft.isOwnTopology" . }}))))
+  - message: an agent may change only a PV's size and its own finalizer
+    expression: >-
+      variables.kind != 'PersistentVolume' || request.operation != 'UPDATE'
+      || {{ include "croft.unchanged" "metadata.labels metadata.annotations metadata.ownerReferences spec.csi spec.nodeAffinity spec.claimRef spec.accessModes spec.persistentVolumeReclaimPolicy spec.storageClassName spec.mountOptions spec.volumeAttributesClassName" }}
+      && variables.both.all(it, it.metadata.?finalizers.orValue([]).all(name,
+      name == 'external-provisioner.volume.kubernetes.io/finalizer'
+      || variables.both.all(other, name in other.metadata.?finalizers.orValue([]))))
+
+  # A claim that is bound to a PV made for another does not say which node that is on.
+  - message: an agent may change only its own node's claims
+    expression: >-
+      variables.kind != 'PersistentVolumeClaim' || request.operation == 'UPDATE'
+      && (request.?subResource.orValue('') != 'status'
+      ? variables.boundTo == '' && variables.provisioner == 'croft.local' && variables.selected == variables.node
+      : variables.boundTo == 'pvc-' + variables.old.metadata.uid
+      ? variables.provisioner == 'croft.local' && variables.selected in [variables.node, '']
+      : variables.boundTo != '')
+  - message: an agent may only hand a claim back, or report on its growth
+    expression: >-
+      variables.kind != 'PersistentVolumeClaim' || request.operation != 'UPDATE'
+      || {{ include "croft.unchanged" "spec metadata.labels metadata.finalizers metadata.ownerReferences status.phase status.accessModes status.currentVolumeAttributesClassName status.modifyVolumeStatus" }}
+      && variables.both.all(it, it.metadata.?annotations.orValue({}).all(key, key == variables.changeable
+      || variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
+      && variables.new.metadata.?annotations[?'volume.kubernetes.io/selected-node'].orValue('') in [variables.selected, '']
+
+  - message: an agent may publish only its own node's capacity
+    expression: >-
+      variables.kind != 'CSIStorageCapacity' || variables.both.all(it,
+      [it.?nodeTopology.?matchLabels[?'topology.croft.local/node'].orValue(''),
+      it.metadata.?labels[?'topology.croft.local/node'].orValue('')].all(value, {{ include "croft.isOwnTopology" . }}))
+  - message: an agent's events must name croft and its own node as their source
+    expression: >-
+      variables.kind != 'Event' || variables.both.all(it,
+      it.?source.?component.orValue('') == 'croft.local' && it.?source.?host.orValue('') == variables.node)
+{{- end -}}
+{{ include "croft.policy" (dict "root" . "name" "croft-own-node" "spec" (include "croft.ownNode" .)) }}
