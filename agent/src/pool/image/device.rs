@@ -17,7 +17,8 @@ use crate::kernel;
 
 const SYSFS: &str = "/sys/block";
 
-/// It stays attached at least while this is open.
+/// It stays attached at least while this is open. That is for reading only: some kernels refuse to
+/// mount a device that is open for writing, and to open a mounted one so.
 pub struct Loop {
     name: String,
     file: File,
@@ -51,7 +52,8 @@ impl Loop {
         let control = open_node(Path::new("/dev/loop-control"), FileType::CharacterDevice, makedev(10, 237))?;
         let attempt = || {
             let device = Self::open(&format!("loop{}", kernel::free_loop(control.as_fd())?))?;
-            kernel::attach_loop(device.file.as_fd(), image.as_fd(), SECTOR).map(|()| device)
+            let writable = File::options().read(true).write(true).open(&device.path)?;
+            kernel::attach_loop(writable.as_fd(), image.as_fd(), SECTOR).map(|()| device)
         };
         // Someone else may take the free device first.
         (0..20).find_map(|_| attempt().ok()).map_or_else(attempt, Ok)
@@ -78,7 +80,7 @@ impl Loop {
 /// A container's `/dev` holds only the devices that existed when it started.
 fn open_node(path: &Path, kind: FileType, number: u64) -> io::Result<File> {
     match mknodat(CWD, path, kind, Mode::RUSR | Mode::WUSR, number) {
-        Ok(()) | Err(Errno::EXIST) => File::options().read(true).write(true).open(path),
+        Ok(()) | Err(Errno::EXIST) => File::open(path),
         Err(error) => Err(error.into()),
     }
 }
