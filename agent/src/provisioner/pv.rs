@@ -13,6 +13,7 @@ use crate::{
     names::{DRIVER, Node, POOL_ATTRIBUTE, POOL_UUID_ATTRIBUTE, TOPOLOGY_LABEL},
     pool::Stored,
     pools::Hint,
+    quantity::Bytes,
     volume::{Claim, Record, VolumeId},
 };
 
@@ -95,6 +96,10 @@ pub fn placement(pv: &PersistentVolume, node: &Node) -> Placement {
         nodes if nodes.is_empty() || nodes.contains(&&node.topology) => Placement::Unstated,
         _ => Placement::Elsewhere,
     }
+}
+
+pub fn capacity(pv: &PersistentVolume) -> Option<Bytes> {
+    pv.spec.as_ref()?.capacity.as_ref()?.get("storage")?.0.parse().ok()
 }
 
 fn in_phase(pv: &PersistentVolume, phase: &str) -> bool {

@@ -37,9 +37,20 @@ impl Provisioner {
             };
             pv::plan(volume, all, holding, &self.node)
         };
-        if let (Step::Adopt, Ok(Some((pool, _)))) = (plan(&found), &found) {
+        if let (Step::Adopt, Ok(Some((pool, stored)))) = (plan(&found), &found) {
             let (pool, handle, uid) = (pool.clone(), id.clone(), volume.uid().unwrap_or_default());
-            blocking(move || pool.adopt(&handle, &uid)).await?;
+            // A PV made by hand may state more than the limit, and its claim would never ask for the difference.
+            let stated = pv::capacity(volume).filter(|stated| *stated > stored.record.limit.bytes);
+            let adopt = move || {
+                stated.map(|size| pool.grow(&handle, size)).transpose()?;
+                pool.adopt(&handle, &uid)
+            };
+            if let Err(error) = blocking(adopt).await.map_err(anyhow::Error::from) {
+                if stated.is_some() {
+                    self.events.warning(volume, "VolumeResizeFailed", &error).await;
+                }
+                return Err(error);
+            }
             found = self.locate_for(id, volume).await;
         }
 
