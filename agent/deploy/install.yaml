@@ -412,6 +412,8 @@ spec:
       expression: "[variables.old, variables.new].filter(it, it != null)"
     - expression: 'request.operation == ''CREATE'' ? variables.new : variables.old'
       name: volume
+    - expression: variables.kind == 'PersistentVolume'
+      name: dynamic
     - expression: variables.volume.spec.?nodeAffinity.?required.?nodeSelectorTerms.orValue([])
       name: terms
     - expression: variables.terms.map(term, term.?matchExpressions.orValue([]).filter(rule,
@@ -430,24 +432,24 @@ spec:
   validations:
     - message: the agent's token must be bound to a pod on a node
       expression: variables.node != ''
-    - expression: variables.kind != 'PersistentVolume' || variables.volume.spec.?csi.?driver.orValue('')
-        == 'croft.local' && (request.operation != 'CREATE' || !(has(variables.new.spec.csi.nodePublishSecretRef)
+    - expression: '!variables.dynamic || variables.volume.spec.?csi.?driver.orValue('''')
+        == ''croft.local'' && (request.operation != ''CREATE'' || !(has(variables.new.spec.csi.nodePublishSecretRef)
         || has(variables.new.spec.csi.nodeStageSecretRef) || has(variables.new.spec.csi.nodeExpandSecretRef)
-        || has(variables.new.spec.csi.controllerPublishSecretRef) || has(variables.new.spec.csi.controllerExpandSecretRef)))
+        || has(variables.new.spec.csi.controllerPublishSecretRef) || has(variables.new.spec.csi.controllerExpandSecretRef)))'
       message: an agent may write only PVs of the driver croft.local that name no Secret
-    - expression: 'variables.kind != ''PersistentVolume'' || (request.operation == ''CREATE''
-        ? size(variables.placements) == 1 && variables.placements[0].exists(rule, size(rule.values)
-        == 1 && rule.values.all(value, (size(variables.node) <= 63 ? value == variables.node
-        : value.matches(''^.{1,46}-[0-9a-f]{16}$'') && variables.node.startsWith(value.substring(0,
-        size(value) - 17)) && variables.node.substring(size(value) - 17, 46).matches(''^[-.]*$''))))
-        : variables.placements.all(rules, size(rules) == 0) || variables.placements.exists(rules,
-        rules.exists(rule, rule.values.exists(value, (size(variables.node) <= 63 ? value
-        == variables.node : value.matches(''^.{1,46}-[0-9a-f]{16}$'') && variables.node.startsWith(value.substring(0,
-        size(value) - 17)) && variables.node.substring(size(value) - 17, 46).matches(''^[-.]*$''))))))'
+    - expression: '!variables.dynamic || (request.operation == ''CREATE'' ? size(variables.placements)
+        == 1 && variables.placements[0].exists(rule, size(rule.values) == 1 && rule.values.all(value,
+        (size(variables.node) <= 63 ? value == variables.node : value.matches(''^.{1,46}-[0-9a-f]{16}$'')
+        && variables.node.startsWith(value.substring(0, size(value) - 17)) && variables.node.substring(size(value)
+        - 17, 46).matches(''^[-.]*$'')))) : variables.placements.all(rules, size(rules)
+        == 0) || variables.placements.exists(rules, rules.exists(rule, rule.values.exists(value,
+        (size(variables.node) <= 63 ? value == variables.node : value.matches(''^.{1,46}-[0-9a-f]{16}$'')
+        && variables.node.startsWith(value.substring(0, size(value) - 17)) && variables.node.substring(size(value)
+        - 17, 46).matches(''^[-.]*$''))))))'
       message: an agent may write only its own node's PVs
-    - expression: variables.kind != 'PersistentVolume' || request.operation != 'UPDATE'
-        || variables.new.?metadata.?labels == variables.old.?metadata.?labels && variables.new.?metadata.?annotations
-        == variables.old.?metadata.?annotations && variables.new.?metadata.?ownerReferences
+    - expression: '!variables.dynamic || request.operation != ''UPDATE'' || variables.new.?metadata.?labels
+        == variables.old.?metadata.?labels && variables.new.?metadata.?annotations ==
+        variables.old.?metadata.?annotations && variables.new.?metadata.?ownerReferences
         == variables.old.?metadata.?ownerReferences && variables.new.?spec.?csi == variables.old.?spec.?csi
         && variables.new.?spec.?nodeAffinity == variables.old.?spec.?nodeAffinity && variables.new.?spec.?claimRef
         == variables.old.?spec.?claimRef && variables.new.?spec.?accessModes == variables.old.?spec.?accessModes
@@ -455,8 +457,8 @@ spec:
         && variables.new.?spec.?storageClassName == variables.old.?spec.?storageClassName
         && variables.new.?spec.?mountOptions == variables.old.?spec.?mountOptions && variables.new.?spec.?volumeAttributesClassName
         == variables.old.?spec.?volumeAttributesClassName && variables.both.all(it, it.metadata.?finalizers.orValue([]).all(name,
-        name == 'external-provisioner.volume.kubernetes.io/finalizer' || variables.both.all(other,
-        name in other.metadata.?finalizers.orValue([]))))
+        name == ''external-provisioner.volume.kubernetes.io/finalizer'' || variables.both.all(other,
+        name in other.metadata.?finalizers.orValue([]))))'
       message: an agent may change only a PV's size and its own finalizer
     - expression: 'variables.kind != ''PersistentVolumeClaim'' || request.operation ==
         ''UPDATE'' && (request.?subResource.orValue('''') != ''status'' ? variables.boundTo

@@ -49,6 +49,11 @@ pub fn is_conflict(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(Rejected { code: 409, .. }))
 }
 
+/// Whether the request certainly had no effect.
+pub fn is_refusal(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Rejected { code: 400..500, .. }))
+}
+
 pub fn is_gone(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(Rejected { code: 404, .. }))
 }

@@ -40,6 +40,9 @@ pub struct Config {
     pub pod_security_labels: bool,
     /// Whether the scheduler places claims only on nodes that report a usable pool.
     pub storage_capacity: bool,
+    /// The folder with the configuration of static discovery, which is off without one.
+    #[serde(deserialize_with = "some_absolute")]
+    pub discovery_dir: Option<PathBuf>,
     pub log_format: LogFormat,
     /// The address of `/healthz`, `/readyz` and `/metrics`.
     pub listen: SocketAddr,
@@ -103,6 +106,7 @@ impl Default for Config {
             view_groups: Vec::new(),
             pod_security_labels: true,
             storage_capacity: true,
+            discovery_dir: None,
             log_format: LogFormat::Text,
             source: String::new(),
             listen: ([0, 0, 0, 0], 9809).into(),

@@ -242,3 +242,16 @@ pub fn grow_xfs(fd: BorrowedFd, size: Bytes) -> io::Result<()> {
     unsafe { grow_data(fd.as_raw_fd(), &raw const raw) }?;
     Ok(())
 }
+
+pub fn xfs_uuid(fd: BorrowedFd) -> io::Result<uuid::Uuid> {
+    // It follows the three fields about the realtime device and the log.
+    geometry(fd).map(|raw| uuid::Uuid::from_u64_pair(u64::from_be(raw.rest[3]), u64::from_be(raw.rest[4])))
+}
+
+nix::ioctl_write_ptr_bad!(discard_range, linux_raw_sys::ioctl::BLKDISCARD, [u64; 2]);
+
+pub fn discard(device: BorrowedFd, start: u64, length: u64) -> io::Result<()> {
+    // SAFETY: this request only reads two 64-bit integers.
+    unsafe { discard_range(device.as_raw_fd(), &[start, length]) }?;
+    Ok(())
+}

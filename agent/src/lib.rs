@@ -3,6 +3,7 @@
 //! ```text
 //!  API server <-- provisioner --+           +--> kernel (quotas, project ids)
 //!  kubelet    --> csi ----------+--> pool --+--> mount
+//!  API server <-- discovery --> disks
 //!  API server <-- reconciler
 //! ```
 //!
@@ -12,6 +13,7 @@
 mod cluster;
 pub mod config;
 pub mod csi;
+pub mod discovery;
 mod health;
 mod kernel;
 mod locks;
@@ -51,6 +53,9 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
     tasks.start("registration", config.kubelet_dir.clone(), csi::register);
     tasks.start("provisioner", (node.clone(), pools.clone()), provisioner::run);
     let agent = Arc::new(reconciler::Agent { config, node, install });
+    if let Some(folder) = agent.config.discovery_dir.clone() {
+        tasks.start("discovery", (folder, agent.clone(), Arc::default()), discovery::run);
+    }
     for kind in reconciler::Kind::ALL {
         tasks.start(&format!("reconciler {kind:?}"), (kind, agent.clone(), pools.clone()), reconciler::run);
     }

@@ -7,6 +7,7 @@ use clap::{Parser, Subcommand, builder::NonEmptyStringValueParser};
 use croft_agent::{
     Install,
     config::{Config, LogFormat},
+    discovery::cleaner::clean_device,
     names::Node,
 };
 
@@ -31,6 +32,17 @@ enum Command {
         #[command(flatten)]
         install: Install,
     },
+    /// Erase a released device. Cleaning Jobs run this.
+    #[command(hide = true)]
+    Clean {
+        #[arg(long, env = "LOCAL_PV_BLKDEVICE")]
+        device: PathBuf,
+        /// What the device must be, as its record spells it.
+        #[arg(long)]
+        identity: String,
+        /// The class's blockCleanerCommand.
+        cleaner: Vec<String>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -43,7 +55,14 @@ fn main() -> ExitCode {
     }
 }
 
-fn execute(Command::Run { config, node_name, install }: Command) -> Result<()> {
+fn execute(command: Command) -> Result<()> {
+    match command {
+        Command::Run { config, node_name, install } => run(config, node_name, install),
+        Command::Clean { device, identity, cleaner } => clean_device(&device, &identity, &cleaner),
+    }
+}
+
+fn run(config: PathBuf, node_name: String, install: Install) -> Result<()> {
     let config = Config::load(&config)?;
     let logs = tracing_subscriber::fmt().with_target(false);
     match config.log_format {

@@ -31,7 +31,9 @@ pub fn observe(operation: &'static str, started: Instant, failure: Option<&'stat
 }
 
 pub fn render(pools: &Pools) -> String {
-    let mut registry = Registry::with_prefix("croft");
+    let mut all = Registry::default();
+    crate::discovery::metrics::register(&mut all);
+    let registry = all.sub_registry_with_prefix("croft");
     registry.register("operation_duration_seconds", "How long operations took", DURATIONS.clone());
     registry.register("operation_failures", "Operations that failed", FAILURES.clone());
     let mut gauge = |name: &str, help: &str| {
@@ -72,6 +74,6 @@ pub fn render(pools: &Pools) -> String {
         }
     }
     let mut page = String::new();
-    text::encode(&mut page, &registry).expect("writing to a string cannot fail");
+    text::encode(&mut page, &all).expect("writing to a string cannot fail");
     page
 }

@@ -31,8 +31,8 @@ pub(crate) fn stem(name: &str, length: usize) -> &str {
 }
 
 /// Sixteen hexadecimal digits that are the same in every version.
-pub(crate) fn hash(text: &str) -> String {
-    digest(&SHA256, text.as_bytes()).as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+pub(crate) fn hash(text: &(impl AsRef<[u8]> + ?Sized)) -> String {
+    digest(&SHA256, text.as_ref()).as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]

@@ -14,11 +14,11 @@
 
 mod disk;
 mod error;
-mod folder;
+pub(crate) mod folder;
 mod identity;
 mod image;
 mod ledger;
-mod tree;
+pub(crate) mod tree;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -39,6 +39,10 @@ impl Installer {
             "image": self.image.reference,
             "imagePullPolicy": "Never",
             "pools": [{ "name": "default", "type": "filesystem", "path": "/var/lib/croft", "enforce": self.enforce }],
+            "discovery": { "classes": {
+                "local-disks": { "hostDir": "/mnt/disks", "fsType": "ext4" },
+                "local-blocks": { "hostDir": "/mnt/blocks", "volumeMode": "Block" },
+            }},
             "updateStrategy": { "type": "RollingUpdate", "rollingUpdate": { "maxUnavailable": "100%" } },
             "affinity": { "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": {
                 "nodeSelectorTerms": [{ "matchExpressions": [not_stopped] }],

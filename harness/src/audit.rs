@@ -69,6 +69,13 @@ impl Observation {
                 add(format!("leaked finalizer on PV {name}: {}", Value::from(finalizers)), name, false);
             }
         }
+        for volume in self.volumes.iter().filter(|volume| !text(volume, "/spec/local/path").is_empty()) {
+            let (name, claim) = (api::name(volume), text(volume, "/spec/claimRef/uid"));
+            let discarded = text(volume, "/spec/persistentVolumeReclaimPolicy") == "Delete";
+            if discarded && !claim.is_empty() && !claims.contains(claim) {
+                add(format!("static PV {name} was not cleaned"), name, false);
+            }
+        }
         for (node, survey) in &self.nodes {
             for (path, pool) in &survey.pools {
                 for name in pool.volumes.keys().filter(|name| !accounted(name)) {

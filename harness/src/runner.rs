@@ -10,6 +10,7 @@ mod heal;
 pub mod objects;
 pub mod plan;
 mod stage;
+mod static_disks;
 mod trial;
 
 use std::path::PathBuf;

@@ -25,6 +25,20 @@ storageClasses:
   - name: local
     default: auto
 
+# Publishes disks that you prepared as local PVs. It is off while there are no classes. See docs/discovery.md.
+discovery:
+  # By name. Each has a hostDir, and may have the other keys of a storageClassMap entry,
+  # reclaimPolicy, mountOptions, and storageClass: false if the StorageClass exists already.
+  classes: {}
+  # The ConfigMap's other keys. useJobForCleaning and removeNodeNotReadyTaint also grant the rights for those.
+  settings: {}
+  # A ConfigMap of your own to read instead. `classes` must still give its folders.
+  configMap: ""
+  # The image in which Jobs run a cleaner command of your own.
+  jobImage: ""
+  # For nodes whose hostname label is neither their name nor its first part.
+  anyHostname: false
+
 # Groups that may read claims, volumes and classes, through the ClusterRole croft-view.
 viewGroups: []
 

@@ -16,7 +16,13 @@ use super::folder::{Folder, optional};
 /// Removes `name` and all below it, with no recursion and a fixed number of descriptors. It never
 /// follows a link, and fails at a mount. An interruption leaves a smaller tree, to be removed again.
 pub fn remove(parent: &Folder, name: &str) -> io::Result<()> {
-    let Some(mut current) = optional(parent.child(name))? else { return Ok(()) };
+    let Some(folder) = optional(parent.child(name))? else { return Ok(()) };
+    empty(folder)?;
+    Ok(unlink(parent, &CString::new(name)?, AtFlags::REMOVEDIR)?)
+}
+
+/// As [`remove`], but the directory itself stays.
+pub fn empty(mut current: Folder) -> io::Result<()> {
     // For each level above `current`: its inode, and the name that leads down from it.
     let mut above: Vec<(u64, CString)> = Vec::new();
     loop {
@@ -32,7 +38,7 @@ pub fn remove(parent: &Folder, name: &str) -> io::Result<()> {
             }
             unlink(&current, &child, AtFlags::REMOVEDIR)?;
         } else {
-            return Ok(unlink(parent, &CString::new(name)?, AtFlags::REMOVEDIR)?);
+            return Ok(());
         }
     }
 }

@@ -3,6 +3,7 @@
 //! They mount without `prjquota`, so that they run on any kernel; the scenarios prove the limits.
 
 mod csi;
+mod discovery;
 mod host;
 mod image_pool;
 mod mount;

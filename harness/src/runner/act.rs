@@ -28,7 +28,8 @@ impl Stage<'_> {
     pub async fn create_claim(&self, claim: &Claim) -> Result<()> {
         let class = self.class(claim.class.as_deref().map_or("local", String::as_str));
         let node = claim.node.as_ref().map(|node| self.node(node));
-        let mut object = objects::claim(claim, class, node.as_deref());
+        let mut object: Value =
+            serde_json::from_str(&self.expand(&objects::claim(claim, class, node.as_deref()).to_string()))?;
         if let Some(earlier) = &claim.volume_of {
             let volume = self.volume(earlier).await?;
             self.reserve(&volume, &claim.name).await?;

@@ -99,7 +99,10 @@ impl Stage<'_> {
         let Some(pod) = pod else {
             let volume = self.volume(claim.as_ref().context("no claim is named")?).await?;
             let key = (volume.handle().to_owned(), tidy(path));
-            let path = format!("{}/volumes/{}{}", self.pool_of(&volume)?, key.0, key.1);
+            let path = match text(&volume.object, "/spec/local/path") {
+                "" => format!("{}/volumes/{}{}", self.pool_of(&volume)?, key.0, key.1),
+                disk => format!("{disk}{}", key.1),
+            };
             return Ok(Place { pod: None, node: volume.node()?.into(), path, key });
         };
         let (object, whole) = (self.api.get(&self.id("Pod", pod)).await?, tidy(path));

@@ -172,6 +172,7 @@ impl Stage<'_> {
         }
         if requirements.needs.contains(&Need::Machines) {
             self.cluster.restore().await?;
+            self.forget_static_volumes().await?;
         }
         Ok(())
     }

@@ -195,7 +195,8 @@ impl<'a> Stage<'a> {
     /// The node that a PV's affinity selects.
     pub async fn node_of(&self, volume: &Value) -> Result<Option<String>> {
         let terms = items(volume, "/spec/nodeAffinity/required/nodeSelectorTerms/0/matchExpressions");
-        let Some(value) = terms.iter().find(|term| term["key"] == TOPOLOGY).map(|term| text(term, "/values/0")) else {
+        let names_node = |term: &&Value| term["key"] == TOPOLOGY || term["key"] == "kubernetes.io/hostname";
+        let Some(value) = terms.iter().find(names_node).map(|term| text(term, "/values/0")) else {
             return Ok(None);
         };
         if self.cluster.nodes().iter().any(|node| node == value) {
@@ -221,7 +222,7 @@ impl<'a> Stage<'a> {
         let nodes = self.nodes.iter().map(|(name, node)| (variable("NODE", name), node.clone()));
         let volumes = self.volumes.lock().unwrap();
         let volumes = volumes.iter().map(|(claim, volume)| (variable("VOLUME", claim), volume.name.clone()));
-        fixed.into_iter().chain(nodes).chain(volumes).collect()
+        fixed.into_iter().chain(nodes).chain(volumes).chain(self.disk_variables()).collect()
     }
 
     /// Replaces each `$(VARIABLE)`.

@@ -62,7 +62,7 @@ impl Lint {
                 Extra::Machines => Need::Machines,
             });
         }
-        self.declare("class", "local");
+        ["local", "local-disks", "local-blocks"].into_iter().for_each(|class| self.declare("class", class));
         self.declare("pool", "default");
         if let Some(values) = &scenario.agent {
             self.install(values);

@@ -8,10 +8,19 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{ required "set image to the reference of the agent's image" .Values.image }}
 {{- end }}
 
+{{- define "croft.discovers" -}}
+{{- if .Values.discovery.classes }}true
+{{- else if .Values.discovery.configMap }}{{ fail "list the folders of discovery.configMap in discovery.classes" }}
+{{- end }}
+{{- end }}
+
 {{- define "croft.config" -}}
 kubeletDir: {{ clean .Values.kubeletDir | quote }}
 stateDir: {{ clean .Values.stateDir | quote }}
 hostRoot: /host
+{{- if include "croft.discovers" . }}
+discoveryDir: /etc/provisioner/config
+{{- end }}
 {{ toYaml (pick .Values "pools" "storageClasses" "viewGroups" "podSecurityLabels" "storageCapacity" "logFormat") }}
 {{- end }}
 

@@ -1,4 +1,10 @@
 {{- $folders := include "croft.hostFolders" . | fromJson -}}
+{{- $disks := dict }}
+{{- range .Values.discovery.classes }}
+  {{- $_ := set $disks (clean (.mountDir | default .hostDir)) (clean .hostDir) }}
+  {{- /* Links lead into /dev, and the container's own copy lacks the devices that arrive later. */}}
+  {{- $_ := set $disks "/dev" "/dev" }}
+{{- end }}
 {{- $images := false }}
 {{- range .Values.pools }}{{ $images = or $images (eq .type "image") }}{{ end -}}
 apiVersion: apps/v1
@@ -61,6 +67,10 @@ spec:
                   fieldPath: metadata.uid
             - name: MY_IMAGE
               value: {{ include "croft.image" . | quote }}
+            {{- with .Values.discovery.jobImage }}
+            - name: JOB_CONTAINER_IMAGE
+              value: {{ quote . }}
+            {{- end }}
           # Setting quotas and making mounts that kubelet can see both need this.
           securityContext:
             privileged: true
@@ -102,7 +112,30 @@ spec:
               mountPath: {{ printf "/host%s" $path | clean | quote }}
               mountPropagation: {{ $folder.propagation }}
             {{- end }}
+            {{- if $disks }}
+            - name: discovery
+              mountPath: /etc/provisioner/config
+              readOnly: true
+            {{- end }}
+            {{- range $path, $_ := $disks }}
+            - name: disks-{{ sha256sum $path | trunc 8 }}
+              mountPath: {{ quote $path }}
+              mountPropagation: {{ ternary "None" "HostToContainer" (eq $path "/dev") }}
+            {{- end }}
       volumes:
+        {{- if $disks }}
+        - name: discovery
+          configMap:
+            name: {{ .Values.discovery.configMap | default "croft-discovery" | quote }}
+            # Without it, dynamic volumes must still be served.
+            optional: true
+        {{- end }}
+        {{- range $path, $source := $disks }}
+        - name: disks-{{ sha256sum $path | trunc 8 }}
+          hostPath:
+            path: {{ quote $source }}
+            type: DirectoryOrCreate
+        {{- end }}
         - name: config
           configMap:
             name: croft

@@ -7,6 +7,9 @@ resources:
 variables:
   - name: volume
     expression: "request.operation == 'CREATE' ? variables.new : variables.old"
+  # The policy croft-discovery, where it is installed, rules on local PVs.
+  - name: dynamic
+    expression: variables.kind == 'PersistentVolume'{{ if include "croft.discovers" . }} && !has(variables.volume.spec.local){{ end }}
   - name: terms
     expression: variables.volume.spec.?nodeAffinity.?required.?nodeSelectorTerms.orValue([])
   # For each term of a PV's affinity, its rules about croft's topology label.
@@ -29,7 +32,7 @@ variables:
 validations:
   - message: an agent may write only PVs of the driver croft.local that name no Secret
     expression: >-
-      variables.kind != 'PersistentVolume' || variables.volume.spec.?csi.?driver.orValue('') == 'croft.local'
+      !variables.dynamic || variables.volume.spec.?csi.?driver.orValue('') == 'croft.local'
       && (request.operation != 'CREATE' || !(has(variables.new.spec.csi.nodePublishSecretRef)
       || has(variables.new.spec.csi.nodeStageSecretRef) || has(variables.new.spec.csi.nodeExpandSecretRef)
       || has(variables.new.spec.csi.controllerPublishSecretRef)
@@ -37,14 +40,14 @@ validations:
   # A PV made by hand may name no node by croft's label. It then belongs to whichever has the volume.
   - message: an agent may write only its own node's PVs
     expression: >-
-      variables.kind != 'PersistentVolume' || (request.operation == 'CREATE'
+      !variables.dynamic || (request.operation == 'CREATE'
       ? size(variables.placements) == 1 && variables.placements[0].exists(rule,
       size(rule.values) == 1 && rule.values.all(value, {{ include "croft.isOwnTopology" . }}))
       : variables.placements.all(rules, size(rules) == 0) || variables.placements.exists(rules,
       rules.exists(rule, rule.values.exists(value, {{ include "croft.isOwnTopology" . }}))))
   - message: an agent may change only a PV's size and its own finalizer
     expression: >-
-      variables.kind != 'PersistentVolume' || request.operation != 'UPDATE'
+      !variables.dynamic || request.operation != 'UPDATE'
       || {{ include "croft.unchanged" "metadata.labels metadata.annotations metadata.ownerReferences spec.csi spec.nodeAffinity spec.claimRef spec.accessModes spec.persistentVolumeReclaimPolicy spec.storageClassName spec.mountOptions spec.volumeAttributesClassName" }}
       && variables.both.all(it, it.metadata.?finalizers.orValue([]).all(name,
       name == 'external-provisioner.volume.kubernetes.io/finalizer'

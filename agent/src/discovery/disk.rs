@@ -1,0 +1,227 @@
+//! What an entry of a discovery folder is, and what is on it. Nothing here writes.
+
+use std::{
+    fs::{self, File},
+    io::{self, Seek, SeekFrom},
+    os::{
+        fd::AsFd,
+        unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt},
+    },
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::libc;
+use rustix::fs::{fstatvfs, major, makedev, minor};
+
+use crate::{
+    kernel,
+    mount::table::{self, Mount},
+    names::hash,
+    pool::folder::{Folder, optional},
+};
+
+pub(super) const CHUNK: usize = 1 << 20;
+/// In order of preference, the files in sysfs that name a device for good.
+const NAMES: [&str; 7] = ["dm/uuid", "md/uuid", "wwid", "device/wwid", "serial", "device/serial", "loop/backing_file"];
+const SIGNATURES: [(&str, usize, &[u8]); 12] = [
+    ("XFS", 0, b"XFSB"),
+    ("ext4", 1080, &[0x53, 0xef]),
+    ("Btrfs", 0x10040, b"_BHRfS_M"),
+    ("F2FS", 1024, &[0x10, 0x20, 0xf5, 0xf2]),
+    ("ZFS", 0x4020, b"\0\0\0\x07version"),
+    ("LUKS", 0, b"LUKS\xba\xbe"),
+    ("LVM", 512, b"LABELONE"),
+    ("RAID", 0, &[0xfc, 0x4e, 0x2b, 0xa9]),
+    ("RAID", 4096, &[0xfc, 0x4e, 0x2b, 0xa9]),
+    ("Ceph", 0, b"bluestore block device"),
+    ("swap", 4086, b"SWAPSPACE2"),
+    ("a partition table or boot sector", 510, &[0x55, 0xaa]),
+];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Disk {
+    /// Where the agent sees it.
+    pub path: PathBuf,
+    /// The same after a reboot, and under any name.
+    pub identity: String,
+    pub size: u64,
+    pub device: u64,
+    /// The device that `device` is a partition of.
+    pub whole: Option<u64>,
+    /// For a mount point, what is mounted, as a path within its filesystem.
+    pub root: Option<PathBuf>,
+}
+
+/// What a quick look finds on a disk.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Content {
+    pub holds: Option<&'static str>,
+    /// A hash of a device's first mebibyte.
+    pub sample: Option<String>,
+}
+
+impl Disk {
+    /// `None` for anything that is neither a mount point nor a block device, nor a link to one.
+    pub fn at(path: &Path, mounts: &[Mount]) -> Result<Option<Self>> {
+        let Some(real) = optional(path.canonicalize())? else { return Ok(None) };
+        let found = fs::metadata(&real)?;
+        let (device, identity, size, root) = if found.file_type().is_block_device() {
+            let Some(sectors) = attribute(&sysfs(found.rdev()), "size").filter(|size| size != "0") else {
+                return Ok(None);
+            };
+            (found.rdev(), device_identity(found.rdev(), path), sectors.parse::<u64>()? * 512, None)
+        } else if let Some(mount) = table::at(mounts, &real).filter(|_| found.is_dir()) {
+            let folder = Folder::open(&real)?;
+            // The table may be older than an unmount, which leaves the folder underneath in view.
+            if !is_mount_root(&folder)? {
+                return Ok(None);
+            }
+            let space = fstatvfs(&folder)?;
+            let identity = filesystem_identity(&folder, &mount.root)?;
+            (mount.device, identity, space.f_blocks * space.f_frsize, Some(mount.root.clone()))
+        } else {
+            return Ok(None);
+        };
+        let whole = attribute(&sysfs(device), "partition").and_then(|_| attribute(&sysfs(device), "../dev"));
+        let number = |(major, minor): (&str, &str)| Some(makedev(major.parse().ok()?, minor.parse().ok()?));
+        let whole = whole.and_then(|text| number(text.split_once(':')?));
+        Ok(Some(Self { path: path.into(), identity, size, device, whole, root }))
+    }
+
+    /// Whether writing to one could change the other.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        match (&self.root, &other.root) {
+            _ if self.identity == other.identity => true,
+            (Some(one), Some(two)) => self.device == other.device && (one.starts_with(two) || two.starts_with(one)),
+            _ => self.covers(other.device) || other.covers(self.device),
+        }
+    }
+
+    pub fn covers(&self, device: u64) -> bool {
+        self.device == device || self.whole == Some(device)
+    }
+
+    /// Opens the mounted filesystem, and proves that it is still this one.
+    pub(super) fn folder(&self) -> Result<Folder> {
+        let (folder, root) = (Folder::open(&self.path)?, self.root.as_deref().context("it is not a filesystem")?);
+        let same = is_mount_root(&folder)? && filesystem_identity(&folder, root)? == self.identity;
+        ensure!(
+            same && Self::at(&self.path, &table::read()?)?.is_some_and(|now| now.root == self.root),
+            "it was swapped"
+        );
+        Ok(folder)
+    }
+
+    /// Opens the device, and proves that it is still this one. While it is open with `O_EXCL`, nobody can mount it.
+    pub(super) fn open(&self, write: bool, flags: i32) -> Result<File> {
+        let mut file = match File::options().read(true).write(write).custom_flags(flags).open(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                bail!("it is mounted or held open exclusively")
+            }
+            other => other.context("cannot open it")?,
+        };
+        let same = file.metadata()?.rdev() == self.device && device_identity(self.device, &self.path) == self.identity;
+        ensure!(same && file.seek(SeekFrom::End(0))? == self.size, "it was swapped");
+        Ok(file)
+    }
+
+    /// Fails if the device is claimed, or if kubelet still has the disk or the PV named `volume` mounted.
+    pub fn check_idle(&self, kubelet: &Path, volume: &str) -> Result<()> {
+        for mount in table::read()?.iter().filter(|mount| mount.point.starts_with(kubelet)) {
+            let inside = mount.device == self.device && self.root.iter().all(|root| mount.root.starts_with(root));
+            let named = mount.point.iter().any(|part| part == volume);
+            ensure!(!inside && !named, "it is still mounted at {}", mount.point.display());
+        }
+        if self.root.is_none() { self.open(false, libc::O_EXCL).map(drop) } else { Ok(()) }
+    }
+
+    pub fn content(&self) -> Result<Content> {
+        if self.root.is_some() {
+            let folder = self.folder()?;
+            for name in folder.names()? {
+                let name = name?;
+                if name.as_c_str() != c"lost+found"
+                    || !folder.child(&name).is_ok_and(|it| it.is_empty().unwrap_or(false))
+                {
+                    return Ok(Content { holds: Some("files"), sample: None });
+                }
+            }
+            return Ok(Content::default());
+        }
+        let mut head = vec![0; self.chunk_at(0)];
+        self.open(false, 0)?.read_exact_at(&mut head, 0)?;
+        let found = SIGNATURES.iter().find(|(_, at, magic)| head.get(*at..at + magic.len()) == Some(magic));
+        Ok(Content { holds: found.map(|(name, ..)| *name), sample: Some(hash(&head)) })
+    }
+
+    /// Where a device is not all zeros. It looks at `hint` first, so that asking again is cheap.
+    pub fn find_data(&self, hint: u64) -> Result<Option<u64>> {
+        let (file, mut buffer, zeros) = (self.open(false, 0)?, vec![0; CHUNK], vec![0; CHUNK]);
+        for offset in [hint].into_iter().filter(|hint| *hint < self.size).chain((0..self.size).step_by(CHUNK)) {
+            let length = self.chunk_at(offset);
+            file.read_exact_at(&mut buffer[..length], offset)?;
+            if buffer[..length] != zeros[..length] {
+                return Ok(Some(offset));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn chunk_at(&self, offset: u64) -> usize {
+        usize::try_from(self.size - offset).map_or(CHUNK, |left| left.min(CHUNK))
+    }
+}
+
+fn is_mount_root(folder: &Folder) -> io::Result<bool> {
+    use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, statx};
+    Ok(statx(folder, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?
+        .stx_attributes
+        .contains(StatxAttributes::MOUNT_ROOT))
+}
+
+fn filesystem_identity(folder: &Folder, root: &Path) -> io::Result<String> {
+    // Most filesystems derive their id from their UUID. XFS gives its device number, which a reboot can change.
+    let id = match rustix::fs::fstatfs(folder)?.f_type {
+        libc::XFS_SUPER_MAGIC => kernel::xfs_uuid(folder.as_fd())?.to_string(),
+        _ => format!("{:016x}", fstatvfs(folder)?.f_fsid),
+    };
+    Ok(format!("filesystem {id} {}", root.display()))
+}
+
+fn device_identity(device: u64, path: &Path) -> String {
+    let start = attribute(&sysfs(device), "start");
+    let folder = sysfs(device).join(if start.is_some() { ".." } else { "." });
+    match NAMES.iter().find_map(|name| attribute(&folder, name)) {
+        Some(name) => format!("device {name}{}", start.map(|start| format!(" from {start}")).unwrap_or_default()),
+        None => format!("device at {}", fs::read_link(path).unwrap_or(path.into()).display()),
+    }
+}
+
+fn sysfs(device: u64) -> PathBuf {
+    format!("/sys/dev/block/{}:{}", major(device), minor(device)).into()
+}
+
+fn attribute(folder: &Path, name: &str) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(folder.join(name)).ok()?).trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn disk(device: u64, whole: Option<u64>, root: Option<&str>) -> Disk {
+        Disk { identity: format!("{device} {root:?}"), device, whole, root: root.map(Into::into), ..Disk::default() }
+    }
+
+    #[rstest::rstest]
+    #[case::same_device(disk(1, None, None), disk(1, None, None), true)]
+    #[case::partition_of(disk(1, None, None), disk(2, Some(1), None), true)]
+    #[case::sibling_partitions(disk(3, Some(1), None), disk(2, Some(1), None), false)]
+    #[case::mounted_partition(disk(1, None, None), disk(2, Some(1), Some("/")), true)]
+    #[case::nested_mounts(disk(1, None, Some("/")), disk(1, None, Some("/a")), true)]
+    #[case::sibling_mounts(disk(1, None, Some("/a")), disk(1, None, Some("/ab")), false)]
+    fn overlap(#[case] one: Disk, #[case] two: Disk, #[case] expected: bool) {
+        assert_eq!((one.overlaps(&two), two.overlaps(&one)), (expected, expected));
+    }
+}
