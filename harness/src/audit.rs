@@ -280,6 +280,16 @@ mod tests {
     }
 
     #[rstest]
+    #[case("Delete", "2", 1)]
+    #[case("Delete", "1", 0)]
+    #[case("Retain", "2", 0)]
+    fn a_discarded_static_volume_is_found(#[case] policy: &str, #[case] claim: &str, #[case] count: usize) {
+        let spec =
+            json!({ "local": { "path": "/d" }, "persistentVolumeReclaimPolicy": policy, "claimRef": { "uid": claim } });
+        assert_eq!(findings("", Some(json!({ "spec": spec }))).len(), count);
+    }
+
+    #[rstest]
     #[case(json!({ "name": "v" }), "leaked PV v, Released")]
     #[case(json!({ "name": "v", "deletionTimestamp": "now", "finalizers": ["f"] }), r#"leaked finalizer on PV v: ["f"]"#)]
     fn a_volume_without_a_claim_is_found(#[case] metadata: Value, #[case] finding: &str) {

@@ -68,7 +68,12 @@ impl Cleaner {
         }
         let device = Device { file: disk.open(true, libc::O_EXCL)?, disk, stop };
         match *self {
-            Self::Discard => device.strides(|start, length| kernel::discard(device.file.as_fd(), start, length))?,
+            Self::Discard => {
+                device.strides(|start, length| match kernel::discard(device.file.as_fd(), start, length) {
+                    Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => device.zero(start, length),
+                    other => other,
+                })?
+            }
             Self::Overwrite { random, zeros } => {
                 (0..random).try_for_each(|_| device.overwrite("/dev/urandom"))?;
                 (0..zeros).try_for_each(|_| device.overwrite("/dev/zero"))?;

@@ -98,19 +98,25 @@ fn has(job: &Job, condition: &str) -> bool {
     conditions.any(|found| found.type_ == condition && found.status == "True")
 }
 
-/// Returns once no Job of this name can be running. An agent with no right to Jobs has started none.
+/// Returns once no Job of this name can be running.
 pub async fn remove(api: &Api<Job>, name: &str) -> Result<()> {
-    let find = || async {
+    while !dismiss(api, name).await? {
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
+}
+
+/// Whether the Job is gone; if not, it is told to go. An agent with no right to Jobs has started none.
+pub async fn dismiss(api: &Api<Job>, name: &str) -> Result<bool> {
+    let find = async {
         match api.get_opt(name).await {
             Err(kube::Error::Api(status)) if status.code == 403 => Ok(None),
             other => other,
         }
     };
-    while let Some(job) = call("read the cleaning Job", find()).await? {
-        if job.metadata.deletion_timestamp.is_none() {
-            call("delete the cleaning Job", api.delete(name, &DeleteParams::foreground())).await?;
-        }
-        tokio::time::sleep(POLL).await;
+    let Some(job) = call("read the cleaning Job", find).await? else { return Ok(true) };
+    if job.metadata.deletion_timestamp.is_none() {
+        call("delete the cleaning Job", api.delete(name, &DeleteParams::foreground())).await?;
     }
-    Ok(())
+    Ok(false)
 }

@@ -17,7 +17,7 @@ use kube::{
 use super::{
     Discovery,
     disk::Disk,
-    metrics,
+    job, metrics,
     plan::{self, Admission, Phase, Step},
     pv::{self, Volume},
     record::{FORMAT, Record, State},
@@ -194,6 +194,11 @@ impl Discovery<'_> {
                 return Ok(());
             }
             _ => {}
+        }
+        if let Some(record) = &earlier {
+            // One can outlive its worker, if the release is taken back while the agent is down.
+            let jobs = Api::namespaced(self.client.clone(), &self.agent.install.namespace);
+            ensure!(job::dismiss(&jobs, &job::name(record)).await?, "a cleaning Job for it has yet to end");
         }
         let name = pv::name(path, &self.agent.node.name, &class.name);
         let (copy, kubelet, volume) = (disk.clone(), self.agent.config.kubelet_dir.clone(), name.clone());
