@@ -58,7 +58,8 @@ check-deploy: harness
     #!/bin/bash
     set -euo pipefail
     helm=$({{ lab }} helm)
-    "$helm" lint --quiet --strict agent/deploy/chart --set image=example.com/croft:1
+    "$helm" lint --quiet --strict agent/deploy/chart --set image=example.com/croft:1 \
+        --set monitoring.podMonitor=true,monitoring.alerts=true,monitoring.dashboard=true
     ci/render "$helm" | diff agent/deploy/install.yaml - || { echo 'run `just generate`' >&2 && exit 1; }
     PATH=$PATH:target/promtool/bin
     command -v promtool >/dev/null || ci/download promtool any target/promtool

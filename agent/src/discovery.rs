@@ -7,6 +7,7 @@ pub mod cleaner;
 pub mod disk;
 mod job;
 pub(crate) mod metrics;
+mod offer;
 mod pass;
 mod pattern;
 mod plan;
@@ -17,7 +18,7 @@ pub mod settings;
 mod work;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     pin::pin,
@@ -62,6 +63,10 @@ pub(crate) struct Memory {
     retries: Retries,
     /// Where data was last found on each withheld device.
     data: BTreeMap<String, u64>,
+    /// Disks that were cleaned or read through, and have not been offered since.
+    proven: BTreeSet<String>,
+    /// Each offered device's count of writes when it was last looked at.
+    writes: BTreeMap<String, String>,
     started: bool,
 }
 

@@ -21,6 +21,17 @@ fn the_agent_accepts_the_configuration() {
 }
 
 #[test]
+fn the_one_container_runs_on_every_node_and_is_evicted_last() {
+    let pod = &objects(&["DaemonSet"])[0]["spec"]["template"]["spec"];
+    let [container] = &items(&pod["containers"]).collect::<Vec<_>>()[..] else { panic!("it has sidecars: {pod}") };
+    assert_eq!(pod["priorityClassName"], "system-node-critical");
+    assert_eq!(pod["tolerations"], serde_json::json!([{"operator": "Exists"}]));
+    for field in ["/resources/requests/cpu", "/resources/requests/memory", "/readinessProbe", "/livenessProbe"] {
+        assert!(container.pointer(field).is_some(), "{field} is not set");
+    }
+}
+
+#[test]
 fn no_role_has_a_wildcard_a_way_to_escalate_or_secrets() {
     for role in objects(&["ClusterRole", "Role"]) {
         let rules = role["rules"].to_string();

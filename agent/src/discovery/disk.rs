@@ -24,6 +24,7 @@ use crate::{
 pub(super) const CHUNK: usize = 1 << 20;
 /// In order of preference, the files in sysfs that name a device for good.
 const NAMES: [&str; 7] = ["dm/uuid", "md/uuid", "wwid", "device/wwid", "serial", "device/serial", "loop/backing_file"];
+const NAMELESS: &str = "device at ";
 const SIGNATURES: [(&str, usize, &[u8]); 12] = [
     ("XFS", 0, b"XFSB"),
     ("ext4", 1080, &[0x53, 0xef]),
@@ -45,6 +46,8 @@ pub struct Disk {
     pub path: PathBuf,
     /// The same after a reboot, and under any name.
     pub identity: String,
+    /// For a device, how the identities of the drive and of each of its partitions begin.
+    pub drive: Option<String>,
     pub size: u64,
     pub device: u64,
     /// The device that `device` is a partition of.
@@ -70,7 +73,7 @@ impl Disk {
             let Some(sectors) = attribute(&sysfs(found.rdev()), "size").filter(|size| size != "0") else {
                 return Ok(None);
             };
-            (found.rdev(), device_identity(found.rdev(), path), sectors.parse::<u64>()? * 512, None)
+            (found.rdev(), device_identity(&sysfs(found.rdev()))?, sectors.parse::<u64>()? * 512, None)
         } else if let Some(mount) = table::at(mounts, &real).filter(|_| found.is_dir()) {
             let folder = Folder::open(&real)?;
             // The table may be older than an unmount, which leaves the folder underneath in view.
@@ -86,7 +89,8 @@ impl Disk {
         let whole = attribute(&sysfs(device), "partition").and_then(|_| attribute(&sysfs(device), "../dev"));
         let number = |(major, minor): (&str, &str)| Some(makedev(major.parse().ok()?, minor.parse().ok()?));
         let whole = whole.and_then(|text| number(text.split_once(':')?));
-        Ok(Some(Self { path: path.into(), identity, size, device, whole, root }))
+        let drive = root.is_none().then(|| drive(&sysfs(device))).transpose()?;
+        Ok(Some(Self { path: path.into(), identity, drive, size, device, whole, root }))
     }
 
     /// Whether writing to one could change the other.
@@ -96,6 +100,22 @@ impl Disk {
             (Some(one), Some(two)) => self.device == other.device && (one.starts_with(two) || two.starts_with(one)),
             _ => self.covers(other.device) || other.covers(self.device),
         }
+    }
+
+    pub fn shares_drive_with(&self, identity: &str) -> bool {
+        let rest = self.drive.as_ref().and_then(|drive| identity.strip_prefix(drive));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(" from ") || rest.starts_with(", "))
+    }
+
+    /// Changes whenever the device or a partition of it is written to.
+    pub fn writes(&self) -> Option<String> {
+        attribute(&sysfs(self.device), "stat")?.split_whitespace().nth(6).map(Into::into)
+    }
+
+    /// Whether the device or a partition of it is mounted or held exclusively.
+    pub fn is_claimed(&self) -> bool {
+        let opened = File::options().read(true).custom_flags(libc::O_EXCL).open(&self.path);
+        opened.is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy)
     }
 
     pub fn covers(&self, device: u64) -> bool {
@@ -121,7 +141,7 @@ impl Disk {
             }
             other => other.context("cannot open it")?,
         };
-        let same = file.metadata()?.rdev() == self.device && device_identity(self.device, &self.path) == self.identity;
+        let same = file.metadata()?.rdev() == self.device && device_identity(&sysfs(self.device))? == self.identity;
         ensure!(same && file.seek(SeekFrom::End(0))? == self.size, "it was swapped");
         Ok(file)
     }
@@ -180,22 +200,43 @@ fn is_mount_root(folder: &Folder) -> io::Result<bool> {
         .contains(StatxAttributes::MOUNT_ROOT))
 }
 
-fn filesystem_identity(folder: &Folder, root: &Path) -> io::Result<String> {
+fn filesystem_identity(folder: &Folder, root: &Path) -> Result<String> {
     // Most filesystems derive their id from their UUID. XFS gives its device number, which a reboot can change.
     let id = match rustix::fs::fstatfs(folder)?.f_type {
         libc::XFS_SUPER_MAGIC => kernel::xfs_uuid(folder.as_fd())?.to_string(),
-        _ => format!("{:016x}", fstatvfs(folder)?.f_fsid),
+        _ => match fstatvfs(folder)?.f_fsid {
+            0 => bail!("its kind of filesystem has no id to tell it from another"),
+            id => format!("{id:016x}"),
+        },
     };
     Ok(format!("filesystem {id} {}", root.display()))
 }
 
-fn device_identity(device: u64, path: &Path) -> String {
-    let start = attribute(&sysfs(device), "start");
-    let folder = sysfs(device).join(if start.is_some() { ".." } else { "." });
-    match NAMES.iter().find_map(|name| attribute(&folder, name)) {
-        Some(name) => format!("device {name}{}", start.map(|start| format!(" from {start}")).unwrap_or_default()),
-        None => format!("device at {}", fs::read_link(path).unwrap_or(path.into()).display()),
-    }
+/// `folder` is the device's own in sysfs.
+fn device_identity(folder: &Path) -> io::Result<String> {
+    let (drive, start) = (drive(folder)?, attribute(folder, "start").map(|start| format!(" from {start}")));
+    // Another drive can take the same address.
+    let size = attribute(folder, "size").filter(|_| drive.starts_with(NAMELESS)).map(|it| format!(", {it} sectors"));
+    Ok([Some(drive), start, size].into_iter().flatten().collect())
+}
+
+fn drive(folder: &Path) -> io::Result<String> {
+    let folder = folder.join(if attribute(folder, "start").is_some() { ".." } else { "." }).canonicalize()?;
+    Ok(match NAMES.iter().find_map(|name| attribute(&folder, name)) {
+        Some(name) => format!("device {name}"),
+        None => format!("{NAMELESS}{}", address(&folder.to_string_lossy())),
+    })
+}
+
+/// Where a drive is plugged in: its path in sysfs, less the numbers that go by the order of discovery.
+fn address(path: &str) -> String {
+    let path = path.trim_start_matches("/sys/devices/");
+    let bus = path.split_once("/block/").filter(|_| !path.starts_with("virtual/")).map_or(path, |(bus, _)| bus);
+    let is_counted = |part: &&str| ["virtio", "host", "target"].iter().any(|word| part.starts_with(word));
+    // A SCSI address begins with its host's number.
+    let steady =
+        |part| if str::matches(part, ':').count() == 3 { part.trim_start_matches(char::is_numeric) } else { part };
+    bus.split('/').filter(|part| !is_counted(part)).map(steady).collect::<Vec<_>>().join("/")
 }
 
 fn sysfs(device: u64) -> PathBuf {
@@ -223,5 +264,24 @@ mod tests {
     #[case::sibling_mounts(disk(1, None, Some("/a")), disk(1, None, Some("/ab")), false)]
     fn overlap(#[case] one: Disk, #[case] two: Disk, #[case] expected: bool) {
         assert_eq!((one.overlaps(&two), two.overlaps(&one)), (expected, expected));
+    }
+
+    #[rstest::rstest]
+    #[case("pci0000:00/0000:00:05.0/virtio2/block/vdb", "pci0000:00/0000:00:05.0")]
+    #[case("pci0000:00/0000:00:10.0/host2/target2:0:1/2:0:1:0/block/sdc", "pci0000:00/0000:00:10.0/:0:1:0")]
+    #[case("vbd-51728/block/xvdb", "vbd-51728")]
+    #[case("virtual/block/ram1", "virtual/block/ram1")]
+    fn an_address_has_nothing_that_a_reboot_renumbers(#[case] path: &str, #[case] expected: &str) {
+        assert_eq!(address(&format!("/sys/devices/{path}")), expected);
+    }
+
+    #[rstest::rstest]
+    #[case("device a", true)]
+    #[case("device a from 2048", true)]
+    #[case("device a, 16 sectors", true)]
+    #[case("device ab", false)]
+    #[case("filesystem a /", false)]
+    fn a_drive_is_known_in_its_partitions_and_at_any_size(#[case] identity: &str, #[case] expected: bool) {
+        assert_eq!(Disk { drive: Some("device a".into()), ..Disk::default() }.shares_drive_with(identity), expected);
     }
 }

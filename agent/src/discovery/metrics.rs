@@ -12,7 +12,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-type By<M> = LazyLock<Family<Vec<(&'static str, &'static str)>, M>>;
+type By<M> = LazyLock<Family<Vec<(&'static str, String)>, M>>;
 
 pub static CAPACITY: By<Gauge> = LazyLock::new(Family::default);
 pub static DISCOVERED: By<Counter> = LazyLock::new(Family::default);
@@ -28,8 +28,8 @@ fn seconds() -> Histogram {
     Histogram::new(exponential_buckets(0.01, 4.0, 12))
 }
 
-pub fn mode(block: bool) -> (&'static str, &'static str) {
-    ("mode", if block { "Block" } else { "Filesystem" })
+pub fn mode(block: bool) -> (&'static str, String) {
+    ("mode", if block { "Block" } else { "Filesystem" }.into())
 }
 
 pub fn register(registry: &mut Registry) {

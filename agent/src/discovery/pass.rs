@@ -1,42 +1,27 @@
 //! One pass over this node's disks and PVs, carrying out what [`plan`] decides.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
-    sync::atomic::Ordering,
-    time::Instant,
-};
+use std::{collections::BTreeSet, sync::atomic::Ordering, time::Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use k8s_openapi::api::{core::v1::PersistentVolume, storage::v1::StorageClass};
+use anyhow::{Result, anyhow};
+use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::{
     Api, ResourceExt,
-    api::{DeleteParams, PostParams, Preconditions},
+    api::{DeleteParams, Preconditions},
 };
 
 use super::{
-    Discovery,
-    disk::Disk,
-    job, metrics,
-    plan::{self, Admission, Phase, Step},
-    pv::{self, Volume},
+    Discovery, metrics,
+    offer::REMEDY,
+    plan::{self, Phase, Step},
+    pv::Volume,
     record::{FORMAT, Record, State},
-    scan::{self, Entry, bounded},
-    settings::Class,
+    scan::{self, Entry},
     work::{self, Cleaning, Outcome},
 };
 use crate::{
     cluster::{self, call},
     supervisor,
 };
-
-type Entries = BTreeMap<PathBuf, Entry>;
-
-const REMEDY: &str = "empty the filesystem or zero the device to have it published, or make a PV for it by hand";
-
-fn disk_at<'a>(entries: &'a Entries, path: &Path) -> Option<&'a Disk> {
-    entries.get(path)?.disk.as_ref().ok()?.as_ref()
-}
 
 impl Discovery<'_> {
     pub(super) async fn pass(&mut self) -> Result<()> {
@@ -59,9 +44,19 @@ impl Discovery<'_> {
                 _ => continue,
             };
             let record = self.records.all.get(&disk.identity).cloned();
-            let is_own = |volume: &Volume| volume.ours && self.identity_of(volume) == Some(&disk.identity);
-            if !volume.as_ref().map_or(entry.wanted, is_own) {
+            if !volume.as_ref().map_or(entry.wanted, |volume| self.manages(volume)) {
                 continue;
+            }
+            match volume.as_ref().map(|volume| self.identity_of(volume)) {
+                // `match_up` has dealt with a PV whose disk was swapped.
+                Some(Some(identity)) if *identity != disk.identity => continue,
+                Some(None) => {
+                    let other = record.map_or("none".into(), |record| record.volume);
+                    let error = anyhow!("its PV is not that of the {}, which is {other}", disk.identity);
+                    self.withhold(path, Some(disk), &error).await;
+                    continue;
+                }
+                _ => {}
             }
             capacity[usize::from(class.block)] += volume.as_ref().map_or(0, |_| disk.size);
             let rival = self.rival(disk, volume.as_ref(), &entries, &pools);
@@ -94,6 +89,9 @@ impl Discovery<'_> {
                     self.memory.workers.insert(disk.identity.clone(), work.start());
                 }
                 (Step::DeleteVolume, Some(volume), _) => self.delete(volume).await,
+                (Step::Guard, Some(volume), Some(record)) if self.is_taken(disk, &record).await? => {
+                    self.delete(volume).await
+                }
                 (Step::Doubt, Some(volume), _) => {
                     let error =
                         anyhow!("not cleaned, since croft never saw this PV bound; delete the PV, then {REMEDY}");
@@ -134,12 +132,10 @@ impl Discovery<'_> {
                 self.follow(volume, false).await?;
             }
         }
-        // A PV of a class that was never ours may belong to another provisioner on this node.
-        let configured = self.settings.classes.iter().any(|class| class.name == volume.class);
-        if !volume.ours || !(configured || volume.identity.is_some()) {
+        if !self.manages(volume) {
             return Ok(());
         }
-        if volume.phase == Phase::Free && (found.is_none() || !configured) {
+        if volume.phase == Phase::Free && (found.is_none() || !self.settings.has_class(&volume.class)) {
             self.delete(volume).await;
         } else if found.is_none() {
             let (path, expected) = (volume.path.display(), expected.unwrap_or("disk".into()));
@@ -150,85 +146,13 @@ impl Discovery<'_> {
         Ok(())
     }
 
-    fn identity_of(&self, volume: &Volume) -> Option<&String> {
+    /// A PV of a class that was never ours may belong to another provisioner on this node.
+    fn manages(&self, volume: &Volume) -> bool {
+        volume.ours && (volume.identity.is_some() || self.settings.has_class(&volume.class))
+    }
+
+    pub(super) fn identity_of(&self, volume: &Volume) -> Option<&String> {
         self.records.of_volume(&volume.uid).map(|record| &record.identity)
-    }
-
-    /// Whatever else has some of this disk's storage.
-    fn rival(&self, disk: &Disk, own: Option<&Volume>, entries: &Entries, pools: &[(String, u64)]) -> Option<String> {
-        if let Some((name, _)) = pools.iter().find(|(_, device)| disk.covers(*device)) {
-            return Some(format!("the pool {name}"));
-        }
-        let mut others = self.volumes.values().filter(|other| own.is_none_or(|own| own.uid != other.uid));
-        let volume = others.find(|other| {
-            self.identity_of(other).or(other.identity.as_ref()) == Some(&disk.identity)
-                || disk_at(entries, &other.path).is_some_and(|theirs| theirs.overlaps(disk))
-        });
-        // A disk that waits to be cleaned may have no PV.
-        let awaits_cleaning = |other: &&Disk| {
-            let released = self.records.all.get(&other.identity).is_some_and(|it| it.state == State::Released);
-            own.is_none() && released && other.identity != disk.identity && other.overlaps(disk)
-        };
-        let unclean = || entries.keys().filter_map(|path| disk_at(entries, path)).find(awaits_cleaning);
-        volume
-            .map(|other| format!("the PV {}", other.name))
-            .or_else(|| unclean().map(|it| format!("the {}", it.identity)))
-    }
-
-    async fn offer(&mut self, path: &Path, class: &Class, disk: &Disk) -> Result<()> {
-        let (Some(node), started) = (self.node.clone(), Instant::now()) else { return Ok(()) };
-        ensure!(
-            !class.block || disk.root.is_none(),
-            "it is a filesystem, and class {} is for block devices",
-            class.name
-        );
-        let (earlier, copy) = (self.records.all.get(&disk.identity).cloned(), disk.clone());
-        let content = bounded(&disk.path, move || copy.content()).await?;
-        match (plan::admit(earlier.as_ref(), &content), &earlier) {
-            (Admission::Holds(what), _) => bail!("it holds {what} and has no PV; {REMEDY}"),
-            (Admission::ReadThrough, Some(record)) => {
-                let hint = self.memory.data.get(&disk.identity).copied();
-                let worker = work::read_through(disk.clone(), record.clone(), hint.unwrap_or(0));
-                self.memory.workers.insert(disk.identity.clone(), worker);
-                ensure!(hint.is_none(), "it holds data from the time of the PV {}; {REMEDY}", record.volume);
-                return Ok(());
-            }
-            _ => {}
-        }
-        if let Some(record) = &earlier {
-            // One can outlive its worker, if the release is taken back while the agent is down.
-            let jobs = Api::namespaced(self.client.clone(), &self.agent.install.namespace);
-            ensure!(job::dismiss(&jobs, &job::name(record)).await?, "a cleaning Job for it has yet to end");
-        }
-        let name = pv::name(path, &self.agent.node.name, &class.name);
-        let (copy, kubelet, volume) = (disk.clone(), self.agent.config.kubelet_dir.clone(), name.clone());
-        bounded(&disk.path, move || copy.check_idle(&kubelet, &volume)).await?;
-        let stored =
-            call("read its StorageClass", Api::<StorageClass>::all(self.client.clone()).get(&class.name)).await?;
-        let object = pv::build(path, disk, (class, &stored), &node, &self.settings)?;
-
-        let (identity, sample) = (disk.identity.clone(), content.sample);
-        let record =
-            Record { format: FORMAT, identity, state: State::Offered, volume: name, uid: None, claim: None, sample };
-        self.records.save(record.clone()).await?;
-        let created =
-            match call("create its PV", Api::all(self.client.clone()).create(&PostParams::default(), &object)).await {
-                Ok(created) => created,
-                // After any other failure the PV may exist, so the record must go on saying so.
-                Err(error) if cluster::is_refusal(&error) => {
-                    self.records.save(Record { state: State::Clean, ..record }).await?;
-                    bail!("{error:#}");
-                }
-                Err(error) => return Err(error),
-            };
-        let volume = self.recognise(created).context("the PV was changed as it was created")?;
-        self.volumes.insert(volume.uid.clone(), volume.clone());
-        self.records.save(Record { uid: Some(volume.uid), ..record }).await?;
-        tracing::info!(volume = volume.name, path = %path.display(), "published the {}", disk.identity);
-        let labels = vec![metrics::mode(class.block)];
-        metrics::DISCOVERED.get_or_create(&labels).inc();
-        metrics::DISCOVERY_SECONDS.get_or_create(&labels).observe(started.elapsed().as_secs_f64());
-        Ok(())
     }
 
     /// Records what workers have finished.
@@ -242,6 +166,7 @@ impl Discovery<'_> {
                 Ok(Outcome::DataAt(offset)) => drop(self.memory.data.insert(identity, offset)),
                 Ok(Outcome::Clean(sample)) => {
                     self.memory.data.remove(&identity);
+                    self.memory.proven.insert(identity);
                     self.memory.retries.remove(&retry_key(&worker.record));
                     self.records.save(Record { state: State::Clean, sample, ..worker.record }).await?;
                 }
@@ -279,10 +204,9 @@ impl Discovery<'_> {
         let (api, how) =
             (Api::<PersistentVolume>::all(self.client.clone()), DeleteParams::default().preconditions(unchanged));
         match call("delete the PV", api.delete(&volume.name, &how)).await {
-            Err(error) if !cluster::is_gone(&error) => {
-                self.events.warning(&volume.object, "VolumeFailedDelete", &error).await
-            }
-            _ => {}
+            Ok(_) => tracing::info!(audit = true, volume = volume.name, "deleted static PV"),
+            Err(error) if cluster::is_gone(&error) => {}
+            Err(error) => self.events.warning(&volume.object, "VolumeFailedDelete", &error).await,
         }
     }
 

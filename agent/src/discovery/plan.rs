@@ -45,6 +45,8 @@ pub enum Step {
     Rest,
     /// Publish it, if [`admit`] agrees.
     Offer,
+    /// It is on offer: withdraw it if the host takes it.
+    Guard,
     Clean,
     DeleteVolume,
     /// Say that the PV is released, but that this is no licence to clean.
@@ -61,6 +63,7 @@ pub fn step(state: Option<State>, phase: Option<Phase>, contested: bool) -> Step
         _ if contested => Step::Contested,
         (Some(State::Released), None | Some(Phase::Discarded)) => Step::Clean,
         (_, Some(Phase::Discarded)) => Step::Doubt,
+        (Some(State::Offered), Some(Phase::Free)) => Step::Guard,
         (_, Some(_)) => Step::Rest,
         (_, None) => Step::Offer,
     }
@@ -131,6 +134,8 @@ mod tests {
     #[case(None, None, true, Step::Contested)]
     #[case(Some(Used), None, false, Step::Offer)]
     #[case(Some(Used), Some(Retained), false, Step::Rest)]
+    #[case(Some(Offered), Some(Free), false, Step::Guard)]
+    #[case(Some(Used), Some(Free), false, Step::Rest)]
     #[case(Some(Released), None, false, Step::Clean)]
     #[case(Some(Released), Some(Discarded), false, Step::Clean)]
     #[case(Some(Released), Some(Discarded), true, Step::Contested)]

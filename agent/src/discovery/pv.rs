@@ -151,6 +151,65 @@ mod tests {
         assert_eq!(capacity(bytes), expected);
     }
 
+    fn built(keys: &[(&str, &str)], stored: serde_json::Value) -> serde_json::Value {
+        let settings = Settings::parse(&keys.iter().map(|(key, text)| ((*key).into(), (*text).into())).collect());
+        let (settings, stored) = (settings.unwrap(), serde_json::from_value(stored).unwrap());
+        let labels = json!({HOSTNAME: "host", "zone": "a", "rack": "7", "other": "x"});
+        let node = serde_json::from_value(json!({"metadata": {"name": "test-node", "uid": "u", "labels": labels}}));
+        let disk = Disk { identity: "device d".into(), size: 20 << 30, ..Disk::default() };
+        json!(build("/h/mount1".as_ref(), &disk, (&settings.classes[0], &stored), &node.unwrap(), &settings).unwrap())
+    }
+
+    fn term(key: &str, value: &str) -> serde_json::Value {
+        json!({"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]})
+    }
+
+    #[test]
+    fn a_plain_volume_has_the_static_provisioners_shape() {
+        let volume = built(&[("storageClassMap", "sc1: {hostDir: /h, mountDir: /m}")], json!({}));
+        let annotations = json!({PROVISIONED_BY: "local-volume-provisioner-test-node-u", IDENTITY: "device d"});
+        assert_eq!(volume["metadata"], json!({"name": "local-pv-aaaafef5", "labels": {}, "annotations": annotations}));
+        let spec = json!({
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": {"storage": "20Gi"},
+            "local": {"path": "/h/mount1"},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [term(HOSTNAME, "host")]}},
+            "persistentVolumeReclaimPolicy": "Delete",
+            "storageClassName": "sc1",
+            "volumeMode": "Filesystem",
+        });
+        assert_eq!(volume["spec"], spec);
+    }
+
+    #[test]
+    fn each_setting_reaches_the_volume() {
+        let class = json!({"sc1": {"hostDir": "/h", "mountDir": "/m", "fsType": "xfs",
+            "accessMode": "ReadWriteOncePod", "selector": [term("twin", "b")]}});
+        let class = class.to_string();
+        let keys = [
+            ("storageClassMap", class.as_str()),
+            ("nodeLabelsForPV", "[zone, rack, absent]"),
+            ("labelsForPV", "rack: fixed"),
+            ("useNodeNameOnly", "true"),
+            ("useAlphaAPI", "true"),
+            ("setPVOwnerRef", "true"),
+        ];
+        let volume = built(&keys, json!({"reclaimPolicy": "Retain", "mountOptions": ["noatime"]}));
+        let (metadata, spec) = (&volume["metadata"], &volume["spec"]);
+        let terms = json!({"nodeSelectorTerms": [term(HOSTNAME, "host"), term("twin", "b")]});
+        assert_eq!(metadata["labels"], json!({"zone": "a", "rack": "fixed"}));
+        assert_eq!(metadata["annotations"][PROVISIONED_BY], "local-volume-provisioner-test-node");
+        assert_eq!(
+            metadata["annotations"]["volume.alpha.kubernetes.io/node-affinity"],
+            json!({"requiredDuringSchedulingIgnoredDuringExecution": terms}).to_string()
+        );
+        let owner = json!({"apiVersion": "v1", "kind": "Node", "name": "test-node", "uid": "u"});
+        assert_eq!((&metadata["ownerReferences"], &spec["nodeAffinity"]["required"]), (&json!([owner]), &terms));
+        let rest = ["/accessModes/0", "/local/fsType", "/mountOptions/0", "/persistentVolumeReclaimPolicy"];
+        let rest = rest.map(|field| spec.pointer(field).and_then(|value| value.as_str()).unwrap_or_default());
+        assert_eq!(rest, ["ReadWriteOncePod", "xfs", "noatime", "Retain"]);
+    }
+
     #[rstest]
     #[case("n", "elsewhere", Some(true))]
     #[case("n-0b1e5c52-7f0c-4d0e-9d57-3a1f6a2a9c11", "host", Some(true))]

@@ -49,7 +49,7 @@ pub async fn bounded<T: Send + 'static>(path: &Path, work: impl FnOnce() -> Resu
 
 /// By path on the host: each entry that a class admits, and whatever is at the paths of PVs.
 pub async fn entries(settings: &Settings, volumes: Vec<(PathBuf, String)>) -> Result<BTreeMap<PathBuf, Entry>> {
-    let mut places = BTreeMap::new();
+    let (mut places, mut entries) = (BTreeMap::new(), BTreeMap::new());
     for (path, name) in volumes {
         let around = || settings.classes.iter().filter(|class| path.parent() == Some(&class.host_dir));
         let class = around().find(|class| class.name == name).or(around().next());
@@ -58,8 +58,11 @@ pub async fn entries(settings: &Settings, volumes: Vec<(PathBuf, String)>) -> Re
     for class in &settings.classes {
         let folder = class.mount_dir.clone();
         let list = move || Ok(optional(fs::read_dir(folder))?.into_iter().flatten().collect::<Result<Vec<_>, _>>()?);
-        let listed =
-            bounded(&class.mount_dir, list).await.with_context(|| format!("cannot list class {}", class.name))?;
+        let listed = bounded(&class.mount_dir, list).await.unwrap_or_else(|error| {
+            let disk = Err(error.context(format!("cannot list class {}", class.name)));
+            entries.insert(class.host_dir.clone(), Entry { class: None, wanted: false, disk });
+            Vec::new()
+        });
         for name in listed.iter().map(fs::DirEntry::file_name) {
             if pattern::matches(&class.pattern, &name.to_string_lossy()) {
                 places.entry(class.host_dir.join(name)).or_insert((Some(class), true)).1 = true;
@@ -67,7 +70,7 @@ pub async fn entries(settings: &Settings, volumes: Vec<(PathBuf, String)>) -> Re
         }
     }
     let mounts = Arc::new(if places.is_empty() { Vec::new() } else { blocking(table::read).await? });
-    let mut entries = BTreeMap::new();
+
     for (path, (class, wanted)) in places {
         let seen = class.map_or(path.clone(), |class| class.mount_dir.join(path.file_name().unwrap_or_default()));
         let (mounts, place) = (mounts.clone(), seen.clone());

@@ -120,6 +120,10 @@ impl Settings {
         Ok(settings)
     }
 
+    pub fn has_class(&self, name: &str) -> bool {
+        self.classes.iter().any(|class| class.name == name)
+    }
+
     fn take_classes(&mut self, text: &str) -> Result<()> {
         for (name, keys) in yaml::<BTreeMap<String, Option<BTreeMap<String, IgnoredAny>>>>(text)? {
             let unknown = keys.unwrap_or_default().into_keys().filter(|key| !CLASS_KEYS.contains(&key.as_str()));

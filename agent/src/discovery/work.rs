@@ -65,13 +65,17 @@ impl Cleaning {
         let (record, started, stop) = (self.record.clone(), Instant::now(), Arc::<AtomicBool>::default());
         let flag = stop.clone();
         let task = tokio::spawn(async move {
-            let labels = vec![metrics::mode(self.class.block), ("type", if self.by_job() { "job" } else { "process" })];
+            let kind = if self.by_job() { "job" } else { "process" };
+            let labels = vec![metrics::mode(self.class.block), ("type", kind.into())];
             metrics::RUNNING.inc();
             let outcome = self.run(flag).await;
             metrics::RUNNING.dec();
             if outcome.is_ok() {
                 metrics::SUCCEEDED.inc();
                 metrics::DELETED.get_or_create(&labels).inc();
+                let capacity = ("capacity", format!("{}G", self.disk.size.div_ceil(500 << 30) * 500));
+                let command = ("cleanup_command", self.class.command.first().cloned().unwrap_or_default());
+                let labels = [labels, vec![capacity, command]].concat();
                 metrics::DELETE_SECONDS.get_or_create(&labels).observe(started.elapsed().as_secs_f64());
             } else {
                 metrics::FAILED.inc();
@@ -100,6 +104,8 @@ impl Cleaning {
             let same = Some(live.uid) == self.record.uid && live.claim == self.record.claim;
             ensure!(same && live.phase == Phase::Discarded, "its PV is no longer released");
         }
+        let Record { volume, claim, identity, .. } = &self.record;
+        tracing::info!(audit = true, volume, claim, path = %self.disk.path.display(), "erasing the {identity}");
         if by_job {
             let job = job::build(&self.agent, &self.settings, &self.class, &self.disk, &self.record)?;
             job::run(&jobs, &job, timeout, &stop).await?;

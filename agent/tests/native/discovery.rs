@@ -5,7 +5,7 @@ use std::{
     fs::{self, File},
     os::unix::{
         ffi::OsStrExt,
-        fs::{FileExt, symlink},
+        fs::{FileExt, OpenOptionsExt, symlink},
     },
     path::Path,
     sync::atomic::AtomicBool,
@@ -46,6 +46,7 @@ fn used_device(host: &Host) -> (LoopDevice, Disk) {
 
 #[rstest]
 #[case(&[], true)]
+#[case(&["/scripts/fsclean.sh"], true)]
 #[case(&["/scripts/dd_zero.sh"], true)]
 #[case(&["/scripts/shred.sh", "1"], true)]
 #[case(&["/scripts/blkdiscard.sh"], true)]
@@ -66,6 +67,17 @@ fn a_mounted_or_different_device_is_not_wiped() {
     host.plug(&device);
     fails(clean(&disk, &[]), "mounted or held open");
     assert!(disk.overlaps(&at(&host.path("pool"))));
+    assert_eq!(disk.content().unwrap().holds, Some("XFS"));
+}
+
+#[test]
+fn a_device_that_is_held_exclusively_is_not_wiped() {
+    let host = Host::new();
+    let (_device, disk) = used_device(&host);
+    assert!(!disk.is_claimed());
+    let _holder = File::options().read(true).custom_flags(nix::libc::O_EXCL).open(&disk.path).unwrap();
+    assert!(disk.is_claimed());
+    fails(clean(&disk, &[]), "mounted or held open");
     assert_eq!(disk.content().unwrap().holds, Some("XFS"));
 }
 
