@@ -19,6 +19,14 @@ test:
 e2e *ARGS: build
     @{{ lab }} run "$@"
 
+# Kills the agent at each of its crash points, and cuts the power at each that follows a write
+matrix *ARGS: build
+    @{{ lab }} matrix "$@"
+
+# Interleaves random operations with faults, and checks the outcome against a model
+soak *ARGS: build
+    @{{ lab }} soak "$@"
+
 # Starts a lab with the current agent installed, and leaves it running
 up *ARGS: build
     @{{ lab }} up "$@"
@@ -30,6 +38,10 @@ down: harness
 # Runs kubectl against the lab
 kubectl *ARGS:
     @{{ lab }} kubectl "$@"
+
+# Runs the kubectl plugin against the lab
+croft *ARGS: harness
+    @{{ lab }} croft "$@"
 
 # Runs a shell command as root on a node
 node NAME +COMMAND:
@@ -76,7 +88,7 @@ generate: harness
 
 # Builds the harness, and the static agent that goes into the image
 build: harness
-    @RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --package croft-agent --target x86_64-unknown-linux-gnu
+    @RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --package croft-agent --bin croft --no-default-features --target x86_64-unknown-linux-gnu
 
 # With the tests' features, so that both share one build of the dependencies
 [private]

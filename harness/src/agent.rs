@@ -27,8 +27,14 @@ pub struct Installer {
     pub kubeconfig: PathBuf,
     pub image: Image,
     pub enforce: bool,
+    /// Whether the lab's own values turn crash points on, as they do for a run in which every scenario needs them.
+    pub crash_points: bool,
     /// Holds the hash of what was last installed.
     pub receipt: PathBuf,
+}
+
+pub fn with_crash_points() -> Value {
+    json!({ "testing": { "crashPoints": true } })
 }
 
 impl Installer {
@@ -48,6 +54,9 @@ impl Installer {
                 "nodeSelectorTerms": [{ "matchExpressions": [not_stopped] }],
             }}},
         });
+        if self.crash_points {
+            api::merge(&mut values, &with_crash_points());
+        }
         api::merge(&mut values, changes);
         // A null from a scenario withdraws the lab's value and leaves the chart's default.
         values.as_object_mut().into_iter().for_each(|values| values.retain(|_, value| !value.is_null()));
@@ -62,8 +71,13 @@ impl Installer {
         Ok(fs::read_to_string(&self.receipt).ok() == Some(self.fingerprint(changes)?))
     }
 
+    /// Notes that what is installed is no longer known.
+    pub fn forget(&self) -> Result<()> {
+        Ok(fs::write(&self.receipt, "")?)
+    }
+
     pub async fn install(&self, changes: &Value) -> Result<()> {
-        fs::write(&self.receipt, "")?;
+        self.forget()?;
         let mut helm = self.helm(&["upgrade", "--install", "--create-namespace", "--force-conflicts", "-f", "-"]);
         let values = self.values(changes).to_string();
         output(helm.arg(&self.chart), values.as_bytes(), PATIENCE).await?.success().context("helm upgrade failed")?;
@@ -71,7 +85,7 @@ impl Installer {
     }
 
     pub async fn uninstall(&self) -> Result<()> {
-        fs::write(&self.receipt, "")?;
+        self.forget()?;
         run(&mut self.helm(&["uninstall"])).await.map(drop)
     }
 

@@ -13,6 +13,7 @@ use crate::progress;
 const KEPT: usize = 3;
 const IDLE: Duration = Duration::from_secs(24 * 60 * 60);
 
+#[derive(Clone)]
 pub struct Cache(pub PathBuf);
 
 impl Cache {

@@ -13,8 +13,9 @@ use crate::interrupt::Interrupt;
 use crate::lab::{Lab, Places, Shape};
 use crate::process::Script;
 use crate::scenario::{self, load};
+use crate::soak::Soak;
 use crate::suite::Suite;
-use crate::{doctor, progress};
+use crate::{doctor, matrix, plugin, progress};
 
 /// Starts a Kubernetes lab and proves croft's storage promises with YAML scenarios.
 ///
@@ -31,7 +32,17 @@ pub struct Cli {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Runs scenarios. Reuses a running lab, or else starts one and stops it afterwards
-    Run(Box<Suite>),
+    Run {
+        /// Scenario files, or folders of them
+        #[arg(default_value = "scenarios")]
+        paths: Vec<PathBuf>,
+        #[command(flatten)]
+        suite: Box<Suite>,
+    },
+    /// Kills the agent at each of its crash points, and cuts the power at each that follows a write
+    Matrix(Box<Suite>),
+    /// Interleaves random operations with faults, and checks the outcome against a model
+    Soak(Box<Soak>),
     /// Checks scenario files, with no cluster
     Check {
         #[arg(default_value = "scenarios")]
@@ -49,6 +60,12 @@ enum Command {
     /// Runs kubectl against the lab
     #[command(disable_help_flag = true)]
     Kubectl {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
+    /// Runs kubectl-croft against the lab
+    #[command(disable_help_flag = true)]
+    Croft {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
@@ -95,6 +112,11 @@ impl Cli {
                 return Err(kubectl.env("KUBECONFIG", running.cluster.kubeconfig()).args(args).exec())
                     .context("running kubectl");
             }
+            Command::Croft { args } => {
+                let kubeconfig = Lab::new(&self.places)?.running()?.cluster.kubeconfig();
+                let mut plugin = std::process::Command::new(plugin::find().context(plugin::MISSING)?);
+                return Err(plugin.env("KUBECONFIG", kubeconfig).args(args).exec()).context("running kubectl-croft");
+            }
             _ => return tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(self.run_async()),
         }
         Ok(ExitCode::SUCCESS)
@@ -103,7 +125,9 @@ impl Cli {
     async fn run_async(&self) -> Result<ExitCode> {
         let lab = Lab::new(&self.places)?;
         match &self.command {
-            Command::Run(suite) => return suite.run(&lab).await,
+            Command::Run { paths, suite } => return Ok(suite.run(&lab, paths).await?.status),
+            Command::Matrix(suite) => return matrix::run(&lab, suite).await,
+            Command::Soak(soak) => return soak.run(&lab).await,
             Command::Up(shape) => up(&lab, shape).await?,
             Command::Down => {
                 let _lock = lab.lock()?;
@@ -139,7 +163,7 @@ impl Cli {
 async fn up(lab: &Lab, shape: &Shape) -> Result<()> {
     let (_lock, interrupt, started) = (lab.lock()?, Interrupt::listen()?, Instant::now());
     let was_running = lab.find()?.is_some();
-    let outcome = interrupt.unless(1, lab.up(shape)).await;
+    let outcome = interrupt.unless(1, lab.up(shape, false)).await;
     if outcome.is_err() && !was_running {
         lab.down().await?;
     }

@@ -4,15 +4,15 @@ pub mod existing;
 pub mod kind;
 pub mod qemu;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 
 use crate::disk::Disk;
 use crate::image::Image;
-use crate::process::{Output, PATIENCE, Script};
+use crate::process::{Output, PATIENCE, Script, output};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Backend {
@@ -51,6 +51,11 @@ pub enum Fault {
     DetachDisk(String),
     /// Plugs the original disk back in, in place of any replacement.
     AttachDisk(String),
+    /// Plugs in the original disk of another node, in place of this node's own of that name.
+    MoveDisk {
+        name: String,
+        from: String,
+    },
     /// Swaps a disk for a blank one.
     ReplaceDisk(String),
     /// Sets the lab's pool aside for a blank one of this size, until the next [`Cluster::restore`].
@@ -81,6 +86,11 @@ pub trait Cluster: Send + Sync {
     /// Stops or starts the API server.
     async fn set_api(&self, running: bool) -> Result<()>;
 
+    /// Starts the control plane anew with an empty etcd. Kubelets are left as they are.
+    async fn wipe_etcd(&self) -> Result<()> {
+        anyhow::bail!("this backend cannot erase its etcd")
+    }
+
     /// Ends every outage: the API server runs, and each node has power and network.
     async fn revive(&self) -> Result<()> {
         Ok(())
@@ -102,5 +112,13 @@ pub trait Cluster: Send + Sync {
     /// Runs a script that must succeed, and returns what it printed.
     async fn run(&self, node: &str, script: Script) -> Result<String> {
         self.execute(node, &script, PATIENCE).await?.success()
+    }
+
+    /// Runs a script that must succeed, with a file of the host's as its input.
+    async fn feed(&self, node: &str, script: Script, file: &Path) -> Result<()> {
+        let input = std::fs::read(file).with_context(|| format!("reading {}", file.display()))?;
+        // Opens the connection, if it has lapsed.
+        self.run(node, Script::new("true")).await?;
+        output(&mut self.shell(node, &script)?, &input, PATIENCE * 3).await?.success().map(drop)
     }
 }

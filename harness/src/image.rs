@@ -14,6 +14,8 @@ use crate::digest::Key;
 use crate::process::{command, run, run_within};
 
 pub const TOOLS: &str = "lab.local/tools:1";
+/// Loads an archive on a node. Synced, because containerd does not notice an image that a power cut left half written.
+pub const IMPORT: &str = "ctr -n k8s.io images import - && sync -f /";
 const PAUSE: &str = "lab.local/pause:1";
 const HELM_VERSION: &str = "4.2.0";
 /// Allows for downloading a Debian root over a slow line.
@@ -25,6 +27,7 @@ pub struct Image {
     pub archive: PathBuf,
 }
 
+#[derive(Clone)]
 pub struct Builder {
     pub checkout: PathBuf,
     pub cache: Cache,
@@ -62,6 +65,12 @@ impl Builder {
 
     pub async fn tools(&self, reference: &str) -> Result<Image> {
         self.container("tools", reference.into(), &[], None).await
+    }
+
+    /// An image that only some scenarios need. Its tag is the hash of its definition.
+    pub async fn extra(&self, name: &str) -> Result<Image> {
+        let tag = self.container_key(name, None)?.short();
+        self.container(name, format!("lab.local/{name}:{tag}"), &[], None).await
     }
 
     /// The agent's image. Unless `reference` names it, its tag is the hash of its content.

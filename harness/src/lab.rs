@@ -100,6 +100,20 @@ impl Lab {
         target.join("x86_64-unknown-linux-gnu/release/croft")
     }
 
+    /// Writes generated scenarios into a folder of their own, in place of any that are there, and returns their paths.
+    pub fn generate(&self, folder: &str, files: impl Iterator<Item = (String, String)>) -> Result<Vec<PathBuf>> {
+        let folder = self.target().join("scenarios").join(folder);
+        if folder.exists() {
+            fs::remove_dir_all(&folder).with_context(|| format!("removing {}", folder.display()))?;
+        }
+        let folder = folder.strip_prefix(std::env::current_dir()?).unwrap_or(&folder);
+        let write = |(name, text)| {
+            let path = folder.join(format!("{name}.yaml"));
+            caller::write(&path, text, 0o644).map(|()| path)
+        };
+        files.map(write).collect()
+    }
+
     /// Keeps other commands from starting or testing this lab until the result is dropped.
     pub fn lock(&self) -> Result<File> {
         doctor::require_root()?;
@@ -129,7 +143,7 @@ impl Lab {
     }
 
     /// Starts the lab unless it is running, and installs the current agent unless it is installed.
-    pub async fn up(&self, shape: &Shape) -> Result<(Running, Installer)> {
+    pub async fn up(&self, shape: &Shape, crash_points: bool) -> Result<(Running, Installer)> {
         let image = async || self.builder.agent(&self.agent_binary(), None).await;
         let running = match self.find()? {
             Some(running) => running.agreeing_with(shape)?,
@@ -146,6 +160,7 @@ impl Lab {
             kubeconfig: cluster.kubeconfig(),
             image: image().await?,
             enforce: cluster.lacks(Need::Quotas).is_none(),
+            crash_points,
             receipt: self.dir.join("installed"),
         };
         cluster.revive().await?;

@@ -4,6 +4,7 @@
 //! scenario (load, lint) --> runner --> api ----------> API server
 //!                             |  \---> cluster ------> qemu | kind | existing
 //!                             \------> audit, survey
+//! matrix, soak --> scenario files
 //! lab (up, down) --> image, cache, ledger, agent
 //! ```
 //!
@@ -32,12 +33,15 @@ mod interrupt;
 mod lab;
 mod ledger;
 mod matcher;
+mod matrix;
+mod plugin;
 mod process;
 mod progress;
 mod prometheus;
 mod report;
 mod runner;
 mod scenario;
+mod soak;
 mod suite;
 mod survey;
 mod wait;

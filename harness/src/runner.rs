@@ -1,6 +1,7 @@
 //! Runs a plan of scenarios on a cluster: independent ones side by side, and disruptive ones alone.
 
 mod act;
+mod crash;
 mod data;
 mod evidence;
 mod expect;
@@ -9,11 +10,13 @@ mod fixture;
 mod heal;
 pub mod objects;
 pub mod plan;
+mod programs;
 mod stage;
 mod static_disks;
 mod trial;
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -26,8 +29,11 @@ use crate::agent::Installer;
 use crate::api::Api;
 use crate::audit::Auditor;
 use crate::cluster::Cluster;
+use crate::image::Builder;
 use crate::interrupt::Interrupt;
+use crate::plugin;
 use crate::report::{Outcome, Verdict};
+use crate::scenario::Requirements;
 use crate::scenario::value::Span;
 
 #[derive(Debug, Clone, clap::Args)]
@@ -50,6 +56,13 @@ pub struct Options {
     /// How long the audit lets a leftover take to go
     #[arg(long, value_name = "TIME", default_value = "60s")]
     pub audit_patience: Span,
+    /// A static build of csi-sanity, without which the scenario that runs it is skipped
+    #[arg(long, value_name = "PATH", value_parser = existing_file)]
+    pub csi_sanity: Option<PathBuf>,
+}
+
+fn existing_file(path: &str) -> Result<PathBuf, &'static str> {
+    Some(PathBuf::from(path)).filter(|path| path.is_file()).ok_or("there is no such file")
 }
 
 /// What every scenario of a run shares.
@@ -57,6 +70,7 @@ pub struct Bench {
     cluster: Arc<dyn Cluster>,
     api: Api,
     installer: Option<Installer>,
+    builder: Builder,
     auditor: Auditor,
     options: Options,
     evidence: PathBuf,
@@ -65,20 +79,23 @@ pub struct Bench {
     floor: RwLock<()>,
     /// Why no further scenario is started.
     halted: OnceLock<String>,
+    /// How many faults struck while the agent had work left to do.
+    overlaps: AtomicUsize,
 }
 
 impl Bench {
     pub async fn new(
         cluster: Arc<dyn Cluster>,
         installer: Option<Installer>,
+        builder: Builder,
         options: Options,
         evidence: PathBuf,
         interrupt: Interrupt,
     ) -> Result<Self> {
         let api = Api::connect(&cluster.kubeconfig()).await?;
         let auditor = Auditor::new(&*cluster, &api, options.audit_patience.0).await?;
-        let (floor, halted) = Default::default();
-        Ok(Self { cluster, api, installer, auditor, options, evidence, interrupt, floor, halted })
+        let (floor, halted, overlaps) = Default::default();
+        Ok(Self { cluster, api, installer, builder, auditor, options, evidence, interrupt, floor, halted, overlaps })
     }
 
     /// Runs the plan, telling `finished` of each outcome as it comes.
@@ -103,7 +120,10 @@ impl Bench {
         if entry.file.requirements.alone {
             let _floor = self.floor.write().await;
             let outcome = attempt().await;
-            self.heal(&outcome).await;
+            // To pass, such a scenario has just seen its node finish an operation.
+            if !(self.serves_crash_points() && matches!(outcome.verdict, Verdict::Passed)) {
+                self.heal(&outcome).await;
+            }
             return outcome;
         }
         let floor = self.floor.read().await;
@@ -122,9 +142,7 @@ impl Bench {
     async fn attempt(&self, entry: &Entry<'_>) -> Verdict {
         let file = entry.file;
         let halted = self.interrupt.has_come().then(|| "interrupted".into()).or(self.halted.get().cloned());
-        if let Some(reason) =
-            halted.or_else(|| file.requirements.needs.iter().find_map(|need| self.cluster.lacks(*need)))
-        {
+        if let Some(reason) = halted.or_else(|| self.lacks(&file.requirements)) {
             return Verdict::Skipped(reason);
         }
         // Spreads scenarios over the nodes, in a way that a rerun of one of them repeats.
@@ -133,6 +151,24 @@ impl Bench {
             Some(nodes) => Box::pin(trial::run(self, file, &entry.label, nodes)).await,
             None => Verdict::Skipped(format!("it needs {} nodes", file.scenario.nodes.len())),
         }
+    }
+
+    fn lacks(&self, requirements: &Requirements) -> Option<String> {
+        let programs = [
+            (requirements.plugin && plugin::find().is_none(), plugin::MISSING),
+            (requirements.csi_sanity && self.options.csi_sanity.is_none(), programs::NO_SANITY),
+        ];
+        let missing = programs.into_iter().find_map(|(missing, reason)| missing.then(|| reason.into()));
+        requirements.needs.iter().find_map(|need| self.cluster.lacks(*need)).or(missing)
+    }
+
+    /// Whether every scenario of the run arms a crash point.
+    fn serves_crash_points(&self) -> bool {
+        self.installer.as_ref().is_some_and(|installer| installer.crash_points)
+    }
+
+    pub fn overlaps(&self) -> usize {
+        self.overlaps.load(Ordering::Relaxed)
     }
 
     async fn heal(&self, after: &Outcome) {

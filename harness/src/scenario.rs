@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-pub use self::lint::{Requirements, variable};
+pub use self::lint::{Requirements, is_point, variable};
 use self::step::{Object, Step, fields};
 use self::value::{Name, Size};
 use crate::disk::Format;
@@ -38,6 +38,9 @@ pub struct Scenario {
     pub nodes: Vec<(Name, Node)>,
     /// Chart values to install for this scenario, over the lab's own.
     pub agent: Option<Object>,
+    /// More images to build and load on the scenario's nodes. `IMAGE_postgres` is the reference of `postgres`.
+    #[serde(default)]
+    pub images: Vec<ExtraImage>,
     /// A place to define YAML anchors. It is otherwise ignored.
     #[serde(rename = "anchors")]
     _anchors: Option<serde_json::Value>,
@@ -51,6 +54,22 @@ pub enum Extra {
     Quotas,
     /// Nodes that are virtual machines.
     Machines,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ExtraImage {
+    /// PostgreSQL, with psql and pgbench.
+    Postgres,
+}
+
+impl ExtraImage {
+    /// Its folder in `images/`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Postgres => "postgres",
+        }
+    }
 }
 
 fields! {

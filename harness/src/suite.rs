@@ -14,7 +14,7 @@ use crate::cluster::existing::Existing;
 use crate::cluster::{Backend, Cluster};
 use crate::interrupt::Interrupt;
 use crate::lab::{Lab, Shape};
-use crate::report::{self, Outcome, Reporter};
+use crate::report::{self, Outcome, Reporter, Verdict};
 use crate::runner::plan::{Entry, Selection};
 use crate::runner::{Bench, Options};
 use crate::scenario::load;
@@ -22,9 +22,6 @@ use crate::yaml::unknown;
 
 #[derive(clap::Args)]
 pub struct Suite {
-    /// Scenario files, or folders of them
-    #[arg(default_value = "scenarios")]
-    paths: Vec<PathBuf>,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -45,12 +42,29 @@ pub struct Suite {
     no_skips: bool,
 }
 
-/// The outcomes, and whether every scenario had its turn.
-type Ran = (Vec<Outcome>, bool);
+struct Ran {
+    outcomes: Vec<Outcome>,
+    /// Every scenario had its turn.
+    complete: bool,
+    overlaps: usize,
+}
+
+/// How a run went.
+pub struct Summary {
+    pub status: ExitCode,
+    /// The files of the scenarios that passed.
+    pub passed: Vec<PathBuf>,
+    /// How many faults struck while the agent had work left to do.
+    pub overlaps: usize,
+}
 
 impl Suite {
-    pub async fn run(&self, lab: &Lab) -> Result<ExitCode> {
-        let files = load::all(&self.paths)?;
+    pub fn seed(&self) -> u64 {
+        self.options.seed
+    }
+
+    pub async fn run(&self, lab: &Lab, paths: &[PathBuf]) -> Result<Summary> {
+        let files = load::all(paths)?;
         let tags: BTreeSet<_> = files.iter().flat_map(|file| &file.scenario.tags).map(String::as_str).collect();
         if let Some(tag) = self.selection.tags.iter().find(|tag| !tags.contains(tag.as_str())) {
             bail!(unknown("tag", tag, tags));
@@ -59,7 +73,7 @@ impl Suite {
         ensure!(!plan.is_empty() || self.selection.shard.is_some(), "no scenario is selected");
 
         let interrupt = Interrupt::listen()?;
-        let (outcomes, complete) = match (&self.kubeconfig, self.shape.backend) {
+        let Ran { outcomes, complete, overlaps } = match (&self.kubeconfig, self.shape.backend) {
             (Some(kubeconfig), None | Some(Backend::Existing)) => {
                 self.on_existing(lab, kubeconfig, &plan, &interrupt).await?
             }
@@ -72,20 +86,23 @@ impl Suite {
         self.junit.iter().try_for_each(|path| self.reporter().write_junit(&outcomes, path))?;
         let (failed, skipped) = report::summarise(&outcomes);
         let good = failed == 0 && complete && !interrupt.has_come() && !(self.no_skips && skipped > 0);
-        Ok(if good { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        let passed = outcomes.into_iter().filter(|outcome| matches!(outcome.verdict, Verdict::Passed));
+        let status = if good { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+        Ok(Summary { status, passed: passed.map(|outcome| outcome.path).collect(), overlaps })
     }
 
     async fn on_lab(&self, lab: &Lab, plan: &[Entry<'_>], interrupt: &Interrupt) -> Result<Ran> {
         let _lock = lab.lock()?;
         let borrowed = lab.find()?.is_some();
+        let crash_points = !plan.is_empty() && plan.iter().all(|entry| entry.file.requirements.crash_points);
         let work = async {
-            let (running, installer) = interrupt.unless(1, lab.up(&self.shape)).await?;
+            let (running, installer) = interrupt.unless(1, lab.up(&self.shape, crash_points)).await?;
             self.on(lab, running.cluster, Some(installer), plan, interrupt).await
         };
         // A lab that is about to be removed need not be tidied first.
         let ran = AssertUnwindSafe(interrupt.unless(if borrowed { 2 } else { 1 }, work)).catch_unwind().await;
         let ran = ran.unwrap_or_else(|_| bail!("the harness itself failed"));
-        if self.options.keep && matches!(ran, Ok((_, false))) {
+        if self.options.keep && matches!(ran, Ok(Ran { complete: false, .. })) {
             mention!("lab: left running; `just down` removes it");
         } else if !borrowed {
             lab.down().await?;
@@ -119,16 +136,18 @@ impl Suite {
         interrupt: &Interrupt,
     ) -> Result<Ran> {
         let evidence = self.evidence.clone().unwrap_or(lab.target().join("harness"));
-        let bench = Bench::new(cluster, installer, self.options.clone(), evidence, interrupt.clone()).await?;
+        let bench =
+            Bench::new(cluster, installer, lab.builder.clone(), self.options.clone(), evidence, interrupt.clone())
+                .await?;
         let reporter = self.reporter();
         let outcomes = bench.run(plan, |outcome| reporter.print(outcome)).await;
         bench.halted().iter().for_each(|reason| mention!("lab: stopped early, because {reason}"));
-        Ok((outcomes, bench.halted().is_none()))
+        Ok(Ran { outcomes, complete: bench.halted().is_none(), overlaps: bench.overlaps() })
     }
 
     fn reporter(&self) -> Reporter {
         let Shape { backend, nodes, kubernetes, kind_image } = &self.shape;
-        let Options { seed, tools_image, .. } = &self.options;
+        let Options { seed, tools_image, csi_sanity, .. } = &self.options;
         let flags = [
             ("--kubeconfig", self.kubeconfig.as_ref().map(|path| path.display().to_string())),
             ("--backend", (*backend == Some(Backend::Kind)).then(|| "kind".into())),
@@ -136,6 +155,7 @@ impl Suite {
             ("--kubernetes", kubernetes.clone()),
             ("--nodes", nodes.map(|nodes| nodes.to_string())),
             ("--tools-image", (tools_image != crate::image::TOOLS).then(|| tools_image.clone())),
+            ("--csi-sanity", csi_sanity.as_ref().map(|path| path.display().to_string())),
             ("--seed", (*seed != 0).then(|| seed.to_string())),
         ];
         let given = flags

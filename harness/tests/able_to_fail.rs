@@ -129,6 +129,25 @@ fn a_wrecked_node_does_not_fail_the_rest() -> Result<(), Failed> {
     demand(&report, "restarting node1").and(demand(&report, "1 passed, 1 failed"))
 }
 
+/// Spoils the soak's files behind its back. The scenario that it names must pass once that has stopped.
+fn the_soak_notices_changed_data() -> Result<(), Failed> {
+    let evidence = tempfile::tempdir()?;
+    let spoil = r#"touch /run/spoil; while [ -e /run/spoil ]; do
+        for file in /var/lib/croft/volumes/*/soak-?; do [ ! -e "$file" ] || echo >>"$file"; done; sleep 0.1; done"#;
+    let output = std::thread::scope(|scope| {
+        scope.spawn(|| lab(&["node", "node1", spoil]));
+        let output =
+            lab(&["soak", "--operations", "20", "--faults", "0", "--evidence", &evidence.path().display().to_string()]);
+        lab(&["node", "node1", "rm /run/spoil"]);
+        output
+    });
+    let report = said(&output);
+    ["- verify: ", "data      expected the", "0 passed, 1 failed"].iter().try_for_each(|text| demand(&report, text))?;
+    assert_eq!(output.status.code(), Some(1));
+    let replay = report.lines().find_map(|line| line.trim().strip_prefix("rerun     just e2e ")).ok_or("no replay")?;
+    demand(&said(&lab(&["run", replay])), "1 passed, 0 failed")
+}
+
 fn main() -> ExitCode {
     let on_a_lab = |name: String, test: Box<dyn FnOnce() -> Result<(), Failed> + Send>| {
         Trial::ignorable_test(name, move || {
@@ -143,6 +162,7 @@ fn main() -> ExitCode {
     let mut trials = vec![
         on_a_lab("wrong_expectations_are_caught".into(), Box::new(wrong_expectations_are_caught)),
         on_a_lab("a_wrecked_node_does_not_fail_the_rest".into(), Box::new(a_wrecked_node_does_not_fail_the_rest)),
+        on_a_lab("the_soak_notices_changed_data".into(), Box::new(the_soak_notices_changed_data)),
     ];
     for file in files {
         trials.push(on_a_lab(file.file_stem().unwrap().display().to_string(), Box::new(move || is_caught(&file))));

@@ -60,6 +60,15 @@ const START: &str =
     "- expect-pool: { node: a, pool: defualt, volumes: 0 }",
     "5: unknown pool `defualt`; did you mean `default`?"
 )]
+#[case::unarmed("- power-cut: { node: a, at: x }", "5: unknown armed crash point of a `x`")]
+#[case::point_as_a_path("- arm-crash: { node: a, point: ../x }", "5: a crash point's name is made of")]
+#[case::moved_in_place("- attach-disk: { node: a, from: a }", "5: `from` must be another node")]
+#[case::plugin_variable("- croft: { args: [x], lacks: [y, $(NODE_b)] }", "5: unknown variable `NODE_b`")]
+#[case::empty_text("- expect-croft: { args: [x], contains: '' }", "5: an empty text is in every output")]
+#[case::killed_with_a_status(
+    "- croft: { args: [x], status: 0, interrupt-at: y }",
+    "5: give `status` or `interrupt-at`"
+)]
 #[case::repeated_key("- resize: { claim: data, size: 1, size: 2 }", "5: duplicate mapping key")]
 fn a_mistake_gets_its_line_and_its_remedy(#[case] step: &str, #[case] expected: &str) {
     let step: String = step.lines().map(|line| format!("  {line}\n")).collect();

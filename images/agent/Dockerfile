@@ -10,7 +10,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends xfsprogs
 WORKDIR /src
 COPY . .
 RUN RUSTFLAGS="-C target-feature=+crt-static" \
-    cargo build --locked --release --package croft-agent --target x86_64-unknown-linux-gnu \
+    cargo build --locked --release --package croft-agent --bin croft --no-default-features --target x86_64-unknown-linux-gnu \
     && mkdir /image \
     && images/agent/build / target/x86_64-unknown-linux-gnu/release/croft /image
 

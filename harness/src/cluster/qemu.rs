@@ -28,7 +28,7 @@ use self::accelerator::Accelerator;
 use self::machine::Machine;
 use self::network::Network;
 use super::{Cluster, Fault, Need};
-use crate::image::{Builder, Image};
+use crate::image::{Builder, IMPORT, Image};
 use crate::ledger::Ledger;
 use crate::process::{self, Output, PATIENCE, Script, command};
 use crate::progress;
@@ -114,8 +114,7 @@ impl Cluster for Qemu {
 
     async fn load(&self, image: &Image) -> Result<()> {
         let archive = &fs::read(&image.archive)?;
-        // Synced, because containerd does not notice an image that a power cut left half written.
-        let import = &Script::new("ctr -n k8s.io images import - && sync -f /");
+        let import = &Script::new(IMPORT);
         try_join_all(
             self.machines().map(|machine| async move { machine.execute(import, archive, PATIENCE).await?.success() }),
         )
@@ -139,6 +138,7 @@ impl Cluster for Qemu {
             Fault::AddDisk(disk) => machine.add_disk(&disk).await,
             Fault::DetachDisk(name) => machine.detach_disk(&name).await,
             Fault::AttachDisk(name) => machine.attach_disk(&name).await,
+            Fault::MoveDisk { name, from } => machine.borrow_disk(&name, &self.machine(&from)?).await,
             Fault::ReplaceDisk(name) => machine.replace_disk(&name).await,
             Fault::LendPool(bytes) => machine.lend_pool(bytes).await,
             Fault::Rebuild => machine.build().await,
@@ -147,6 +147,10 @@ impl Cluster for Qemu {
 
     async fn set_api(&self, running: bool) -> Result<()> {
         if running { control_plane::start_api(self).await } else { self.ledger().undo(control_plane::API).await }
+    }
+
+    async fn wipe_etcd(&self) -> Result<()> {
+        control_plane::wipe(self).await
     }
 
     async fn revive(&self) -> Result<()> {
@@ -159,6 +163,9 @@ impl Cluster for Qemu {
     }
 
     async fn restore(&self) -> Result<()> {
+        for machine in self.machines() {
+            machine.return_disks(|_| true).await?;
+        }
         try_join_all(self.machines().map(|machine| async move { machine.restore_disks().await })).await.map(drop)
     }
 

@@ -50,6 +50,7 @@ struct Place<'a> {
     path: String,
     /// Its volume and its path in that, so that one pod can verify what another wrote.
     key: (String, String),
+    claim: Option<String>,
 }
 
 impl Stage<'_> {
@@ -63,6 +64,7 @@ impl Stage<'_> {
         Mismatches::default().ending(ending, &ended).verdict()?;
         // A write that fails is either refused at the door, or leaves some unknown part of itself.
         if write.fails.is_none() {
+            self.written_to_claims.extend(place.claim.map(|claim| ((claim, place.key.1.clone()), data.clone())));
             self.written.insert(place.key, data);
         }
         Ok(ended.text())
@@ -70,7 +72,8 @@ impl Stage<'_> {
 
     pub async fn verify(&self, verify: &Verify) -> Result<()> {
         let place = self.place(&verify.pod, &verify.claim, &verify.path).await?;
-        let data = self.written.get(&place.key).with_context(|| {
+        let by_name = || self.written_to_claims.get(&(place.claim.clone()?, place.key.1.clone()));
+        let data = self.written.get(&place.key).or_else(by_name).with_context(|| {
             format!(
                 "data      expected a file that a step wrote, found none written to {} in {}",
                 place.key.1, place.key.0
@@ -97,31 +100,32 @@ impl Stage<'_> {
 
     async fn place<'n>(&self, pod: &'n Option<Name>, claim: &Option<Name>, path: &str) -> Result<Place<'n>> {
         let Some(pod) = pod else {
-            let volume = self.volume(claim.as_ref().context("no claim is named")?).await?;
+            let claim = claim.as_ref().context("no claim is named")?;
+            let volume = self.volume(claim).await?;
             let key = (volume.handle().to_owned(), tidy(path));
-            let path = match text(&volume.object, "/spec/local/path") {
-                "" => format!("{}/volumes/{}{}", self.pool_of(&volume)?, key.0, key.1),
-                disk => format!("{disk}{}", key.1),
+            let spec = &volume.object["spec"];
+            let path = match spec["local"]["path"].as_str().or(spec["hostPath"]["path"].as_str()) {
+                None => format!("{}/volumes/{}{}", self.pool_of(&volume)?, key.0, key.1),
+                Some(folder) => format!("{folder}{}", key.1),
             };
-            return Ok(Place { pod: None, node: volume.node()?.into(), path, key });
+            return Ok(Place { pod: None, node: volume.node()?.into(), path, key, claim: Some(claim.value.clone()) });
         };
         let (object, whole) = (self.api.get(&self.id("Pod", pod)).await?, tidy(path));
         let mounts = items(&object, "/spec/containers/0/volumeMounts").iter();
         let within = mounts
             .filter_map(|mount| Some((mount, whole.strip_prefix(&format!("{}/", tidy(text(mount, "/mountPath"))))?)));
-        let mut key = (format!("pod {}", pod.value), whole.clone());
+        let (mut key, mut claim) = ((format!("pod {}", pod.value), whole.clone()), None);
         if let Some((mount, rest)) = within.min_by_key(|(_, rest)| rest.len()) {
             let volume = items(&object, "/spec/volumes").iter().find(|volume| volume["name"] == mount["name"]);
-            let claim = volume.and_then(|volume| match volume.get("ephemeral") {
+            claim = volume.and_then(|volume| match volume.get("ephemeral") {
                 Some(_) => Some(format!("{}-{}", pod.value, text(mount, "/name"))),
                 None => volume["persistentVolumeClaim"]["claimName"].as_str().map(String::from),
             });
-            if let Some(claim) = claim {
-                key =
-                    (self.volume(&claim).await?.handle().into(), tidy(&format!("{}/{rest}", text(mount, "/subPath"))));
+            if let Some(claim) = &claim {
+                key = (self.volume(claim).await?.handle().into(), tidy(&format!("{}/{rest}", text(mount, "/subPath"))));
             }
         }
-        Ok(Place { pod: Some(pod), node: String::new(), path: path.into(), key })
+        Ok(Place { pod: Some(pod), node: String::new(), path: path.into(), key, claim })
     }
 }
 

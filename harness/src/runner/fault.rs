@@ -1,31 +1,68 @@
 //! Steps that disturb the agent, a node or the API server.
 
+use std::sync::atomic::Ordering;
+
 use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
 use serde_json::{Value, json};
 
+use super::objects;
 use super::stage::Stage;
 use crate::agent::{self, Installer, START_UP, STOPPED_LABEL, Settings};
-use crate::api::{self, Id};
+use crate::api::{self, CLAIM, Id, VOLUME, text};
 use crate::cluster::Fault;
 use crate::disk::POOL;
 use crate::process::Script;
-use crate::scenario::step::{Install, OnOneDisk};
+use crate::scenario::step::{AttachDisk, Install, KillAgent, OnOneDisk, PowerCut};
 use crate::wait;
 
-const KILL_AGENT: &str = r#"old=$(pidof croft) && kill -KILL $old || exit
-    while new=$(pidof croft); [ -z "$new" ] || [ "$new" = "$old" ]; do sleep 0.3; done"#;
+const KILL_AGENT: &str = r#"old=$(pidof croft) && kill -KILL $old && printf %s "$old""#;
+const AWAIT_NEW_AGENT: &str = r#"while new=$(pidof croft); [ -z "$new" ] || [ "$new" = "$1" ]; do sleep 0.3; done"#;
+const AWAIT_NO_AGENT: &str = "while pidof croft >/dev/null; do sleep 0.3; done";
 
 impl Stage<'_> {
-    pub async fn kill_agent(&mut self, node: &str) -> Result<()> {
+    pub async fn kill_agent(&mut self, kill: &KillAgent) -> Result<()> {
+        let node = &self.node(&kill.node);
+        self.await_halt(node, kill.at.as_deref().map(String::as_str)).await?;
         let before = self.agent_before_restart(node).await?;
-        self.cluster.run(node, Script::new(KILL_AGENT)).await.context("killing the agent")?;
+        let old = self.cluster.run(node, Script::new(KILL_AGENT)).await.context("killing the agent")?;
+        self.note_overlap().await?;
+        if kill.wait == Some(false) {
+            return Ok(());
+        }
+        self.cluster.run(node, Script::new(AWAIT_NEW_AGENT).args([old])).await.context("awaiting a new agent")?;
         self.await_restart(node, before).await
     }
 
-    pub async fn power_cut(&mut self, node: &str) -> Result<()> {
+    pub async fn power_cut(&mut self, cut: &PowerCut) -> Result<()> {
+        let node = &self.node(&cut.node);
+        self.await_halt(node, cut.at.as_deref().map(String::as_str)).await?;
         self.hear_kernel(node).await;
         self.powered_off.insert(node.into());
-        self.cluster.inflict(node, Fault::PowerCut).await
+        self.cluster.inflict(node, Fault::PowerCut).await?;
+        self.note_overlap().await
+    }
+
+    pub async fn cut_network(&self, node: &str) -> Result<()> {
+        self.cluster.inflict(node, Fault::CutNetwork).await?;
+        self.note_overlap().await
+    }
+
+    /// Counts a fault that found a volume of the scenario's still to be made, grown or deleted.
+    async fn note_overlap(&self) -> Result<()> {
+        if self.api_stopped {
+            return Ok(());
+        }
+        let (claims, volumes) = futures::try_join!(self.api.list(CLAIM, &self.namespace), self.api.list(VOLUME, ""))?;
+        let unserved = |claim: &Value| claim["spec"]["resources"]["requests"] != claim["status"]["capacity"];
+        let discarded = |volume: &Value| {
+            text(volume, "/spec/claimRef/namespace") == self.namespace
+                && text(volume, "/status/phase") == "Released"
+                && text(volume, "/spec/persistentVolumeReclaimPolicy") == "Delete"
+        };
+        let busy = claims.iter().any(unserved) || volumes.iter().any(discarded);
+        self.bench.overlaps.fetch_add(busy.into(), Ordering::Relaxed);
+        Ok(())
     }
 
     pub async fn power_on(&mut self, node: &str) -> Result<()> {
@@ -51,7 +88,7 @@ impl Stage<'_> {
     }
 
     pub async fn agent_faults(&self) -> Result<Vec<String>> {
-        let nodes: Vec<_> = self.cluster.nodes().into_iter().filter(|node| !self.powered_off.contains(node)).collect();
+        let nodes = self.powered_nodes();
         let panics = self.bench.auditor.panics.fresh(self.api, &nodes, self.started.elapsed()).await?;
         Ok([self.restarts.unasked(self.api, &nodes).await?, panics].concat())
     }
@@ -113,6 +150,7 @@ impl Stage<'_> {
     }
 
     pub async fn restart_kubelet(&self, node: &str) -> Result<()> {
+        self.note_overlap().await?;
         self.cluster.inflict(node, Fault::RestartKubelet).await?;
         if !self.api_stopped && !self.stopped_agents.contains(node) {
             // The Node's status is stale until the new kubelet serves, and has listed the agent's pod.
@@ -123,9 +161,37 @@ impl Stage<'_> {
     }
 
     pub async fn set_api(&mut self, running: bool) -> Result<()> {
+        self.note_overlap().await?;
         self.cluster.set_api(running).await?;
         self.api_stopped = !running;
         Ok(())
+    }
+
+    pub async fn wipe_etcd(&mut self) -> Result<()> {
+        self.hear_agents().await;
+        self.installer()?.forget()?;
+        self.uninstalled = true;
+        self.cluster.wipe_etcd().await?;
+        self.api_stopped = false;
+        self.stopped_agents.clear();
+        self.deleted_nodes.clear();
+        self.unpatch.clear();
+        self.api.create("", &objects::namespace(&self.namespace)).await?;
+        // Kubelet registers its node when it starts, and then ends the pods that the cluster no longer knows.
+        let rejoin = async |node: &String| {
+            self.cluster.inflict(node, Fault::RestartKubelet).await?;
+            let ready = || async {
+                ensure!(api::is_ready(&self.api.get(&Id::new("Node", "", node)).await?), "{node} is not Ready");
+                Ok(())
+            };
+            wait::until(START_UP, ready).await?;
+            self.cluster.run(node, Script::new(AWAIT_NO_AGENT)).await.context("awaiting the old agent's end")
+        };
+        try_join_all(self.powered_nodes().iter().map(rejoin)).await.map(drop)
+    }
+
+    fn powered_nodes(&self) -> Vec<String> {
+        self.cluster.nodes().into_iter().filter(|node| !self.powered_off.contains(node)).collect()
     }
 
     pub async fn delete_node(&mut self, node: &str) -> Result<()> {
@@ -147,6 +213,18 @@ impl Stage<'_> {
         self.cluster.inflict(&node, fault(disk)).await
     }
 
+    pub async fn attach_disk(&mut self, attach: &AttachDisk) -> Result<()> {
+        let on = OnOneDisk { node: attach.node.clone(), disk: attach.disk.clone() };
+        let Some(from) = attach.from.as_ref().map(|from| self.node(from)) else {
+            return self.change_disk(&on, Fault::AttachDisk).await;
+        };
+        self.change_disk(&on, |name| Fault::MoveDisk { name, from: from.clone() }).await?;
+        // It stays until after the audit, since its volumes' PVs may by then name the new node.
+        let (moved, to) = (on.disk.as_deref().map_or(POOL, String::as_str), self.node(&on.node));
+        self.disks_out.retain(|(node, disk)| disk != moved || ![&from, &to].contains(&node));
+        Ok(())
+    }
+
     pub fn installer(&self) -> Result<&Installer> {
         self.bench.installer.as_ref().context("this backend does not install the agent")
     }
@@ -162,7 +240,7 @@ impl Stage<'_> {
         self.installer()?.install(values).await?;
         self.uninstalled = false;
         self.settings = Settings::read(self.api).await?;
-        for node in self.cluster.nodes().iter().filter(|node| !self.stopped_agents.contains(*node)) {
+        for node in self.powered_nodes().iter().filter(|node| !self.stopped_agents.contains(*node)) {
             wait::until(START_UP, || agent::check_current(self.api, node)).await?;
             if ready && self.nodes.values().any(|ours| ours == node) {
                 self.await_agent(node).await?;

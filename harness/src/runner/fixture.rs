@@ -1,18 +1,21 @@
 //! Before a scenario's first step and after its last: what it declares, and the removal of all that it made.
 
 use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::act::SETTLE;
 use super::stage::Stage;
 use crate::agent;
-use crate::api::{self, CLAIM, Id, VOLUME, text};
+use crate::api::{self, CLAIM, Id, VOLUME, items, text};
 use crate::cluster::{Fault, Need};
 use crate::disk::Disk;
+use crate::image::{IMPORT, Image};
+use crate::plugin::User;
 use crate::process::Script;
-use crate::scenario::Requirements;
 use crate::scenario::step::Step;
-use crate::wait;
+use crate::scenario::{Requirements, variable};
+use crate::{progress, wait};
 
 const KUBELET_DIR: &str = "/var/lib/kubelet";
 
@@ -34,10 +37,20 @@ impl Stage<'_> {
         format!("/var/lib/{}", self.namespace)
     }
 
-    pub async fn set_up(&mut self) -> Result<()> {
+    pub async fn set_up(&mut self, requirements: &Requirements) -> Result<()> {
         self.refuse_to_take_a_volume().await?;
+        self.load_images().await?;
+        if requirements.plugin {
+            self.user = Some(User::new(&self.cluster.kubeconfig(), &self.namespace)?);
+        }
+        if requirements.crash_points {
+            api::merge(&mut self.values, &agent::with_crash_points());
+        }
         for (name, declared) in &self.scenario.nodes {
             let node = self.node(name);
+            let object = self.api.get(&Id::new("Node", "", &node)).await?;
+            let inside = items(&object, "/status/addresses").iter().find(|address| address["type"] == "InternalIP");
+            self.found.extend(inside.map(|address| (variable("ADDRESS", name), text(address, "/address").into())));
             if let Some(size) = &declared.disk {
                 self.cluster.inflict(&node, Fault::LendPool(size.value.try_into()?)).await?;
             }
@@ -56,12 +69,31 @@ impl Stage<'_> {
             api::merge(&mut values, &self.values);
             self.values = values.clone();
             self.roll_out(&values, true).await?;
+        } else if requirements.crash_points && !self.bench.serves_crash_points() {
+            self.roll_out(&self.values.clone(), true).await?;
         }
         if self.scenario.steps.iter().any(|step| matches!(step.value, Step::ExpectPool(_))) {
             for node in self.nodes.clone().values() {
                 let pools = self.survey(node).await?.pools;
                 self.earlier.extend(pools.into_values().flat_map(|pool| pool.volumes.into_keys()));
             }
+        }
+        Ok(())
+    }
+
+    async fn load_images(&mut self) -> Result<()> {
+        for name in self.scenario.images.iter().map(|image| image.name()) {
+            let Image { reference, archive } = self.bench.builder.extra(name).await?;
+            let load = async |node: &String| {
+                let loaded = self.cluster.run(node, Script::new("ctr -n k8s.io images list --quiet")).await?;
+                if loaded.lines().any(|image| image == reference) {
+                    return Ok(());
+                }
+                let import = self.cluster.feed(node, Script::new(IMPORT), &archive);
+                progress::step(&format!("loading {reference} on {node}"), import).await
+            };
+            try_join_all(self.nodes.values().map(load)).await?;
+            self.found.push((variable("IMAGE", name), reference));
         }
         Ok(())
     }

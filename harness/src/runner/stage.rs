@@ -15,6 +15,7 @@ use crate::agent::Settings;
 use crate::api::{self, Api, CLAIM, Id, VOLUME, items, text};
 use crate::audit::agents::Restarts;
 use crate::cluster::Cluster;
+use crate::plugin::User;
 use crate::process::Script;
 use crate::scenario::step::{Command, Object, Target};
 use crate::scenario::{Scenario, variable};
@@ -62,6 +63,12 @@ pub struct Stage<'a> {
     pub classes: BTreeMap<String, String>,
     /// What was last written, by volume and path within it.
     pub written: BTreeMap<(String, String), Data>,
+    /// The same by the claim's name, for a claim that has since been given another volume.
+    pub written_to_claims: BTreeMap<(String, String), Data>,
+    /// Variables that set-up has found: the nodes' addresses, and the references of extra images.
+    pub found: Vec<(String, String)>,
+    /// Who runs the plugin.
+    pub user: Option<User>,
     /// Volumes that were on the nodes before the first step.
     pub earlier: BTreeSet<String>,
 
@@ -109,6 +116,9 @@ impl<'a> Stage<'a> {
             started: Instant::now(),
             classes: BTreeMap::new(),
             written: BTreeMap::new(),
+            written_to_claims: BTreeMap::new(),
+            found: Vec::new(),
+            user: None,
             earlier: BTreeSet::new(),
             created: Vec::new(),
             undo: Vec::new(),
@@ -222,7 +232,7 @@ impl<'a> Stage<'a> {
         let nodes = self.nodes.iter().map(|(name, node)| (variable("NODE", name), node.clone()));
         let volumes = self.volumes.lock().unwrap();
         let volumes = volumes.iter().map(|(claim, volume)| (variable("VOLUME", claim), volume.name.clone()));
-        fixed.into_iter().chain(nodes).chain(volumes).chain(self.disk_variables()).collect()
+        fixed.into_iter().chain(nodes).chain(volumes).chain(self.disk_variables()).chain(self.found.clone()).collect()
     }
 
     /// Replaces each `$(VARIABLE)`.

@@ -58,7 +58,7 @@ pub async fn run(bench: &Bench, file: &Checked, label: &str, nodes: BTreeMap<Str
 }
 
 async fn play(stage: &mut Stage<'_>, file: &Checked) -> Result<(), (Moment, anyhow::Error)> {
-    stage.set_up().await.map_err(|error| (Moment::SetUp, error))?;
+    stage.set_up(&file.requirements).await.map_err(|error| (Moment::SetUp, error))?;
     for (index, step) in file.scenario.steps.iter().enumerate() {
         let (narrate, started) = (stage.bench.options.narrate, Instant::now());
         if narrate {
@@ -89,12 +89,21 @@ async fn audit(stage: &Stage<'_>, file: &Checked) -> Result<()> {
 
 /// Carries out one step. Returns what it printed, for narration.
 async fn perform(stage: &mut Stage<'_>, step: &Step, index: usize) -> Result<String> {
-    stage.remember_volumes().await?;
+    // These take nothing away, and look up the one claim that they name.
+    let self_contained = matches!(
+        step,
+        Step::Write(_) | Step::Verify(_) | Step::Resize(_) | Step::ExpectClaim(_) | Step::ExpectQuota(_)
+    );
+    if !self_contained {
+        stage.remember_volumes().await?;
+    }
     match step {
         Step::Write(write) => return stage.write(write, index).await,
         Step::Exec(exec) => return stage.exec(exec).await,
         Step::OnNode(on) => return stage.on_node(on).await,
         Step::AsAgent(request) => return stage.as_agent(request).await,
+        Step::Croft(croft) => return stage.run_plugin(croft.call(), croft.interrupt_at.as_deref()).await,
+        Step::CsiSanity(on) => return stage.csi_sanity(&stage.node(&on.node)).await,
         Step::Class(class) => stage.create_class(class).await,
         Step::Claim(claim) => stage.create_claim(claim).await,
         Step::Pod(pod) => stage.create_pod(pod).await,
@@ -106,20 +115,22 @@ async fn perform(stage: &mut Stage<'_>, step: &Step, index: usize) -> Result<Str
         Step::Install(install) => stage.install(install).await,
         Step::Uninstall(_) => stage.uninstall().await,
 
-        Step::KillAgent(on) => stage.kill_agent(&stage.node(&on.node)).await,
+        Step::ArmCrash(arm) => stage.arm_crash(&stage.node(&arm.node), &arm.point).await,
+        Step::KillAgent(kill) => stage.kill_agent(kill).await,
         Step::StopAgent(on) => stage.stop_agent(&stage.node(&on.node)).await,
         Step::StartAgent(on) if on.wait == Some(false) => stage.release_agent(&stage.node(&on.node)).await,
         Step::StartAgent(on) => stage.start_agent(&stage.node(&on.node)).await,
         Step::RestartKubelet(on) => stage.restart_kubelet(&stage.node(&on.node)).await,
         Step::StopApi(_) => stage.set_api(false).await,
         Step::StartApi(_) => stage.set_api(true).await,
-        Step::CutNetwork(on) => stage.cluster.inflict(&stage.node(&on.node), Fault::CutNetwork).await,
+        Step::WipeEtcd(_) => stage.wipe_etcd().await,
+        Step::CutNetwork(on) => stage.cut_network(&stage.node(&on.node)).await,
         Step::RestoreNetwork(on) => stage.cluster.inflict(&stage.node(&on.node), Fault::RestoreNetwork).await,
         Step::Reboot(on) => stage.reboot(&stage.node(&on.node)).await,
-        Step::PowerCut(on) => stage.power_cut(&stage.node(&on.node)).await,
+        Step::PowerCut(cut) => stage.power_cut(cut).await,
         Step::PowerOn(on) => stage.power_on(&stage.node(&on.node)).await,
         Step::DetachDisk(on) => stage.change_disk(on, Fault::DetachDisk).await,
-        Step::AttachDisk(on) => stage.change_disk(on, Fault::AttachDisk).await,
+        Step::AttachDisk(on) => stage.attach_disk(on).await,
         Step::ReplaceDisk(on) => stage.change_disk(on, Fault::ReplaceDisk).await,
         Step::DeleteNode(on) => stage.delete_node(&stage.node(&on.node)).await,
         Step::RegisterNode(on) => stage.register_node(&stage.node(&on.node)).await,
@@ -133,6 +144,9 @@ async fn perform(stage: &mut Stage<'_>, step: &Step, index: usize) -> Result<Str
         Step::ExpectMetric(it) => holds(it.patience(), || stage.look_at_metric(it)).await,
         Step::ExpectOutput(it) => holds(it.patience(), || stage.look_at_output(it)).await,
         Step::ExpectAgent(it) => holds(it.patience(), || stage.look_at_agent(it)).await,
+        Step::ExpectCroft(it) => {
+            holds(it.patience(), || async { stage.run_plugin(it.call(), None).await.map(drop) }).await
+        }
         Step::ExpectObject(it) => {
             let before =
                 if it.unchanged { Some(stage.api.get(&stage.target(it.target()).await?).await?) } else { None };

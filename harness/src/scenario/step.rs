@@ -1,12 +1,17 @@
 //! The verbs. Their doc comments become the schema that editors show.
 
-use std::collections::BTreeMap;
+mod action;
+mod expectation;
+mod fault;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::value::{Amount, Either, Errno, Name, Size, Span};
+pub use self::action::*;
+pub use self::expectation::*;
+pub use self::fault::*;
+use super::value::{Errno, Name, Span, Texts};
 
 pub type Object = Map<String, Value>;
 
@@ -37,13 +42,19 @@ pub enum Step {
     OnNode(OnNode),
     /// Makes a request with a node's agent's own token, as a dry run.
     AsAgent(AsAgent),
+    /// Runs `kubectl croft` on the host, in the scenario's namespace.
+    Croft(Croft),
+    /// Runs the program given as --csi-sanity on a node, against its agent's socket.
+    CsiSanity(OnOneNode),
     /// Installs or upgrades the chart.
     Install(Install),
     /// Uninstalls the chart, and waits until the agents are gone.
     Uninstall(#[expect(dead_code, reason = "it only has to parse")] Option<Nothing>),
 
+    /// Has the agent halt the next operation that reaches a crash point.
+    ArmCrash(ArmCrash),
     /// Kills the agent with SIGKILL, and waits until kubelet has started it again.
-    KillAgent(OnOneNode),
+    KillAgent(KillAgent),
     /// Stops the agent with SIGTERM, and keeps it stopped.
     StopAgent(OnOneNode),
     /// Starts a stopped agent.
@@ -54,6 +65,8 @@ pub enum Step {
     StopApi(#[expect(dead_code, reason = "it only has to parse")] Option<Nothing>),
     /// Starts the API server.
     StartApi(#[expect(dead_code, reason = "it only has to parse")] Option<Nothing>),
+    /// Erases etcd, and brings back the nodes and the scenario's namespace, but not croft.
+    WipeEtcd(#[expect(dead_code, reason = "it only has to parse")] Option<Nothing>),
     /// Drops all traffic between a node and the cluster.
     CutNetwork(OnOneNode),
     /// Reconnects a node.
@@ -61,13 +74,13 @@ pub enum Step {
     /// Shuts a node down in good order, and boots it.
     Reboot(OnOneNode),
     /// Stops a node's machine at once.
-    PowerCut(OnOneNode),
+    PowerCut(PowerCut),
     /// Boots a node, and waits for its agent.
     PowerOn(OnOneNode),
     /// Unmounts a disk and unplugs it.
     DetachDisk(OnOneDisk),
-    /// Plugs the original disk back in and mounts it.
-    AttachDisk(OnOneDisk),
+    /// Plugs the original disk back in and mounts it, or moves another node's here.
+    AttachDisk(AttachDisk),
     /// Puts a blank disk in a disk's place.
     ReplaceDisk(OnOneDisk),
     /// Deletes the Node object, while its machine runs on.
@@ -95,6 +108,8 @@ pub enum Step {
     ExpectOutput(ExpectOutput),
     /// Checks a node's agent.
     ExpectAgent(ExpectAgent),
+    /// Checks what `kubectl croft` prints. It may run many times, so it must change nothing.
+    ExpectCroft(ExpectCroft),
 }
 
 /// How long an expectation may take to hold, and how long it must then last.
@@ -186,8 +201,41 @@ macro_rules! fields {
             }
         }
     };
+    ($verb:ident + plugin $(+ $more:ident)* { $($fields:tt)* }) => {
+        fields! { $verb $(+ $more)* {
+            /// What follows `kubectl croft`.
+            pub args: Vec<String>,
+            /// Its standard input.
+            pub input: Option<String>,
+            /// The exit status that it must have. The default is 0.
+            pub status: Option<i32>,
+            /// What it must print, on either stream.
+            #[serde(default)]
+            pub contains: Texts,
+            /// What it must not print.
+            #[serde(default)]
+            pub lacks: Texts,
+            $($fields)*
+        }}
+        impl $verb {
+            pub fn call(&self) -> Call<'_> {
+                let Self { args, input, status, contains, lacks, .. } = self;
+                Call { args, input: input.as_deref().unwrap_or_default(), status: *status, contains, lacks }
+            }
+        }
+    };
 }
 pub(super) use fields;
+
+/// A run of the plugin, and how it must end.
+#[derive(Debug, Clone, Copy)]
+pub struct Call<'a> {
+    pub args: &'a [String],
+    pub input: &'a str,
+    pub status: Option<i32>,
+    pub contains: &'a Texts,
+    pub lacks: &'a Texts,
+}
 
 /// A script, and how it must end.
 #[derive(Debug, Clone, Copy)]
@@ -200,266 +248,4 @@ pub struct Command<'a> {
     pub contains: &'a Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
-pub enum Reclaim {
-    Delete,
-    Retain,
-}
-
-#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
-#[expect(clippy::enum_variant_names, reason = "these are Kubernetes' names")]
-pub enum Access {
-    ReadWriteOnce,
-    ReadWriteOncePod,
-    ReadWriteMany,
-    ReadOnlyMany,
-}
-
-#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
-pub enum Phase {
-    Pending,
-    Bound,
-    Lost,
-    Available,
-    Released,
-    Running,
-    Succeeded,
-    Failed,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Exporter {
-    #[default]
-    Agent,
-    Kubelet,
-}
-
 fields! { Nothing {} }
-
-fields! { OnOneNode { pub node: Name, } }
-
-fields! { StartAgent {
-    pub node: Name,
-    /// With `false`, goes on without waiting for the agent to be Ready.
-    pub wait: Option<bool>,
-}}
-
-fields! { OnOneDisk {
-    pub node: Name,
-    /// A disk declared for the node. The default is `pool`, which holds the default pool.
-    pub disk: Option<Name>,
-}}
-
-fields! { Class {
-    pub name: Name,
-    /// The default is Delete.
-    pub reclaim: Option<Reclaim>,
-    #[serde(default)]
-    pub parameters: BTreeMap<String, String>,
-    #[serde(default)]
-    pub mount_options: Vec<String>,
-}}
-
-fields! { Claim {
-    pub name: Name,
-    pub size: Size,
-    /// The default is `local`.
-    pub class: Option<Name>,
-    /// Places the claim on this node, as the scheduler would, with no pod.
-    pub node: Option<Name>,
-    /// The default is ReadWriteOnce.
-    pub access: Option<Access>,
-    /// Binds the volume that this earlier claim left behind, re-creating its PersistentVolume if need be.
-    pub volume_of: Option<Name>,
-    /// More fields for the claim's spec.
-    pub spec: Option<Object>,
-}}
-
-fields! { Pod {
-    pub name: Name,
-    /// The node that the scheduler must choose. The default is any of the scenario's.
-    pub node: Option<Name>,
-    /// The claim to mount at each path.
-    #[serde(default)]
-    pub mounts: BTreeMap<String, Either<String, Mount>>,
-    /// The user and group id to run as. The default is root.
-    pub user: Option<u32>,
-    pub fs_group: Option<u32>,
-    /// With `false`, goes on without waiting for the pod to run.
-    pub wait: Option<bool>,
-}}
-
-fields! { Mount {
-    /// The claim. With `ephemeral`, it is created with the pod and is named POD-CLAIM.
-    pub claim: String,
-    #[serde(default)]
-    pub read_only: bool,
-    pub sub_path: Option<String>,
-    /// Makes it a generic ephemeral volume of this size.
-    pub ephemeral: Option<Size>,
-}}
-
-impl Either<String, Mount> {
-    pub fn mount(&self) -> Mount {
-        match self {
-            Self::Short(claim) => Mount { claim: claim.clone(), read_only: false, sub_path: None, ephemeral: None },
-            Self::Long(mount) => mount.clone(),
-        }
-    }
-}
-
-fields! { Write {
-    /// The pod to write from.
-    pub pod: Option<Name>,
-    /// Writes from the node straight into this claim's directory, with no pod.
-    pub claim: Option<Name>,
-    /// A path in the pod, or in the claim's volume.
-    pub path: String,
-    pub size: Size,
-    /// The write must fail with this error.
-    pub fails: Option<Errno>,
-    /// With `false`, leaves the data in the node's memory.
-    pub sync: Option<bool>,
-}}
-
-fields! { Verify {
-    pub pod: Option<Name>,
-    pub claim: Option<Name>,
-    pub path: String,
-}}
-
-fields! { Resize {
-    pub claim: Name,
-    pub size: Size,
-}}
-
-fields! { Delete + target {
-    /// With `false`, goes on without waiting for the object to go.
-    pub wait: Option<bool>,
-}}
-
-fields! { Patch + target { pub merge: Object, } }
-
-fields! { Exec + script { pub pod: Name, } }
-
-fields! { OnNode + script {
-    pub node: Name,
-    /// A script that puts the node back, run when the scenario ends, whatever its verdict.
-    pub undo: Option<String>,
-}}
-
-fields! { AsAgent + target {
-    /// The node whose agent's token is used.
-    pub on: Name,
-    /// An object to create, in place of a target.
-    pub create: Option<Object>,
-    /// A merge patch for the target. With neither this nor `create`, the target is deleted.
-    pub merge: Option<Object>,
-    /// The request must be denied, with this in the reason. Without it, the request must be allowed.
-    pub denied: Option<String>,
-}}
-
-fields! { Install {
-    /// Chart values, over those of the scenario's `agent`.
-    #[serde(default)]
-    pub values: Object,
-    /// With `false`, waits only for the agents to start, and not for them to be Ready.
-    pub wait: Option<bool>,
-}}
-
-fields! { ExpectClaim + patience {
-    pub name: Name,
-    pub phase: Option<Phase>,
-    /// The node that its volume is on.
-    pub node: Option<Name>,
-    /// The capacity in its status.
-    pub capacity: Option<Amount>,
-}}
-
-fields! { ExpectPod + patience {
-    pub name: Name,
-    pub phase: Option<Phase>,
-    pub ready: Option<bool>,
-    pub node: Option<Name>,
-    pub restarts: Option<Amount>,
-}}
-
-fields! { ExpectVolume + patience {
-    pub claim: Name,
-    /// Whether the PersistentVolume exists.
-    pub exists: Option<bool>,
-    pub phase: Option<Phase>,
-    pub capacity: Option<Amount>,
-    pub reclaim: Option<Reclaim>,
-    /// With `true`, its directory and its record are in the pool. With `false`, neither is.
-    pub on_disk: Option<bool>,
-}}
-
-fields! { ExpectEvent + patience + target {
-    pub reason: Option<String>,
-    /// Something that the message must hold.
-    pub contains: Option<String>,
-    /// How often such an event was reported. The default is at least once.
-    pub count: Option<Amount>,
-}}
-
-fields! { ExpectQuota + patience {
-    pub claim: Name,
-    /// The hard limit on bytes.
-    pub limit: Option<Amount>,
-    pub used: Option<Amount>,
-    /// The hard limit on inodes.
-    pub inode_limit: Option<Amount>,
-    pub inodes: Option<Amount>,
-}}
-
-fields! { ExpectPool + patience {
-    pub node: Name,
-    /// The default is `default`.
-    pub pool: Option<Name>,
-    /// The number of volume directories.
-    pub volumes: Option<Amount>,
-    /// The sum of their byte limits.
-    pub promised: Option<Amount>,
-}}
-
-fields! { ExpectMetric + patience {
-    pub node: Name,
-    #[serde(default)]
-    pub from: Exporter,
-    pub name: String,
-    /// Keeps the series that are labelled with this claim and its namespace.
-    pub claim: Option<Name>,
-    /// Keeps the series that have these labels.
-    #[serde(default)]
-    pub labels: BTreeMap<String, String>,
-    /// The sum of the series kept, rounded up. There must be at least one.
-    pub value: Option<Amount>,
-    /// There must be no such series.
-    #[serde(default)]
-    pub absent: bool,
-}}
-
-fields! { ExpectObject + patience + target {
-    /// Fields that it must have. Each item of a list must match some item found, and null matches absence.
-    pub matches: Option<Object>,
-    /// It must not exist.
-    #[serde(default)]
-    pub absent: bool,
-    /// It must not be written to from the start of this step on. Use it with `for`.
-    #[serde(default)]
-    pub unchanged: bool,
-}}
-
-fields! { ExpectOutput + patience + script {
-    pub pod: Option<Name>,
-    pub node: Option<Name>,
-}}
-
-fields! { ExpectAgent + patience {
-    pub node: Name,
-    pub ready: Option<bool>,
-    /// Something that it must have logged since the scenario began.
-    pub log: Option<String>,
-}}

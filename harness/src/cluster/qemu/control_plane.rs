@@ -39,6 +39,14 @@ pub async fn start(lab: &Qemu) -> Result<()> {
     daemon(lab, "scheduler", lab.kubernetes.join("kube-scheduler"), &flags[..2], &files).await
 }
 
+pub async fn wipe(lab: &Qemu) -> Result<()> {
+    for name in ["scheduler", "controllers", API, "etcd"] {
+        lab.ledger().undo(name).await?;
+    }
+    std::fs::remove_dir_all(lab.dir.join("etcd"))?;
+    start(lab).await
+}
+
 /// Starts the API server unless it is running, and waits until it is ready.
 pub async fn start_api(lab: &Qemu) -> Result<()> {
     let flags = [

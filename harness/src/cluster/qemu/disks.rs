@@ -2,13 +2,13 @@
 //!
 //! ```text
 //! disks/NAME.json      its size, format and path
-//! disks/NAME.img       the disk in the slot
+//! disks/NAME.img       the disk in the slot, or a link to another machine's shelved one
 //! disks/NAME.shelved   the original, while it is detached or replaced
 //! disks/pool.own       the lab's pool, while a scenario has one of its own
 //! ```
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -53,18 +53,52 @@ impl Machine<'_> {
         self.plug(disk).await
     }
 
-    /// Takes out whichever disk is in the slot. An original is shelved, and a replacement is thrown away.
+    /// Takes out whichever disk is in the slot. An original is shelved, and a replacement or a link is thrown away.
     pub async fn detach_disk(&self, name: &str) -> Result<()> {
         let (image, shelved) = (self.disk_file(name, "img"), self.disk_file(name, "shelved"));
         if !image.exists() {
             return Ok(());
         }
-        self.run(Script::new(r#"lab-disk unmount "$1""#).args([name])).await?;
-        let (socket, id) = (self.file("qmp"), format!("disk-{name}"));
-        qmp::call(&socket, "device_del", json!({ "id": id })).await?;
-        // The file stays in use until the guest has let the device go.
-        wait::until(PATIENCE, || qmp::call(&socket, "blockdev-del", json!({ "node-name": id }))).await?;
-        Ok(if shelved.exists() { fs::remove_file(image) } else { fs::rename(image, shelved) }?)
+        if self.lab.ledger().is_running(&self.name()) {
+            self.run(Script::new(r#"lab-disk unmount "$1""#).args([name])).await?;
+            let (socket, id) = (self.file("qmp"), format!("disk-{name}"));
+            qmp::call(&socket, "device_del", json!({ "id": id })).await?;
+            // The file stays in use until the guest has let the device go.
+            wait::until(PATIENCE, || qmp::call(&socket, "blockdev-del", json!({ "node-name": id }))).await?;
+        }
+        Ok(if shelved.exists() || image.is_symlink() { fs::remove_file(image) } else { fs::rename(image, shelved) }?)
+    }
+
+    /// Plugs in another machine's original disk. It is mounted where this machine has its own of that name, if any.
+    pub async fn borrow_disk(&self, name: &str, owner: &Machine<'_>) -> Result<()> {
+        let mut disk = owner.disk(name)?;
+        match self.disk(name) {
+            Ok(own) => disk.path = own.path,
+            Err(_) => fs::write(self.disk_file(name, "json"), serde_json::to_vec(&disk)?)?,
+        }
+        owner.recall_disk(name).await?;
+        owner.detach_disk(name).await?;
+        self.detach_disk(name).await?;
+        std::os::unix::fs::symlink(owner.disk_file(name, "shelved"), self.disk_file(name, "img"))?;
+        self.plug(&disk).await
+    }
+
+    /// Takes out the borrowed disks whose files are `wanted`.
+    pub async fn return_disks(&self, wanted: impl Fn(&Path) -> bool) -> Result<()> {
+        for name in self.disk_names("img")? {
+            if fs::read_link(self.disk_file(&name, "img")).is_ok_and(|file| wanted(&file)) {
+                self.detach_disk(&name).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn recall_disk(&self, name: &str) -> Result<()> {
+        let shelved = self.disk_file(name, "shelved");
+        for machine in self.lab.machines() {
+            machine.return_disks(|file| file == shelved).await?;
+        }
+        Ok(())
     }
 
     pub async fn attach_disk(&self, name: &str) -> Result<()> {
@@ -72,6 +106,7 @@ impl Machine<'_> {
         if !self.disk_file(name, "shelved").exists() {
             return self.mount(&disk).await;
         }
+        self.recall_disk(name).await?;
         self.detach_disk(name).await?;
         fs::rename(self.disk_file(name, "shelved"), self.disk_file(name, "img"))?;
         self.plug(&disk).await
