@@ -44,6 +44,7 @@ use self::{
 };
 use crate::{
     cluster::{self, call},
+    crash::Point,
     provisioner::events::Events,
     reconciler::Agent,
     supervisor::{Status, blocking},
@@ -164,7 +165,12 @@ impl Discovery<'_> {
         let Some(record) = self.records.of_volume(&volume.uid).cloned() else { return Ok(()) };
         let state = plan::follow(record.state, volume.phase, record.claim == volume.claim, gone);
         let state = if volume.ours { state } else { record::State::Unproven };
-        self.records.save(Record { state, claim: volume.claim.clone(), ..record }).await
+        let released = state == record::State::Released && record.state != state;
+        self.records.save(Record { state, claim: volume.claim.clone(), ..record }).await?;
+        if released {
+            Point::CleanReleaseRecorded.reach_async().await;
+        }
+        Ok(())
     }
 
     /// Fails only if there has never been a good configuration.

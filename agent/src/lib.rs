@@ -12,6 +12,7 @@
 
 mod cluster;
 pub mod config;
+pub mod crash;
 pub mod csi;
 pub mod discovery;
 mod health;

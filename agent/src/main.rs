@@ -1,12 +1,13 @@
 //! Arguments, logging and the exit status.
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{io::Write, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand, builder::NonEmptyStringValueParser};
 use croft_agent::{
     Install,
     config::{Config, LogFormat},
+    crash,
     discovery::cleaner::clean_device,
     names::Node,
 };
@@ -31,7 +32,13 @@ enum Command {
         node_name: String,
         #[command(flatten)]
         install: Install,
+        /// For tests: a folder in which a file named after a crash point stops the operation that gets there.
+        #[arg(long, value_name = "DIR", hide = true)]
+        crash_points: Option<PathBuf>,
     },
+    /// List the crash points, as JSON.
+    #[command(hide = true)]
+    CrashPoints,
     /// Erase a released device. Cleaning Jobs run this.
     #[command(hide = true)]
     Clean {
@@ -57,12 +64,13 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<()> {
     match command {
-        Command::Run { config, node_name, install } => run(config, node_name, install),
+        Command::Run { config, node_name, install, crash_points } => run(config, node_name, install, crash_points),
+        Command::CrashPoints => Ok(writeln!(std::io::stdout(), "{:#}", crash::list())?),
         Command::Clean { device, identity, cleaner } => clean_device(&device, &identity, &cleaner),
     }
 }
 
-fn run(config: PathBuf, node_name: String, install: Install) -> Result<()> {
+fn run(config: PathBuf, node_name: String, install: Install, crash_points: Option<PathBuf>) -> Result<()> {
     let config = Config::load(&config)?;
     let logs = tracing_subscriber::fmt().with_target(false);
     match config.log_format {
@@ -72,6 +80,9 @@ fn run(config: PathBuf, node_name: String, install: Install) -> Result<()> {
     // Sockets and records are private from the instant they exist.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o077));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), node = node_name, namespace = install.namespace, "starting");
+    if let Some(folder) = crash_points {
+        crash::enable(folder);
+    }
 
     // The async side only shuttles messages, so it need not grow with the machine.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();

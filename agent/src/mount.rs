@@ -17,7 +17,7 @@ use rustix::{
 };
 
 pub use self::options::{Options, Unsupported};
-use crate::{kernel, volume::VolumeId};
+use crate::{crash::Point, kernel, volume::VolumeId};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -98,6 +98,7 @@ impl Target {
             return Err(Error::ReadOnlyPool);
         }
 
+        Point::PublishChecked.reach();
         let attached = self.attach(parent, source, options).map_err(self.failed("mount"));
         let outcome = attached.and_then(|()| shows_source().then_some(()).ok_or(Error::Occupied(self.path.clone())));
         // Kubelet takes a failure to mean that nothing is left behind.
@@ -109,13 +110,17 @@ impl Target {
             Ok(()) | Err(Errno::EXIST) => {}
             Err(error) => return Err(error.into()),
         }
+        Point::PublishTargetMade.reach();
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let point = fs::openat(parent, &self.name, flags, Mode::empty())?;
         let clone = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
         let tree = open_tree(source, "", clone)?;
         kernel::configure_mount(tree.as_fd(), options.bits, options.mask)?;
+        Point::PublishMountPrepared.reach();
         let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-        Ok(move_mount(&tree, "", &point, "", by_descriptor)?)
+        move_mount(&tree, "", &point, "", by_descriptor)?;
+        Point::PublishMounted.reach();
+        Ok(())
     }
 
     /// Unmounts the volume and removes the directory. It needs neither the pool nor a working disk.
@@ -125,13 +130,17 @@ impl Target {
             if !mount.reaches(id) {
                 return Err(Error::Occupied(self.path.clone()));
             }
+            Point::UnpublishChecked.reach();
             unmount(&self.path, UnmountFlags::NOFOLLOW).map_err(self.failed("unmount"))?;
+            Point::UnpublishUnmounted.reach();
         }
         // Only ever rmdir: anything still in there is someone's data.
         match fs::unlinkat(parent, &self.name, AtFlags::REMOVEDIR) {
-            Ok(()) | Err(Errno::NOENT) => Ok(()),
-            Err(error) => Err(self.failed("remove")(error)),
+            Ok(()) => Point::UnpublishTargetRemoved.reach(),
+            Err(Errno::NOENT) => {}
+            Err(error) => return Err(self.failed("remove")(error)),
         }
+        Ok(())
     }
 
     fn mounts(&self) -> Result<Vec<table::Mount>, Error> {

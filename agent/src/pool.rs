@@ -42,6 +42,7 @@ use self::{
 };
 use crate::{
     config::{Config, PoolConfig, PoolKind},
+    crash::Point,
     kernel::Quotas,
     locks::{VolumeLocks, lock},
     quantity::Bytes,
@@ -181,12 +182,16 @@ impl Pool {
                 let admission = disk.admission()?;
                 let limit = admission.ledger.admit(Amount::default(), request.size, request.bytes_per_inode)?;
                 let record = Record::new(request, disk.free_project(&admission)?, limit);
-                disk.save(&record)?;
+                Point::CreateAdmitted.reach();
+                disk.save_via(&record, Some(Point::CreateRecordStaged))?;
+                Point::CreateRecordWritten.reach();
                 record
             };
             if record.state == State::Creating {
                 disk.build(&record)?;
+                Point::CreateDirectorySynced.reach();
                 disk.save(&Record { state: State::Complete, ..record })?;
+                Point::CreateRecordCompleted.reach();
             }
             Ok(self.stored(disk, disk.complete(&request.handle)?.0))
         })
@@ -201,9 +206,11 @@ impl Pool {
                 self.require_fit_for_promises(disk.filesystem)?;
                 let admission = disk.admission()?;
                 record.limit = admission.ledger.admit(record.limit, size, record.bytes_per_inode)?;
-                disk.save(&record)?;
+                disk.save_via(&record, Some(Point::ExpandRecordStaged))?;
+                Point::ExpandRecordWritten.reach();
             }
             disk.apply_limit(record.project_id, record.limit)?;
+            Point::ExpandLimitSet.reach();
             Ok(record.limit.bytes)
         })
     }
@@ -255,6 +262,7 @@ impl Pool {
                 return Err(Fault::Kept(id.clone(), objection));
             }
             disk.destroy(&record)?;
+            Point::DeleteRecordRemoved.reach();
             let claim = format!("{}/{}", record.origin.claim.namespace, record.origin.claim.name);
             let size = record.limit.bytes;
             tracing::info!(audit = true, pool = self.name(), volume = %id, claim, %size, ?warrant, "deleted volume");

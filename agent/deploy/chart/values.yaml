@@ -51,6 +51,10 @@ storageCapacity: true
 # text or json.
 logFormat: text
 
+testing:
+  # Lets files in /run/croft-crash on a node stop operations halfway. Never set it on a cluster in use.
+  crashPoints: false
+
 monitoring:
   # These two need the Prometheus Operator.
   podMonitor: false

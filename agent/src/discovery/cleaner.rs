@@ -22,7 +22,7 @@ use nix::{
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, flistxattr, fremovexattr, memfd_create, syncfs};
 
 use super::disk::{CHUNK, Disk};
-use crate::{kernel, pool::tree};
+use crate::{crash::Point, kernel, pool::tree};
 
 /// How much the kernel is asked to do between looks at whether to stop.
 const STRIDE: u64 = 1 << 30;
@@ -64,7 +64,7 @@ impl Cleaner {
             run(command, disk, timeout, stop)?;
         }
         if disk.root.is_some() || matches!(self, Self::Command(_)) {
-            return finish(disk);
+            return finish(disk, stop);
         }
         let device = Device { file: disk.open(true, libc::O_EXCL)?, disk, stop };
         match *self {
@@ -102,17 +102,20 @@ pub fn clean_device(path: &Path, identity: &str, command: &[String]) -> Result<(
 }
 
 /// Empties a filesystem, or flushes a device that another program has cleaned.
-pub(super) fn finish(disk: &Disk) -> Result<()> {
+pub(super) fn finish(disk: &Disk, stop: &AtomicBool) -> Result<()> {
     if disk.root.is_none() {
         return Ok(disk.open(false, 0)?.sync_all()?);
     }
     let (folder, mut names) = (disk.folder()?, vec![0_u8; 1 << 16]);
-    tree::empty(folder.child(".")?)?;
+    tree::empty(&folder, Point::CleanTreeBegun, stop)?;
     let length = flistxattr(&folder, &mut names[..]).unwrap_or(0);
     for name in names[..length].split(|byte| *byte == 0).filter(|name| name.starts_with(b"user.")) {
         fremovexattr(&folder, name)?;
     }
-    Ok(syncfs(&folder)?)
+    Point::CleanEmptied.reach();
+    syncfs(&folder)?;
+    Point::CleanSynced.reach();
+    Ok(())
 }
 
 struct Device<'a> {

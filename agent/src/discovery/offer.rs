@@ -22,6 +22,7 @@ use super::{
     work,
 };
 use crate::cluster::{self, call};
+use crate::crash::Point;
 
 type Entries = BTreeMap<PathBuf, Entry>;
 
@@ -97,6 +98,7 @@ impl Discovery<'_> {
         let record =
             Record { format: FORMAT, identity, state: State::Offered, volume: name, uid: None, claim: None, sample };
         self.records.save(record.clone()).await?;
+        Point::CleanOfferRecorded.reach_async().await;
         self.memory.proven.remove(&disk.identity);
         let created =
             match call("create its PV", Api::all(self.client.clone()).create(&PostParams::default(), &object)).await {
@@ -108,6 +110,7 @@ impl Discovery<'_> {
                 }
                 Err(error) => return Err(error),
             };
+        Point::CleanPvCreated.reach_async().await;
         let volume = self.recognise(created).context("the PV was changed as it was created")?;
         self.volumes.insert(volume.uid.clone(), volume.clone());
         self.records.save(Record { uid: Some(volume.uid), ..record }).await?;

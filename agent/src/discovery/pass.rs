@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     cluster::{self, call},
+    crash::Point,
     supervisor,
 };
 
@@ -88,7 +89,10 @@ impl Discovery<'_> {
                     let work = Cleaning { client, agent, settings, class: class.clone(), disk: disk.clone(), record };
                     self.memory.workers.insert(disk.identity.clone(), work.start());
                 }
-                (Step::DeleteVolume, Some(volume), _) => self.delete(volume).await,
+                (Step::DeleteVolume, Some(volume), _) => {
+                    self.delete(volume).await;
+                    Point::CleanPvDeleted.reach_async().await;
+                }
                 (Step::Guard, Some(volume), Some(record)) if self.is_taken(disk, &record).await? => {
                     self.delete(volume).await
                 }
@@ -169,6 +173,7 @@ impl Discovery<'_> {
                     self.memory.proven.insert(identity);
                     self.memory.retries.remove(&retry_key(&worker.record));
                     self.records.save(Record { state: State::Clean, sample, ..worker.record }).await?;
+                    Point::CleanRecorded.reach_async().await;
                 }
                 Err(error) if worker.cleans => {
                     self.postpone(retry_key(&worker.record), work::backoff);

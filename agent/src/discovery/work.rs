@@ -21,7 +21,7 @@ use super::{
     record::Record,
     settings::{Class, Settings},
 };
-use crate::{cluster::call, reconciler::Agent, supervisor::blocking};
+use crate::{cluster::call, crash::Point, reconciler::Agent, supervisor::blocking};
 
 pub enum Outcome {
     /// With the device's sample.
@@ -106,6 +106,7 @@ impl Cleaning {
         }
         let Record { volume, claim, identity, .. } = &self.record;
         tracing::info!(audit = true, volume, claim, path = %self.disk.path.display(), "erasing the {identity}");
+        Point::CleanConfirmed.reach_async().await;
         if by_job {
             let job = job::build(&self.agent, &self.settings, &self.class, &self.disk, &self.record)?;
             job::run(&jobs, &job, timeout, &stop).await?;
@@ -113,7 +114,7 @@ impl Cleaning {
         let (disk, cleaner) = (self.disk.clone(), self.class.cleaner.clone());
         blocking(move || {
             ensure!(!stop.load(Ordering::Relaxed), "it was stopped");
-            if by_job { cleaner::finish(&disk) } else { cleaner.clean(&disk, timeout, &stop) }?;
+            if by_job { cleaner::finish(&disk, &stop) } else { cleaner.clean(&disk, timeout, &stop) }?;
             Ok(Outcome::Clean(disk.content()?.sample))
         })
         .await

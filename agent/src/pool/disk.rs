@@ -19,6 +19,7 @@ use super::{
     tree,
 };
 use crate::{
+    crash::Point,
     kernel::{self, Quota, Quotas},
     mount::table,
     quantity::Bytes,
@@ -128,8 +129,12 @@ impl Disk {
     }
 
     pub fn save(&self, record: &Record) -> Result<(), Fault> {
+        self.save_via(record, None)
+    }
+
+    pub fn save_via(&self, record: &Record, staged: Option<Point>) -> Result<(), Fault> {
         let name = format!("{}{RECORD}", record.handle);
-        self.records.write(&name, record).map_err(failed(format!("write {RECORDS}/{name}")))
+        self.records.write_via(&name, record, staged).map_err(failed(format!("write {RECORDS}/{name}")))
     }
 
     pub fn discard_unfinished(&self, id: &VolumeId) -> Result<(), Fault> {
@@ -204,8 +209,10 @@ impl Disk {
     /// Makes the directory that a record describes. A crash leaves it absent or empty.
     pub fn build(&self, record: &Record) -> Result<(), Fault> {
         self.apply_limit(record.project_id, record.limit)?;
+        Point::CreateLimitSet.reach();
         let build = || {
             let directory = self.volumes.make_child(record.handle.as_str())?;
+            Point::CreateDirectoryMade.reach();
             // Tagged even with quotas off, so that turning them on later charges the right project.
             // ext4 may lack the feature altogether.
             if self.filesystem.xfs || self.filesystem.quotas != Quotas::Off {
@@ -214,6 +221,7 @@ impl Disk {
                     return Err(io::Error::other("the project id did not stick"));
                 }
             }
+            Point::CreateDirectoryTagged.reach();
             std::os::unix::fs::fchown(&directory, Some(record.ownership.uid), Some(record.ownership.gid))?;
             fs::fchmod(&directory, fs::Mode::from_raw_mode(record.ownership.permissions))?;
             // XFS has one log, so this also makes the limit durable.
@@ -235,17 +243,20 @@ impl Disk {
         if record.state != State::Deleting {
             self.mark_deleting(record)?;
         }
+        Point::DeleteMarked.reach();
         let removed = tree::remove(&self.volumes, id.as_str()).and_then(|()| self.volumes.sync());
         removed.map_err(failed(format!("remove {VOLUMES}/{id}")))?;
+        Point::DeleteTreeRemoved.reach();
         self.drain(record)?;
         self.apply_limit(record.project_id, Amount::default())?;
+        Point::DeleteLimitCleared.reach();
         self.discard_unfinished(id)?;
         let removed = self.records.remove(&format!("{id}{RECORD}")).and_then(|()| self.records.sync());
         removed.map_err(failed(format!("remove the record of {id}")))
     }
 
     fn mark_deleting(&self, record: &Record) -> Result<(), Fault> {
-        match self.save(&Record { state: State::Deleting, ..record.clone() }) {
+        match self.save_via(&Record { state: State::Deleting, ..record.clone() }, Some(Point::DeleteMarkStaged)) {
             Err(Fault::Io { cause, .. }) if cause.kind() == io::ErrorKind::StorageFull => {}
             other => return other,
         }

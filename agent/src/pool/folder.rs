@@ -14,6 +14,8 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use crate::crash::Point;
+
 /// Ends the name of a file that is still being written.
 pub const UNFINISHED: &str = ".tmp";
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -69,11 +71,17 @@ impl Folder {
 
     /// Durable on return. A crash leaves the old content or the new, and perhaps an [`UNFINISHED`] file.
     pub fn write(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
+        self.write_via(name, value, None)
+    }
+
+    /// `staged` is reached once the new content is on disk, and has yet to take the place of the old.
+    pub fn write_via(&self, name: &str, value: &impl Serialize, staged: Option<Point>) -> io::Result<()> {
         let unfinished = format!("{name}{UNFINISHED}");
         let write = || {
             let mut file = self.file(&unfinished, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
             file.write_all((serde_json::to_string_pretty(value)? + "\n").as_bytes())?;
             file.sync_all()?;
+            staged.into_iter().for_each(Point::reach);
             fs::renameat(self, &unfinished, self, name)?;
             self.sync()
         };

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     cluster::{self, call},
+    crash::Point,
     pool::{self, Fault},
     quantity::{self, Bytes},
     supervisor::blocking,
@@ -93,11 +94,13 @@ impl Provisioner {
         let Some(claim) = self.live_claim(claim).await?.filter(claim::wants_growth) else { return Ok(()) };
         let requested = claim::requested(&claim).to_owned();
         let claim = self.report(claim, Progress::Started).await?;
+        Point::ExpandAnnounced.reach_async().await;
         self.events.normal(&claim, RESIZING, &format!("Growing volume {id} to {requested}")).await;
 
         match measured("grow", self.grow(id, volume, &requested)).await {
             Ok(size) => {
                 let claim = self.report(claim, Progress::Finished(size)).await?;
+                Point::ExpandClaimFinished.reach_async().await;
                 self.events.normal(&claim, "VolumeResizeSuccessful", &format!("Volume {id} now has {size}")).await;
                 Ok(())
             }
@@ -123,6 +126,7 @@ impl Provisioner {
         let patch = Patch::Merge(json!({ "metadata": { "uid": volume.uid() }, "spec": capacity }));
         call("update the PV's size", self.volume_api().patch(&volume.name_any(), &PatchParams::default(), &patch))
             .await?;
+        Point::ExpandPvPatched.reach_async().await;
         Ok(size)
     }
 

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     cluster::call,
+    crash::Point,
     names::DRIVER,
     pool,
     pools::{Hint, roomiest},
@@ -65,12 +66,14 @@ impl Provisioner {
 
         let volume = pv::build(&stored, &self.node);
         let volume = call("create the PV", self.volume_api().create(&PostParams::default(), &volume)).await?;
+        Point::CreatePvCreated.reach_async().await;
         let size = stored.record.limit.bytes;
         let message = format!("Created volume {id} of {size} in pool {} on node {}", stored.pool, self.node.name);
         // A volume that had an earlier PV may hold data, so this one must first be seen Bound.
         if !stored.record.exposed {
             let (id, uid) = (id.clone(), volume.uid().context("the new PV has no UID")?);
             blocking(move || pool.adopt(&id, &uid)).await?;
+            Point::CreatePvRecorded.reach_async().await;
         }
         self.events.normal(claim, "ProvisioningSucceeded", &message).await;
         Ok(())

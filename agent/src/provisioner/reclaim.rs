@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     cluster::{self, call},
+    crash::Point,
     locks::lock,
     pool::{self, Fault, Pool, Warrant},
     pools::Hint,
@@ -97,6 +98,7 @@ impl Provisioner {
         {
             return Ok(());
         }
+        Point::DeleteConfirmed.reach_async().await;
         delete(pool, &record.handle, Warrant::Released(live.uid().unwrap_or_default())).await?;
         self.retire(&live).await
     }
@@ -112,7 +114,10 @@ impl Provisioner {
             .await
             .map(|answer| answer.left())
         {
-            Ok(Some(terminating)) => self.set_finalizer(&terminating, false).await,
+            Ok(Some(terminating)) => {
+                Point::DeletePvDeleted.reach_async().await;
+                self.set_finalizer(&terminating, false).await
+            }
             Err(error) if !cluster::is_gone(&error) => Err(error),
             _ => Ok(()),
         }

@@ -47,7 +47,7 @@ spec:
         - name: croft
           image: {{ include "croft.image" . | quote }}
           imagePullPolicy: {{ .Values.imagePullPolicy }}
-          args: [run]
+          args: [run{{ if .Values.testing.crashPoints }}, --crash-points, /run/croft-crash{{ end }}]
           env:
             - name: MY_NODE_NAME
               valueFrom:
@@ -102,6 +102,10 @@ spec:
             - name: kubelet
               mountPath: {{ clean .Values.kubeletDir | quote }}
               mountPropagation: Bidirectional
+            {{- if .Values.testing.crashPoints }}
+            - name: crash-points
+              mountPath: /run/croft-crash
+            {{- end }}
             {{- if $images }}
             # Some runtimes give even a privileged container a read-only /sys, where loop devices are set up.
             - name: sys
@@ -134,6 +138,12 @@ spec:
         - name: disks-{{ sha256sum $path | trunc 8 }}
           hostPath:
             path: {{ quote $source }}
+            type: DirectoryOrCreate
+        {{- end }}
+        {{- if .Values.testing.crashPoints }}
+        - name: crash-points
+          hostPath:
+            path: /run/croft-crash
             type: DirectoryOrCreate
         {{- end }}
         - name: config
