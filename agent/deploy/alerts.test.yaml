@@ -23,7 +23,28 @@ tests:
       - { series: 'croft_operation_failures_total{node="a", operation="publish", reason="io"}', values: 0+1x20 }
       - { series: 'croft_operation_failures_total{node="b", operation="publish", reason="io"}', values: 0 5+0x19 }
       - { series: 'croft_operation_failures_total{node="b", operation="provision", reason="refused"}', values: 0+1x20 }
+      - { series: 'croft_pool_condition{node="a", pool="p", reason="PoolFull"}', values: 1+0x20 }
+      - { series: 'croft_pool_condition{node="b", pool="p", reason="PoolResizeFailed"}', values: 1+0x20 }
+      - { series: 'croft_volume_condition{node="a", volume="v", reason="VolumeSetAside"}', values: 1+0x20 }
+      - { series: 'croft_volume_condition{node="a", volume="w", reason="VolumeFull"}', values: 1+0x20 }
+      - series: 'croft_volume_condition{namespace="db", persistentvolumeclaim="sly", reason="VolumeQuotaEscaped"}'
+        values: 1+0x20
     alert_rule_test:
+      - eval_time: 20m
+        alertname: CroftPoolFull
+        exp_alerts:
+          - exp_labels: { severity: critical, node: a, pool: p, reason: PoolFull }
+            exp_annotations: { summary: "Pool p on a is full, so writes fail in all its volumes." }
+      - eval_time: 20m
+        alertname: CroftVolumeDamaged
+        exp_alerts:
+          - exp_labels: { severity: critical, node: a, volume: v, reason: VolumeSetAside }
+            exp_annotations: { summary: Volume v on a cannot be served (VolumeSetAside). }
+      - eval_time: 20m
+        alertname: CroftVolumeQuotaEscaped
+        exp_alerts:
+          - exp_labels: { severity: warning, namespace: db, persistentvolumeclaim: sly, reason: VolumeQuotaEscaped }
+            exp_annotations: { summary: Claim db/sly has files outside its quota. }
       - { eval_time: 1m, alertname: CroftPoolUnusable, exp_alerts: [] }
       - eval_time: 20m
         alertname: CroftAgentDown

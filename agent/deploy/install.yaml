@@ -36,12 +36,17 @@ data:
     kubeletDir: "/var/lib/kubelet"
     stateDir: "/var/lib/croft-state"
     hostRoot: /host
+    csiController: false
     logFormat: text
     podSecurityLabels: true
     pools:
     - name: default
       path: /var/lib/croft
       type: image
+    scan:
+      every: 6h
+      filesPerSecond: 1000
+      repair: false
     storageCapacity: true
     storageClasses:
     - default: auto
@@ -190,7 +195,7 @@ spec:
         app.kubernetes.io/instance: croft
         app.kubernetes.io/version: "0.1.0"
       annotations:
-        checksum/config: "0463da57ddb3b94107cf61b818aa8ae94d0f9b82f1d29d3ae96345ba8d84313e"
+        checksum/config: "756ea4dfefc8cd9399e724ae254a57dbe71f8e1b2c7afb439378d84c3dd5c458"
     spec:
       serviceAccountName: croft
       priorityClassName: "system-node-critical"

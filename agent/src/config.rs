@@ -1,6 +1,7 @@
 //! The configuration file.
 
 mod class;
+mod scan;
 
 use std::{
     collections::BTreeSet,
@@ -13,7 +14,10 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Deserializer, de::Error};
 
-pub use self::class::{ClassConfig, IsDefault};
+pub use self::{
+    class::{ClassConfig, IsDefault},
+    scan::ScanConfig,
+};
 use crate::{names::DEFAULT_POOL, quantity::Bytes};
 
 const MAX_BYTES: u64 = 256 << 10;
@@ -38,8 +42,11 @@ pub struct Config {
     pub view_groups: Vec<String>,
     /// Whether to keep croft's namespace labelled as one that admits privileged pods.
     pub pod_security_labels: bool,
-    /// Whether the scheduler places claims only on nodes that report a usable pool.
+    /// Whether the scheduler places claims only on nodes that report room for them.
     pub storage_capacity: bool,
+    pub scan: ScanConfig,
+    /// Whether the CSI socket also serves the Controller service.
+    pub csi_controller: bool,
     /// The folder with the configuration of static discovery, which is off without one.
     #[serde(deserialize_with = "some_absolute")]
     pub discovery_dir: Option<PathBuf>,
@@ -76,6 +83,12 @@ pub struct PoolConfig {
     /// Where a filesystem's disk is mounted: `path`, or a folder above it.
     #[serde(default, deserialize_with = "some_absolute")]
     pub mount_point: Option<PathBuf>,
+    /// Space that is never promised.
+    #[serde(default, deserialize_with = "reserve")]
+    pub reserve: Bytes,
+    /// How many times over the pool's space may be promised.
+    #[serde(default = "once", deserialize_with = "overcommit")]
+    pub overcommit: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -96,6 +109,8 @@ impl Default for Config {
             enforce: true,
             size: None,
             mount_point: None,
+            reserve: Bytes(0),
+            overcommit: once(),
         };
         Self {
             kubelet_dir: "/var/lib/kubelet".into(),
@@ -106,6 +121,8 @@ impl Default for Config {
             view_groups: Vec::new(),
             pod_security_labels: true,
             storage_capacity: true,
+            scan: ScanConfig::default(),
+            csi_controller: false,
             discovery_dir: None,
             log_format: LogFormat::Text,
             source: String::new(),
@@ -163,6 +180,21 @@ fn enforced() -> bool {
     true
 }
 
+fn once() -> f64 {
+    1.0
+}
+
+fn overcommit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    match f64::deserialize(deserializer)? {
+        ratio if (1.0..=100.0).contains(&ratio) => Ok(ratio),
+        ratio => Err(D::Error::custom(format!("overcommit is {ratio}; use a ratio from 1 to 100, such as 1.5"))),
+    }
+}
+
+fn reserve<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
+    String::deserialize(deserializer)?.parse().map_err(|error| D::Error::custom(format!("reserve {error}")))
+}
+
 /// Drops `.` and doubled or trailing slashes. `..` is refused: through a link it means something else.
 fn absolute<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
     let path = PathBuf::from(String::deserialize(deserializer)?);
@@ -201,6 +233,7 @@ mod tests {
     #[rstest]
     #[case("")]
     #[case("# nothing\n")]
+    #[case("scan: {every: 5h60m}")]
     #[case("\u{feff}kubeletDir: /var//lib/./kubelet/\r\nhostRoot: /\r\n")]
     #[case("pools: [{name: default, type: filesystem, path: /var/lib/croft}]")]
     fn amounts_to_the_defaults(#[case] text: &str) {
@@ -224,6 +257,10 @@ mod tests {
     #[case("storageClasses: [{name: a, default: auto}, {name: b, default: true}]", &["only one"])]
     #[case("pools: [{name: a, path: /a}]", &["missing", "type"])]
     #[case("pools: [{name: ../a, type: filesystem, path: /a}]", &["pool name"])]
+    #[case("pools: [{name: a, type: image, path: /a, reserve: 10%}]", &["reserve", "512Mi"])]
+    #[case("pools: [{name: a, type: image, path: /a, overcommit: 0.5}]", &["overcommit", "from 1 to 100"])]
+    #[case("scan: {every: -1h}", &["-1h", "such as"])]
+    #[case("scan: {filesPerSecond: 0}", &["nonzero"])]
     #[case("pools: []", &["at least one"])]
     #[case("stateDir: state", &["absolute"])]
     #[case("stateDir: /a/../b", &["absolute"])]

@@ -1,5 +1,6 @@
 //! The CSI socket, and its registration with kubelet.
 
+mod controller;
 mod identity;
 mod node;
 mod registration;
@@ -18,10 +19,11 @@ use std::{
 
 use tonic::service::Routes;
 
-use self::proto::{identity_server::IdentityServer, node_server::NodeServer};
+use self::proto::{controller_server::ControllerServer, identity_server::IdentityServer, node_server::NodeServer};
 pub use self::registration::proto as registration_proto;
 pub(crate) use self::registration::register;
 use crate::{
+    config::Config,
     names::{DRIVER, Node},
     pools::Pools,
     supervisor::Status,
@@ -31,13 +33,14 @@ fn socket_path(kubelet_dir: &Path) -> PathBuf {
     kubelet_dir.join("plugins").join(DRIVER).join("csi.sock")
 }
 
-pub(crate) async fn serve(
-    (kubelet_dir, node, pools): (PathBuf, Node, Arc<Pools>),
-    status: Status,
-) -> anyhow::Result<()> {
-    let path = socket_path(&kubelet_dir);
-    let node = NodeServer::new(node::Service::new(kubelet_dir, node, pools));
-    let server = socket::serve(path, Routes::new(IdentityServer::new(identity::Service)).add_service(node))?;
+pub(crate) async fn serve((config, node, pools): (Config, Node, Arc<Pools>), status: Status) -> anyhow::Result<()> {
+    let (path, controller) = (socket_path(&config.kubelet_dir), config.csi_controller);
+    let mut routes = Routes::new(IdentityServer::new(identity::Service { controller }))
+        .add_service(NodeServer::new(node::Service::new(config.kubelet_dir, node.clone(), pools.clone())));
+    if controller {
+        routes = routes.add_service(ControllerServer::new(controller::Service { node, pools }));
+    }
+    let server = socket::serve(path, routes)?;
     status.up();
     server.await
 }

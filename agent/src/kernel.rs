@@ -137,19 +137,23 @@ fn attributes(fd: BorrowedFd) -> io::Result<fsxattr> {
     Ok(raw)
 }
 
-/// The project that new files in a directory join, if any.
-pub fn project(directory: BorrowedFd) -> io::Result<Option<ProjectId>> {
-    let raw = attributes(directory)?;
-    Ok((raw.fsx_xflags & FS_XFLAG_PROJINHERIT != 0).then_some(ProjectId(raw.fsx_projid)))
+/// A file's project, and whether it is a directory whose new files join that.
+pub fn membership(file: BorrowedFd) -> io::Result<(ProjectId, bool)> {
+    attributes(file).map(|raw| (ProjectId(raw.fsx_projid), raw.fsx_xflags & FS_XFLAG_PROJINHERIT != 0))
 }
 
-/// Puts a directory, and whatever is created in it from now on, into a project.
-pub fn set_project(directory: BorrowedFd, project: ProjectId) -> io::Result<()> {
-    let mut raw = attributes(directory)?;
+/// The project that new files in a directory join, if any.
+pub fn project(directory: BorrowedFd) -> io::Result<Option<ProjectId>> {
+    membership(directory).map(|(project, inherits)| inherits.then_some(project))
+}
+
+/// Puts a file into a project, or a directory and whatever is created in it from now on.
+pub fn set_project(file: BorrowedFd, project: ProjectId, is_directory: bool) -> io::Result<()> {
+    let mut raw = attributes(file)?;
     raw.fsx_projid = project.0;
-    raw.fsx_xflags |= FS_XFLAG_PROJINHERIT;
+    raw.fsx_xflags |= if is_directory { FS_XFLAG_PROJINHERIT } else { 0 };
     // SAFETY: the request number encodes the size of `fsxattr`, so the kernel reads only `raw`.
-    unsafe { set_attributes(directory.as_raw_fd(), &raw const raw) }?;
+    unsafe { set_attributes(file.as_raw_fd(), &raw const raw) }?;
     Ok(())
 }
 

@@ -48,9 +48,12 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
     tasks.start("health", (config.listen, board, pools.clone()), health::serve);
     for pool in pools.iter() {
         tasks.start(&format!("pool {}", pool.name()), (pool.clone(), pools.clone()), pools::monitor);
+        if !config.scan.every.is_zero() {
+            tasks.start(&format!("scan {}", pool.name()), (pool.clone(), pools.clone(), config.scan), pools::patrol);
+        }
     }
     tasks.start("pool events", (node.clone(), pools.clone()), pools::announce);
-    tasks.start("csi", (config.kubelet_dir.clone(), node.clone(), pools.clone()), csi::serve);
+    tasks.start("csi", (config.clone(), node.clone(), pools.clone()), csi::serve);
     tasks.start("registration", config.kubelet_dir.clone(), csi::register);
     tasks.start("provisioner", (node.clone(), pools.clone()), provisioner::run);
     let agent = Arc::new(reconciler::Agent { config, node, install });

@@ -13,7 +13,11 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{locks::lock, pools::Pools};
+use crate::{
+    locks::lock,
+    pools::Pools,
+    volume::{Claim, VolumeId},
+};
 
 /// Fixed words only, so that the number of series has a bound.
 type Words<const N: usize> = [(&'static str, &'static str); N];
@@ -46,6 +50,8 @@ pub fn render(pools: &Pools) -> String {
     let used = gauge("pool_used_bytes", "What is not free on the pool's filesystem");
     let promised = gauge("pool_promised_bytes", "What is promised to volumes and their inodes");
     let room = gauge("pool_available_bytes", "What can still be promised");
+    let pool_condition = gauge("pool_condition", "Present while the pool has the condition");
+    let volume_condition = gauge("volume_condition", "Present while the volume has the condition");
     let used_bytes = gauge("volume_used_bytes", "What the volume uses");
     let limit_bytes = gauge("volume_limit_bytes", "What the volume may use");
     let used_inodes = gauge("volume_used_inodes", "The inodes that the volume uses");
@@ -53,17 +59,27 @@ pub fn render(pools: &Pools) -> String {
 
     for pool in pools.iter().map(|pool| pool.name()) {
         let labels = vec![("pool", pool.to_owned())];
-        healthy(&labels, pools.health.borrow().get(pool).is_some_and(|health| health.usable.is_ok()).into());
+        let of_volume = |id: &VolumeId, made_for: Claim| {
+            let Claim { namespace, name, .. } = lock(&pools.claims).get(id).cloned().unwrap_or(made_for);
+            let more = [("volume", id.to_string()), ("namespace", namespace), ("persistentvolumeclaim", name)];
+            [labels.as_slice(), &more].concat()
+        };
+        let health = pools.health.borrow().get(pool).cloned().unwrap_or_default();
+        healthy(&labels, health.room.is_some().into());
+        for (volume, condition) in health.troubles.keys() {
+            let with_reason = |labels: Vec<_>| [labels, vec![("reason", format!("{condition:?}"))]].concat();
+            match volume {
+                Some(id) => volume_condition(&with_reason(of_volume(id, Claim::default())), 1),
+                None => pool_condition(&with_reason(labels.clone()), 1),
+            }
+        }
         let Some(survey) = lock(&pools.surveys).get(pool).cloned() else { continue };
         size(&labels, survey.size.0);
         used(&labels, survey.used.0);
         promised(&labels, survey.promised.0);
         room(&labels, survey.room.0);
         for (record, usage) in survey.volumes {
-            let claim = lock(&pools.claims).get(&record.handle).cloned().unwrap_or(record.origin.claim);
-            let mut labels = labels.clone();
-            let volume = record.handle.to_string();
-            labels.extend([("volume", volume), ("namespace", claim.namespace), ("persistentvolumeclaim", claim.name)]);
+            let labels = of_volume(&record.handle, record.origin.claim);
             limit_bytes(&labels, record.limit.bytes.0);
             limit_inodes(&labels, record.limit.inodes);
             // Where nothing is counted, no figure is better than a zero.

@@ -68,8 +68,16 @@ impl Target {
         Ok(Self { kubelet_dir: real_dir, path, name, parent })
     }
 
-    pub fn holds(&self, id: &VolumeId) -> Result<bool, Error> {
-        Ok(table::at(&self.mounts()?, &self.path).is_some_and(|mount| mount.reaches(id)))
+    /// Whatever is mounted here.
+    pub fn mount(&self) -> Result<Option<table::Mount>, Error> {
+        Ok(self.mounts()?.into_iter().rfind(|mount| mount.point == self.path))
+    }
+
+    /// Whether the directory with these device and inode numbers is what is seen here.
+    pub fn shows(&self, directory: (u64, u64)) -> bool {
+        let found =
+            self.parent.as_ref().and_then(|parent| fs::statat(parent, &self.name, AtFlags::SYMLINK_NOFOLLOW).ok());
+        found.is_some_and(|found| (found.st_dev, found.st_ino) == directory)
     }
 
     /// Mounts `source` here. The mount appears with all its flags or not at all, so a crash leaves
@@ -77,10 +85,7 @@ impl Target {
     pub fn publish(&self, id: &VolumeId, source: BorrowedFd, options: Options, exclusive: bool) -> Result<(), Error> {
         let parent = self.parent.as_ref().ok_or_else(|| Error::NoParent(self.path.clone()))?;
         let wanted = fs::fstat(source).map_err(self.failed("inspect the source of"))?;
-        let shows_source = || {
-            let found = fs::statat(parent, &self.name, AtFlags::SYMLINK_NOFOLLOW);
-            found.is_ok_and(|found| (found.st_dev, found.st_ino) == (wanted.st_dev, wanted.st_ino))
-        };
+        let shows_source = || self.shows((wanted.st_dev, wanted.st_ino));
 
         let mounts = self.mounts()?;
         match table::at(&mounts, &self.path) {

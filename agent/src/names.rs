@@ -42,10 +42,12 @@ mod tests {
     #[test]
     fn only_a_name_too_long_for_a_label_is_shortened() {
         assert_eq!(Node::new("n".repeat(63)).topology, "n".repeat(63));
-        let [one, two] =
-            ["1", "2"].map(|end| Node::new(format!("{}.{}{end}", "a".repeat(45), "b".repeat(17))).topology);
-        assert!(one.len() <= 63 && one.starts_with(&format!("{}-", "a".repeat(45))), "{one}");
-        assert_ne!(one, two);
+        for (cut, rest) in [('.', 17), ('-', 17), ('.', 206)] {
+            let name = |end| format!("{}{cut}{}{end}", "a".repeat(45), "b".repeat(rest));
+            let [one, two] = ["1", "2"].map(|end| Node::new(name(end)).topology);
+            assert!(one.len() == 62 && one.starts_with(&format!("{}-", "a".repeat(45))), "{one}");
+            assert_ne!(one, two);
+        }
     }
 
     #[test]

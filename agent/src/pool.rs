@@ -18,6 +18,9 @@ pub(crate) mod folder;
 mod identity;
 mod image;
 mod ledger;
+mod probe;
+mod scan;
+mod survey;
 pub(crate) mod tree;
 
 use std::{
@@ -26,13 +29,13 @@ use std::{
     os::fd::{AsFd, BorrowedFd},
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
+    thread::JoinHandle,
 };
 
 use rustix::fs::{FlockOperation, flock};
 use uuid::Uuid;
 
 pub(crate) use self::disk::MIN_UNIT;
-pub use self::error::{Error, Fault};
 use self::{
     disk::{Disk, Filesystem, RECORDS, VOLUMES},
     error::failed,
@@ -40,10 +43,15 @@ use self::{
     identity::Step,
     image::Image,
 };
+pub use self::{
+    error::{Error, Fault},
+    ledger::largest_volume,
+    scan::{MAX_DEPTH, Scan},
+    survey::{Damage, Survey, Vitals},
+};
 use crate::{
     config::{Config, PoolConfig, PoolKind},
     crash::Point,
-    kernel::Quotas,
     locks::{VolumeLocks, lock},
     quantity::Bytes,
     volume::{Amount, Record, Request, State, VolumeId},
@@ -66,6 +74,8 @@ pub struct Pool {
     identifying: Mutex<()>,
     devices: Devices,
     locks: VolumeLocks,
+    /// Probes that the disk has yet to answer.
+    overdue: Mutex<Vec<JoinHandle<()>>>,
 }
 
 /// A volume, and where it was found.
@@ -77,19 +87,6 @@ pub struct Stored {
     pub record: Record,
 }
 
-/// A pool's figures at one moment.
-#[derive(Clone, Debug)]
-pub struct Survey {
-    pub size: Bytes,
-    pub used: Bytes,
-    /// To volumes and their inodes.
-    pub promised: Bytes,
-    /// What can still be promised.
-    pub room: Bytes,
-    /// Each volume that can be read, and what it uses if the filesystem counts that.
-    pub volumes: Vec<(Record, Option<Amount>)>,
-}
-
 /// The grounds for deleting a volume. The pool checks them against the record, under the volume's lock.
 #[derive(Clone, Debug)]
 pub enum Warrant {
@@ -99,6 +96,8 @@ pub enum Warrant {
     Abandoned,
     /// An earlier deletion was interrupted.
     Resumed,
+    /// A CSI client asked, and no PV names the volume.
+    Requested,
 }
 
 impl Pool {
@@ -115,6 +114,7 @@ impl Pool {
             identifying: Mutex::default(),
             devices,
             locks: VolumeLocks::default(),
+            overdue: Mutex::default(),
         }
     }
 
@@ -129,7 +129,7 @@ impl Pool {
 
     /// Whether the pool could take a new volume, space aside.
     pub fn check(&self) -> Result<(), Error> {
-        self.with_disk(|disk| self.require_fit_for_promises(disk.filesystem))
+        self.with_disk(|disk| disk.read_from_device().and_then(|()| self.require_fit_for_promises(disk.filesystem)))
     }
 
     /// Brings an image pool up to its configured size. A failure leaves the pool serving as it was.
@@ -137,17 +137,10 @@ impl Pool {
         self.image.as_ref().map_or(Ok(()), |image| self.with_disk(|_| image.fit()))
     }
 
-    pub fn survey(&self) -> Result<Survey, Error> {
-        self.with_disk(|disk| {
-            let ledger = disk.admission()?.ledger;
-            let mut volumes = Vec::new();
-            for record in disk.handles()?.iter().filter_map(|id| disk.find(id).ok().flatten()) {
-                let used = disk.quota(record.project_id)?.used;
-                volumes.push((record, (disk.filesystem.quotas != Quotas::Off).then_some(used)));
-            }
-            let used = Bytes(ledger.total.0.saturating_sub(ledger.free.0));
-            Ok(Survey { size: ledger.total, used, promised: ledger.promised(), room: Bytes(ledger.room()), volumes })
-        })
+    /// What can still be promised, if the pool can take volumes.
+    pub fn room(&self) -> Result<Bytes, Error> {
+        self.check()?;
+        self.with_disk(|disk| Ok(Bytes(disk.admission(&self.config)?.ledger.room())))
     }
 
     pub fn handles(&self) -> Result<BTreeSet<VolumeId>, Error> {
@@ -179,7 +172,7 @@ impl Pool {
             let record = if let Some(record) = disk.find(&request.handle)? {
                 record
             } else {
-                let admission = disk.admission()?;
+                let admission = disk.admission(&self.config)?;
                 let limit = admission.ledger.admit(Amount::default(), request.size, request.bytes_per_inode)?;
                 let record = Record::new(request, disk.free_project(&admission)?, limit);
                 Point::CreateAdmitted.reach();
@@ -204,7 +197,7 @@ impl Pool {
             let (mut record, _) = disk.complete(id)?;
             if size > record.limit.bytes {
                 self.require_fit_for_promises(disk.filesystem)?;
-                let admission = disk.admission()?;
+                let admission = disk.admission(&self.config)?;
                 record.limit = admission.ledger.admit(record.limit, size, record.bytes_per_inode)?;
                 disk.save_via(&record, Some(Point::ExpandRecordStaged))?;
                 Point::ExpandRecordWritten.reach();
@@ -235,14 +228,6 @@ impl Pool {
         })
     }
 
-    /// What the volume uses, from the quota's counters, and its limit.
-    pub fn usage(&self, id: &VolumeId) -> Result<(Amount, Amount), Error> {
-        self.with_disk(|disk| match disk.complete(id)? {
-            _ if disk.filesystem.quotas == Quotas::Off => Err(Fault::NotCounted),
-            (record, _) => Ok((disk.quota(record.project_id)?.used, record.limit)),
-        })
-    }
-
     /// Removes the data, the quota and then the record. It may take long, and holds up only this volume.
     pub fn delete(&self, id: &VolumeId, warrant: &Warrant) -> Result<(), Error> {
         self.with_volume(id, |disk| {
@@ -256,6 +241,7 @@ impl Pool {
                 Warrant::Abandoned if record.exposed => Some("it has been in use"),
                 Warrant::Abandoned if filled()? => Some("it holds data"),
                 Warrant::Resumed if record.state != State::Deleting => Some("it was never released"),
+                Warrant::Requested if !record.is_standalone() => Some("it belongs to a claim or a PV"),
                 _ => None,
             };
             if let Some(objection) = objection {
@@ -284,6 +270,7 @@ impl Pool {
     }
 
     fn with_disk<T>(&self, work: impl FnOnce(&Disk) -> Result<T, Fault>) -> Result<T, Error> {
+        self.require_answers().map_err(|fault| self.error(fault))?;
         let disk = self.open();
         match &disk {
             Ok(disk) => lock(&self.devices).insert(self.name().into(), disk.filesystem.device),
@@ -349,6 +336,9 @@ impl Pool {
 
     /// Existing volumes are served without this check; only new promises need it.
     fn require_fit_for_promises(&self, filesystem: Filesystem) -> Result<(), Fault> {
+        if filesystem.read_only {
+            return Err(Fault::ReadOnly);
+        }
         if self.config.enforce {
             filesystem.require_enforcement()?;
         }

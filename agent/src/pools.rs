@@ -1,5 +1,7 @@
 //! A node's pools: choosing one, finding a volume among them, and noticing when a disk comes or goes.
 
+mod announce;
+mod health;
 mod monitor;
 
 use std::{
@@ -10,9 +12,14 @@ use std::{
 use tokio::sync::watch;
 use uuid::Uuid;
 
-pub(crate) use self::monitor::{Health, announce, monitor};
+use self::health::{Findings, Health};
+pub(crate) use self::{
+    announce::announce,
+    monitor::{monitor, patrol},
+};
 use crate::{
     config::Config,
+    locks::lock,
     names::{POOL_ATTRIBUTE, POOL_UUID_ATTRIBUTE},
     pool::{Devices, Error, Pool, Stored, Survey},
     volume::{Claim, VolumeId},
@@ -26,6 +33,10 @@ pub struct Pools {
     pub(crate) surveys: Mutex<BTreeMap<String, Survey>>,
     /// The claim that each volume's PV names now. Its record names the one that it was made for.
     pub(crate) claims: Mutex<BTreeMap<VolumeId, Claim>>,
+    /// The volumes whose PVs are Bound, each with the pool that its PV names.
+    pub(crate) bound: Mutex<BTreeMap<VolumeId, Option<String>>>,
+    scanned: Mutex<Findings>,
+    nudges: watch::Sender<()>,
 }
 
 /// Where a PV says that its volume is. One made by hand may not say.
@@ -48,7 +59,18 @@ impl Pools {
     pub fn new(config: &Config) -> Self {
         let devices = Devices::default();
         let all = config.pools.iter().map(|pool| Arc::new(Pool::new(config, pool, devices.clone()))).collect();
-        Self { all, health: watch::Sender::default(), surveys: Mutex::default(), claims: Mutex::default() }
+        let (health, surveys, claims, bound, scanned, nudges) = Default::default();
+        Self { all, health, surveys, claims, bound, scanned, nudges }
+    }
+
+    /// Has the monitors look again soon and report the room exactly, after a promise is made, refused or ended.
+    pub fn refresh(&self) {
+        self.nudges.send_replace(());
+    }
+
+    /// In order.
+    fn bound_in(&self, pool: &str) -> Vec<VolumeId> {
+        lock(&self.bound).iter().filter(|(_, named)| named.as_deref() == Some(pool)).map(|(id, _)| id.clone()).collect()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Pool>> {
@@ -65,7 +87,8 @@ impl Pools {
         let named = hint.pool.as_deref().and_then(|name| self.named(name));
         let mut outcome = Ok(None);
         for pool in named.map_or(self.all.as_slice(), std::slice::from_ref) {
-            match pool.find(id, hint.uuid) {
+            let (id, uuid) = (id.clone(), hint.uuid);
+            match pool.probe(move |pool| pool.find(&id, uuid)) {
                 Ok(Some(stored)) => return Ok(Some((pool.clone(), stored))),
                 Ok(None) if hint.uuid.is_some() => return Ok(None),
                 Ok(None) => {}
@@ -81,7 +104,6 @@ pub fn roomiest(pools: &[Arc<Pool>]) -> Option<&Arc<Pool>> {
     if let [only] = pools {
         return Some(only);
     }
-    let room = |pool: &Pool| pool.check().and_then(|()| pool.survey()).ok().map(|survey| survey.room);
     // Of equals, `max_by_key` takes the last.
-    pools.iter().rev().max_by_key(|pool| room(pool))
+    pools.iter().rev().max_by_key(|pool| pool.probe(Pool::room).ok())
 }

@@ -1,6 +1,6 @@
 //! Creates, grows and reclaims the volumes placed on this node.
 //!
-//! Two watches feed a cache, and each change queues the volume handle that it concerns. All work on
+//! Watches feed a cache, and each change queues the volume handle that it concerns. All work on
 //! one handle is therefore in sequence, whether it began with a claim, a PV or a record on disk.
 //! The cache only says when to look: whatever makes or destroys data first reads the live object.
 
@@ -15,9 +15,10 @@ mod provision;
 mod pv;
 mod queue;
 mod reclaim;
+mod unplaced;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     pin::pin,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
@@ -27,7 +28,7 @@ use anyhow::Result;
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{Api, Client, runtime::watcher};
-use tokio::{sync::Semaphore, task::JoinSet};
+use tokio::{sync::Semaphore, task::JoinSet, time::timeout};
 
 use self::{cache::Cache, events::Events, queue::Queue};
 use crate::{
@@ -43,8 +44,10 @@ use crate::{
 
 /// How often everything is looked at again, for changes that no watch reports. It writes nothing new.
 const RESYNC: Duration = Duration::from_secs(30);
-/// Deletions can take hours, so they have their own allowance and never hold up a claim.
 const WORKERS: usize = 8;
+/// Work that takes longer gives up its place and carries on, so that a hung disk holds up no other.
+const TURN: Duration = Duration::from_secs(5);
+/// Deletions can take hours, so each pool has its own allowance for them, and they hold up no claim.
 const DELETERS: usize = 4;
 
 struct Provisioner {
@@ -54,7 +57,7 @@ struct Provisioner {
     events: Events,
     cache: Mutex<Cache>,
     workers: Semaphore,
-    deleters: Semaphore,
+    deleters: BTreeMap<String, Semaphore>,
 }
 
 pub async fn run((node, pools): (Node, Arc<Pools>), status: Status) -> Result<()> {
@@ -62,11 +65,12 @@ pub async fn run((node, pools): (Node, Arc<Pools>), status: Status) -> Result<()
     // Neither kind can be filtered by node on the server, and a PV made by hand has no label of ours.
     let mut claims = pin!(cluster::watch(Api::all(client.clone()), watcher::Config::default()));
     let mut volumes = pin!(cluster::watch(Api::all(client.clone()), watcher::Config::default()));
+    let mut classes = pin!(cluster::watch(Api::all(client.clone()), watcher::Config::default()));
     let this = Arc::new(Provisioner {
         events: Events::new(client.clone(), node.name.clone()),
         cache: Mutex::new(Cache::new(node.clone())),
         workers: Semaphore::new(WORKERS),
-        deleters: Semaphore::new(DELETERS),
+        deleters: pools.iter().map(|pool| (pool.name().into(), Semaphore::new(DELETERS))).collect(),
         client,
         node,
         pools,
@@ -87,36 +91,37 @@ pub async fn run((node, pools): (Node, Arc<Pools>), status: Status) -> Result<()
         }
         let due = queue.next_due().filter(|_| listed);
         tokio::select! {
-            event = claims.try_next() => {
-                let Some(event) = event? else { return Ok(()) };
-                queue.add(lock(&this.cache).observe_claim(event), Instant::now());
-            }
-            event = volumes.try_next() => {
-                let Some(event) = event? else { return Ok(()) };
-                queue.add(lock(&this.cache).observe_volume(event, &this.pools), Instant::now());
-            }
-            Some(joined) = running.join_next_with_id() => {
-                let (task, outcome) = joined.unwrap_or_else(|panic| (panic.id(), Err(panic.into())));
-                let Some(id) = handles.remove(&task) else { continue };
-                let failures = queue.finish(&id, outcome.is_ok(), Instant::now());
-                // Losing a race is routine, and a lasting failure is logged ever more rarely.
-                if let Err(error) = outcome && !cluster::is_conflict(&error) && failures.is_power_of_two() {
-                    tracing::warn!(volume = %id, failures, "{error:#}");
-                }
-            }
-            _ = resync.tick(), if listed => {
-                queue.add(lock(&this.cache).handles(), Instant::now());
-                // A hung disk must not collect a new thread every time.
-                if listings.is_empty() {
-                    for pool in this.pools.iter() {
-                        let pool = pool.clone();
-                        listings.spawn_blocking(move || pool.handles().unwrap_or_default());
-                    }
-                }
-            }
-            Some(on_disk) = listings.join_next() => queue.add(on_disk?, Instant::now()),
-            () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now).into()), if due.is_some() => {}
-        }
+                   event = claims.try_next() => {
+                       let Some(event) = event? else { return Ok(()) };
+                       queue.add(lock(&this.cache).observe_claim(event), Instant::now());
+                   }
+                   event = volumes.try_next() => {
+                       let Some(event) = event? else { return Ok(()) };
+                       queue.add(lock(&this.cache).observe_volume(event, &this.pools), Instant::now());
+                   }
+                   event = classes.try_next() => {
+                       let Some(event) = event? else { return Ok(()) };
+                       queue.add(lock(&this.cache).observe_class(event), Instant::now());
+                   }
+                   Some(joined) = running.join_next_with_id() => {
+                       let (task, outcome) = joined.unwrap_or_else(|panic| (panic.id(), Err(panic.into())));
+                       let Some(id) = handles.remove(&task) else { continue };
+                       let failures = queue.finish(&id, outcome.is_ok(), Instant::now());
+                       // Losing a race is routine, and a lasting failure is logged ever more rarely.
+                       if let Err(error) = outcome && !cluster::is_conflict(&error) && failures.is_power_of_two() {
+                           tracing::warn!(volume = %id, failures, "{error:#}");
+                       }
+                   }
+                   _ = resync.tick(), if listed => {
+                       queue.add(lock(&this.cache).handles(), Instant::now());
+                       for pool in this.pools.iter() {
+        let pool = pool.clone();
+                           listings.spawn_blocking(move || pool.probe(Pool::handles).unwrap_or_default());
+                       }
+                   }
+                   Some(on_disk) = listings.join_next() => queue.add(on_disk?, Instant::now()),
+                   () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now).into()), if due.is_some() => {}
+               }
     }
 }
 
@@ -138,25 +143,43 @@ async fn measured<T>(operation: &'static str, work: impl Future<Output = Result<
 
 impl Provisioner {
     async fn work(self: Arc<Self>, id: VolumeId) -> Result<()> {
-        let released = lock(&self.cache).volumes(&id).iter().any(pv::awaits_deletion);
-        let permit = if released { &self.deleters } else { &self.workers }.acquire().await?;
+        let released = lock(&self.cache).volumes(&id).into_iter().find(pv::awaits_deletion);
+        let mut work = pin!(self.attend(&id));
+        if let Some(volume) = released {
+            let _permit = self.deleters(pv::hint(&volume).unwrap_or_default().pool.as_deref()).acquire().await?;
+            return work.await;
+        }
+        let permit = self.workers.acquire().await?;
+        if let Ok(outcome) = timeout(TURN, &mut work).await {
+            return outcome;
+        }
+        drop(permit);
+        work.await
+    }
 
+    /// A PV that names no pool of this node's shares the first one's allowance.
+    fn deleters(&self, pool: Option<&str>) -> &Semaphore {
+        pool.and_then(|pool| self.deleters.get(pool)).or(self.deleters.values().next()).expect("there is a pool")
+    }
+
+    async fn attend(&self, id: &VolumeId) -> Result<()> {
         let (volumes, waiting) = {
             let cache = lock(&self.cache);
-            (cache.volumes(&id), cache.waiting_claim(&id))
+            (cache.volumes(id), cache.waiting_claim(id))
         };
         if volumes.is_empty() {
+            self.explain_unplaced(id).await;
             return match waiting {
-                Some(claim) => self.provision(&id, &claim).await,
-                None => self.settle_orphan(&id, permit).await,
+                Some(claim) => self.provision(id, &claim).await,
+                None => self.settle_orphan(id).await,
             };
         }
         let mut outcome = Ok(());
         for volume in &volumes {
-            outcome = outcome.and(self.tend(&id, volume, &volumes).await);
+            outcome = outcome.and(self.tend(id, volume, &volumes).await);
             let growing = lock(&self.cache).growing_claim(volume);
             if let Some(claim) = growing {
-                outcome = outcome.and(self.expand(&id, volume, &claim).await);
+                outcome = outcome.and(self.expand(id, volume, &claim).await);
             }
         }
         outcome

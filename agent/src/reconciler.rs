@@ -117,9 +117,8 @@ pub async fn run((kind, agent, pools): (Kind, Arc<Agent>, Arc<Pools>), status: S
             _ = health.changed(), if kind == Kind::Capacity => {}
             () = tokio::time::sleep(RETRY), if outcome != Outcome::Settled => {}
         }
-        let sizes =
-            health.borrow_and_update().iter().map(|(name, pool)| (name.clone(), pool.usable.clone().ok())).collect();
-        outcome = this.pass(Facts { sizes, ..Facts::default() }, outcome).await?;
+        let rooms = health.borrow_and_update().iter().map(|(name, pool)| (name.clone(), pool.room)).collect();
+        outcome = this.pass(Facts { rooms, ..Facts::default() }, outcome).await?;
         status.up();
     }
 }

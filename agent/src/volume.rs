@@ -8,6 +8,7 @@ use crate::quantity::Bytes;
 
 /// Lets a tiny volume hold a useful number of files.
 const MIN_INODES: u64 = 1024;
+pub const STANDALONE_PREFIX: &str = "csi-";
 
 /// A volume handle. It is always safe as a single file name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -159,5 +160,10 @@ impl Record {
             exposed: false,
             later: serde_json::Map::new(),
         }
+    }
+
+    /// Whether it was made through the CSI Controller service, for no claim, and has never been bound to one.
+    pub fn is_standalone(&self) -> bool {
+        self.handle.as_str().starts_with(STANDALONE_PREFIX) && self.pv_uid.is_none()
     }
 }

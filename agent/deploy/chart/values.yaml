@@ -15,6 +15,7 @@ stateDir: /var/lib/croft-state
 # type: filesystem  A folder on an XFS or ext4 filesystem of its own that you mount with prjquota.
 #                   If `path` is not the disk's mount point, give that as `mountPoint`.
 # With `enforce: false` a pool runs without quotas, and sizes may not be enforced.
+# `reserve: 5Gi` is never promised, and `overcommit: 1.5` promises the rest one and a half times.
 pools:
   - name: default
     type: image
@@ -45,8 +46,19 @@ viewGroups: []
 # Keeps the namespace labelled as one that admits privileged pods.
 podSecurityLabels: true
 
-# Keeps the scheduler from placing claims on nodes that have no usable pool.
+# Keeps the scheduler from placing claims on nodes that have no room for them. Turn it off for a cluster autoscaler.
 storageCapacity: true
+
+# Looks for files that their owner has moved out of the volume's quota.
+scan:
+  # The rest between scans. 0s turns them off.
+  every: 6h
+  filesPerSecond: 1000
+  # Put such files back, besides reporting them.
+  repair: false
+
+# Serves the CSI Controller service too, for tools such as csi-sanity. Kubernetes does not need it.
+csiController: false
 
 # text or json.
 logFormat: text

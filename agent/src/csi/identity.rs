@@ -9,7 +9,10 @@ use super::proto::{
 };
 use crate::names::DRIVER;
 
-pub struct Service;
+pub struct Service {
+    /// Whether the Controller service is on.
+    pub controller: bool,
+}
 
 #[tonic::async_trait]
 impl Identity for Service {
@@ -18,11 +21,13 @@ impl Identity for Service {
     }
 
     async fn get_plugin_capabilities(&self, _: Request<Empty>) -> Result<Response<PluginCapabilities>> {
+        let service = |kind: ServiceKind| Kind::Service(plugin_capability::Service { kind: kind.into() });
         let kinds = [
-            Kind::Service(plugin_capability::Service { kind: ServiceKind::VolumeAccessibilityConstraints.into() }),
+            service(ServiceKind::VolumeAccessibilityConstraints),
             Kind::Expansion(Expansion { kind: ExpansionKind::Online.into() }),
         ];
-        let capabilities = kinds.map(|kind| PluginCapability { kind: Some(kind) }).into();
+        let kinds = kinds.into_iter().chain(self.controller.then(|| service(ServiceKind::ControllerService)));
+        let capabilities = kinds.map(|kind| PluginCapability { kind: Some(kind) }).collect();
         Ok(Response::new(PluginCapabilities { capabilities }))
     }
 

@@ -11,20 +11,19 @@ use tonic::{Code, Request, Response, Result, Status};
 use super::{
     proto::{
         Empty, ExpandRequest, Expanded, NodeCapabilities, NodeCapability, NodeInfo, PublishRequest, Stats,
-        StatsRequest, UnpublishRequest, Usage,
+        StatsRequest, UnpublishRequest, Usage, VolumeCondition,
         node_capability::{Kind, Rpc},
-        node_info::Topology,
         node_server,
         usage::Unit,
     },
-    request,
+    request::{self, signed},
 };
 use crate::{
-    locks::{Held, VolumeLocks},
+    locks::{Held, VolumeLocks, lock},
     metrics,
     mount::{self, Target},
-    names::{Node, TOPOLOGY_LABEL},
-    pool::{MIN_UNIT, Pool, Stored},
+    names::Node,
+    pool::{Fault, MIN_UNIT, Pool, Stored, Vitals},
     pools::{Hint, Pools},
     supervisor::blocking,
     volume::VolumeId,
@@ -80,23 +79,46 @@ impl Mounter {
         Ok(Empty {})
     }
 
+    /// A fault is an answer, in the volume's condition. A figure that is not known is left out.
     fn stats(&self, request: &StatsRequest) -> Result<Stats> {
         let (id, path) = request::subject(&request.volume_id, &request.volume_path)?;
-        let (used, limit) = self.mounted(&id, &path)?.0.usage(&id)?;
-        let usage = |unit: Unit, used: u64, total: u64| Usage {
-            unit: unit.into(),
-            total: signed(total),
-            used: signed(used),
-            available: signed(total.saturating_sub(used)),
-        };
-        let (bytes, inodes) =
-            (usage(Unit::Bytes, used.bytes.0, limit.bytes.0), usage(Unit::Inodes, used.inodes, limit.inodes));
-        Ok(Stats { usage: vec![bytes, inodes] })
+        let (target, holds) = self.mounted(&id, &path)?;
+        let (mut fault, mut usage) = (None, Vec::new());
+        let vitals = self.pools.locate(&id, &self.hint(&id)).transpose().map(|found| {
+            let (pool, id) = (found?.0, id.clone());
+            fault = self.pools.health.borrow().get(pool.name()).and_then(|health| health.fault(&id)).map(String::from);
+            pool.probe(move |pool| pool.vitals(&id))
+        });
+        match vitals {
+            // A directory that was moved away is still mounted, under its new name.
+            Some(Err(error)) if matches!(error.fault, Fault::DataMissing(_)) => fault = Some(error.to_string()),
+            _ if !holds => return Err(not_mounted(&id, &path)),
+            Some(Err(error)) if matches!(error.fault, Fault::NotCounted) => fault = Some(fault.ok_or(error)?),
+            Some(Err(error)) => fault = Some(error.to_string()),
+            None => fault = Some(format!("volume {id} is gone from its pool; restore its directory and its record")),
+            Some(Ok(Vitals { directory, .. })) if !target.shows(directory) => {
+                fault = Some(format!("volume {id} is back, but this mount is of what was lost; restart the pod"));
+            }
+            Some(Ok(Vitals { used, limit, .. })) => {
+                let figures = [(Unit::Bytes, used.bytes.0, limit.bytes.0), (Unit::Inodes, used.inodes, limit.inodes)];
+                usage.extend(figures.map(|(unit, used, total)| Usage {
+                    unit: unit.into(),
+                    total: signed(total),
+                    used: signed(used),
+                    available: signed(total.saturating_sub(used)),
+                }));
+            }
+        }
+        let condition = VolumeCondition { abnormal: fault.is_some(), message: fault.unwrap_or("it is well".into()) };
+        Ok(Stats { usage, volume_condition: Some(condition) })
     }
 
     fn expand(&self, request: &ExpandRequest) -> Result<Expanded> {
         let (id, path) = request::subject(&request.volume_id, &request.volume_path)?;
-        let (pool, stored) = self.mounted(&id, &path)?;
+        if !self.mounted(&id, &path)?.1 {
+            return Err(not_mounted(&id, &path));
+        }
+        let (pool, stored) = self.locate(&id, &self.hint(&id))?;
         let size = request::size(request.capacity_range, stored.record.limit.bytes, MIN_UNIT)?;
         Ok(Expanded { capacity_bytes: signed(pool.grow(&id, size)?.0) })
     }
@@ -110,15 +132,24 @@ impl Mounter {
         found.ok_or_else(|| Status::not_found(format!("there is no volume {id} on node {}", self.node.name)))
     }
 
-    fn mounted(&self, id: &VolumeId, path: &Path) -> Result<(Arc<Pool>, Stored)> {
-        match Target::resolve(&self.kubelet_dir, path).and_then(|target| target.holds(id)) {
-            Ok(true) => self.locate(id, &Hint::default()),
-            Ok(false) | Err(mount::Error::Outside(..)) => {
-                Err(Status::not_found(format!("volume {id} is not mounted at {}", path.display())))
-            }
-            Err(error) => Err(error.into()),
-        }
+    /// Spares a call that names no pool from asking every disk, one of which may hang.
+    fn hint(&self, id: &VolumeId) -> Hint {
+        Hint { pool: lock(&self.pools.bound).get(id).cloned().flatten(), uuid: None }
     }
+
+    /// A path at which something is mounted, and whether that is the volume.
+    fn mounted(&self, id: &VolumeId, path: &Path) -> Result<(Target, bool)> {
+        let target = match Target::resolve(&self.kubelet_dir, path) {
+            Err(mount::Error::Outside(..)) => return Err(not_mounted(id, path)),
+            target => target?,
+        };
+        let mount = target.mount()?.ok_or_else(|| not_mounted(id, path))?;
+        Ok((target, mount.reaches(id)))
+    }
+}
+
+fn not_mounted(id: &VolumeId, path: &Path) -> Status {
+    Status::not_found(format!("volume {id} is not mounted at {}", path.display()))
 }
 
 fn reason(status: &Status) -> &'static str {
@@ -130,10 +161,6 @@ fn reason(status: &Status) -> &'static str {
         Code::FailedPrecondition => "precondition",
         _ => "io",
     }
-}
-
-fn signed(count: u64) -> i64 {
-    count.try_into().unwrap_or(i64::MAX)
 }
 
 #[tonic::async_trait]
@@ -156,14 +183,13 @@ impl node_server::Node for Service {
 
     async fn node_get_capabilities(&self, _: Request<Empty>) -> Result<Response<NodeCapabilities>> {
         // Without the last, kubelet sends ReadWriteOnce and ReadWriteOncePod as the same mode.
-        let kinds = [Kind::GetVolumeStats, Kind::ExpandVolume, Kind::SingleNodeMultiWriter];
+        let kinds = [Kind::GetVolumeStats, Kind::ExpandVolume, Kind::VolumeCondition, Kind::SingleNodeMultiWriter];
         let capabilities = kinds.map(|kind| NodeCapability { rpc: Some(Rpc { kind: kind.into() }) }).into();
         Ok(Response::new(NodeCapabilities { capabilities }))
     }
 
     async fn node_get_info(&self, _: Request<Empty>) -> Result<Response<NodeInfo>> {
-        let Node { name, topology } = self.0.node.clone();
-        let topology = Topology { segments: [(TOPOLOGY_LABEL.into(), topology)].into() };
-        Ok(Response::new(NodeInfo { node_id: name, accessible_topology: Some(topology) }))
+        let node = &self.0.node;
+        Ok(Response::new(NodeInfo { node_id: node.name.clone(), accessible_topology: Some(request::topology(node)) }))
     }
 }

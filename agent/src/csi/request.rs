@@ -1,15 +1,16 @@
-//! The edge of the Node service: wire requests become checked values, and errors become status codes.
+//! The edge of the CSI services: wire requests become checked values, and errors become status codes.
 
 use std::path::PathBuf;
 
 use tonic::{Code, Result, Status};
 
 use super::proto::{
-    CapacityRange, PublishRequest,
+    CapacityRange, PublishRequest, Topology, VolumeCapability,
     volume_capability::{AccessType, Mode},
 };
 use crate::{
     mount::{self, Options},
+    names::{Node, TOPOLOGY_LABEL},
     pool::{self, Fault},
     pools::Hint,
     quantity::Bytes,
@@ -25,7 +26,7 @@ pub struct Publish {
     pub exclusive: bool,
 }
 
-fn required(field: &str) -> Status {
+pub fn required(field: &str) -> Status {
     Status::invalid_argument(format!("{field} is required"))
 }
 
@@ -41,6 +42,21 @@ pub fn subject(id: &str, path: &str) -> Result<(VolumeId, PathBuf)> {
 pub fn publish(request: &PublishRequest) -> Result<Publish> {
     let (id, target) = subject(&request.volume_id, &request.target_path)?;
     let capability = request.volume_capability.as_ref().ok_or_else(|| required("the volume capability"))?;
+    let (options, exclusive) = access(capability, request.readonly)?;
+    let hint = Hint::parse(|key| request.volume_context.get(key)).map_err(Status::invalid_argument)?;
+    Ok(Publish { id, target, hint, options, exclusive })
+}
+
+/// Why a volume cannot have all of these capabilities, if it cannot.
+pub fn unsupported(capabilities: &[VolumeCapability]) -> Result<Option<String>> {
+    if capabilities.is_empty() {
+        return Err(required("a volume capability"));
+    }
+    Ok(capabilities.iter().find_map(|capability| access(capability, false).err()).map(|status| status.message().into()))
+}
+
+/// How to mount the volume, and whether for a single user.
+fn access(capability: &VolumeCapability, read_only: bool) -> Result<(Options, bool)> {
     let mount = match capability.access_type.as_ref().ok_or_else(|| required("the access type"))? {
         AccessType::Mount(mount) if matches!(mount.fs_type.as_str(), "" | "xfs" | "ext4") => mount,
         AccessType::Mount(mount) => {
@@ -61,10 +77,16 @@ pub fn publish(request: &PublishRequest) -> Result<Publish> {
             return Err(Status::failed_precondition(message));
         }
     };
-    let options = Options::parse(&mount.mount_flags, request.readonly || reader);
-    let options = options.map_err(|error| Status::invalid_argument(error.to_string()))?;
-    let hint = Hint::parse(|key| request.volume_context.get(key)).map_err(Status::invalid_argument)?;
-    Ok(Publish { id, target, hint, options, exclusive })
+    let options = Options::parse(&mount.mount_flags, read_only || reader);
+    Ok((options.map_err(|error| Status::invalid_argument(error.to_string()))?, exclusive))
+}
+
+pub fn topology(node: &Node) -> Topology {
+    Topology { segments: [(TOPOLOGY_LABEL.into(), node.topology.clone())].into() }
+}
+
+pub fn signed(count: u64) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
 }
 
 /// The size to grow to, for a volume that has `current` now and whose sizes are multiples of `unit`.
@@ -93,6 +115,9 @@ impl From<pool::Error> for Status {
             | Fault::Swapped { .. }
             | Fault::Unconfirmed
             | Fault::NotMounted(_)
+            | Fault::ReadOnly
+            | Fault::Failed(_)
+            | Fault::Hung(_)
             | Fault::Image(..)
             | Fault::BadIdentity { .. }
             | Fault::NotEnforced(_)

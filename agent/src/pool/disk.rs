@@ -15,10 +15,12 @@ use uuid::Uuid;
 use super::{
     error::{Fault, failed},
     folder::{Folder, UNFINISHED, decode, optional},
+    identity,
     ledger::{Ledger, PROJECT_IDS},
     tree,
 };
 use crate::{
+    config::PoolConfig,
     crash::Point,
     kernel::{self, Quota, Quotas},
     mount::table,
@@ -38,6 +40,7 @@ pub struct Filesystem {
     xfs: bool,
     ext4: bool,
     pub quotas: Quotas,
+    pub read_only: bool,
 }
 
 impl Filesystem {
@@ -46,7 +49,8 @@ impl Filesystem {
             let magic = u32::try_from(fs::fstatfs(folder)?.f_type);
             let (xfs, ext4) = (magic == Ok(XFS_SUPER_MAGIC), magic == Ok(EXT4_SUPER_MAGIC));
             let quotas = if xfs || ext4 { kernel::quotas(folder.as_fd())? } else { Quotas::Off };
-            Ok(Self { device: fs::fstat(folder)?.st_dev, xfs, ext4, quotas })
+            let read_only = fs::fstatvfs(folder)?.f_flag.contains(fs::StatVfsMountFlags::RDONLY);
+            Ok(Self { device: fs::fstat(folder)?.st_dev, xfs, ext4, quotas, read_only })
         };
         inspect().map_err(failed("inspect the filesystem"))
     }
@@ -54,6 +58,11 @@ impl Filesystem {
     /// The `fsType` of its volumes, if it is one that has project quotas.
     pub fn kind(self) -> Option<&'static str> {
         self.xfs.then_some("xfs").or(self.ext4.then_some("ext4"))
+    }
+
+    /// XFS keeps project ids even with quotas off. ext4 may lack the feature altogether.
+    pub fn has_projects(self) -> bool {
+        self.xfs || self.quotas != Quotas::Off
     }
 
     pub fn require_enforcement(self) -> Result<(), Fault> {
@@ -85,6 +94,24 @@ impl Disk {
     pub fn open(root: &Folder, uuid: Uuid, filesystem: Filesystem) -> Result<Self, Fault> {
         let child = |name| root.child(name).map_err(failed(format!("open {name}/")));
         Ok(Self { uuid, filesystem, records: child(RECORDS)?, volumes: child(VOLUMES)? })
+    }
+
+    /// Reads past the page cache, from which a dead or hung disk would seem well.
+    pub fn read_from_device(&self) -> Result<(), Fault> {
+        let mut buffer = [0_u8; 8192];
+        let start = buffer.as_ptr().align_offset(4096);
+        let file = self.records.file(format!("../{}", identity::FILE), OFlags::DIRECT | OFlags::NOATIME);
+        match file.and_then(|file| file.read_at(&mut buffer[start..start + 4096], 0)) {
+            // Not every filesystem has direct I/O.
+            Err(error) if error.kind() != io::ErrorKind::InvalidInput => Err(failed("read from the disk")(error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// ext4 has a fixed number. Some filesystems give no figure.
+    pub fn lacks_inodes(&self) -> Result<bool, Fault> {
+        let found = fs::fstatvfs(&self.volumes).map_err(failed("read the free space"))?;
+        Ok(found.f_files > 0 && found.f_favail == 0)
     }
 
     /// Every handle that has a record, an unfinished one or a directory.
@@ -167,7 +194,7 @@ impl Disk {
         }
     }
 
-    pub fn admission(&self) -> Result<Admission, Fault> {
+    pub fn admission(&self, config: &PoolConfig) -> Result<Admission, Fault> {
         let lock = self.records.child(".").map_err(failed("lock the pool"))?;
         fs::flock(&lock, FlockOperation::LockExclusive).map_err(failed("lock the pool"))?;
         let space = || fs::fstatvfs(&self.volumes).map_err(failed("read the free space"));
@@ -190,7 +217,8 @@ impl Disk {
         // Tenants write and delete while usage is read, so trust the lower of two readings.
         let free = Bytes(before.f_bavail.min(space()?.f_bavail).saturating_mul(before.f_frsize));
         let total = Bytes(before.f_blocks.saturating_mul(before.f_frsize));
-        let ledger = Ledger { total, free, unit: before.f_frsize.max(MIN_UNIT), volumes };
+        let (reserve, overcommit) = (config.reserve, config.overcommit);
+        let ledger = Ledger { total, free, reserve, overcommit, unit: before.f_frsize.max(MIN_UNIT), volumes };
         Ok(Admission { ledger, projects, _lock: lock })
     }
 
@@ -214,9 +242,8 @@ impl Disk {
             let directory = self.volumes.make_child(record.handle.as_str())?;
             Point::CreateDirectoryMade.reach();
             // Tagged even with quotas off, so that turning them on later charges the right project.
-            // ext4 may lack the feature altogether.
-            if self.filesystem.xfs || self.filesystem.quotas != Quotas::Off {
-                kernel::set_project(directory.as_fd(), record.project_id)?;
+            if self.filesystem.has_projects() {
+                kernel::set_project(directory.as_fd(), record.project_id, true)?;
                 if kernel::project(directory.as_fd())? != Some(record.project_id) {
                     return Err(io::Error::other("the project id did not stick"));
                 }

@@ -1,7 +1,8 @@
 //! Why a pool could not do something, in words for whoever is waiting on it.
 
-use std::{io, path::PathBuf};
+use std::{io, path::PathBuf, time::Duration};
 
+use rustix::io::Errno;
 use uuid::Uuid;
 
 use crate::{
@@ -30,6 +31,15 @@ pub enum Fault {
     Unconfirmed,
     #[error("nothing is mounted at its mountPoint {0}; mount the pool's disk there")]
     NotMounted(PathBuf),
+    #[error("its filesystem is read-only; look in the kernel's log for why, and mount it for writing")]
+    ReadOnly,
+    #[error(
+        "its filesystem has shut down or its disk has failed ({0}); look in the kernel's log, then stop the pods \
+         that use it, unmount it, repair it and mount it again"
+    )]
+    Failed(io::Error),
+    #[error("the disk has not answered for {0:?}; look in the kernel's log, and check that it is not frozen")]
+    Hung(Duration),
     #[error("its image {0} {1}")]
     Image(PathBuf, String),
     #[error("{file} {problem}; restore it, as nothing is changed until then")]
@@ -74,7 +84,7 @@ pub enum Fault {
     Kept(VolumeId, &'static str),
     #[error(
         "volume {0} is removed, but {bytes} and {inodes} inodes are still charged to its project; \
-         deletion finishes once no process holds its files open",
+         deletion finishes once no process holds its files open, and no file elsewhere has its project id",
         bytes = .1.bytes, inodes = .1.inodes
     )]
     Draining(VolumeId, Amount),
@@ -91,6 +101,9 @@ impl Fault {
             | Self::Swapped { .. }
             | Self::Unconfirmed
             | Self::NotMounted(_)
+            | Self::ReadOnly
+            | Self::Failed(_)
+            | Self::Hung(_)
             | Self::Image(..)
             | Self::BadIdentity { .. }
             | Self::SharedFilesystem(_) => "pool_unavailable",
@@ -123,5 +136,11 @@ impl Error {
 
 /// Names the step that a system call was part of.
 pub(super) fn failed<E: Into<io::Error>>(action: impl Into<String>) -> impl FnOnce(E) -> Fault {
-    |cause| Fault::Io { action: action.into(), cause: cause.into() }
+    |cause| {
+        let cause = cause.into();
+        match Errno::from_io_error(&cause) {
+            Some(Errno::IO) => Fault::Failed(cause),
+            _ => Fault::Io { action: action.into(), cause },
+        }
+    }
 }

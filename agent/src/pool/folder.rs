@@ -41,6 +41,12 @@ impl Folder {
         Ok(fs::openat2(self, name, flags | OFlags::CLOEXEC | OFlags::NONBLOCK, mode, resolve)?.into())
     }
 
+    /// A hold on an entry of any kind, a link included, that does not open it.
+    pub fn pin(&self, name: impl Arg) -> io::Result<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        Ok(fs::openat2(self, name, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV)?)
+    }
+
     pub fn child(&self, name: impl Arg) -> io::Result<Self> {
         Ok(Self(self.file(name, OFlags::DIRECTORY)?.into()))
     }

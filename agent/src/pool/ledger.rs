@@ -18,6 +18,9 @@ pub struct Ledger {
     /// The filesystem's size and free space.
     pub total: Bytes,
     pub free: Bytes,
+    /// As the pool is configured.
+    pub reserve: Bytes,
+    pub overcommit: f64,
     /// What sizes are multiples of.
     pub unit: u64,
     /// Every volume in the pool, in whatever state.
@@ -36,6 +39,28 @@ fn beyond(amount: Amount, base: Amount) -> Amount {
     }
 }
 
+/// The limit for `size`, of a volume that holds `current` now.
+fn limit_for(current: Amount, size: Bytes, bytes_per_inode: Bytes) -> Amount {
+    let limit = Amount::for_size(size, bytes_per_inode);
+    Amount { inodes: limit.inodes.max(current.inodes), ..limit }
+}
+
+/// In whole mebibytes, which read better and outlast small changes in free space.
+fn largest(room: u64, current: Amount, bytes_per_inode: Bytes) -> Bytes {
+    let fits = |size| cost(beyond(limit_for(current, Bytes(size * MIB), bytes_per_inode), current)) <= room;
+    let (mut low, mut high) = (0, room.saturating_add(current.bytes.0).min(Bytes::MAX.0) / MIB + 1);
+    while high - low > 1 {
+        let middle = low + (high - low) / 2;
+        *(if fits(middle) { &mut low } else { &mut high }) = middle;
+    }
+    Bytes(low * MIB).max(current.bytes)
+}
+
+/// The largest new volume that a pool with this much room admits.
+pub fn largest_volume(room: Bytes, bytes_per_inode: Bytes) -> Bytes {
+    largest(room.0, Amount::default(), bytes_per_inode)
+}
+
 impl Ledger {
     fn sum(&self, amount: impl Fn(&Quota) -> Amount) -> u64 {
         self.volumes.iter().map(|volume| cost(amount(volume))).fold(0, u64::saturating_add)
@@ -46,36 +71,33 @@ impl Ledger {
         Bytes(self.sum(|volume| volume.limit))
     }
 
-    /// What would be free if every volume filled up, and so leaves out whatever others have stored.
+    /// Whether writes fail, or are about to, whatever the volumes' limits.
+    pub fn is_full(&self) -> bool {
+        self.free.0 < HEADROOM / 2
+    }
+
+    /// What can still be promised. It leaves out the reserve, and whatever others have stored.
     pub fn room(&self) -> u64 {
-        let by_free = self.free.0.saturating_sub(self.sum(|volume| beyond(volume.limit, volume.used)));
-        // Reflinked files are charged in full while taking no space, which flatters the figure above.
-        let by_total = self.total.0.saturating_sub(self.sum(|volume| volume.limit));
-        by_free.min(by_total).saturating_sub(HEADROOM)
+        let kept = self.reserve.0.saturating_add(HEADROOM);
+        let within_limit = |volume: &Quota| beyond(volume.limit, beyond(volume.limit, volume.used));
+        // Reflinked files are charged in full while taking no space, so this sum can exceed the disk.
+        let for_volumes = self.free.0.saturating_add(self.sum(within_limit)).min(self.total.0).saturating_sub(kept);
+        #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it rounds down, and saturates")]
+        let extra = (for_volumes as f64 * (self.overcommit - 1.0)) as u64;
+        if self.free.0 <= kept { 0 } else { for_volumes.saturating_add(extra).saturating_sub(self.promised().0) }
     }
 
     /// The limit for a volume of `size` that holds `current` now (zero for a new one), if it fits.
     pub fn admit(&self, current: Amount, size: Bytes, bytes_per_inode: Bytes) -> Result<Amount, Fault> {
-        let room = self.room();
-        let limit = |bytes| {
-            let limit = Amount::for_size(bytes, bytes_per_inode);
-            Amount { inodes: limit.inodes.max(current.inodes), ..limit }
-        };
-        let fits = |bytes| cost(beyond(limit(bytes), current)) <= room;
         // A limit of zero would mean no limit.
-        let wanted = size.max(Bytes(1)).round_up(self.unit);
-        if fits(wanted) {
-            return Ok(limit(wanted));
-        }
-        // In whole mebibytes, which read better and outlast small changes in free space.
-        let (mut low, mut high) = (0, wanted.0.div_ceil(MIB));
-        while high - low > 1 {
-            let middle = low + (high - low) / 2;
-            *(if fits(Bytes(middle * MIB)) { &mut low } else { &mut high }) = middle;
+        let (room, wanted) = (self.room(), size.max(Bytes(1)).round_up(self.unit));
+        let limit = limit_for(current, wanted, bytes_per_inode);
+        if cost(beyond(limit, current)) <= room {
+            return Ok(limit);
         }
         Err(Fault::NoRoom {
             wanted,
-            largest: Bytes(low * MIB).max(current.bytes),
+            largest: largest(room, current, bytes_per_inode),
             total: Bytes(self.total.0 / MIB * MIB),
             promised: self.promised().round_up(MIB),
         })
@@ -98,7 +120,8 @@ mod tests {
     /// Room for 800Mi of volumes with their inodes, when all is free.
     fn ledger(free: u64, volumes: &[(u64, u64)]) -> Ledger {
         let volumes = volumes.iter().map(|(limit, used)| Quota { limit: amount(*limit), used: amount(*used) });
-        Ledger { total: Bytes(1016 * MIB), free: Bytes(free * MIB), unit: 4096, volumes: volumes.collect() }
+        let (total, free) = (Bytes(1016 * MIB), Bytes(free * MIB));
+        Ledger { total, free, reserve: Bytes(0), overcommit: 1.0, unit: 4096, volumes: volumes.collect() }
     }
 
     #[rstest]
@@ -116,13 +139,17 @@ mod tests {
     #[case::promised(ledger(1016, &[(400, 0)]), 0, 400)]
     #[case::used_is_not_counted_twice(ledger(516, &[(400, 400)]), 0, 400)]
     #[case::reflinked(ledger(1000, &[(400, 400)]), 0, 400)]
+    #[case::reserved(Ledger { reserve: Bytes(500 * MIB), ..ledger(1016, &[]) }, 0, 400)]
+    #[case::overcommitted(Ledger { overcommit: 1.5, ..ledger(1016, &[(1000, 0)]) }, 0, 200)]
+    #[case::overcommit_leaves_out_others(Ledger { overcommit: 2.0, ..ledger(516, &[]) }, 0, 800)]
+    #[case::overcommit_ends_at_a_full_disk(Ledger { overcommit: 2.0, ..ledger(16, &[(800, 800)]) }, 0, 0)]
     #[case::growing(ledger(1016, &[(400, 0), (100, 0)]), 400, 700)]
     #[case::growing_on_a_full_disk(ledger(0, &[(400, 0)]), 400, 400)]
     fn names_the_largest_size_that_fits(#[case] ledger: Ledger, #[case] current: u64, #[case] expected: u64) {
         for size in [Bytes((expected + 1) * MIB), Bytes::MAX] {
             let Err(Fault::NoRoom { largest, .. }) = ledger.admit(amount(current), size, DENSITY) else { panic!() };
             assert_eq!(largest, Bytes(expected * MIB));
-            assert_eq!(ledger.admit(amount(current), largest, DENSITY).unwrap(), amount(expected));
+            assert!(expected == 0 || ledger.admit(amount(current), largest, DENSITY).unwrap() == amount(expected));
         }
     }
 

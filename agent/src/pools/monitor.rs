@@ -1,126 +1,127 @@
-//! Watching each pool's health, and saying on the Node when it is bad.
+//! Keeping each pool's health and figures current, and scanning its volumes.
 
 use std::{
-    pin::pin,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::ObjectReference;
 use tokio::time::{sleep, timeout};
 
-use super::Pools;
+use super::{
+    Pools,
+    health::{self, Condition, Findings},
+};
 use crate::{
-    cluster,
+    config::ScanConfig,
     locks::lock,
-    names::Node,
-    pool::{Fault, Pool, Survey},
-    provisioner::events::Events,
+    pool::{self, Fault, Pool, Scan, Survey},
     quantity::Bytes,
     supervisor::{Status, blocking},
+    volume::VolumeId,
 };
 
 const CHECK_EVERY: Duration = Duration::from_secs(5);
-/// While a new pool waits for the API server's first answer.
-const CHECK_SOON: Duration = Duration::from_millis(500);
-const HUNG: Duration = Duration::from_secs(60);
-/// Events expire, and one may have been lost while the API server was away.
-const REMIND: Duration = Duration::from_secs(60);
+/// The least time between looks, so that a burst of claims shares a few.
+const PAUSE: Duration = Duration::from_millis(250);
+/// A node that has just started has better things to do than to scan.
+const FIRST_SCAN: Duration = Duration::from_secs(300);
+const STRETCH: u32 = 200;
 
-#[derive(Clone, Debug)]
-pub struct Health {
-    /// The size of a pool that can take volumes, or why it cannot.
-    pub usable: Result<Bytes, String>,
-    /// Why an image is not as large as it should be.
-    undersized: Option<String>,
-    since: SystemTime,
-}
+/// The size of a pool that can take volumes, or why it cannot.
+type Usable = Result<Bytes, String>;
 
-/// Keeps a pool's health and figures current, and reapplies its limits at the start and after each change.
+/// Also reapplies the pool's limits, at the start and after each change.
 ///
 /// A sick pool does not make the agent unready: that would stall a rollout, and mend nothing.
 pub async fn monitor((pool, pools): (Arc<Pool>, Arc<Pools>), status: Status) -> Result<()> {
     status.up();
-    let mut last = None;
+    let (mut last, mut nudges, mut exact) = (None, pools.nudges.subscribe(), true);
     loop {
-        let (inspected, before) = (pool.clone(), last.take());
-        let mut inspection = pin!(blocking(move || inspect(&inspected, before.as_ref())));
-        let found = match timeout(HUNG, &mut inspection).await {
-            Ok(found) => found,
-            Err(_) => {
-                let problem = format!("pool {}: the disk has not answered for {HUNG:?}; check it", pool.name());
-                pools.note(
-                    pool.name(),
-                    Health { usable: Err(problem), undersized: None, since: SystemTime::now() },
-                    None,
-                );
-                inspection.await
-            }
-        };
-        if let Some((health, survey)) = found {
-            last = Some(health.clone());
-            pools.note(pool.name(), health, survey);
-        }
-        sleep(if last.is_some() { CHECK_EVERY } else { CHECK_SOON }).await;
+        let (inspected, all, before) = (pool.clone(), pools.clone(), last.take());
+        last = blocking(move || all.inspect(&inspected, before.as_ref(), exact)).await;
+        sleep(PAUSE).await;
+        exact = last.is_none() || timeout(CHECK_EVERY, nudges.changed()).await.is_ok();
     }
-}
-
-/// `None` while it is too early to tell a new pool from a missing one.
-fn inspect(pool: &Pool, last: Option<&Health>) -> Option<(Health, Option<Survey>)> {
-    let checked = match pool.check() {
-        Err(error) if matches!(error.fault, Fault::Unconfirmed) && last.is_none() => return None,
-        checked => checked.map_err(|error| error.to_string()),
-    };
-    let undersized = checked.is_ok().then(|| pool.fit_image().err()).flatten().map(|error| error.to_string());
-    let survey = pool.survey().map_err(|error| error.to_string());
-    let usable = checked.and(survey.as_ref().map(|survey| survey.size).map_err(String::clone));
-    if last.map(|last| &last.usable) != Some(&usable) {
-        match &usable {
-            Ok(_) => tracing::info!(pool = pool.name(), "pool is ready"),
-            Err(reason) => tracing::warn!("{reason}"),
-        }
-        for error in pool.handles().iter().flatten().filter_map(|id| pool.restore(id).err()) {
-            tracing::warn!("{error}");
-        }
-    }
-    Some((Health { usable, undersized, since: SystemTime::now() }, survey.ok()))
 }
 
 impl Pools {
-    fn note(&self, pool: &str, health: Health, survey: Option<Survey>) {
+    /// `None` while it is too early to tell a new pool from a missing one.
+    fn inspect(&self, pool: &Arc<Pool>, last: Option<&Usable>, exact: bool) -> Option<Usable> {
+        let (name, text) = (pool.name(), |error: pool::Error| error.to_string());
+        let checked = match pool.probe(Pool::check) {
+            Err(error) if matches!(error.fault, Fault::Unconfirmed) && last.is_none() => return None,
+            checked => checked.map_err(text),
+        };
+        let undersized = checked.is_ok().then(|| pool.probe(Pool::fit_image).err()).flatten().map(text);
+        // A volume that is bound both before and after the survey has to be in it.
+        let mut bound = self.bound_in(name);
+        let survey = pool.probe(Pool::survey).map_err(text);
+        let still_bound = self.bound_in(name);
+        bound.retain(|id| still_bound.binary_search(id).is_ok());
+
+        let usable = checked.and(survey.as_ref().map(|survey| survey.size).map_err(String::clone));
+        if last != Some(&usable) {
+            match &usable {
+                Ok(_) => tracing::info!(pool = name, "pool is ready"),
+                Err(reason) => tracing::warn!("{reason}"),
+            }
+            let handles = pool.probe(Pool::handles).unwrap_or_default();
+            for error in handles.into_iter().filter_map(|id| pool.probe(move |pool| pool.restore(&id)).err()) {
+                tracing::warn!("{error}");
+            }
+        }
+        let survey = survey.ok();
+        let found = survey.as_ref().map(|survey| health::findings(name, survey, &bound, &lock(&self.scanned)));
+        let mut found = found.unwrap_or_default();
+        found.extend(usable.clone().err().map(|message| ((None, Condition::PoolUnusable), message)));
+        found.extend(undersized.map(|message| ((None, Condition::PoolResizeFailed), message)));
+        let room = survey.as_ref().filter(|_| usable.is_ok()).map(|survey| survey.room);
+        self.note(name, survey, room, exact, found);
+        Some(usable)
+    }
+
+    fn note(&self, pool: &str, survey: Option<Survey>, room: Option<Bytes>, exact: bool, found: Findings) {
         match survey {
             Some(survey) => lock(&self.surveys).insert(pool.into(), survey),
             None => lock(&self.surveys).remove(pool),
         };
         self.health.send_if_modified(|all| {
-            let same =
-                all.get(pool).is_some_and(|old| old.usable == health.usable && old.undersized == health.undersized);
-            if !same {
-                all.insert(pool.into(), health);
-            }
-            !same
+            let next = all.get(pool).cloned().unwrap_or_default().next(room, exact, found, SystemTime::now());
+            all.insert(pool.into(), next.clone()) != Some(next)
         });
     }
 }
 
-/// Records one event on the Node for each spell of trouble.
-pub async fn announce((node, pools): (Node, Arc<Pools>), status: Status) -> Result<()> {
-    let events = Events::new(cluster::connect().await?, node.name.clone());
-    // Like kubelet's, these events give the name as the UID, which is what `kubectl describe` looks for.
-    let name = Some(node.name);
-    let about = ObjectReference { kind: Some("Node".into()), uid: name.clone(), name, ..ObjectReference::default() };
-    let mut changes = pools.health.subscribe();
+/// Scans a pool's volumes, one at a time, for files that have left their quota.
+pub async fn patrol((pool, pools, config): (Arc<Pool>, Arc<Pools>, ScanConfig), status: Status) -> Result<()> {
     status.up();
+    sleep(config.every.min(FIRST_SCAN)).await;
     loop {
-        let all = changes.borrow_and_update().clone();
-        for Health { usable, undersized, since } in all.into_values() {
-            for (reason, problem) in [("PoolUnusable", usable.err()), ("PoolResizeFailed", undersized)] {
-                if let Some(problem) = problem {
-                    events.send(about.clone(), "Warning", reason, &format!("{since:?} {problem}"), &problem).await;
+        let listed = pool.clone();
+        for id in blocking(move || listed.probe(Pool::handles)).await.unwrap_or_default() {
+            match scan(&pool, &id, config).await {
+                Ok(scan) => {
+                    let mut scanned = lock(&pools.scanned);
+                    scanned.retain(|(volume, _), _| volume.as_ref() != Some(&id));
+                    let found = health::of_scan(&id, &scan);
+                    scanned.extend(found.map(|(condition, message)| ((Some(id), condition), message)));
                 }
+                Err(error) if matches!(error.fault, Fault::Io { .. }) => tracing::warn!("{error}"),
+                // It is on its way in or out, or has a fault that the monitor reports.
+                Err(_) => {}
             }
         }
-        timeout(REMIND, changes.changed()).await.ok();
+        sleep(config.every).await;
     }
+}
+
+async fn scan(pool: &Arc<Pool>, id: &VolumeId, config: ScanConfig) -> Result<Scan, pool::Error> {
+    let (mut scan, pace) = (Scan::default(), config.files_per_second.get());
+    while !scan.done {
+        let (pool, id, before) = (pool.clone(), id.clone(), scan.seen);
+        scan = blocking(move || pool.scan(&id, &mut scan, STRETCH.min(pace), config.repair).map(|()| scan)).await?;
+        sleep(Duration::from_micros((scan.seen - before) * 1_000_000 / u64::from(pace))).await;
+    }
+    Ok(scan)
 }

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::{
+    core::v1::{PersistentVolume, PersistentVolumeClaim},
+    storage::v1::StorageClass,
+};
 use kube::{Resource, ResourceExt, runtime::watcher::Event};
 
 use super::{
@@ -11,7 +14,7 @@ use super::{
 };
 use crate::{
     locks::lock,
-    names::Node,
+    names::{DRIVER, Node},
     pools::Pools,
     volume::{Claim, VolumeId},
 };
@@ -60,11 +63,12 @@ pub struct Cache {
     node: Node,
     claims: Store<PersistentVolumeClaim>,
     volumes: Store<PersistentVolume>,
+    classes: Store<StorageClass>,
 }
 
 impl Cache {
     pub fn new(node: Node) -> Self {
-        Self { node, claims: Store::new(), volumes: Store::new() }
+        Self { node, claims: Store::new(), volumes: Store::new(), classes: Store::new() }
     }
 
     pub fn is_listed(&self) -> bool {
@@ -74,9 +78,17 @@ impl Cache {
     /// Returns the volumes that need a look.
     pub fn observe_claim(&mut self, event: Event<PersistentVolumeClaim>) -> Vec<VolumeId> {
         // A growing claim does not say where its volume is, and its PV may not have arrived yet.
-        let wanted = |claim: &_| claim::waits_on(claim, &self.node) || claim::wants_growth(claim);
+        let wanted =
+            |claim: &_| claim::waits_on(claim, &self.node) || claim::is_unplaced(claim) || claim::wants_growth(claim);
         let changed = self.claims.observe(event, wanted);
         changed.iter().filter_map(|claim| self.handle_of(claim)).collect()
+    }
+
+    /// Returns the volumes that need a look: a new class may change the answer to a waiting claim.
+    pub fn observe_class(&mut self, event: Event<StorageClass>) -> Vec<VolumeId> {
+        let changed = self.classes.observe(event, |class| class.provisioner == DRIVER);
+        let named = |claim: &&_| changed.iter().any(|class| class.metadata.name.as_deref() == claim::class_name(claim));
+        self.claims.objects.values().filter(named).filter_map(|claim| self.handle_of(claim)).collect()
     }
 
     /// Returns the volumes that need a look, after telling each pool which disk the PVs expect.
@@ -88,6 +100,8 @@ impl Cache {
                 self.volumes.objects.values().filter(|volume| pv::placement(volume, &self.node) == Placement::Here);
             let claims = self.volumes.objects.values().filter_map(|volume| pv::handle(volume).zip(pv::claim(volume)));
             *lock(&pools.claims) = claims.collect();
+            let bound = here.clone().filter(|volume| pv::in_phase(volume, "Bound"));
+            *lock(&pools.bound) = bound.filter_map(|it| Some((pv::handle(it)?, pv::hint(it).ok()?.pool))).collect();
             let hints: Vec<_> = here.filter_map(|volume| pv::hint(volume).ok()).collect();
             for pool in pools.iter() {
                 let naming = hints.iter().filter(|hint| hint.pool.as_deref() == Some(pool.name()));
@@ -104,8 +118,18 @@ impl Cache {
 
     /// Usually one PV, but an administrator can make several for the same volume.
     pub fn volumes(&self, id: &VolumeId) -> Vec<PersistentVolume> {
-        let names_it = |volume: &&_| pv::source(volume).is_some_and(|csi| csi.volume_handle == id.as_str());
-        self.volumes.objects.values().filter(names_it).cloned().collect()
+        self.volumes_where(|volume| pv::source(volume).is_some_and(|csi| csi.volume_handle == id.as_str()))
+    }
+
+    pub fn volumes_where(&self, wanted: impl Fn(&PersistentVolume) -> bool) -> Vec<PersistentVolume> {
+        self.volumes.objects.values().filter(|volume| wanted(volume)).cloned().collect()
+    }
+
+    pub fn unplaced_claim(&self, id: &VolumeId) -> Option<(PersistentVolumeClaim, StorageClass)> {
+        let claim = self.claims.objects.get(id.as_str().strip_prefix(claim::HANDLE_PREFIX)?)?;
+        let is_named = |class: &&StorageClass| class.metadata.name.as_deref() == claim::class_name(claim);
+        let class = self.classes.objects.values().find(is_named)?;
+        claim::is_unplaced(claim).then(|| (claim.clone(), class.clone()))
     }
 
     pub fn waiting_claim(&self, id: &VolumeId) -> Option<Claim> {

@@ -79,11 +79,19 @@ fn sources(spec: &PersistentVolumeClaimSpec) -> impl Iterator<Item = (&str, &str
 
 /// Whether the claim is waiting for this node to provision it.
 pub fn waits_on(claim: &PersistentVolumeClaim, node: &Node) -> bool {
+    claim.annotations().get(SELECTED_NODE) == Some(&node.name) && waits(claim)
+}
+
+/// Whether the claim is waiting for croft with no node: its class binds immediately, or it was handed back.
+pub fn is_unplaced(claim: &PersistentVolumeClaim) -> bool {
+    !claim.annotations().contains_key(SELECTED_NODE) && waits(claim)
+}
+
+fn waits(claim: &PersistentVolumeClaim) -> bool {
     let annotations = claim.annotations();
     let for_populator =
         |source| !matches!(source, ("", "PersistentVolumeClaim") | ("snapshot.storage.k8s.io", "VolumeSnapshot"));
-    annotations.get(SELECTED_NODE) == Some(&node.name)
-        && PROVISIONER.iter().find_map(|key| annotations.get(*key)).is_some_and(|name| name == DRIVER)
+    PROVISIONER.iter().find_map(|key| annotations.get(*key)).is_some_and(|name| name == DRIVER)
         && volume_name(claim).is_none()
         && claim.metadata.deletion_timestamp.is_none()
         && !claim.spec.iter().flat_map(sources).any(for_populator)

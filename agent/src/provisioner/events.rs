@@ -21,6 +21,7 @@ use crate::{
     locks::lock,
     names::{DRIVER, hash, stem},
     pool,
+    volume::Claim,
 };
 
 /// Just over the hour for which clusters keep events, so that a wait that goes on stays explained.
@@ -39,6 +40,13 @@ pub fn now() -> Time {
 impl Events {
     pub fn new(client: Client, node: String) -> Self {
         Self { client, node, sent: Mutex::default() }
+    }
+
+    pub fn about(claim: &Claim) -> ObjectReference {
+        let Claim { namespace, name, uid } = claim.clone();
+        let (api_version, kind) = (Some("v1".into()), Some("PersistentVolumeClaim".into()));
+        let (namespace, name, uid) = (Some(namespace), Some(name), Some(uid));
+        ObjectReference { api_version, kind, namespace, name, uid, ..ObjectReference::default() }
     }
 
     pub async fn normal(&self, object: &impl Resource<DynamicType = ()>, reason: &str, message: &str) {

@@ -122,6 +122,7 @@ impl Provisioner {
         let (handle, requested) = (id.clone(), requested.parse()?);
         let (pool, _) = self.locate_for(id, volume).await?.with_context(|| format!("there is no volume {id}"))?;
         let size = blocking(move || pool.grow(&handle, requested)).await?;
+        self.pools.refresh();
         let capacity = json!({ "capacity": { "storage": size.to_string() } });
         let patch = Patch::Merge(json!({ "metadata": { "uid": volume.uid() }, "spec": capacity }));
         call("update the PV's size", self.volume_api().patch(&volume.name_any(), &PatchParams::default(), &patch))

@@ -28,11 +28,14 @@ impl Provisioner {
         let Some(claim) = self.live_claim(claim).await?.filter(|live| claim::waits_on(live, &self.node)) else {
             return Ok(());
         };
-        let Err(error) = measured("provision", self.create(id, &claim)).await else { return Ok(()) };
+        let outcome = measured("provision", self.create(id, &claim)).await;
+        // The scheduler keeps no record of a refusal: only a lower capacity sends it elsewhere.
+        self.pools.refresh();
+        let Err(error) = outcome else { return Ok(()) };
         self.events.warning(&claim, "ProvisioningFailed", &error).await;
         match error.downcast_ref() {
             Some(pool::Error { fault, .. }) if fault.rules_out_node() => self.hand_back(&claim).await,
-            // Only a new class could change the answer, and the next resync would see that.
+            // Only a new class could change the answer, and the watch reports that.
             _ if error.is::<Refusal>() => Ok(()),
             _ => Err(error),
         }

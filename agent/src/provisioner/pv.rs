@@ -102,7 +102,7 @@ pub fn capacity(pv: &PersistentVolume) -> Option<Bytes> {
     pv.spec.as_ref()?.capacity.as_ref()?.get("storage")?.0.parse().ok()
 }
 
-fn in_phase(pv: &PersistentVolume, phase: &str) -> bool {
+pub fn in_phase(pv: &PersistentVolume, phase: &str) -> bool {
     pv.status.as_ref().and_then(|status| status.phase.as_deref()) == Some(phase)
 }
 

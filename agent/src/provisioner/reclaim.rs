@@ -9,7 +9,6 @@ use kube::{
     api::{DeleteParams, Patch, PatchParams, Preconditions},
 };
 use serde_json::json;
-use tokio::sync::SemaphorePermit;
 
 use super::{
     Provisioner, claim, measured,
@@ -99,7 +98,7 @@ impl Provisioner {
             return Ok(());
         }
         Point::DeleteConfirmed.reach_async().await;
-        delete(pool, &record.handle, Warrant::Released(live.uid().unwrap_or_default())).await?;
+        self.delete(pool, &record.handle, Warrant::Released(live.uid().unwrap_or_default())).await?;
         self.retire(&live).await
     }
 
@@ -139,15 +138,14 @@ impl Provisioner {
     }
 
     /// A volume with no PV is kept, unless its deletion had begun or nobody ever had it.
-    pub(super) async fn settle_orphan(&self, id: &VolumeId, permit: SemaphorePermit<'_>) -> Result<()> {
+    pub(super) async fn settle_orphan(&self, id: &VolumeId) -> Result<()> {
         // The pool's monitor reports what cannot be read, and the next resync looks again.
         let Ok(Some((pool, stored))) = self.locate(id, Hint::default()).await else { return Ok(()) };
         if stored.record.state == State::Deleting {
-            drop(permit);
-            let _permit = self.deleters.acquire().await?;
-            return Ok(delete(pool, id, Warrant::Resumed).await?);
+            let _permit = self.deleters(Some(&stored.pool)).acquire().await?;
+            return Ok(self.delete(pool, id, Warrant::Resumed).await?);
         }
-        if stored.record.exposed {
+        if stored.record.exposed || stored.record.is_standalone() {
             return Ok(());
         }
         let claim = self.live_claim(&stored.record.origin.claim).await?;
@@ -157,14 +155,14 @@ impl Provisioner {
         {
             return Ok(());
         }
-        match delete(pool, id, Warrant::Abandoned).await {
+        match self.delete(pool, id, Warrant::Abandoned).await {
             Err(pool::Error { fault: Fault::Kept(..), .. }) => Ok(()),
             other => Ok(other?),
         }
     }
-}
 
-async fn delete(pool: Arc<Pool>, id: &VolumeId, warrant: Warrant) -> Result<(), pool::Error> {
-    let id = id.clone();
-    blocking(move || pool.delete(&id, &warrant)).await
+    async fn delete(&self, pool: Arc<Pool>, id: &VolumeId, warrant: Warrant) -> Result<(), pool::Error> {
+        let id = id.clone();
+        blocking(move || pool.delete(&id, &warrant)).await.inspect(|()| self.pools.refresh())
+    }
 }

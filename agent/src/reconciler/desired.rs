@@ -14,6 +14,7 @@ use super::{Agent, CHART, plan};
 use crate::{
     config::IsDefault,
     names::{BUILTIN_LABEL, DRIVER, TOPOLOGY_LABEL, hash},
+    pool::largest_volume,
     provisioner::parameters::Parameters,
     quantity::Bytes,
 };
@@ -33,7 +34,7 @@ pub enum Kind {
     Binding,
     /// Only its Pod Security labels. It is never created or deleted.
     Namespace,
-    /// One for each class that this node can serve. The scheduler sends claims only where it finds one.
+    /// One for each class that this node can serve. The scheduler sends claims only where they fit.
     Capacity,
 }
 
@@ -43,8 +44,8 @@ pub struct Facts {
     pub classes: Vec<Value>,
     /// The UID of the chart's ClusterRole. Uninstalling deletes that, and Kubernetes then deletes what it owns.
     pub owner: Option<String>,
-    /// Each pool's size, if it is usable.
-    pub sizes: BTreeMap<String, Option<Bytes>>,
+    /// What each pool can still promise, if it is usable.
+    pub rooms: BTreeMap<String, Option<Bytes>>,
 }
 
 impl Kind {
@@ -176,15 +177,18 @@ fn classes(agent: &Agent, live: &[Value]) -> Vec<Value> {
     objects.collect()
 }
 
-/// It gives the size of the class's largest usable pool, which no volume can exceed, and which stays still.
+/// The scheduler goes by the largest volume that one of the class's usable pools would admit.
 fn capacity(agent: &Agent, class: &Value, facts: &Facts) -> Option<Value> {
     let Agent { config, node, install } = agent;
     let typed =
         serde_json::from_value(class.clone()).ok().filter(|class: &StorageClass| class.provisioner == DRIVER)?;
     let names: Vec<_> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
     // A claim of a faulty class has to reach some node, to be told what the fault is.
-    let named = Parameters::of(&typed, &names).map_or_else(|_| (0..names.len()).collect(), |parsed| parsed.pools);
-    let size = named.iter().filter_map(|at| *facts.sizes.get(names[*at])?).max()?;
+    let (named, density) = Parameters::of(&typed, &names)
+        .map_or_else(|_| ((0..names.len()).collect(), Bytes::MAX), |parsed| (parsed.pools, parsed.bytes_per_inode));
+    let usable = named.iter().filter_map(|at| *facts.rooms.get(names[*at])?);
+    let sizes: Vec<_> = usable.map(|room| largest_volume(room, density).0).collect();
+    let largest = *sizes.iter().max()?;
 
     let class = plan::name(class);
     // With the pod in the name, collecting a predecessor's objects cannot take these along.
@@ -197,7 +201,8 @@ fn capacity(agent: &Agent, class: &Value, facts: &Facts) -> Option<Value> {
         },
         "storageClassName": class,
         "nodeTopology": { "matchLabels": { TOPOLOGY_LABEL: node.topology } },
-        "capacity": Bytes(size.0 >> 20 << 20).to_string(),
+        "capacity": Bytes(sizes.iter().sum()).to_string(),
+        "maximumVolumeSize": Bytes(largest).to_string(),
     });
     if let (Some(name), Some(uid)) = (&install.pod_name, &install.pod_uid) {
         object["metadata"]["ownerReferences"] =

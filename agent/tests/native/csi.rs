@@ -31,18 +31,22 @@ use tonic::{
 
 use crate::host::Host;
 
-const CSI: &str = "kubelet/plugins/croft.local/csi.sock";
+pub const CSI: &str = "kubelet/plugins/croft.local/csi.sock";
 const REGISTRATION: &str = "kubelet/plugins_registry/croft.local@reg.sock";
 
-struct Agent(Child);
+pub struct Agent(Child);
 
 impl Agent {
+    pub fn start(host: &Host) -> Self {
+        Self::with(host, "logFormat: text", &[])
+    }
+
     /// The empty environment keeps it from finding any cluster.
-    fn start(host: &Host) -> Self {
-        fs::write(host.path("config.yaml"), host.config(false)).unwrap();
+    pub fn with(host: &Host, setting: &str, arguments: &[&str]) -> Self {
+        fs::write(host.path("config.yaml"), host.config(false).replacen('{', &format!("{{{setting}, "), 1)).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_croft"));
         command.env_clear().env("MY_NODE_NAME", "node1").args(["run", "--config"]).arg(host.path("config.yaml"));
-        Self(command.stdout(File::create(host.path("log")).unwrap()).spawn().unwrap())
+        Self(command.args(arguments).stdout(File::create(host.path("log")).unwrap()).spawn().unwrap())
     }
 }
 
@@ -62,7 +66,7 @@ async fn eventually<T>(what: &str, attempt: impl AsyncFn() -> Option<T>) -> T {
     panic!("gave up waiting for {what}");
 }
 
-async fn connect(path: PathBuf) -> Channel {
+pub async fn connect(path: PathBuf) -> Channel {
     eventually("the socket", async || {
         let path = path.clone();
         let dial = tower::service_fn(move |_| {
@@ -93,7 +97,7 @@ fn pod_path(host: &Host, pod: &str) -> String {
     host.path("kubelet/pods").join(pod).display().to_string()
 }
 
-fn publish(host: &Host, volume: &str, pod: &str, mode: Mode) -> PublishRequest {
+pub fn publish(host: &Host, volume: &str, pod: &str, mode: Mode) -> PublishRequest {
     let capability = VolumeCapability {
         access_type: Some(AccessType::Mount(Mount::default())),
         access_mode: Some(AccessMode { mode: mode.into() }),
@@ -172,6 +176,66 @@ async fn mounts_outlive_the_agent_and_come_off_without_the_pool() {
     host.replug();
     node.node_publish_volume(request).await.unwrap();
     assert_eq!(host.list("kubelet/pods/one"), ["data"]);
+}
+
+#[tokio::test]
+async fn a_new_pod_finds_the_data_while_the_old_one_is_torn_down() {
+    let host = Host::new();
+    host.pool(&["a"]);
+    fs::write(host.path("pool/volumes/a/marker"), "").unwrap();
+    let _agent = Agent::start(&host);
+    let mut node = NodeClient::new(connect(host.path(CSI)).await);
+    let mut other = node.clone();
+    for pod in 1..=200 {
+        let old = UnpublishRequest { volume_id: "a".into(), target_path: pod_path(&host, &(pod - 1).to_string()) };
+        let new = publish(&host, "a", &pod.to_string(), Mode::SingleNodeMultiWriter);
+        tokio::try_join!(other.node_unpublish_volume(old), node.node_publish_volume(new)).unwrap();
+        assert_eq!(host.list(&format!("kubelet/pods/{pod}")), ["marker"]);
+    }
+    assert_eq!(host.list("kubelet/pods"), ["200"]);
+}
+
+#[tokio::test]
+async fn the_condition_of_a_mounted_volume_names_what_was_lost() {
+    let host = Host::new();
+    host.pool(&["a"]);
+    let _agent = Agent::start(&host);
+    let mut node = NodeClient::new(connect(host.path(CSI)).await);
+    node.node_publish_volume(publish(&host, "a", "one", Mode::SingleNodeWriter)).await.unwrap();
+    let mut is_abnormal = async |words: &str| {
+        let request = StatsRequest { volume_id: "a".into(), volume_path: pod_path(&host, "one") };
+        let stats = node.node_get_volume_stats(request).await.unwrap().into_inner();
+        let condition = stats.volume_condition.unwrap();
+        assert!(condition.abnormal && condition.message.contains(words) && stats.usage.is_empty(), "{condition:?}");
+    };
+    fs::rename(host.path("pool/volumes/a"), host.path("pool/moved")).unwrap();
+    is_abnormal("the directory of volume a is gone").await;
+    fs::rename(host.path("pool/moved"), host.path("pool/volumes/a")).unwrap();
+    fs::write(host.path("pool/records/a.json"), r#"{"format": 2}"#).unwrap();
+    is_abnormal("has format 2").await;
+    host.unplug();
+    is_abnormal("the disk is missing").await;
+}
+
+#[tokio::test]
+async fn a_crash_point_stops_its_operation_only_with_the_flag() {
+    let host = Host::new();
+    host.pool(&["a"]);
+    fs::write(host.path("publish-target-made"), "").unwrap();
+    let request = |pod| publish(&host, "a", pod, Mode::SingleNodeMultiWriter);
+    let agent = Agent::start(&host);
+    NodeClient::new(connect(host.path(CSI)).await).node_publish_volume(request("one")).await.unwrap();
+    drop(agent);
+
+    let _agent = Agent::with(&host, "logFormat: text", &["--crash-points", host.root.to_str().unwrap()]);
+    let mut node = NodeClient::new(connect(host.path(CSI)).await);
+    let reached = async || host.path("publish-target-made.reached").exists().then_some(());
+    tokio::select! {
+        answer = node.node_publish_volume(request("two")) => panic!("it went on: {answer:?}"),
+        () = eventually("the crash point", reached) => {}
+    }
+    fs::write(host.path("pool/volumes/a/data"), "").unwrap();
+    assert_eq!([host.list("kubelet/pods/one").len(), host.list("kubelet/pods/two").len()], [1, 0]);
 }
 
 #[tokio::test]

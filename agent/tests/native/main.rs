@@ -2,8 +2,11 @@
 //!
 //! They mount without `prjquota`, so that they run on any kernel; the scenarios prove the limits.
 
+mod controller;
 mod csi;
 mod discovery;
+mod format;
+mod health;
 mod host;
 mod image_pool;
 mod mount;

@@ -13,6 +13,24 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Pool {{ $labels.pool }} is unusable; kubectl describe node {{ $labels.node }} says why.
+      - alert: CroftPoolFull
+        expr: croft_pool_condition{reason="PoolFull"} == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Pool {{ $labels.pool }} on {{ $labels.node }} is full, so writes fail in all its volumes.
+      - alert: CroftVolumeDamaged
+        expr: croft_volume_condition{reason=~"VolumeSetAside|VolumeDataMissing"} == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Volume {{ $labels.volume }} on {{ $labels.node }} cannot be served ({{ $labels.reason }}).
+      - alert: CroftVolumeQuotaEscaped
+        expr: croft_volume_condition{reason="VolumeQuotaEscaped"} == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} has files outside its quota.
       - alert: CroftPoolNearlyPromised
         expr: croft_pool_available_bytes / croft_pool_size_bytes < 0.1
         for: 15m

@@ -21,7 +21,7 @@ hostRoot: /host
 {{- if include "croft.discovers" . }}
 discoveryDir: /etc/provisioner/config
 {{- end }}
-{{ toYaml (pick .Values "pools" "storageClasses" "viewGroups" "podSecurityLabels" "storageCapacity" "logFormat") }}
+{{ toYaml (pick .Values "pools" "storageClasses" "viewGroups" "podSecurityLabels" "storageCapacity" "scan" "csiController" "logFormat") }}
 {{- end }}
 
 {{/*

@@ -47,7 +47,7 @@ spec:
         - name: croft
           image: {{ include "croft.image" . | quote }}
           imagePullPolicy: {{ .Values.imagePullPolicy }}
-          args: [run{{ if .Values.testing.crashPoints }}, --crash-points, /run/croft-crash{{ end }}]
+          args: [run{{ if (.Values.testing).crashPoints }}, --crash-points, /run/croft-crash{{ end }}]
           env:
             - name: MY_NODE_NAME
               valueFrom:
@@ -102,7 +102,7 @@ spec:
             - name: kubelet
               mountPath: {{ clean .Values.kubeletDir | quote }}
               mountPropagation: Bidirectional
-            {{- if .Values.testing.crashPoints }}
+            {{- if (.Values.testing).crashPoints }}
             - name: crash-points
               mountPath: /run/croft-crash
             {{- end }}
@@ -140,7 +140,7 @@ spec:
             path: {{ quote $source }}
             type: DirectoryOrCreate
         {{- end }}
-        {{- if .Values.testing.crashPoints }}
+        {{- if (.Values.testing).crashPoints }}
         - name: crash-points
           hostPath:
             path: /run/croft-crash

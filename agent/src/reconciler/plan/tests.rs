@@ -91,16 +91,20 @@ fn chooses_the_default_class(#[case] classes: &str, #[case] cluster_has_one: boo
 }
 
 #[rstest]
-#[case::usable(json!({"parameters": {"pool": "well"}}), Some("1Gi"))]
+#[case::usable(json!({"parameters": {"pool": "well"}}), Some("800Mi"))]
 #[case::unusable(json!({"parameters": {"pool": "sick"}}), None)]
-#[case::either(json!({"parameters": {"pool": "sick,well"}}), Some("1Gi"))]
-#[case::faulty(json!({"parameters": {"pol": "sick"}}), Some("1Gi"))]
+#[case::either(json!({"parameters": {"pool": "sick,well"}}), Some("800Mi"))]
+#[case::fewer_inodes(json!({"parameters": {"pool": "well", "bytesPerInode": "1Mi"}}), Some("999Mi"))]
+#[case::faulty(json!({"parameters": {"pol": "sick"}}), Some("999Mi"))]
 #[case::foreign(json!({"provisioner": "other"}), None)]
 fn offers_the_node_only_for_classes_that_it_can_serve(#[case] class: Value, #[case] expected: Option<&str>) {
     let agent = agent("pools: [{name: well, type: image, path: /a}, {name: sick, type: image, path: /b}]");
-    let sizes = [("well".into(), Some(Bytes((1 << 30) + 4096))), ("sick".into(), None)].into();
-    let facts = Facts { classes: vec![patched(&declared(Kind::Class, "")[0], &class)], sizes, owner: None };
-    assert_eq!(Kind::Capacity.desired(&agent, &facts).first().map(|object| text(object, "/capacity")), expected);
+    let rooms = [("well".into(), Some(Bytes((1000 << 20) + 4096))), ("sick".into(), None)].into();
+    let facts = Facts { classes: vec![patched(&declared(Kind::Class, "")[0], &class)], rooms, owner: None };
+    assert_eq!(
+        Kind::Capacity.desired(&agent, &facts).first().map(|object| text(object, "/maximumVolumeSize")),
+        expected
+    );
 }
 
 #[rstest]
