@@ -21,6 +21,7 @@ pub const DRIVER: &str = "croft.local";
 pub const STOPPED_LABEL: &str = "lab.croft.local/agent-stopped";
 pub const START_UP: Duration = Duration::from_secs(180);
 
+#[derive(Clone)]
 pub struct Installer {
     pub helm: PathBuf,
     pub chart: PathBuf,

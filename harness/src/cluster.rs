@@ -5,6 +5,7 @@ pub mod kind;
 pub mod qemu;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -69,6 +70,11 @@ pub trait Cluster: Send + Sync {
     fn kubeconfig(&self) -> PathBuf;
 
     fn nodes(&self) -> Vec<String>;
+
+    /// The same cluster with no node but this one in view, if the backend can narrow itself so.
+    fn only(&self, _node: &str) -> Option<Arc<dyn Cluster>> {
+        None
+    }
 
     /// Why this backend cannot meet a need, if it cannot.
     fn lacks(&self, need: Need) -> Option<String>;

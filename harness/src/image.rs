@@ -22,6 +22,7 @@ const HELM_VERSION: &str = "4.2.0";
 const LONGEST_BUILD: Duration = Duration::from_secs(30 * 60);
 
 /// A container image in a file.
+#[derive(Clone)]
 pub struct Image {
     pub reference: String,
     pub archive: PathBuf,

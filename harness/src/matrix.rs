@@ -32,7 +32,8 @@ enum Operation {
 }
 
 impl Operation {
-    /// Its plain path, with a line each for where the point is armed and where the crash comes.
+    /// Its plain path, with a line each for where the point is armed and where the crash comes. `CELL` is
+    /// the name of the scenario.
     fn template(self) -> &'static str {
         match self {
             Self::Create => include_str!("matrix/create.yaml"),
@@ -48,6 +49,8 @@ impl Operation {
 pub async fn run(lab: &Lab, suite: &Suite) -> Result<ExitCode> {
     let list = process::run(&mut command(lab.agent_binary(), ["crash-points"])).await;
     let cells = cells(&list.context("asking the agent, which `just build` builds, for its crash points")?)?;
+    let mut suite = suite.clone();
+    suite.by_node = true;
     Ok(suite.run(lab, &lab.generate("matrix", cells.into_iter())?).await?.status)
 }
 
@@ -63,10 +66,11 @@ fn cells(list: &str) -> Result<Vec<(String, String)>> {
         let cut = ("power-cut", format!("- power-cut: {{ node: a, at: '{name}' }}\n  - power-on: {{ node: a }}"));
         for (crash, steps) in [kill].into_iter().chain(after_write.then_some(cut)) {
             let arm = format!("- arm-crash: {{ node: a, point: '{name}' }}");
-            let body = operation.template().replace("# ARM", &arm).replace("# CRASH", &steps);
+            let cell = format!("{name}-{crash}");
+            let body = operation.template().replace("CELL", &cell).replace("# ARM", &arm).replace("# CRASH", &steps);
             let operation = format!("{operation:?}").to_lowercase();
             let about = format!("After a {crash} at {name}, the operation completes and nothing is lost or leaked.");
-            cells.push((format!("{name}-{crash}"), format!("about: {about}\ntags: [{operation}, {crash}]\n{body}")));
+            cells.push((cell, format!("about: {about}\ntags: [{operation}, {crash}]\n{body}")));
         }
     }
     Ok(cells)

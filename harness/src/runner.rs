@@ -66,21 +66,22 @@ fn existing_file(path: &str) -> Result<PathBuf, &'static str> {
 }
 
 /// What every scenario of a run shares.
+#[derive(Clone)]
 pub struct Bench {
     cluster: Arc<dyn Cluster>,
-    api: Api,
+    api: Arc<Api>,
     installer: Option<Installer>,
     builder: Builder,
-    auditor: Auditor,
+    auditor: Arc<Auditor>,
     options: Options,
     evidence: PathBuf,
     interrupt: Interrupt,
     /// Held for writing by a scenario that runs alone, and while nodes are healed.
-    floor: RwLock<()>,
+    floor: Arc<RwLock<()>>,
     /// Why no further scenario is started.
-    halted: OnceLock<String>,
+    halted: Arc<OnceLock<String>>,
     /// How many faults struck while the agent had work left to do.
-    overlaps: AtomicUsize,
+    overlaps: Arc<AtomicUsize>,
 }
 
 impl Bench {
@@ -92,8 +93,8 @@ impl Bench {
         evidence: PathBuf,
         interrupt: Interrupt,
     ) -> Result<Self> {
-        let api = Api::connect(&cluster.kubeconfig()).await?;
-        let auditor = Auditor::new(&*cluster, &api, options.audit_patience.0).await?;
+        let api = Arc::new(Api::connect(&cluster.kubeconfig()).await?);
+        let auditor = Arc::new(Auditor::new(&*cluster, &api, options.audit_patience.0).await?);
         let (floor, halted, overlaps) = Default::default();
         Ok(Self { cluster, api, installer, builder, auditor, options, evidence, interrupt, floor, halted, overlaps })
     }
@@ -103,6 +104,22 @@ impl Bench {
         let jobs = if self.options.narrate { 1 } else { self.options.jobs.into() };
         let trials = plan.iter().map(|entry| self.take_turn(entry, &finished));
         futures::stream::iter(trials).buffer_unordered(jobs).collect().await
+    }
+
+    /// Runs scenarios that each disturb their one node and nothing else, one on every node at a time.
+    pub async fn run_by_node(&self, plan: &[Entry<'_>], finished: impl Fn(&Outcome)) -> Vec<Outcome> {
+        let nodes = self.cluster.nodes().into_iter().take(self.options.jobs.into());
+        let views: Option<Vec<_>> = nodes.map(|node| self.cluster.only(&node)).collect();
+        let Some(views) = views.filter(|_| !self.options.narrate) else { return self.run(plan, finished).await };
+        let next = AtomicUsize::new(0);
+        let lane = async |cluster| {
+            let (bench, mut outcomes) = (Self { cluster, floor: Arc::default(), ..self.clone() }, Vec::new());
+            while let Some(entry) = plan.get(next.fetch_add(1, Ordering::Relaxed)) {
+                outcomes.push(bench.take_turn(entry, &finished).await);
+            }
+            outcomes
+        };
+        futures::future::join_all(views.into_iter().map(lane)).await.into_iter().flatten().collect()
     }
 
     async fn take_turn(&self, entry: &Entry<'_>, finished: &impl Fn(&Outcome)) -> Outcome {

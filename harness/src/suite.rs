@@ -20,7 +20,7 @@ use crate::runner::{Bench, Options};
 use crate::scenario::load;
 use crate::yaml::unknown;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Suite {
     #[command(flatten)]
     selection: Selection,
@@ -40,6 +40,9 @@ pub struct Suite {
     /// Counts a skipped scenario against the exit status
     #[arg(long)]
     no_skips: bool,
+    /// Each scenario disturbs its one node and nothing else.
+    #[arg(skip)]
+    pub by_node: bool,
 }
 
 struct Ran {
@@ -140,7 +143,8 @@ impl Suite {
             Bench::new(cluster, installer, lab.builder.clone(), self.options.clone(), evidence, interrupt.clone())
                 .await?;
         let reporter = self.reporter();
-        let outcomes = bench.run(plan, |outcome| reporter.print(outcome)).await;
+        let print = |outcome: &Outcome| reporter.print(outcome);
+        let outcomes = if self.by_node { bench.run_by_node(plan, print).await } else { bench.run(plan, print).await };
         bench.halted().iter().for_each(|reason| mention!("lab: stopped early, because {reason}"));
         Ok(Ran { outcomes, complete: bench.halted().is_none(), overlaps: bench.overlaps() })
     }

@@ -17,6 +17,7 @@ mod qmp;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -33,7 +34,7 @@ use crate::ledger::Ledger;
 use crate::process::{self, Output, PATIENCE, Script, command};
 use crate::progress;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Qemu {
     dir: PathBuf,
     network: Network,
@@ -42,6 +43,9 @@ pub struct Qemu {
     etcd: PathBuf,
     node_image: PathBuf,
     accelerator: Accelerator,
+    /// The number of the one machine in view.
+    #[serde(skip)]
+    only: Option<u8>,
 }
 
 impl Qemu {
@@ -55,6 +59,7 @@ impl Qemu {
             etcd: builder.base().await?.join("usr/bin/etcd"),
             accelerator: Accelerator::choose(&builder.cache, &node_image).await?,
             node_image,
+            only: None,
         };
         lab.network.create(&lab.ledger(), nodes).await?;
         let port = lab.network.expose_api(&lab.ledger()).await?;
@@ -81,7 +86,9 @@ impl Qemu {
     }
 
     fn machines(&self) -> impl Iterator<Item = Machine<'_>> {
-        (1..=self.nodes).map(|number| Machine { lab: self, number })
+        (1..=self.nodes)
+            .filter(|number| self.only.is_none_or(|only| only == *number))
+            .map(|number| Machine { lab: self, number })
     }
 
     fn machine(&self, node: &str) -> Result<Machine<'_>> {
@@ -98,6 +105,10 @@ impl Cluster for Qemu {
 
     fn nodes(&self) -> Vec<String> {
         self.machines().map(|machine| machine.name()).collect()
+    }
+
+    fn only(&self, node: &str) -> Option<Arc<dyn Cluster>> {
+        Some(Arc::new(Self { only: Some(self.machine(node).ok()?.number), ..self.clone() }))
     }
 
     fn lacks(&self, _: Need) -> Option<String> {

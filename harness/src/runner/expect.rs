@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use kube::api::ListParams;
 use serde_json::Value;
 
@@ -14,14 +14,15 @@ use crate::api::{self, CLAIM, Id, VOLUME, items, text};
 use crate::matcher::Mismatches;
 use crate::progress::span;
 use crate::scenario::step::{
-    ExpectAgent, ExpectClaim, ExpectEvent, ExpectMetric, ExpectObject, ExpectOutput, ExpectPod, ExpectPool,
-    ExpectQuota, ExpectVolume, Exporter, Patience,
+    ExpectAgent, ExpectClaim, ExpectEvent, ExpectMetric, ExpectObject, ExpectObjects, ExpectOutput, ExpectPod,
+    ExpectPool, ExpectQuota, ExpectVolume, Exporter, Patience,
 };
 use crate::scenario::value::Size;
 use crate::survey::Survey;
 use crate::{prometheus, wait};
 
 const DEFAULT_WITHIN: Duration = Duration::from_secs(60);
+const OTHERS_SHOWN: usize = 6;
 
 /// Waits until `look` holds, then demands that it last.
 pub async fn holds<F: Future<Output = Result<()>>>(patience: Patience, look: impl Fn() -> F) -> Result<()> {
@@ -201,6 +202,21 @@ impl Stage<'_> {
             mismatches.partial("", &self.expand_object(fields)?, &object);
         }
         mismatches.equal("version", version, text(&object, "/metadata/resourceVersion")).verdict()
+    }
+
+    pub async fn look_at_objects(&self, expected: &ExpectObjects) -> Result<()> {
+        let objects = self.api.list(&expected.kind, expected.namespace.as_ref().unwrap_or(&self.namespace)).await?;
+        let fields = self.expand_object(&expected.matches)?;
+        let differs = |object| Mismatches::default().partial("", &fields, object).verdict().err();
+        let others: Vec<_> = objects.iter().filter_map(|object| Some((api::name(object), differs(object)?))).collect();
+        let count = (objects.len() - others.len()) as u128;
+        if expected.count.as_ref().map_or(count > 0, |expected| expected.admits(count)) {
+            return Ok(());
+        }
+        let wanted = expected.count.as_ref().map_or("at least 1".into(), ToString::to_string);
+        let others: String =
+            others.iter().take(OTHERS_SHOWN).map(|(name, why)| format!("\nnot {name}: {why}")).collect();
+        bail!("objects   expected {wanted}, found {count}{others}")
     }
 
     pub async fn look_at_output(&self, expected: &ExpectOutput) -> Result<()> {

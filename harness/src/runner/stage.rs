@@ -100,7 +100,7 @@ impl<'a> Stage<'a> {
         name: &str,
         nodes: BTreeMap<String, String>,
     ) -> Result<Self> {
-        let (api, namespace) = (&bench.api, objects::fresh_name(name));
+        let (api, namespace) = (&*bench.api, objects::fresh_name(name));
         let (settings, restarts) = futures::try_join!(Settings::read(api), Restarts::note(api))?;
         let began = text(&api.create("", &objects::namespace(&namespace)).await?, "/metadata/creationTimestamp").into();
         Ok(Self {

@@ -142,6 +142,7 @@ async fn perform(stage: &mut Stage<'_>, step: &Step, index: usize) -> Result<Str
         Step::ExpectQuota(it) => holds(it.patience(), || stage.look_at_quota(it)).await,
         Step::ExpectPool(it) => holds(it.patience(), || stage.look_at_pool(it)).await,
         Step::ExpectMetric(it) => holds(it.patience(), || stage.look_at_metric(it)).await,
+        Step::ExpectObjects(it) => holds(it.patience(), || stage.look_at_objects(it)).await,
         Step::ExpectOutput(it) => holds(it.patience(), || stage.look_at_output(it)).await,
         Step::ExpectAgent(it) => holds(it.patience(), || stage.look_at_agent(it)).await,
         Step::ExpectCroft(it) => {

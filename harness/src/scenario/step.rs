@@ -104,6 +104,8 @@ pub enum Step {
     ExpectMetric(ExpectMetric),
     /// Checks the fields of any object.
     ExpectObject(ExpectObject),
+    /// Counts the objects of a kind that have certain fields.
+    ExpectObjects(ExpectObjects),
     /// Checks what a script prints, in a pod or on a node. It may run many times, so it must change nothing.
     ExpectOutput(ExpectOutput),
     /// Checks a node's agent.

@@ -27,7 +27,7 @@ pub fn shell_address(number: u8) -> String {
     format!("10.79.0.{}", 10 + number)
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Network {
     pub namespace: String,
 }

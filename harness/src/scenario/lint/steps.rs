@@ -157,6 +157,10 @@ impl Lint {
                 it.matches.iter().for_each(|object| self.placeholders(object));
                 self.expects(it.patience(), true);
             }
+            Step::ExpectObjects(it) => {
+                self.placeholders(&it.matches);
+                self.expects(it.patience(), true);
+            }
             Step::ExpectOutput(it) => {
                 self.demand(it.pod.is_some() != it.node.is_some(), "give either `pod` or `node`");
                 self.known("pod", &it.pod);

@@ -112,6 +112,17 @@ fields! { ExpectObject + patience + target {
     pub unchanged: bool,
 }}
 
+fields! { ExpectObjects + patience {
+    pub kind: String,
+    /// The default is the scenario's own.
+    pub namespace: Option<String>,
+    /// Counts only those with these fields, as `expect-object` compares them.
+    #[serde(default)]
+    pub matches: Object,
+    /// The default is at least one.
+    pub count: Option<Amount>,
+}}
+
 fields! { ExpectOutput + patience + script {
     pub pod: Option<Name>,
     pub node: Option<Name>,
