@@ -116,7 +116,7 @@ impl From<pool::Error> for Status {
             | Fault::Unconfirmed
             | Fault::NotMounted(_)
             | Fault::ReadOnly
-            | Fault::Failed(_)
+            | Fault::Failed(..)
             | Fault::Hung(_)
             | Fault::Image(..)
             | Fault::BadIdentity { .. }

@@ -34,10 +34,10 @@ pub enum Fault {
     #[error("its filesystem is read-only; look in the kernel's log for why, and mount it for writing")]
     ReadOnly,
     #[error(
-        "its filesystem has shut down or its disk has failed ({0}); look in the kernel's log, then stop the pods \
-         that use it, unmount it, repair it and mount it again"
+        "its filesystem has shut down or its disk has failed (cannot {0}: {1}); look in the kernel's log, then stop \
+         the pods that use it, unmount it, repair it and mount it again"
     )]
-    Failed(io::Error),
+    Failed(String, io::Error),
     #[error("the disk has not answered for {0:?}; look in the kernel's log, and check that it is not frozen")]
     Hung(Duration),
     #[error("its image {0} {1}")]
@@ -102,7 +102,7 @@ impl Fault {
             | Self::Unconfirmed
             | Self::NotMounted(_)
             | Self::ReadOnly
-            | Self::Failed(_)
+            | Self::Failed(..)
             | Self::Hung(_)
             | Self::Image(..)
             | Self::BadIdentity { .. }
@@ -139,7 +139,7 @@ pub(super) fn failed<E: Into<io::Error>>(action: impl Into<String>) -> impl FnOn
     |cause| {
         let cause = cause.into();
         match Errno::from_io_error(&cause) {
-            Some(Errno::IO) => Fault::Failed(cause),
+            Some(Errno::IO) => Fault::Failed(action.into(), cause),
             _ => Fault::Io { action: action.into(), cause },
         }
     }

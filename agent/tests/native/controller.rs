@@ -1,9 +1,16 @@
 //! The Controller service. csi-sanity covers the specification; these cover what is croft's own.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use axum::{Router, http::Uri, routing::get};
 use croft_agent::csi::proto::{
     CapacityRange, CapacityRequest, ControllerExpandRequest, CreateRequest, DeleteRequest, Empty, ListRequest,
     controller_client::ControllerClient, volume_capability::Mode,
 };
+use serde_json::json;
 use tonic::Code;
 
 use crate::{
@@ -58,4 +65,38 @@ async fn it_changes_only_its_own_volumes_and_deletes_none_that_may_have_a_pv() {
     pool.adopt(&crate::host::id(&own), "v1").unwrap();
     assert_eq!(client.delete_volume(delete(&own)).await.unwrap_err().code(), Code::FailedPrecondition);
     assert_eq!(host.list("pool/volumes"), [own.as_str(), "pvc-1"]);
+}
+
+#[tokio::test]
+async fn it_deletes_its_own_volume_only_once_no_pv_names_it() {
+    let host = Host::new();
+    host.pool(&["csi-1"]);
+    // An API server that knows only a list of PVs, whose second page names the volume.
+    let has_pv = Arc::new(AtomicBool::new(true));
+    let flag = has_pv.clone();
+    let list = async move |uri: Uri| {
+        let source = json!({ "driver": "croft.local", "volumeHandle": "csi-1" });
+        let pv =
+            flag.load(Ordering::Relaxed).then(|| json!({"metadata": {"name": "by-hand"}, "spec": {"csi": source}}));
+        match uri.query().is_some_and(|query| query.contains("continue=more")) {
+            false => json!({ "metadata": { "continue": "more" }, "items": [] }).to_string(),
+            true => json!({ "metadata": {}, "items": Vec::from_iter(pv) }).to_string(),
+        }
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let cluster = json!({ "name": "c", "cluster": { "server": format!("http://{}", listener.local_addr().unwrap()) } });
+    let context = json!({ "name": "c", "context": { "cluster": "c" } });
+    let kubeconfig = json!({ "current-context": "c", "clusters": [cluster], "contexts": [context] });
+    std::fs::write(host.path("kubeconfig"), kubeconfig.to_string()).unwrap();
+    tokio::spawn(axum::serve(listener, Router::new().route("/api/v1/persistentvolumes", get(list))).into_future());
+
+    let _agent = Agent::with(&host, "csiController: true", &[]);
+    let mut client = ControllerClient::new(connect(host.path(CSI)).await);
+    let request = DeleteRequest { volume_id: "csi-1".into() };
+    let refusal = client.delete_volume(request.clone()).await.unwrap_err();
+    assert!(refusal.message().contains("the PV by-hand names it"), "{refusal}");
+    assert_eq!(host.list("pool/volumes"), ["csi-1"]);
+    has_pv.store(false, Ordering::Relaxed);
+    client.delete_volume(request).await.unwrap();
+    assert_eq!(host.list("pool/volumes"), [""; 0]);
 }

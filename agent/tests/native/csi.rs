@@ -41,11 +41,12 @@ impl Agent {
         Self::with(host, "logFormat: text", &[])
     }
 
-    /// The empty environment keeps it from finding any cluster.
+    /// It finds no cluster, unless the test has written a `kubeconfig`.
     pub fn with(host: &Host, setting: &str, arguments: &[&str]) -> Self {
         fs::write(host.path("config.yaml"), host.config(false).replacen('{', &format!("{{{setting}, "), 1)).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_croft"));
         command.env_clear().env("MY_NODE_NAME", "node1").args(["run", "--config"]).arg(host.path("config.yaml"));
+        command.envs(Some(host.path("kubeconfig")).filter(|path| path.exists()).map(|path| ("KUBECONFIG", path)));
         Self(command.args(arguments).stdout(File::create(host.path("log")).unwrap()).spawn().unwrap())
     }
 }
