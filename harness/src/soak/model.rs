@@ -42,6 +42,8 @@ struct Volume {
     node: &'static str,
     size: u32,
     retain: bool,
+    /// It is never deleted, so that its data meets every fault of its node.
+    lasting: bool,
     files: BTreeSet<u8>,
     state: State,
     /// The checks that show an operation on it to be complete. It is in flight until they are made.
@@ -57,7 +59,7 @@ impl Volume {
             Operation::Verify => idle && self.state != State::Deleted && !self.files.is_empty(),
             Operation::Resize => idle && bound && self.size < LARGEST,
             // Under Retain, what is left would depend on how far the earlier operation got.
-            Operation::Delete => self.state == State::Claimed && (idle || !self.retain),
+            Operation::Delete => self.state == State::Claimed && !self.lasting && (idle || !self.retain),
             Operation::Rebind | Operation::Discard => idle && self.state == State::Retained,
             Operation::StartPod => idle && self.state == State::Claimed && !self.files.is_empty(),
             Operation::StopPod => idle && self.state == State::Mounted,
@@ -95,7 +97,11 @@ pub struct Model {
 impl Model {
     pub fn new(random: fastrand::Rng) -> Self {
         let steps = vec!["class: { name: keep, reclaim: Retain }".into()];
-        Self { random, steps, operations: 0, calm: true, volumes: Vec::new(), claims: 0 }
+        let mut model = Self { random, steps, operations: 0, calm: true, volumes: Vec::new(), claims: 0 };
+        NODES.into_iter().for_each(|node| model.claim(node));
+        model.settle();
+        NODES.into_iter().for_each(|node| model.attempt(Operation::Write, node));
+        model
     }
 
     pub fn volumes_on(&self, node: &str) -> usize {
@@ -122,8 +128,8 @@ impl Model {
         let (claim, size, retain) = (format!("c{}", self.claims), self.random.u32(SIZES), self.random.u8(..4) == 0);
         let class = if retain { ", class: keep" } else { "" };
         self.steps.push(format!("claim: {{ name: {claim}, size: {size}Mi, node: {node}{class} }}"));
-        let (files, awaited) = Default::default();
-        let mut volume = Volume { claim, node, size, retain, files, state: State::Claimed, awaited };
+        let (lasting, (files, awaited)) = (self.volumes_on(node) == 0, Default::default());
+        let mut volume = Volume { claim, node, size, retain, lasting, files, state: State::Claimed, awaited };
         volume.awaited.push(volume.bound());
         self.volumes.push(volume);
     }
@@ -193,17 +199,12 @@ impl Model {
         self.volumes.retain(|volume| volume.state != State::Deleted);
     }
 
-    /// Settles, and demands that the node's pool hold the model's volumes and limits and no others.
-    pub fn count(&mut self, node: &str) {
+    /// Settles, and demands that the node's pool hold the model's volumes, limits and files, and no other volume.
+    pub fn inspect(&mut self, node: &str) {
         self.settle();
         let promised: u32 = self.volumes.iter().filter(|volume| volume.node == node).map(|volume| volume.size).sum();
         let volumes = self.volumes_on(node);
         self.steps.push(format!("expect-pool: {{ node: {node}, volumes: {volumes}, promised: {promised}Mi }}"));
-    }
-
-    /// Counts, and reads back every file on the node.
-    pub fn inspect(&mut self, node: &str) {
-        self.count(node);
         for volume in self.volumes.iter().filter(|volume| volume.node == node) {
             self.steps.extend(volume.files.iter().map(|file| format!("verify: {{ {} }}", volume.file(file, false))));
         }

@@ -129,6 +129,6 @@ impl Model {
         }
         self.steps.extend(end);
         self.calm = true;
-        if fault == Fault::PowerCut { self.inspect(node) } else { self.count(node) }
+        self.inspect(node);
     }
 }
