@@ -54,7 +54,7 @@ steps:
           - name: main
             image: $(IMAGE_postgres)
             env: [{ name: PGHOST, value: $(ADDRESS_a) }, { name: PGUSER, value: postgres }]
-            command: [sleep, "2147483647"]
+            command: [sh, -c, sleep 2147483647 & wait]
   - expect-output: *accepts-connections
   - exec:
       pod: client
