@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../schema.json
 about: Jobs clean with a built-in cleaner or a command, and one that hangs is stopped, explained and tried again.
-tags: [discovery]
+tags: [discovery, slow]
 nodes:
   a:
     disks:
@@ -9,7 +9,7 @@ nodes:
 agent:
   discovery:
     jobImage: lab.local/tools:1
-    settings: { useJobForCleaning: true, cleanerTimeout: 25s }
+    settings: { useJobForCleaning: true, cleanerTimeout: 3s, jobTolerations: [{ key: lab/any, operator: Exists }] }
     classes:
       local-disks:
         blockCleanerCommand:
@@ -26,12 +26,19 @@ steps:
       run: touch /mnt/disks/hang && for disk in /mnt/disks/custom /mnt/blocks/raw; do echo secret | dd of=$disk bs=1M seek=9 conv=fsync; done
       undo: rm -f /mnt/disks/hang
   - delete: { claim: custom }
-  - delete: { claim: raw }
-  - expect-volume: { claim: raw, phase: Available }
   - expect-event: { volume: custom, reason: VolumeFailedDelete, contains: deleted unfinished }
+  - install: { values: { discovery: { settings: { cleanerTimeout: 1h } }, podAnnotations: { lab/restart: $(NAMESPACE) } } }
+  - expect-object:
+      kind: Job
+      name: cleanup-$(DISK_custom)
+      namespace: croft
+      matches: { spec: { template: { spec: { tolerations: [{ key: lab/any }] } } } }
+  - delete: { claim: raw }
+  - expect-volume: { claim: raw, phase: Available, within: 2m }
+  - kill-agent: { node: a }
   - expect-volume: { claim: custom, phase: Released }
   - on-node: { node: a, run: rm /mnt/disks/hang }
   - expect-volume: { claim: custom, phase: Available }
   - on-node: { node: a, run: cmp -n 16777216 /mnt/disks/custom /dev/zero && cmp -n 16777216 /mnt/blocks/raw /dev/zero }
   - expect-object: { kind: Job, name: cleanup-$(DISK_custom), namespace: croft, absent: true }
-  - expect-metric: { node: a, name: local_volume_provisioner_persistentvolume_delete_total, labels: { type: job }, value: 2 }
+  - expect-metric: { node: a, name: local_volume_provisioner_persistentvolume_delete_total, labels: { type: job }, value: 1 }
