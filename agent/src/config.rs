@@ -50,6 +50,11 @@ pub struct Config {
     /// The folder with the configuration of static discovery, which is off without one.
     #[serde(deserialize_with = "some_absolute")]
     pub discovery_dir: Option<PathBuf>,
+    /// The folders of the host that `kubectl croft import` may read, and the prefix under which the agent sees them.
+    #[serde(deserialize_with = "all_absolute")]
+    pub import_folders: Vec<PathBuf>,
+    #[serde(deserialize_with = "absolute")]
+    pub import_root: PathBuf,
     pub log_format: LogFormat,
     /// The address of `/healthz`, `/readyz` and `/metrics`.
     pub listen: SocketAddr,
@@ -124,6 +129,8 @@ impl Default for Config {
             scan: ScanConfig::default(),
             csi_controller: false,
             discovery_dir: None,
+            import_folders: Vec::new(),
+            import_root: "/".into(),
             log_format: LogFormat::Text,
             source: String::new(),
             listen: ([0, 0, 0, 0], 9809).into(),
@@ -206,6 +213,12 @@ fn absolute<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Er
 
 fn some_absolute<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PathBuf>, D::Error> {
     absolute(deserializer).map(Some)
+}
+
+fn all_absolute<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<PathBuf>, D::Error> {
+    #[derive(Deserialize)]
+    struct Absolute(#[serde(deserialize_with = "absolute")] PathBuf);
+    Ok(Vec::<Absolute>::deserialize(deserializer)?.into_iter().map(|path| path.0).collect())
 }
 
 fn image_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Bytes>, D::Error> {

@@ -5,7 +5,7 @@ mod identity;
 mod node;
 mod registration;
 mod request;
-mod socket;
+pub(crate) mod socket;
 
 /// The generated CSI bindings.
 pub mod proto {

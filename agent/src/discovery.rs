@@ -4,6 +4,7 @@
 //! and only a disk that was cleaned, or is found blank, is published.
 
 pub mod cleaner;
+mod desk;
 pub mod disk;
 mod job;
 pub(crate) mod metrics;
@@ -36,6 +37,7 @@ use kube::{
 };
 use serde_json::json;
 
+pub(crate) use self::desk::Desk;
 use self::{
     disk::Disk,
     pv::Volume,
@@ -74,6 +76,7 @@ pub(crate) struct Memory {
 struct Discovery<'a> {
     agent: Arc<Agent>,
     client: Client,
+    desk: Arc<Desk>,
     events: Events,
     memory: &'a mut Memory,
     settings: Arc<Settings>,
@@ -86,7 +89,7 @@ struct Discovery<'a> {
 }
 
 pub(crate) async fn run(
-    (folder, agent, memory): (PathBuf, Arc<Agent>, Arc<tokio::sync::Mutex<Memory>>),
+    (folder, agent, memory, desk): (PathBuf, Arc<Agent>, Arc<tokio::sync::Mutex<Memory>>, Arc<Desk>),
     status: Status,
 ) -> Result<()> {
     let (client, name, state) =
@@ -103,6 +106,7 @@ pub(crate) async fn run(
         hostname: node.labels().get(pv::HOSTNAME).cloned().unwrap_or_default(),
         node: Some(node),
         volumes: BTreeMap::new(),
+        desk,
         agent,
         client,
     };

@@ -3,6 +3,7 @@
 //! ```text
 //!  API server <-- provisioner --+           +--> kernel (quotas, project ids)
 //!  kubelet    --> csi ----------+--> pool --+--> mount
+//!  kubectl    --> admin --------+
 //!  API server <-- discovery --> disks
 //!  API server <-- reconciler
 //! ```
@@ -10,7 +11,8 @@
 //! [`pool`] is the only writer of volumes; it is synchronous and knows neither Kubernetes nor gRPC.
 //! Everything else runs as a supervised task, so that mounting carries on without the API server.
 
-mod cluster;
+pub mod admin;
+pub mod cluster;
 pub mod config;
 pub mod crash;
 pub mod csi;
@@ -23,9 +25,10 @@ pub mod mount;
 pub mod names;
 pub mod pool;
 pub mod pools;
-mod provisioner;
+pub mod provisioner;
 pub mod quantity;
 mod reconciler;
+pub mod release;
 mod supervisor;
 pub mod volume;
 
@@ -56,9 +59,12 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
     tasks.start("csi", (config.clone(), node.clone(), pools.clone()), csi::serve);
     tasks.start("registration", config.kubelet_dir.clone(), csi::register);
     tasks.start("provisioner", (node.clone(), pools.clone()), provisioner::run);
+    let desk = Arc::<discovery::Desk>::default();
+    let admin = admin::Admin { config: config.clone(), pools: pools.clone(), board: tasks.board(), desk: desk.clone() };
+    tasks.start("admin", Arc::new(admin), admin::serve);
     let agent = Arc::new(reconciler::Agent { config, node, install });
     if let Some(folder) = agent.config.discovery_dir.clone() {
-        tasks.start("discovery", (folder, agent.clone(), Arc::default()), discovery::run);
+        tasks.start("discovery", (folder, agent.clone(), Arc::default(), desk), discovery::run);
     }
     for kind in reconciler::Kind::ALL {
         tasks.start(&format!("reconciler {kind:?}"), (kind, agent.clone(), pools.clone()), reconciler::run);

@@ -5,11 +5,12 @@ use std::{io::Write, path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand, builder::NonEmptyStringValueParser};
 use croft_agent::{
-    Install,
+    Install, admin,
     config::{Config, LogFormat},
     crash,
     discovery::cleaner::clean_device,
     names::Node,
+    release::unattended,
 };
 
 /// Node-local Kubernetes volumes with enforced sizes.
@@ -36,6 +37,16 @@ enum Command {
         #[arg(long, value_name = "DIR", hide = true)]
         crash_points: Option<PathBuf>,
     },
+    /// Hand one request to the agent on this node. `kubectl croft` runs this.
+    Admin {
+        /// The agent's configuration file.
+        #[arg(long, value_name = "PATH", default_value = "/etc/croft/config.yaml")]
+        config: PathBuf,
+        /// As JSON.
+        request: String,
+    },
+    /// Release the claims of deleted Nodes, unattended. The chart's autoRelease runs this.
+    AutoRelease(unattended::Rules),
     /// List the crash points, as JSON.
     #[command(hide = true)]
     CrashPoints,
@@ -65,6 +76,11 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run { config, node_name, install, crash_points } => run(config, node_name, install, crash_points),
+        Command::Admin { config, request } => admin::relay(&Config::load(&config)?, &request),
+        Command::AutoRelease(rules) => {
+            tracing_subscriber::fmt().with_target(false).init();
+            tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(unattended::run(rules))
+        }
         Command::CrashPoints => Ok(writeln!(std::io::stdout(), "{:#}", crash::list())?),
         Command::Clean { device, identity, cleaner } => clean_device(&device, &identity, &cleaner),
     }

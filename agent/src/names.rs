@@ -31,7 +31,7 @@ pub(crate) fn stem(name: &str, length: usize) -> &str {
 }
 
 /// Sixteen hexadecimal digits that are the same in every version.
-pub(crate) fn hash(text: &(impl AsRef<[u8]> + ?Sized)) -> String {
+pub fn hash(text: &(impl AsRef<[u8]> + ?Sized)) -> String {
     digest(&SHA256, text.as_ref()).as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

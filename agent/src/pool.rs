@@ -12,13 +12,16 @@
 //! finds the disk by its path and checks its identity, so a disk can go and come back at any time.
 //! Each is safe to repeat after a crash at any point.
 
+mod copy;
 mod disk;
 mod error;
 pub(crate) mod folder;
 mod identity;
 mod image;
+mod import;
 mod ledger;
 mod probe;
+mod rescue;
 mod scan;
 mod survey;
 pub(crate) mod tree;
@@ -45,7 +48,9 @@ use self::{
 };
 pub use self::{
     error::{Error, Fault},
+    import::{Progress, Source},
     ledger::largest_volume,
+    rescue::now,
     scan::{MAX_DEPTH, Scan},
     survey::{Damage, Survey, Vitals},
 };
@@ -94,6 +99,10 @@ pub enum Warrant {
     Released(String),
     /// Its claim went away before it had a PV.
     Abandoned,
+    /// It was kept after its release, and the time is now this.
+    Expired(u64),
+    /// An administrator asked, when the record named this PV.
+    Purged(Option<String>),
     /// An earlier deletion was interrupted.
     Resumed,
     /// A CSI client asked, and no PV names the volume.
@@ -212,7 +221,7 @@ impl Pool {
     pub fn adopt(&self, id: &VolumeId, pv_uid: &str) -> Result<(), Error> {
         self.with_volume(id, |disk| {
             let record = disk.find(id)?.ok_or_else(|| Fault::NoVolume(id.clone()))?;
-            disk.save(&Record { pv_uid: Some(pv_uid.into()), exposed: true, ..record })
+            disk.save(&Record { pv_uid: Some(pv_uid.into()), exposed: true, deleted_at: None, ..record })
         })
     }
 
@@ -221,14 +230,15 @@ impl Pool {
         self.with_volume(id, |disk| {
             let (record, directory) = disk.complete(id)?;
             disk.apply_limit(record.project_id, record.limit)?;
-            if !record.exposed {
-                disk.save(&Record { exposed: true, ..record })?;
+            if !record.exposed || record.deleted_at.is_some() {
+                disk.save(&Record { exposed: true, deleted_at: None, ..record })?;
             }
             Ok(mount(directory.as_fd()))
         })
     }
 
     /// Removes the data, the quota and then the record. It may take long, and holds up only this volume.
+    /// The release of a volume that is to be kept for a while only starts its clock.
     pub fn delete(&self, id: &VolumeId, warrant: &Warrant) -> Result<(), Error> {
         self.with_volume(id, |disk| {
             let Some(record) = disk.find(id)? else { return Ok(()) };
@@ -238,6 +248,8 @@ impl Pool {
             };
             let objection = match warrant {
                 Warrant::Released(uid) if record.pv_uid.as_ref() != Some(uid) => Some("it belongs to another PV"),
+                Warrant::Purged(uid) if record.pv_uid != *uid => Some("it belongs to another PV now"),
+                Warrant::Expired(now) if record.expires_at().is_none_or(|end| end > *now) => Some("its time is not up"),
                 Warrant::Abandoned if record.exposed => Some("it has been in use"),
                 Warrant::Abandoned if filled()? => Some("it holds data"),
                 Warrant::Resumed if record.state != State::Deleting => Some("it was never released"),
@@ -246,6 +258,14 @@ impl Pool {
             };
             if let Some(objection) = objection {
                 return Err(Fault::Kept(id.clone(), objection));
+            }
+            if matches!(warrant, Warrant::Released(_))
+                && record.keep_deleted_seconds.is_some()
+                && record.state == State::Complete
+            {
+                disk.require_unmounted(id)?;
+                tracing::info!(audit = true, pool = self.name(), volume = %id, "keeping a deleted volume");
+                return disk.save(&Record { deleted_at: record.deleted_at.or(Some(now())), ..record });
             }
             disk.destroy(&record)?;
             Point::DeleteRecordRemoved.reach();

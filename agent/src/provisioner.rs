@@ -5,14 +5,14 @@
 //! The cache only says when to look: whatever makes or destroys data first reads the live object.
 
 mod cache;
-mod claim;
-pub mod events;
+pub mod claim;
+pub(crate) mod events;
 #[cfg(test)]
 pub mod examples;
 mod expand;
 pub mod parameters;
 mod provision;
-mod pv;
+pub mod pv;
 mod queue;
 mod reclaim;
 mod unplaced;
@@ -60,7 +60,7 @@ struct Provisioner {
     deleters: BTreeMap<String, Semaphore>,
 }
 
-pub async fn run((node, pools): (Node, Arc<Pools>), status: Status) -> Result<()> {
+pub(crate) async fn run((node, pools): (Node, Arc<Pools>), status: Status) -> Result<()> {
     let client = cluster::connect().await?;
     // Neither kind can be filtered by node on the server, and a PV made by hand has no label of ours.
     let mut claims = pin!(cluster::watch(Api::all(client.clone()), watcher::Config::default()));

@@ -1,6 +1,6 @@
 //! What a volume is, and the record of it that its pool keeps.
 
-use std::fmt;
+use std::{fmt, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +58,12 @@ impl Amount {
     pub fn for_size(bytes: Bytes, bytes_per_inode: Bytes) -> Self {
         Self { bytes, inodes: bytes.0.div_ceil(bytes_per_inode.0.max(1)).max(MIN_INODES) }
     }
+
+    /// The smallest size whose limits cover this usage, in whole mebibytes.
+    pub fn smallest_size(self, bytes_per_inode: Bytes) -> Bytes {
+        let for_inodes = if self.inodes > MIN_INODES { self.inodes.saturating_mul(bytes_per_inode.0) } else { 0 };
+        self.bytes.max(Bytes(for_inodes)).round_up(1 << 20)
+    }
 }
 
 /// The names have one length, so that a full disk can still change one into another in place.
@@ -83,7 +89,7 @@ pub struct Claim {
     pub uid: String,
 }
 
-/// Whom a volume was made for: with the rest of the record, enough to rebuild its PV.
+/// Whom a volume serves: with the rest of the record, enough to rebuild its PV.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Origin {
@@ -116,7 +122,16 @@ pub struct Request {
     pub size: Bytes,
     pub bytes_per_inode: Bytes,
     pub ownership: Ownership,
+    pub keep_deleted_for: Option<Duration>,
     pub origin: Origin,
+}
+
+/// Where a volume's data was copied from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Imported {
+    pub source: PathBuf,
+    /// The source's fingerprint when the copy was found to equal it.
+    pub verified: Option<String>,
 }
 
 /// The content of `records/<handle>.json`. It is written ahead of the work that it describes.
@@ -137,6 +152,14 @@ pub struct Record {
     pub pv_uid: Option<String>,
     /// Set once the volume has had a PV or been published. From then on it is never rolled back.
     pub exposed: bool,
+    /// How long the data outlives its release.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_deleted_seconds: Option<u64>,
+    /// When it was released, in seconds since 1970. The state stays `complete`, so an older agent keeps it too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deleted_at: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub imported: Option<Imported>,
     /// What a later version added within this format, kept so that a rollback does not erase it.
     #[serde(flatten)]
     pub later: serde_json::Map<String, serde_json::Value>,
@@ -158,8 +181,16 @@ impl Record {
             origin: request.origin.clone(),
             pv_uid: None,
             exposed: false,
+            keep_deleted_seconds: request.keep_deleted_for.map(|time| time.as_secs()),
+            deleted_at: None,
+            imported: None,
             later: serde_json::Map::new(),
         }
+    }
+
+    /// When a deleted volume that is being kept is due to be erased.
+    pub fn expires_at(&self) -> Option<u64> {
+        Some(self.deleted_at?.saturating_add(self.keep_deleted_seconds?))
     }
 
     /// Whether it was made through the CSI Controller service, for no claim, and has never been bound to one.

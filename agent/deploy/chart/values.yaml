@@ -40,6 +40,20 @@ discovery:
   # For nodes whose hostname label is neither their name nor its first part.
   anyHostname: false
 
+# Folders on the nodes that `kubectl croft import` may read, such as /opt/local-path-provisioner.
+importFolders: []
+
+# Deletes the claims and PVs of deleted Nodes, unattended. It is off while there are no classes. See docs/runbook.md.
+autoRelease:
+  # Only StorageClasses whose applications can rebuild a lost replica.
+  classes: []
+  # How long a Node must have been deleted, and the least time between two volumes.
+  after: 30m
+  interval: 1m
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+
 # Groups that may read claims, volumes and classes, through the ClusterRole croft-view.
 viewGroups: []
 

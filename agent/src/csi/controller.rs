@@ -75,7 +75,8 @@ impl Service {
         let begun = self.pools.locate(&handle, &Hint::default())?.map(|(pool, _)| pool);
         let pool = begun.or_else(|| roomiest(&choices).cloned()).ok_or_else(|| required("a pool"))?;
         let origin = Origin { node: self.node.name.clone(), ..Origin::default() };
-        let stored = pool.create(&volume::Request { handle, size, bytes_per_inode, ownership, origin });
+        let stored =
+            pool.create(&volume::Request { handle, size, bytes_per_inode, ownership, keep_deleted_for: None, origin });
         self.pools.refresh();
         let stored = stored.map_err(|error| match error.fault {
             Fault::NoRoom { .. } => Status::resource_exhausted(error.to_string()),

@@ -108,7 +108,7 @@ impl From<pool::Error> for Status {
         let code = match error.fault {
             Fault::NoVolume(_) | Fault::Deleting(_) => Code::NotFound,
             Fault::Busy(_) => Code::Aborted,
-            Fault::NoRoom { .. } => Code::OutOfRange,
+            Fault::TooSmall(..) | Fault::NoRoom { .. } => Code::OutOfRange,
             // Not UNAVAILABLE, which kubelet takes to mean that the mount may yet appear.
             Fault::NoDirectory
             | Fault::Missing(_)

@@ -1,4 +1,4 @@
-//! Serving gRPC on a Unix socket that is private to root, and gone once serving stops.
+//! Serving on a Unix socket that is private to root, and gone once serving stops.
 
 use std::{
     fs::{self, Permissions},
@@ -15,12 +15,20 @@ use tonic::{service::Routes, transport::Server};
 
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 
-struct SocketFile {
+pub struct SocketFile {
     path: PathBuf,
     inode: u64,
 }
 
 impl SocketFile {
+    /// Fails once someone has removed the socket.
+    pub async fn removed(&self) -> Result<()> {
+        while self.is_ours() {
+            tokio::time::sleep(CHECK_EVERY).await;
+        }
+        bail!("the socket {} was removed", self.path.display())
+    }
+
     fn is_ours(&self) -> bool {
         fs::symlink_metadata(&self.path).is_ok_and(|found| found.ino() == self.inode)
     }
@@ -37,8 +45,7 @@ impl Drop for SocketFile {
     }
 }
 
-/// Listens at once. The future answers requests, and fails if someone removes the socket.
-pub fn serve(path: PathBuf, routes: Routes) -> Result<impl Future<Output = Result<()>>> {
+pub fn listen(path: PathBuf) -> Result<(UnixListener, SocketFile)> {
     let bind = || -> io::Result<_> {
         path.parent().map(fs::create_dir_all).transpose()?;
         match fs::remove_file(&path) {
@@ -50,16 +57,16 @@ pub fn serve(path: PathBuf, routes: Routes) -> Result<impl Future<Output = Resul
         Ok((listener, fs::symlink_metadata(&path)?.ino()))
     };
     let (listener, inode) = bind().with_context(|| format!("cannot listen on {}", path.display()))?;
-    let file = SocketFile { path, inode };
+    Ok((listener, SocketFile { path, inode }))
+}
+
+/// Listens at once. The future answers requests, and fails if someone removes the socket.
+pub fn serve(path: PathBuf, routes: Routes) -> Result<impl Future<Output = Result<()>>> {
+    let (listener, file) = listen(path)?;
     Ok(async move {
-        let removed = async {
-            while file.is_ours() {
-                tokio::time::sleep(CHECK_EVERY).await;
-            }
-        };
         tokio::select! {
             served = Server::builder().serve_with_incoming(routes, UnixListenerStream::new(listener)) => Ok(served?),
-            () = removed => bail!("the socket {} was removed", file.path.display()),
+            removed = file.removed() => removed,
         }
     })
 }

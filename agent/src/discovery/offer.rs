@@ -26,8 +26,7 @@ use crate::crash::Point;
 
 type Entries = BTreeMap<PathBuf, Entry>;
 
-pub(super) const REMEDY: &str =
-    "empty the filesystem or zero the device to have it published, or make a PV for it by hand";
+pub(super) const REMEDY: &str = "erase it with kubectl croft purge to have it published, or make a PV for it by hand";
 
 fn disk_at<'a>(entries: &'a Entries, path: &Path) -> Option<&'a Disk> {
     entries.get(path)?.disk.as_ref().ok()?.as_ref()

@@ -33,6 +33,7 @@ impl Discovery<'_> {
             self.match_up(volume, &entries[&volume.path]).await?;
         }
         self.collect().await?;
+        let mut unpublished = BTreeSet::new();
         let (mut cleaning, mut capacity) = (BTreeSet::new(), [0_u64; 2]);
         for (path, entry) in &entries {
             let volume = self.volumes.values().find(|volume| volume.path == *path).cloned();
@@ -66,6 +67,12 @@ impl Discovery<'_> {
             if step == Step::Clean {
                 cleaning.insert(&disk.identity);
             }
+            if step == Step::Offer {
+                if self.take_order(path, class, disk).await {
+                    continue;
+                }
+                unpublished.insert(&disk.identity);
+            }
             let busy = self.memory.workers.contains_key(&disk.identity);
             let waits = |retries: &super::Retries, key: &str| retries.get(key).is_some_and(|it| Instant::now() < it.1);
             let key = format!("{} {}", path.display(), disk.identity);
@@ -75,6 +82,7 @@ impl Discovery<'_> {
                         Ok(()) => drop(self.memory.retries.remove(&key)),
                         Err(error) => {
                             self.postpone(key, supervisor::backoff);
+                            self.list_withheld(path, class, disk, &error);
                             self.withhold(path, Some(disk), &error).await;
                         }
                     }
@@ -108,6 +116,7 @@ impl Discovery<'_> {
                 _ => {}
             }
         }
+        self.desk.retain(|identity| unpublished.contains(identity));
         for (identity, worker) in self.memory.workers.iter().filter(|(_, worker)| worker.cleans) {
             let unchanged = self.records.all.get(identity) == Some(&worker.record);
             worker.stop.fetch_or(!unchanged || !cleaning.contains(identity), Ordering::Relaxed);

@@ -192,7 +192,7 @@ fn flag(text: &str) -> Result<bool> {
 }
 
 /// Go's spelling, such as `1h30m` or `1.5s`.
-fn duration(text: &str) -> Result<Duration> {
+pub(crate) fn duration(text: &str) -> Result<Duration> {
     let malformed = || anyhow!("{text:?} is not a duration such as 5m or 1h30m");
     let is_digit = |c: char| c.is_ascii_digit() || c == '.';
     let (mut rest, mut seconds) = (if text == "0" { "" } else { text.trim_start_matches('+') }, 0.0);

@@ -261,25 +261,36 @@ impl Disk {
     /// Removes a volume that is mounted nowhere. A crash leaves its record, marked as being deleted.
     pub fn destroy(&self, record: &Record) -> Result<(), Fault> {
         let id = &record.handle;
+        self.require_unmounted(id)?;
+        if record.state != State::Deleting {
+            self.mark_deleting(record)?;
+        }
+        Point::DeleteMarked.reach();
+        self.remove_data(record)?;
+        self.apply_limit(record.project_id, Amount::default())?;
+        Point::DeleteLimitCleared.reach();
+        self.discard_unfinished(id)?;
+        let removed = self.records.remove(&format!("{id}{RECORD}")).and_then(|()| self.records.sync());
+        removed.map_err(failed(format!("remove the record of {id}")))
+    }
+
+    pub fn require_unmounted(&self, id: &VolumeId) -> Result<(), Fault> {
         let mounts = table::read().map_err(failed("read the mount table"))?;
         let mounts = mounts.into_iter().filter(|mount| mount.device == self.filesystem.device && mount.reaches(id));
         // A mount also shows under the host prefix; the shorter path is the one that the host knows.
         if let Some(mount) = mounts.min_by_key(|mount| mount.point.as_os_str().len()) {
             return Err(Fault::Mounted(id.clone(), mount.point));
         }
-        if record.state != State::Deleting {
-            self.mark_deleting(record)?;
-        }
-        Point::DeleteMarked.reach();
+        Ok(())
+    }
+
+    /// Returns once nothing is charged to the volume.
+    pub fn remove_data(&self, record: &Record) -> Result<(), Fault> {
+        let id = &record.handle;
         let removed = tree::remove(&self.volumes, id.as_str()).and_then(|()| self.volumes.sync());
         removed.map_err(failed(format!("remove {VOLUMES}/{id}")))?;
         Point::DeleteTreeRemoved.reach();
-        self.drain(record)?;
-        self.apply_limit(record.project_id, Amount::default())?;
-        Point::DeleteLimitCleared.reach();
-        self.discard_unfinished(id)?;
-        let removed = self.records.remove(&format!("{id}{RECORD}")).and_then(|()| self.records.sync());
-        removed.map_err(failed(format!("remove the record of {id}")))
+        self.drain(record)
     }
 
     fn mark_deleting(&self, record: &Record) -> Result<(), Fault> {

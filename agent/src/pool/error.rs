@@ -59,6 +59,8 @@ pub enum Fault {
          promised to volumes and their inodes); ask for less, delete volumes or grow the filesystem"
     )]
     NoRoom { wanted: Bytes, largest: Bytes, total: Bytes, promised: Bytes },
+    #[error("volume {0} is too full: the smallest size that holds it is {1}")]
+    TooSmall(VolumeId, Bytes),
     #[error("every project id is in use")]
     NoProjectId,
     #[error(
@@ -78,7 +80,7 @@ pub enum Fault {
     Deleting(VolumeId),
     #[error("another operation is running on volume {0}")]
     Busy(VolumeId),
-    #[error("volume {0} is still mounted at {1}; it is deleted once that is unmounted")]
+    #[error("volume {0} is still mounted at {1}; nothing happens to it until that is unmounted")]
     Mounted(VolumeId, PathBuf),
     #[error("volume {0} is kept, because {1}")]
     Kept(VolumeId, &'static str),
@@ -112,7 +114,7 @@ impl Fault {
             Self::NoVolume(_) | Self::Deleting(_) => "not_found",
             Self::SetAside(..) | Self::DataMissing(_) => "damaged",
             Self::Incomplete(_) | Self::Busy(_) | Self::Mounted(..) | Self::Draining(..) => "busy",
-            Self::Kept(..) => "refused",
+            Self::Kept(..) | Self::TooSmall(..) => "refused",
             Self::Io { .. } => "io",
         }
     }

@@ -29,6 +29,12 @@ impl AsFd for Folder {
     }
 }
 
+impl From<OwnedFd> for Folder {
+    fn from(directory: OwnedFd) -> Self {
+        Self(directory)
+    }
+}
+
 impl Folder {
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self(fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))

@@ -138,7 +138,7 @@ pub fn plan(
         return Err(Refusal::AttributesClass(name));
     }
 
-    let Parameters { pools, bytes_per_inode, ownership } = Parameters::of(class, pools)?;
+    let Parameters { pools, bytes_per_inode, ownership, keep_deleted_for } = Parameters::of(class, pools)?;
     let mount_options = class.mount_options.clone().unwrap_or_default();
     Options::parse(&mount_options, false)?;
 
@@ -150,7 +150,17 @@ pub fn plan(
         reclaim_policy: class.reclaim_policy.clone().unwrap_or_else(|| "Delete".into()),
         mount_options,
     };
-    Ok((pools, Request { handle: handle.clone(), size: requested(claim).parse()?, bytes_per_inode, ownership, origin }))
+    Ok((
+        pools,
+        Request {
+            handle: handle.clone(),
+            size: requested(claim).parse()?,
+            bytes_per_inode,
+            ownership,
+            keep_deleted_for,
+            origin,
+        },
+    ))
 }
 
 #[cfg(test)]
@@ -183,7 +193,7 @@ mod tests {
     #[case(json!({"volumeMode": "Block"}), json!({}), "Block")]
     #[case(json!({"volumeAttributesClassName": "gold"}), json!({}), "gold")]
     #[case(json!({"resources": {"requests": {"storage": "100E"}}}), json!({}), "size 100E is too large")]
-    #[case(json!({}), json!({"parameters": {"pol": "x"}}), "\"pol\"; the valid parameters are bytesPerInode, gid, mode, pool, uid")]
+    #[case(json!({}), json!({"parameters": {"pol": "x"}}), "\"pol\"; the valid parameters are bytesPerInode, gid, keepDeletedFor, mode, pool, uid")]
     #[case(json!({}), json!({"parameters": {"pool": "x"}}), "no pool \"x\"")]
     #[case(json!({}), json!({"parameters": {"bytesPerInode": "0"}}), "at least 512")]
     #[case(json!({}), json!({"mountOptions": ["noatime", "discard"]}), "\"discard\"")]

@@ -1,8 +1,10 @@
 //! A StorageClass's parameters. No I/O.
 
+use std::time::Duration;
+
 use k8s_openapi::api::storage::v1::StorageClass;
 
-use crate::{names::DEFAULT_POOL, quantity::Bytes, volume::Ownership};
+use crate::{discovery::settings::duration, names::DEFAULT_POOL, quantity::Bytes, volume::Ownership};
 
 #[derive(Debug, PartialEq)]
 pub struct Parameters {
@@ -10,11 +12,14 @@ pub struct Parameters {
     pub pools: Vec<usize>,
     pub bytes_per_inode: Bytes,
     pub ownership: Ownership,
+    pub keep_deleted_for: Option<Duration>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Invalid {
-    #[error("unknown StorageClass parameter {0:?}; the valid parameters are bytesPerInode, gid, mode, pool, uid")]
+    #[error(
+        "unknown StorageClass parameter {0:?}; the valid parameters are bytesPerInode, gid, keepDeletedFor, mode, pool, uid"
+    )]
     Key(String),
     #[error("StorageClass parameter {0} is {1:?}; use {2}")]
     Value(String, String, &'static str),
@@ -27,6 +32,7 @@ impl Parameters {
     pub fn of(class: &StorageClass, pools: &[&str]) -> Result<Self, Invalid> {
         let mut named = if let [only] = pools { only } else { DEFAULT_POOL };
         let (mut bytes_per_inode, mut ownership) = (Bytes(2048), Ownership::default());
+        let mut keep_deleted_for = None;
         for (key, value) in class.parameters.iter().flatten() {
             let invalid = |advice| Invalid::Value(key.clone(), value.clone(), advice);
             // To `chown`, the largest number means "leave it as it is".
@@ -41,6 +47,11 @@ impl Parameters {
                     let parsed = u32::from_str_radix(value, 8).ok().filter(|mode| *mode <= 0o7777);
                     ownership.permissions = parsed.ok_or_else(|| invalid("octal permissions such as 0770"))?;
                 }
+                "keepDeletedFor" => {
+                    let parsed = duration(value).ok().filter(|time| !value.is_empty() && time.subsec_nanos() == 0);
+                    let time = parsed.ok_or_else(|| invalid("a duration such as 90s, 30m or 168h"))?;
+                    keep_deleted_for = Some(time).filter(|time| !time.is_zero());
+                }
                 "uid" => ownership.uid = id()?,
                 "gid" => ownership.gid = id()?,
                 _ => return Err(Invalid::Key(key.clone())),
@@ -50,7 +61,7 @@ impl Parameters {
             pools.iter().position(|pool| *pool == name).ok_or_else(|| Invalid::Pool(name.into(), pools.join(", ")))
         };
         let pools = named.split(',').map(str::trim).map(find).collect::<Result<_, _>>()?;
-        Ok(Self { pools, bytes_per_inode, ownership })
+        Ok(Self { pools, bytes_per_inode, ownership, keep_deleted_for })
     }
 }
 
@@ -78,6 +89,9 @@ mod tests {
     #[rstest]
     #[case(json!({"pool": "ssd,nvme"}), "no pool \"nvme\"")]
     #[case(json!({"pool": ""}), "one of: default, ssd, hdd")]
+    #[case(json!({"keepDeletedFor": "7d"}), "168h")]
+    #[case(json!({"keepDeletedFor": ""}), "a duration")]
+    #[case(json!({"keepDeletedFor": "-1h"}), "a duration")]
     #[case(json!({"mode": "0789"}), "octal")]
     #[case(json!({"mode": "10000"}), "octal")]
     #[case(json!({"uid": "postgres"}), "uid is \"postgres\"")]

@@ -14,12 +14,12 @@ use crate::{
     pool::Stored,
     pools::Hint,
     quantity::Bytes,
-    volume::{Claim, Record, VolumeId},
+    volume::{Claim, Record, State, VolumeId},
 };
 
 /// The name that every CSI provisioner uses, and so the one that runbooks and tools know.
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
-const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Placement {
@@ -157,6 +157,14 @@ pub fn plan(pv: &PersistentVolume, all: &[PersistentVolume], holding: Holding, n
         (false, true) => Step::DropFinalizer,
         _ => Step::Nothing,
     }
+}
+
+/// The claim and reclaim policy of the volume's own Bound PV, if its record says otherwise.
+pub fn news(pv: &PersistentVolume, record: &Record) -> Option<(Claim, String)> {
+    let (claim, policy) = (claim(pv)?, pv.spec.as_ref()?.persistent_volume_reclaim_policy.clone()?);
+    let own = in_phase(pv, "Bound") && record.pv_uid == pv.metadata.uid && record.state == State::Complete;
+    let changed = (&claim, &policy) != (&record.origin.claim, &record.origin.reclaim_policy);
+    (own && (changed || record.deleted_at.is_some())).then_some((claim, policy))
 }
 
 /// The PV for a volume, reserved for its claim. It is made from the disk's record alone.

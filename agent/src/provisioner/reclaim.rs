@@ -55,6 +55,10 @@ impl Provisioner {
         }
 
         let (outcome, retry) = match (plan(&found), found) {
+            (Step::Nothing, Ok(Some((pool, stored)))) => {
+                let (id, Some((claim, policy))) = (id.clone(), pv::news(volume, &stored.record)) else { return Ok(()) };
+                return Ok(blocking(move || pool.follow(&id, claim, policy)).await?);
+            }
             (Step::AddFinalizer, _) => return self.set_finalizer(volume, true).await,
             (Step::DropFinalizer, _) => return self.set_finalizer(volume, false).await,
             (Step::Retire, _) => (self.retire(volume).await, true),
@@ -137,13 +141,14 @@ impl Provisioner {
         }
     }
 
-    /// A volume with no PV is kept, unless its deletion had begun or nobody ever had it.
+    /// A volume with no PV is kept, unless its deletion had begun or is due, or nobody ever had it.
     pub(super) async fn settle_orphan(&self, id: &VolumeId) -> Result<()> {
         // The pool's monitor reports what cannot be read, and the next resync looks again.
         let Ok(Some((pool, stored))) = self.locate(id, Hint::default()).await else { return Ok(()) };
-        if stored.record.state == State::Deleting {
+        let (begun, now) = (stored.record.state == State::Deleting, pool::now());
+        if begun || stored.record.expires_at().is_some_and(|end| end <= now) {
             let _permit = self.deleters(Some(&stored.pool)).acquire().await?;
-            return Ok(self.delete(pool, id, Warrant::Resumed).await?);
+            return Ok(self.delete(pool, id, if begun { Warrant::Resumed } else { Warrant::Expired(now) }).await?);
         }
         if stored.record.exposed || stored.record.is_standalone() {
             return Ok(());

@@ -126,6 +126,7 @@ pub fn request(name: &str, mebibytes: u64) -> Request {
         size: Bytes(mebibytes << 20),
         bytes_per_inode: Bytes(2048),
         ownership: Ownership::default(),
+        keep_deleted_for: None,
         origin: Origin::default(),
     }
 }

@@ -11,3 +11,4 @@ mod host;
 mod image_pool;
 mod mount;
 mod pool;
+mod rescue;

@@ -21,6 +21,10 @@ hostRoot: /host
 {{- if include "croft.discovers" . }}
 discoveryDir: /etc/provisioner/config
 {{- end }}
+{{- with .Values.importFolders }}
+importRoot: /import
+importFolders: {{ toJson . }}
+{{- end }}
 {{ toYaml (pick .Values "pools" "storageClasses" "viewGroups" "podSecurityLabels" "storageCapacity" "scan" "csiController" "logFormat") }}
 {{- end }}
 
@@ -59,8 +63,8 @@ travel back to the host only from a folder in which the agent mounts an image.
 {{- end }}
 
 {{/*
-An admission policy that applies to the agent's account alone, and its binding. It takes `root`,
-`name`, and `spec`: YAML with the resources, further variables and validations.
+An admission policy that applies to one account alone, and its binding. It takes `root`, `name`,
+`account` if that is not the agent's, and `spec`: YAML with the resources, further variables and validations.
 
 `variables.new` and `variables.old` are untyped, since one policy covers several kinds.
 */}}
@@ -85,7 +89,7 @@ spec:
       {{- end }}
   matchConditions:
     - name: agent
-      expression: request.userInfo.username == 'system:serviceaccount:{{ .root.Release.Namespace }}:croft'
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .root.Release.Namespace }}:{{ .account | default "croft" }}'
   variables:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]

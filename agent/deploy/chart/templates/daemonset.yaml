@@ -5,6 +5,8 @@
   {{- /* Links lead into /dev, and the container's own copy lacks the devices that arrive later. */}}
   {{- $_ := set $disks "/dev" "/dev" }}
 {{- end }}
+{{- $imports := dict }}
+{{- range .Values.importFolders }}{{ $_ := set $imports (clean .) true }}{{ end }}
 {{- $images := false }}
 {{- range .Values.pools }}{{ $images = or $images (eq .type "image") }}{{ end -}}
 apiVersion: apps/v1
@@ -116,6 +118,12 @@ spec:
               mountPath: {{ printf "/host%s" $path | clean | quote }}
               mountPropagation: {{ $folder.propagation }}
             {{- end }}
+            {{- range $path, $_ := $imports }}
+            - name: import-{{ sha256sum $path | trunc 8 }}
+              mountPath: {{ printf "/import%s" $path | clean | quote }}
+              mountPropagation: HostToContainer
+              readOnly: true
+            {{- end }}
             {{- if $disks }}
             - name: discovery
               mountPath: /etc/provisioner/config
@@ -144,6 +152,12 @@ spec:
         - name: crash-points
           hostPath:
             path: /run/croft-crash
+            type: DirectoryOrCreate
+        {{- end }}
+        {{- range $path, $_ := $imports }}
+        - name: import-{{ sha256sum $path | trunc 8 }}
+          hostPath:
+            path: {{ quote $path }}
             type: DirectoryOrCreate
         {{- end }}
         - name: config
