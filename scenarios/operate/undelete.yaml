@@ -1,0 +1,21 @@
+# yaml-language-server: $schema=../schema.json
+about: A deleted volume of a class with keepDeletedFor comes back with its claim, even if that is interrupted, until it is purged.
+tags: [operate, reclaim]
+steps:
+  - class: { name: careful, parameters: { keepDeletedFor: 1h } }
+  - claim: { name: data, size: 8Mi, class: careful, node: a }
+  - expect-claim: { name: data, phase: Bound }
+  - write: { claim: data, path: file, size: 1Mi }
+  - delete: { claim: data }
+  - expect-volume: { claim: data, exists: false, on-disk: true }
+  - croft: { args: [volumes], contains: Deleted (59m left) }
+
+  - croft: { args: [undelete, $(VOLUME_data), --yes], interrupt-at: saved the job }
+  - croft: { args: [undelete, $(VOLUME_data), --yes] }
+  - expect-volume: { claim: data, phase: Bound, capacity: 8Mi, reclaim: Delete }
+  - verify: { claim: data, path: file }
+
+  - delete: { claim: data }
+  - expect-volume: { claim: data, exists: false, on-disk: true }
+  - croft: { args: [purge, $(VOLUME_data), --yes] }
+  - expect-volume: { claim: data, on-disk: false }
