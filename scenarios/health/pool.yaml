@@ -36,6 +36,7 @@ steps:
   - expect-event: { node: a, reason: PoolUnusable, contains: has shut down }
   - expect-event: { pod: app, reason: VolumeConditionAbnormal, contains: has shut down }
   - expect-metric: *sick
+  - on-node: { node: a, run: umount --lazy /var/lib/croft }
   - detach-disk: { node: a }
   - expect-event: { pod: app, reason: VolumeConditionAbnormal, contains: the disk is missing }
   - delete: { pod: app }

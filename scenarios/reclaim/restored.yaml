@@ -18,7 +18,7 @@ steps:
         storageClassName: $(NAMESPACE)-keep
         persistentVolumeReclaimPolicy: Delete
         claimRef: { namespace: $(NAMESPACE), name: first, uid: from-the-old-cluster }
-        csi: { driver: croft.local, volumeHandle: $(VOLUME_first) }
+        csi: { driver: croft.local, volumeHandle: $(VOLUME_first), volumeAttributes: { pool: default } }
         nodeAffinity:
           required:
             nodeSelectorTerms:
