@@ -127,10 +127,15 @@ impl Admin {
     }
 
     fn import(&self, import: Import, progress: &Progress) -> Result<pool::Stored> {
-        let Import { handle, path, size, parameters, origin, seal } = import;
+        let Import { handle, path, size, parameters, origin, seal, allow_empty } = import;
         let Parameters { pools, bytes_per_inode, ownership, keep_deleted_for } = self.parameters(parameters)?;
         Options::parse(&origin.mount_options, false)?;
         let source = Source::open(&self.config, &path)?;
+        ensure!(
+            allow_empty || !source.is_empty()?,
+            "{} is empty; mount its disk, or pass --allow-empty",
+            path.display()
+        );
         let choices: Vec<_> = pools.iter().filter_map(|at| self.pools.iter().nth(*at).cloned()).collect();
         let begun = self.pools.locate(&handle, &Hint::default()).ok().flatten();
         let pool = begun.map(|(pool, _)| pool).or_else(|| roomiest(&choices).cloned());

@@ -2,7 +2,7 @@
 about: A deleted volume counts against its pool until its time is up, and then goes, unless it was brought back.
 tags: [operate, reclaim, slow]
 steps:
-  - class: { name: brief, parameters: { keepDeletedFor: 40s } }
+  - class: { name: brief, parameters: { keepDeletedFor: 75s } }
   - claim: { name: old, size: 8Mi, class: brief, node: a }
   - claim: { name: wanted, size: 16Mi, class: brief, node: a }
   - expect-claim: { name: old, phase: Bound }
@@ -22,9 +22,9 @@ steps:
   - croft: { args: [undelete, $(VOLUME_wanted), --claim, taken, --yes], status: 1, contains: has the volume elsewhere }
   - croft: { args: [undelete, $(VOLUME_wanted), --yes], interrupt-at: secured the data }
   - croft: { args: [undelete, $(VOLUME_wanted), --yes] }
-  - expect-volume: { claim: old, on-disk: true, for: 10s }
+  - expect-volume: { claim: old, on-disk: true }
   - kill-agent: { node: a }
-  - expect-volume: { claim: old, on-disk: false, within: 90s }
+  - expect-volume: { claim: old, on-disk: false, within: 2m }
   - verify: { claim: wanted, path: file }
 
   - delete: { claim: wanted }

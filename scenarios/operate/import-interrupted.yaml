@@ -20,6 +20,7 @@ steps:
   - apply: *original
   - claim: { name: data, size: 64Mi, spec: { storageClassName: openebs-hostpath, volumeName: $(NAMESPACE) } }
   - expect-claim: { name: data, phase: Bound }
+  - croft: { args: [import, data, --yes], status: 1, contains: is empty; mount its disk }
   - write: { claim: data, path: file, size: 32Mi }
 
   # The agent is stopped with the copy's directory made and still empty.

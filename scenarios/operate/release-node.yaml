@@ -25,6 +25,7 @@ steps:
   - claim: { name: idle, size: 8Mi, node: b }
   - apply: *database
   - expect-pod: { name: db-0, ready: true, node: b, within: 2m }
+  - write: { pod: db-0, path: /data/file, size: 2Mi }
   - write: { claim: idle, path: file, size: 1Mi }
   - croft: { args: [release-node, $(NODE_b), --yes], status: 1, contains: is alive }
 
@@ -43,5 +44,7 @@ steps:
   - claim: { name: idle, size: 8Mi }
   - expect-claim: { name: idle, phase: Bound, node: b }
   - verify: { claim: idle, path: file }
-  # The replica's old volume gets a name too, so that it goes with the scenario.
   - croft: { args: [recover, -n, $(NAMESPACE), --claim, stale, --yes] }
+  - claim: { name: stale, size: 8Mi }
+  - expect-claim: { name: stale, phase: Bound, node: b }
+  - verify: { claim: stale, path: file }

@@ -64,6 +64,9 @@ pub struct Import {
     pub origin: Origin,
     /// Whether nothing can write to the source any more, so that the copy is final.
     pub seal: bool,
+    /// An empty source may be the folder underneath a disk that is not mounted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_empty: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

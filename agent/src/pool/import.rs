@@ -56,6 +56,10 @@ impl Source {
         Ok(Self { path: path.into(), folder })
     }
 
+    pub fn is_empty(&self) -> io::Result<bool> {
+        self.folder.is_empty()
+    }
+
     pub fn measure(&self) -> Result<copy::Measure, Fault> {
         copy::measure(&self.folder).map_err(failed(format!("read {}", self.path.display())))
     }

@@ -57,7 +57,7 @@ impl Drop for Agent {
     }
 }
 
-async fn eventually<T>(what: &str, attempt: impl AsyncFn() -> Option<T>) -> T {
+pub async fn eventually<T>(what: &str, attempt: impl AsyncFn() -> Option<T>) -> T {
     for _ in 0..3000 {
         if let Some(value) = attempt().await {
             return value;

@@ -18,7 +18,12 @@ use nix::mount::{MsFlags, mount};
 use rstest::rstest;
 use rustix::fs::{CWD, FileType, Mode, XattrFlags, lgetxattr, lsetxattr, mknodat};
 
-use crate::host::{Host, disk, fails, id, request};
+use serde_json::{Value, json};
+
+use crate::{
+    csi::{Agent, eventually},
+    host::{Host, disk, fails, id, request},
+};
 
 /// An access control list that lets user 7 read.
 const ACL: &[u8] = b"\x02\0\0\0\x01\0\x07\0\xff\xff\xff\xff\x02\0\x04\0\x07\0\0\0\x04\0\x05\0\xff\xff\xff\xff\
@@ -187,4 +192,34 @@ fn only_the_disk_that_was_seen_is_accepted() {
     fails(pool.check(), "a different disk");
     pool.accept(first).unwrap();
     assert_eq!(pool.handles().unwrap(), [id("a")].into());
+}
+
+#[tokio::test]
+async fn the_admin_command_reaches_the_running_agent_and_only_requests_that_it_knows_whole_are_done() {
+    let host = Host::new();
+    let uuid = host.pool(&["a"]).identities().unwrap().0;
+    let (_agent, socket) = (Agent::start(&host), host.path("kubelet/plugins/croft.local/admin.sock"));
+    eventually("the socket", async || std::os::unix::net::UnixStream::connect(&socket).ok()).await;
+    assert_eq!(fs::metadata(&socket).unwrap().mode() & 0o77, 0);
+    let ask = |request: Value| {
+        let mut admin = Command::new(env!("CARGO_BIN_EXE_croft"));
+        let output = admin.args(["admin", &request.to_string(), "--config"]).arg(host.path("config.yaml")).output();
+        String::from_utf8(output.unwrap().stdout).unwrap()
+    };
+    let purge =
+        |handle, uuid| json!({"pool": {"purge": {"volume": {"pool": "default", "poolUuid": uuid, "handle": handle}}}});
+    let mut from_a_newer_plugin = purge("a", uuid);
+    from_a_newer_plugin["pool"]["purge"]["dryRun"] = true.into();
+    for (request, words) in [
+        (json!("report"), r#""handle":"a""#),
+        (purge("../records", uuid), "not a volume handle"),
+        (purge("a", Some(uuid::Uuid::nil())), "a different disk"),
+        (from_a_newer_plugin, "unknown field"),
+    ] {
+        let answer = ask(request);
+        assert!(answer.contains(words), "{answer}");
+        assert_eq!(host.list("pool/volumes"), ["a"]);
+    }
+    assert!(ask(purge("a", uuid)).contains("done"));
+    assert_eq!(host.list("pool/volumes"), [""; 0]);
 }

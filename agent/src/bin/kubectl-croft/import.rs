@@ -1,6 +1,9 @@
 //! `import`: taking over a volume that is a folder on a node, and going back to it.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use croft_agent::{
@@ -40,6 +43,9 @@ pub struct Import {
     /// The node that has the data, for a PV that does not say.
     #[arg(long, value_parser = name)]
     node: Option<String>,
+    /// Accept an empty folder, which may otherwise be a disk that is not mounted.
+    #[arg(long)]
+    allow_empty: bool,
     /// Bind the claim to its original again, after an import that was finished or not.
     #[arg(long, conflicts_with_all = ["size", "class"])]
     undo: bool,
@@ -73,6 +79,7 @@ impl Import {
             (Some(mut job), _) if matches!((&job.task, self.undo), (Task::Import(_), false) | (Task::Undo, true)) => {
                 if let Task::Import(import) = &mut job.task {
                     import.size = self.size.unwrap_or(import.size);
+                    import.allow_empty |= self.allow_empty;
                 }
                 job.controller_paused |= self.controller_paused;
                 Some((vec![job.resumption()], job))
@@ -118,16 +125,12 @@ impl Import {
         rebind::require_idle(session, &claim, self.controller_paused).await?;
 
         let (node, parameters) = (node.name_any(), class.parameters.unwrap_or_default());
-        let measure = Work::Measure { path: path.clone(), parameters: parameters.clone() };
-        let Measured { used, smallest } = Agent::on(session, &node).await?.work(session, measure).await?;
+        let Measured { used, smallest } = self.measure(session, &node, &path, parameters.clone()).await?;
         let requested = claim::requested(&claim).parse()?;
         let limit = choose_size(requested, self.size, smallest)?;
         let holds = format!("{} in {} files", size(used.bytes), used.inodes);
         if smallest >= requested {
             warn(format!("warning: usage exceeds the request: {shown} asks for {requested} and holds {holds}"));
-        }
-        if used.inodes == 1 {
-            warn(format!("warning: {} on {node} is empty; check that its disk is mounted", path.display()));
         }
         say("Note: with fsGroup, kubelet changes the group and mode of every file on a volume of croft's, unless the");
         say("pod has fsGroupChangePolicy: OnRootMismatch. A StatefulSet's template still names the old class.");
@@ -152,7 +155,15 @@ impl Import {
             reclaim_policy: reclaim_policy.clone(),
             mount_options: class.mount_options.unwrap_or_default(),
         };
-        let import = protocol::Import { handle: handle.clone(), path, size: limit, parameters, origin, seal: false };
+        let import = protocol::Import {
+            handle: handle.clone(),
+            path,
+            size: limit,
+            parameters,
+            origin,
+            seal: false,
+            allow_empty: self.allow_empty,
+        };
         let job = self.job(session, Task::Import(Box::new(import)), node, claim);
         Ok(Some((plan, Job { volume: handle.to_string(), policy: reclaim_policy, ..job })))
     }
@@ -191,8 +202,7 @@ impl Import {
             (None, copy) => self.node_of(session, &copy.context("its PV is gone")?).await?.name_any(),
         };
         // A hostPath volume whose folder is gone would be given an empty one.
-        let measure = Work::Measure { path: path.clone(), parameters: [].into() };
-        let Measured { used, .. } = Agent::on(session, &node).await?.work(session, measure).await?;
+        let Measured { used, .. } = self.measure(session, &node, &path, BTreeMap::new()).await?;
         let claim = live.or(saved).context("the claim is gone")?;
         rebind::require_idle(session, &claim, self.controller_paused).await?;
         let plan = vec![
@@ -205,6 +215,24 @@ impl Import {
         ];
         let job = self.job(session, Task::Undo, node, claim);
         Ok(Some((plan, Job { volume: old, old_volume: Some(original), ..job })))
+    }
+
+    async fn measure(
+        &self,
+        session: &Session,
+        node: &str,
+        path: &Path,
+        parameters: BTreeMap<String, String>,
+    ) -> Result<Measured> {
+        let measured: Measured =
+            Agent::on(session, node).await?.work(session, Work::Measure { path: path.into(), parameters }).await?;
+        let holds_something = measured.used.inodes > 1;
+        ensure!(
+            holds_something || self.allow_empty,
+            "{} on {node} is empty; mount its disk, or pass --allow-empty",
+            path.display()
+        );
+        Ok(measured)
     }
 
     fn job(&self, session: &Session, task: Task, node: String, claim: PersistentVolumeClaim) -> Job {

@@ -274,9 +274,11 @@ impl Rebind<'_> {
                         job.volume
                     )));
                 }
-                // The admission policy lets only the selected node report on a claim's growth.
-                Some(claim) if claim.annotations().get(SELECTED_NODE).is_some_and(|node| *node != job.node) => {
-                    patch(&self.claims, &claim, json!({ "metadata": { "annotations": { SELECTED_NODE: null } } }))
+                // The admission policy lets only the selected node report on a claim's growth. The change also has
+                // Kubernetes look at a Lost claim now, and not at its next round.
+                Some(claim) if plan::has_stale_selection(&claim, &job.node) => {
+                    let node = claim::volume_name(&claim).map(|_| &job.node);
+                    patch(&self.claims, &claim, json!({ "metadata": { "annotations": { SELECTED_NODE: node } } }))
                         .await?;
                     false
                 }

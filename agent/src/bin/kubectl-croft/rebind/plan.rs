@@ -4,7 +4,10 @@ use anyhow::{Context, Result};
 use croft_agent::{
     admin::protocol::Volume,
     names::Node,
-    provisioner::{claim::requested, pv},
+    provisioner::{
+        claim::{SELECTED_NODE, requested},
+        pv,
+    },
     quantity::Bytes,
     release::plan::{home, topology, uses},
 };
@@ -65,6 +68,11 @@ fn makes(set: &StatefulSet, claim: &str) -> bool {
         let ordinal = claim.strip_prefix(&format!("{}-{}-", template.name_any(), set.name_any()));
         ordinal.and_then(|ordinal| ordinal.parse().ok()).is_some_and(|ordinal| wanted.contains(&ordinal))
     })
+}
+
+pub fn has_stale_selection(claim: &PersistentVolumeClaim, node: &str) -> bool {
+    let lost = claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Lost"));
+    claim.annotations().get(SELECTED_NODE).map_or(lost, |selected| selected != node)
 }
 
 pub fn has_the_data(volume: &PersistentVolume, job: &Job) -> bool {
