@@ -11,6 +11,10 @@ agent:
   discovery:
     classes: { local-disks: { namePattern: none }, local-blocks: { namePattern: none } }
 steps:
+  # The lab's usual agent may have published these before it made way.
+  - delete: { kind: PersistentVolume, name: $(DISK_ssd) }
+  - delete: { kind: PersistentVolume, name: $(DISK_hdd) }
+  - delete: { kind: PersistentVolume, name: $(DISK_raw) }
   - apply:
       apiVersion: v1
       kind: ConfigMap

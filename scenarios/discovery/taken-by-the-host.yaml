@@ -23,7 +23,10 @@ steps:
       node: a
       run: |
         device=$(readlink -f /mnt/disks/raw)
-        rm /mnt/disks/raw && addpart "$device" 1 2048 49152 && ln -s "${device}1" /mnt/disks/raw
+        # One partition of 24Mi, from the first mebibyte on.
+        printf '\203\0\0\0\0\10\0\0\0\300\0\0' | dd of="$device" bs=1 seek=450
+        printf '\125\252' | dd of="$device" bs=1 seek=510 conv=fsync
+        blockdev --rereadpt "$device" && ln -sf "${device}1" /mnt/disks/raw
   - expect-event: { node: a, reason: DiskWithheld, contains: "raw is withheld: it holds data from the time of the PV" }
   - expect-object: { kind: PersistentVolume, name: $(DISK_raw), absent: true, for: 2s }
   - on-node: { node: a, run: dd if=/dev/zero of=/mnt/disks/raw bs=1M count=24 conv=fsync }
