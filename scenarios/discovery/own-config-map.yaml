@@ -7,14 +7,9 @@ nodes:
       ssd: { size: 320Mi, path: /mnt/disks/ssd }
       hdd: { size: 320Mi, path: /mnt/disks/hdd }
       raw: { size: 16Mi, format: raw, path: /mnt/blocks/raw }
-agent:
-  discovery:
-    classes: { local-disks: { namePattern: none }, local-blocks: { namePattern: none } }
 steps:
-  # The lab's usual agent may have published these before it made way.
-  - delete: { kind: PersistentVolume, name: $(DISK_ssd) }
-  - delete: { kind: PersistentVolume, name: $(DISK_hdd) }
-  - delete: { kind: PersistentVolume, name: $(DISK_raw) }
+  - expect-object: { kind: PersistentVolume, name: $(DISK_ssd), matches: { status: { phase: Available } } }
+  - expect-object: { kind: PersistentVolume, name: $(DISK_hdd), matches: { status: { phase: Available } } }
   - apply:
       apiVersion: v1
       kind: ConfigMap
@@ -29,6 +24,9 @@ steps:
         discovery:
           configMap: local-provisioner-config
           classes: { local-disks: { storageClass: true }, local-blocks: { storageClass: true } }
+  - expect-object: { kind: PersistentVolume, name: $(DISK_raw), absent: true }
+  - delete: { kind: PersistentVolume, name: $(DISK_hdd) }
+  - delete: { kind: PersistentVolume, name: $(DISK_ssd) }
   - expect-object:
       kind: PersistentVolume
       name: $(DISK_ssd)
