@@ -27,8 +27,10 @@ points! {
     CreateDirectoryMade "create-directory-made" true,
     CreateDirectoryTagged "create-directory-tagged" true,
     CreateDirectorySynced "create-directory-synced" true,
+    CreateCompletionStaged "create-completion-staged" true,
     CreateRecordCompleted "create-record-completed" true,
     CreatePvCreated "create-pv-created" false,
+    CreatePvUidStaged "create-pv-uid-staged" true,
     CreatePvRecorded "create-pv-recorded" true,
 
     ExpandAnnounced "expand-announced" false,

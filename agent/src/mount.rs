@@ -130,9 +130,14 @@ impl Target {
 
     /// Unmounts the volume and removes the directory. It needs neither the pool nor a working disk.
     pub fn unpublish(&self, id: &VolumeId) -> Result<(), Error> {
+        self.unpublish_from(id, &[])
+    }
+
+    /// Given the pools' `devices`, it also unmounts a directory that was moved away while it was mounted.
+    pub fn unpublish_from(&self, id: &VolumeId, devices: &[u64]) -> Result<(), Error> {
         let Some(parent) = &self.parent else { return Ok(()) };
         while let Some(mount) = table::at(&self.mounts()?, &self.path) {
-            if !mount.reaches(id) {
+            if !mount.may_be(id, devices) {
                 return Err(Error::Occupied(self.path.clone()));
             }
             Point::UnpublishChecked.reach();

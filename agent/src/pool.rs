@@ -192,7 +192,7 @@ impl Pool {
             if record.state == State::Creating {
                 disk.build(&record)?;
                 Point::CreateDirectorySynced.reach();
-                disk.save(&Record { state: State::Complete, ..record })?;
+                disk.save_via(&Record { state: State::Complete, ..record }, Some(Point::CreateCompletionStaged))?;
                 Point::CreateRecordCompleted.reach();
             }
             Ok(self.stored(disk, disk.complete(&request.handle)?.0))
@@ -221,7 +221,10 @@ impl Pool {
     pub fn adopt(&self, id: &VolumeId, pv_uid: &str) -> Result<(), Error> {
         self.with_volume(id, |disk| {
             let record = disk.find(id)?.ok_or_else(|| Fault::NoVolume(id.clone()))?;
-            disk.save(&Record { pv_uid: Some(pv_uid.into()), exposed: true, deleted_at: None, ..record })
+            disk.save_via(
+                &Record { pv_uid: Some(pv_uid.into()), exposed: true, deleted_at: None, ..record },
+                Some(Point::CreatePvUidStaged),
+            )
         })
     }
 
@@ -229,6 +232,7 @@ impl Pool {
     pub fn lend<T>(&self, id: &VolumeId, mount: impl FnOnce(BorrowedFd) -> T) -> Result<T, Error> {
         self.with_volume(id, |disk| {
             let (record, directory) = disk.complete(id)?;
+            disk.require_tag(&record, &directory)?;
             disk.apply_limit(record.project_id, record.limit)?;
             if !record.exposed || record.deleted_at.is_some() {
                 disk.save(&Record { exposed: true, deleted_at: None, ..record })?;

@@ -27,6 +27,7 @@ use crate::{
 
 pub struct Pools {
     all: Vec<Arc<Pool>>,
+    devices: Devices,
     /// What the monitors last found, by pool, so that no reader waits on a disk. A pool that is not
     /// known yet to be well or sick is in neither.
     pub(crate) health: watch::Sender<BTreeMap<String, Health>>,
@@ -60,12 +61,17 @@ impl Pools {
         let devices = Devices::default();
         let all = config.pools.iter().map(|pool| Arc::new(Pool::new(config, pool, devices.clone()))).collect();
         let (health, surveys, claims, bound, scanned, nudges) = Default::default();
-        Self { all, health, surveys, claims, bound, scanned, nudges }
+        Self { all, devices, health, surveys, claims, bound, scanned, nudges }
     }
 
     /// Has the monitors look again soon and report the room exactly, after a promise is made, refused or ended.
     pub fn refresh(&self) {
         self.nudges.send_replace(());
+    }
+
+    /// Those that the pools were last found on. It touches no disk.
+    pub fn devices(&self) -> Vec<u64> {
+        lock(&self.devices).values().copied().collect()
     }
 
     /// In order.

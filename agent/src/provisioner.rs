@@ -24,7 +24,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{Api, Client, runtime::watcher};
@@ -47,6 +47,7 @@ const RESYNC: Duration = Duration::from_secs(30);
 const WORKERS: usize = 8;
 /// Work that takes longer gives up its place and carries on, so that a hung disk holds up no other.
 const TURN: Duration = Duration::from_secs(5);
+const SLOW: Duration = Duration::from_secs(35);
 /// Deletions can take hours, so each pool has its own allowance for them, and they hold up no claim.
 const DELETERS: usize = 4;
 
@@ -91,37 +92,37 @@ pub(crate) async fn run((node, pools): (Node, Arc<Pools>), status: Status) -> Re
         }
         let due = queue.next_due().filter(|_| listed);
         tokio::select! {
-                   event = claims.try_next() => {
-                       let Some(event) = event? else { return Ok(()) };
-                       queue.add(lock(&this.cache).observe_claim(event), Instant::now());
-                   }
-                   event = volumes.try_next() => {
-                       let Some(event) = event? else { return Ok(()) };
-                       queue.add(lock(&this.cache).observe_volume(event, &this.pools), Instant::now());
-                   }
-                   event = classes.try_next() => {
-                       let Some(event) = event? else { return Ok(()) };
-                       queue.add(lock(&this.cache).observe_class(event), Instant::now());
-                   }
-                   Some(joined) = running.join_next_with_id() => {
-                       let (task, outcome) = joined.unwrap_or_else(|panic| (panic.id(), Err(panic.into())));
-                       let Some(id) = handles.remove(&task) else { continue };
-                       let failures = queue.finish(&id, outcome.is_ok(), Instant::now());
-                       // Losing a race is routine, and a lasting failure is logged ever more rarely.
-                       if let Err(error) = outcome && !cluster::is_conflict(&error) && failures.is_power_of_two() {
-                           tracing::warn!(volume = %id, failures, "{error:#}");
-                       }
-                   }
-                   _ = resync.tick(), if listed => {
-                       queue.add(lock(&this.cache).handles(), Instant::now());
-                       for pool in this.pools.iter() {
-        let pool = pool.clone();
-                           listings.spawn_blocking(move || pool.probe(Pool::handles).unwrap_or_default());
-                       }
-                   }
-                   Some(on_disk) = listings.join_next() => queue.add(on_disk?, Instant::now()),
-                   () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now).into()), if due.is_some() => {}
-               }
+            event = claims.try_next() => {
+                let Some(event) = event? else { return Ok(()) };
+                queue.add(lock(&this.cache).observe_claim(event), Instant::now());
+            }
+            event = volumes.try_next() => {
+                let Some(event) = event? else { return Ok(()) };
+                queue.add(lock(&this.cache).observe_volume(event, &this.pools), Instant::now());
+            }
+            event = classes.try_next() => {
+                let Some(event) = event? else { return Ok(()) };
+                queue.add(lock(&this.cache).observe_class(event), Instant::now());
+            }
+            Some(joined) = running.join_next_with_id() => {
+                let (task, outcome) = joined.unwrap_or_else(|panic| (panic.id(), Err(panic.into())));
+                let Some(id) = handles.remove(&task) else { continue };
+                let failures = queue.finish(&id, outcome.is_ok(), Instant::now());
+                // Losing a race is routine, and a lasting failure is logged ever more rarely.
+                if let Err(error) = outcome && !cluster::is_conflict(&error) && failures.is_power_of_two() {
+                    tracing::warn!(volume = %id, failures, "{error:#}");
+                }
+            }
+            _ = resync.tick(), if listed => {
+                queue.add(lock(&this.cache).handles(), Instant::now());
+                for pool in this.pools.iter() {
+                    let pool = pool.clone();
+                    listings.spawn_blocking(move || pool.probe(Pool::handles).unwrap_or_default());
+                }
+            }
+            Some(on_disk) = listings.join_next() => queue.add(on_disk?, Instant::now()),
+            () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now).into()), if due.is_some() => {}
+        }
     }
 }
 
@@ -144,7 +145,7 @@ async fn measured<T>(operation: &'static str, work: impl Future<Output = Result<
 impl Provisioner {
     async fn work(self: Arc<Self>, id: VolumeId) -> Result<()> {
         let released = lock(&self.cache).volumes(&id).into_iter().find(pv::awaits_deletion);
-        let mut work = pin!(self.attend(&id));
+        let mut work = pin!(self.attend(&id, released.is_some()));
         if let Some(volume) = released {
             let _permit = self.deleters(pv::hint(&volume).unwrap_or_default().pool.as_deref()).acquire().await?;
             return work.await;
@@ -162,11 +163,25 @@ impl Provisioner {
         pool.and_then(|pool| self.deleters.get(pool)).or(self.deleters.values().next()).expect("there is a pool")
     }
 
-    async fn attend(&self, id: &VolumeId) -> Result<()> {
+    /// Says so on the claim if work takes long, since a write to a hung disk never fails.
+    async fn watched<T>(&self, claim: &PersistentVolumeClaim, reason: &str, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        if let Ok(outcome) = timeout(SLOW, &mut work).await {
+            return outcome;
+        }
+        let slow = anyhow!("the volume has waited {SLOW:?}, and goes on waiting; check that its pool's disk answers");
+        tokio::join!(work, self.events.warning(claim, reason, &slow)).0
+    }
+
+    async fn attend(&self, id: &VolumeId, is_deleter: bool) -> Result<()> {
         let (volumes, waiting) = {
             let cache = lock(&self.cache);
             (cache.volumes(id), cache.waiting_claim(id))
         };
+        // Its PV went while it waited, which has queued it again. An orphan would ask for a second permit.
+        if volumes.is_empty() && is_deleter {
+            return Ok(());
+        }
         if volumes.is_empty() {
             self.explain_unplaced(id).await;
             return match waiting {

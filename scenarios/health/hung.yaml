@@ -33,7 +33,7 @@ steps:
   - expect-agent: { node: a, ready: true }
   - resize: { claim: data, size: 16Mi }
   - expect-claim: { name: data, capacity: 16Mi }
-  - expect-claim: { name: s1, phase: Pending }
+  - expect-event: { claim: s1, reason: ProvisioningFailed, contains: check that its pool's disk answers }
 
   - on-node: { node: a, run: xfs_freeze -u /mnt/stuck }
   - expect-metric: { node: a, name: croft_pool_healthy, value: 2 }

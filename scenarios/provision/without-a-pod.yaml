@@ -14,6 +14,8 @@ steps:
         spec:
           claimRef: { namespace: $(NAMESPACE), name: data }
           csi: { driver: croft.local, volumeHandle: $(VOLUME_data), volumeAttributes: { pool: default } }
+          nodeAffinity:
+            required: { nodeSelectorTerms: [{ matchExpressions: [{ key: topology.croft.local/node, values: [$(NODE_a)] }] }] }
           accessModes: [ReadWriteOnce]
           mountOptions: [noatime]
           persistentVolumeReclaimPolicy: Delete

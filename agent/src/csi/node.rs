@@ -74,7 +74,7 @@ impl Mounter {
     fn unpublish(&self, request: &UnpublishRequest) -> Result<Empty> {
         let (id, path) = request::subject(&request.volume_id, &request.target_path)?;
         let _held = self.lock(&id)?;
-        Target::resolve(&self.kubelet_dir, &path)?.unpublish(&id)?;
+        Target::resolve(&self.kubelet_dir, &path)?.unpublish_from(&id, &self.pools.devices())?;
         tracing::info!(volume = %id, path = %path.display(), "unpublished");
         Ok(Empty {})
     }
@@ -82,7 +82,7 @@ impl Mounter {
     /// A fault is an answer, in the volume's condition. A figure that is not known is left out.
     fn stats(&self, request: &StatsRequest) -> Result<Stats> {
         let (id, path) = request::subject(&request.volume_id, &request.volume_path)?;
-        let (target, holds) = self.mounted(&id, &path)?;
+        let target = self.mounted(&id, &path)?;
         let (mut fault, mut usage) = (None, Vec::new());
         let vitals = self.pools.locate(&id, &self.hint(&id)).transpose().map(|found| {
             let (pool, id) = (found?.0, id.clone());
@@ -90,9 +90,6 @@ impl Mounter {
             pool.probe(move |pool| pool.vitals(&id))
         });
         match vitals {
-            // A directory that was moved away is still mounted, under its new name.
-            Some(Err(error)) if matches!(error.fault, Fault::DataMissing(_)) => fault = Some(error.to_string()),
-            _ if !holds => return Err(not_mounted(&id, &path)),
             Some(Err(error)) if matches!(error.fault, Fault::NotCounted) => fault = Some(fault.ok_or(error)?),
             Some(Err(error)) => fault = Some(error.to_string()),
             None => fault = Some(format!("volume {id} is gone from its pool; restore its directory and its record")),
@@ -115,9 +112,7 @@ impl Mounter {
 
     fn expand(&self, request: &ExpandRequest) -> Result<Expanded> {
         let (id, path) = request::subject(&request.volume_id, &request.volume_path)?;
-        if !self.mounted(&id, &path)?.1 {
-            return Err(not_mounted(&id, &path));
-        }
+        self.mounted(&id, &path)?;
         let (pool, stored) = self.locate(&id, &self.hint(&id))?;
         let size = request::size(request.capacity_range, stored.record.limit.bytes, MIN_UNIT)?;
         Ok(Expanded { capacity_bytes: signed(pool.grow(&id, size)?.0) })
@@ -137,14 +132,13 @@ impl Mounter {
         Hint { pool: lock(&self.pools.bound).get(id).cloned().flatten(), uuid: None }
     }
 
-    /// A path at which something is mounted, and whether that is the volume.
-    fn mounted(&self, id: &VolumeId, path: &Path) -> Result<(Target, bool)> {
+    fn mounted(&self, id: &VolumeId, path: &Path) -> Result<Target> {
         let target = match Target::resolve(&self.kubelet_dir, path) {
             Err(mount::Error::Outside(..)) => return Err(not_mounted(id, path)),
             target => target?,
         };
-        let mount = target.mount()?.ok_or_else(|| not_mounted(id, path))?;
-        Ok((target, mount.reaches(id)))
+        let holds = target.mount()?.is_some_and(|mount| mount.may_be(id, &self.pools.devices()));
+        holds.then_some(target).ok_or_else(|| not_mounted(id, path))
     }
 }
 

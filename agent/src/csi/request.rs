@@ -125,6 +125,7 @@ impl From<pool::Error> for Status {
             | Fault::SharedFilesystem(_)
             | Fault::SetAside(..)
             | Fault::DataMissing(_)
+            | Fault::Untagged(..)
             | Fault::Incomplete(_)
             | Fault::Mounted(..)
             | Fault::Kept(..) => Code::FailedPrecondition,

@@ -25,6 +25,14 @@ impl Mount {
         let parts: Vec<&OsStr> = self.root.iter().collect();
         parts.windows(2).any(|pair| pair[0] == "volumes" && pair[1] == id.as_str())
     }
+
+    /// As [`reaches`](Self::reaches), or else the directory may have been moved since it was mounted: it is on
+    /// one of the pools' `devices`, and is no other volume.
+    pub fn may_be(&self, id: &VolumeId, devices: &[u64]) -> bool {
+        let parts: Vec<_> = self.root.iter().map(OsStr::to_string_lossy).collect();
+        let is_another = parts.windows(2).any(|pair| pair[0] == "volumes" && !pair[1].starts_with(id.as_str()));
+        self.reaches(id) || (devices.contains(&self.device) && !is_another)
+    }
 }
 
 pub fn read() -> io::Result<Vec<Mount>> {

@@ -155,6 +155,15 @@ impl Disk {
         }
     }
 
+    /// A directory that was restored by copying is in no project, and so would have no limit.
+    pub fn require_tag(&self, record: &Record, directory: &Folder) -> Result<(), Fault> {
+        let project = || kernel::project(directory.as_fd()).map_err(failed(format!("inspect {}", record.handle)));
+        if self.filesystem.quotas == Quotas::Off || project()? == Some(record.project_id) {
+            return Ok(());
+        }
+        Err(Fault::Untagged(record.handle.clone(), record.project_id.0))
+    }
+
     pub fn save(&self, record: &Record) -> Result<(), Fault> {
         self.save_via(record, None)
     }

@@ -74,6 +74,11 @@ pub enum Fault {
     SetAside(VolumeId, String),
     #[error("the directory of volume {0} is gone, and is not replaced by an empty one; restore volumes/{0}")]
     DataMissing(VolumeId),
+    #[error(
+        "the directory of volume {0} is outside its quota, and is not mounted without a limit; \
+         in the pool, run xfs_io -c 'chproj -R {1}' -c 'chattr -D +P' volumes/{0}, or set scan.repair"
+    )]
+    Untagged(VolumeId, u32),
     #[error("volume {0} is still being created")]
     Incomplete(VolumeId),
     #[error("volume {0} is being deleted")]
@@ -109,7 +114,7 @@ impl Fault {
             | Self::Image(..)
             | Self::BadIdentity { .. }
             | Self::SharedFilesystem(_) => "pool_unavailable",
-            Self::NotEnforced(_) | Self::NotCounted | Self::LimitIgnored { .. } => "not_enforced",
+            Self::NotEnforced(_) | Self::NotCounted | Self::Untagged(..) | Self::LimitIgnored { .. } => "not_enforced",
             Self::NoRoom { .. } | Self::NoProjectId => "no_room",
             Self::NoVolume(_) | Self::Deleting(_) => "not_found",
             Self::SetAside(..) | Self::DataMissing(_) => "damaged",

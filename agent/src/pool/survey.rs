@@ -33,6 +33,7 @@ pub struct Survey {
 pub enum Damage {
     Record,
     Directory,
+    Project,
 }
 
 /// A volume that is fit for use.
@@ -71,6 +72,7 @@ impl Pool {
     pub fn vitals(&self, id: &VolumeId) -> Result<Vitals, Error> {
         self.with_disk(|disk| {
             let (record, directory) = disk.complete(id)?;
+            disk.require_tag(&record, &directory)?;
             if disk.filesystem.quotas == Quotas::Off {
                 return Err(Fault::NotCounted);
             }
@@ -94,7 +96,11 @@ fn examine(disk: &Disk, id: &VolumeId) -> (Option<Record>, Option<(Damage, Fault
         Err(fault) => (None, Some((Damage::Record, fault))),
         Ok(Some(record)) if record.state == State::Complete => {
             let found = disk.directory(id).and_then(|found| found.ok_or_else(|| Fault::DataMissing(id.clone())));
-            (Some(record), found.err().map(|fault| (Damage::Directory, fault)))
+            let damage = match found {
+                Ok(directory) => disk.require_tag(&record, &directory).err().map(|fault| (Damage::Project, fault)),
+                Err(fault) => Some((Damage::Directory, fault)),
+            };
+            (Some(record), damage)
         }
         Ok(record) => (record, None),
     }

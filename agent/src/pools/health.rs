@@ -78,6 +78,7 @@ pub fn findings(pool: &str, survey: &Survey, bound: &[VolumeId], scanned: &Findi
         let condition = match damage {
             Damage::Record => Condition::VolumeSetAside,
             Damage::Directory => Condition::VolumeDataMissing,
+            Damage::Project => Condition::VolumeQuotaEscaped,
         };
         add(id, condition, message.clone());
     }
@@ -101,7 +102,8 @@ pub fn findings(pool: &str, survey: &Survey, bound: &[VolumeId], scanned: &Findi
             add(id, Condition::VolumeOutOfInodes, message);
         }
     }
-    let still_here = scanned.iter().filter(|((id, _), _)| id.as_ref().is_some_and(|id| present.contains_key(id)));
+    let is_sound = |id: &VolumeId| present.contains_key(id) && !survey.damaged.contains_key(id);
+    let still_here = scanned.iter().filter(|((id, _), _)| id.as_ref().is_some_and(is_sound));
     found.extend(still_here.map(|(subject, message)| (subject.clone(), message.clone())));
     found
 }

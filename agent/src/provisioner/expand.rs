@@ -97,7 +97,7 @@ impl Provisioner {
         Point::ExpandAnnounced.reach_async().await;
         self.events.normal(&claim, RESIZING, &format!("Growing volume {id} to {requested}")).await;
 
-        match measured("grow", self.grow(id, volume, &requested)).await {
+        match measured("grow", self.watched(&claim, "VolumeResizeFailed", self.grow(id, volume, &requested))).await {
             Ok(size) => {
                 let claim = self.report(claim, Progress::Finished(size)).await?;
                 Point::ExpandClaimFinished.reach_async().await;

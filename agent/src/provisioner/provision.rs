@@ -17,7 +17,7 @@ use crate::{
     cluster::call,
     crash::Point,
     names::DRIVER,
-    pool,
+    pool::{self, Fault},
     pools::{Hint, roomiest},
     supervisor::blocking,
     volume::{Claim, VolumeId},
@@ -28,10 +28,14 @@ impl Provisioner {
         let Some(claim) = self.live_claim(claim).await?.filter(|live| claim::waits_on(live, &self.node)) else {
             return Ok(());
         };
-        let outcome = measured("provision", self.create(id, &claim)).await;
+        let outcome = measured("provision", self.watched(&claim, "ProvisioningFailed", self.create(id, &claim))).await;
         // The scheduler keeps no record of a refusal: only a lower capacity sends it elsewhere.
         self.pools.refresh();
         let Err(error) = outcome else { return Ok(()) };
+        // The claim has come back to this node before the rollback of its first attempt was over.
+        if let Some(pool::Error { fault: Fault::Deleting(_), .. }) = error.downcast_ref() {
+            return self.settle_orphan(id).await.and(Err(error));
+        }
         self.events.warning(&claim, "ProvisioningFailed", &error).await;
         match error.downcast_ref() {
             Some(pool::Error { fault, .. }) if fault.rules_out_node() => self.hand_back(&claim).await,

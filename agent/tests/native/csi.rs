@@ -203,6 +203,8 @@ async fn the_condition_of_a_mounted_volume_names_what_was_lost() {
     let _agent = Agent::start(&host);
     let mut node = NodeClient::new(connect(host.path(CSI)).await);
     node.node_publish_volume(publish(&host, "a", "one", Mode::SingleNodeWriter)).await.unwrap();
+    node.node_publish_volume(publish(&host, "a", "two", Mode::SingleNodeMultiWriter)).await.unwrap();
+    let mut other = node.clone();
     let mut is_abnormal = async |words: &str| {
         let request = StatsRequest { volume_id: "a".into(), volume_path: pod_path(&host, "one") };
         let stats = node.node_get_volume_stats(request).await.unwrap().into_inner();
@@ -211,6 +213,11 @@ async fn the_condition_of_a_mounted_volume_names_what_was_lost() {
     };
     fs::rename(host.path("pool/volumes/a"), host.path("pool/moved")).unwrap();
     is_abnormal("the directory of volume a is gone").await;
+    other
+        .node_unpublish_volume(UnpublishRequest { volume_id: "a".into(), target_path: pod_path(&host, "two") })
+        .await
+        .unwrap();
+    assert_eq!(host.list("kubelet/pods"), ["one"]);
     fs::rename(host.path("pool/moved"), host.path("pool/volumes/a")).unwrap();
     fs::write(host.path("pool/records/a.json"), r#"{"format": 2}"#).unwrap();
     is_abnormal("has format 2").await;
