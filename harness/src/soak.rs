@@ -17,6 +17,7 @@ use crate::suite::Suite;
 const OPERATIONS_IN_A_ROUND: usize = 250;
 /// Those that a fault needs around it in order to interrupt anything.
 const OPERATIONS_FOR_A_FAULT: usize = 10;
+const FAULTS_SURE_TO_OVERLAP: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Soak {
@@ -45,7 +46,11 @@ impl Soak {
         let (operations, faults): (usize, usize) =
             (passed().map(|round| round.operations).sum(), passed().map(|round| round.faults).sum());
         say!("The rounds that passed had {operations} operations and {faults} faults.");
-        say!("In all rounds, {} faults struck while a volume was being made, grown or deleted.", summary.overlaps);
+        say!("In all rounds, {} faults found a volume still to be made, grown or deleted.", summary.overlaps);
+        if summary.overlaps == 0 && faults >= FAULTS_SURE_TO_OVERLAP {
+            say!("No fault interrupted any work, so this soak proves little.");
+            return Ok(ExitCode::FAILURE);
+        }
         Ok(summary.status)
     }
 }

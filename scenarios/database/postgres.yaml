@@ -80,6 +80,7 @@ steps:
   - write: { claim: data, path: ballast, size: 128Mi }
   - exec: *carries-on
 
+  # The chart replaces every agent's pod, as it does for a new image. The binary stays the same.
   - install: { values: { podAnnotations: { release: next } } }
   - exec: *carries-on
   - expect-pod: { name: db, restarts: 0 }

@@ -19,6 +19,7 @@ use crate::wait;
 const KILL_AGENT: &str = r#"old=$(pidof croft) && kill -KILL $old && printf %s "$old""#;
 const AWAIT_NEW_AGENT: &str = r#"while new=$(pidof croft); [ -z "$new" ] || [ "$new" = "$1" ]; do sleep 0.3; done"#;
 const AWAIT_NO_AGENT: &str = "while pidof croft >/dev/null; do sleep 0.3; done";
+const FIRST_NODE: &str = "/spec/nodeAffinity/required/nodeSelectorTerms/0/matchExpressions/0/values/0";
 
 impl Stage<'_> {
     pub async fn kill_agent(&mut self, kill: &KillAgent) -> Result<()> {
@@ -26,7 +27,7 @@ impl Stage<'_> {
         self.await_halt(node, kill.at.as_deref().map(String::as_str)).await?;
         let before = self.agent_before_restart(node).await?;
         let old = self.cluster.run(node, Script::new(KILL_AGENT)).await.context("killing the agent")?;
-        self.note_overlap().await?;
+        self.note_overlap(Some(node)).await?;
         if kill.wait == Some(false) {
             return Ok(());
         }
@@ -40,25 +41,34 @@ impl Stage<'_> {
         self.hear_kernel(node).await;
         self.powered_off.insert(node.into());
         self.cluster.inflict(node, Fault::PowerCut).await?;
-        self.note_overlap().await
+        self.note_overlap(Some(node)).await
     }
 
     pub async fn cut_network(&self, node: &str) -> Result<()> {
         self.cluster.inflict(node, Fault::CutNetwork).await?;
-        self.note_overlap().await
+        self.note_overlap(Some(node)).await
     }
 
-    /// Counts a fault that found a volume of the scenario's still to be made, grown or deleted.
-    async fn note_overlap(&self) -> Result<()> {
+    /// Counts a fault that found a volume of the scenario's still to be made, grown or deleted on its node.
+    async fn note_overlap(&self, node: Option<&str>) -> Result<()> {
         if self.api_stopped {
             return Ok(());
         }
         let (claims, volumes) = futures::try_join!(self.api.list(CLAIM, &self.namespace), self.api.list(VOLUME, ""))?;
-        let unserved = |claim: &Value| claim["spec"]["resources"]["requests"] != claim["status"]["capacity"];
+        let here = |place: &Value| node.is_none_or(|node| place == node);
+        let holds = |volume: &Value| volume.pointer(FIRST_NODE).is_some_and(here);
+        let unserved = |claim: &Value| match volumes
+            .iter()
+            .find(|volume| volume["spec"]["claimRef"]["uid"] == claim["metadata"]["uid"])
+        {
+            Some(volume) => holds(volume) && volume["spec"]["capacity"] != claim["spec"]["resources"]["requests"],
+            None => claim["metadata"]["annotations"].get(objects::SELECTED_NODE).is_some_and(here),
+        };
         let discarded = |volume: &Value| {
             text(volume, "/spec/claimRef/namespace") == self.namespace
                 && text(volume, "/status/phase") == "Released"
                 && text(volume, "/spec/persistentVolumeReclaimPolicy") == "Delete"
+                && holds(volume)
         };
         let busy = claims.iter().any(unserved) || volumes.iter().any(discarded);
         self.bench.overlaps.fetch_add(busy.into(), Ordering::Relaxed);
@@ -150,7 +160,7 @@ impl Stage<'_> {
     }
 
     pub async fn restart_kubelet(&self, node: &str) -> Result<()> {
-        self.note_overlap().await?;
+        self.note_overlap(Some(node)).await?;
         self.cluster.inflict(node, Fault::RestartKubelet).await?;
         if !self.api_stopped && !self.stopped_agents.contains(node) {
             // The Node's status is stale until the new kubelet serves, and has listed the agent's pod.
@@ -161,7 +171,7 @@ impl Stage<'_> {
     }
 
     pub async fn set_api(&mut self, running: bool) -> Result<()> {
-        self.note_overlap().await?;
+        self.note_overlap(None).await?;
         self.cluster.set_api(running).await?;
         self.api_stopped = !running;
         Ok(())

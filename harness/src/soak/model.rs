@@ -42,7 +42,7 @@ struct Volume {
     node: &'static str,
     size: u32,
     retain: bool,
-    /// It is never deleted, so that its data meets every fault of its node.
+    /// It stays mounted and is never deleted, so that its data meets every fault of its node.
     lasting: bool,
     files: BTreeSet<u8>,
     state: State,
@@ -62,14 +62,14 @@ impl Volume {
             Operation::Delete => self.state == State::Claimed && !self.lasting && (idle || !self.retain),
             Operation::Rebind | Operation::Discard => idle && self.state == State::Retained,
             Operation::StartPod => idle && self.state == State::Claimed && !self.files.is_empty(),
-            Operation::StopPod => idle && self.state == State::Mounted,
+            Operation::StopPod => idle && self.state == State::Mounted && !self.lasting,
         }
     }
 
-    /// The fields that name one of its files: through its pod, if it has one that can be reached.
-    fn file(&self, name: impl std::fmt::Display, calm: bool) -> String {
+    /// The fields that name one of its files: from the node, or through its pod if it has one.
+    fn file(&self, name: impl std::fmt::Display, through_pod: bool) -> String {
         match self.state {
-            State::Mounted if calm => format!("pod: {}, path: /data/soak-{name}", self.claim),
+            State::Mounted if through_pod => format!("pod: {}, path: /data/soak-{name}", self.claim),
             _ => format!("claim: {}, path: soak-{name}", self.claim),
         }
     }
@@ -100,7 +100,10 @@ impl Model {
         let mut model = Self { random, steps, operations: 0, calm: true, volumes: Vec::new(), claims: 0 };
         NODES.into_iter().for_each(|node| model.claim(node));
         model.settle();
-        NODES.into_iter().for_each(|node| model.attempt(Operation::Write, node));
+        for operation in [Operation::Write, Operation::StartPod] {
+            NODES.into_iter().for_each(|node| model.attempt(operation, node));
+        }
+        model.settle();
         model
     }
 
@@ -137,19 +140,21 @@ impl Model {
     fn operate(&mut self, operation: Operation, index: usize) -> Vec<String> {
         let (volume, random) = (&mut self.volumes[index], &mut self.random);
         let (claim, size) = (volume.claim.clone(), volume.size);
+        // That way takes ten times as long, and needs the network.
+        let through_pod = self.calm && random.u8(..10) == 0;
         let step = match operation {
             Operation::Claim => unreachable!("no volume admits it"),
             Operation::Write => {
                 let file = random.u8(..FILES);
                 volume.files.insert(file);
-                format!("write: {{ {}, size: {} }}", volume.file(file, self.calm), random.u32(1..=LARGEST_FILE))
+                format!("write: {{ {}, size: {} }}", volume.file(file, through_pod), random.u32(1..=LARGEST_FILE))
             }
             Operation::Verify => {
                 let file = random.choice(&volume.files).copied().unwrap_or_default();
-                format!("verify: {{ {} }}", volume.file(file, self.calm))
+                format!("verify: {{ {} }}", volume.file(file, through_pod))
             }
             Operation::Overfill => {
-                let file = volume.file("over", self.calm);
+                let file = volume.file("over", through_pod);
                 let over = format!("write: {{ {file}, size: {}, fails: ENOSPC }}", (size << 20) + 1);
                 return vec![over, format!("write: {{ {file}, size: 0 }}")];
             }
@@ -191,6 +196,18 @@ impl Model {
             }
         };
         vec![step]
+    }
+
+    /// Demands that the newest claim stay unserved for longer than the agent waits for an answer.
+    pub fn outlast_timeouts(&mut self) {
+        self.steps.push(format!("expect-claim: {{ name: c{}, phase: Pending, for: 35s }}", self.claims));
+    }
+
+    /// Reads a file through each pod on the node, which shows that its mount is still the volume.
+    pub fn inspect_mounts(&mut self, node: &str) {
+        for volume in self.volumes.iter().filter(|volume| volume.node == node && volume.state == State::Mounted) {
+            self.steps.extend(volume.files.first().map(|file| format!("verify: {{ {} }}", volume.file(file, true))));
+        }
     }
 
     /// Waits for every operation in flight.

@@ -6,8 +6,8 @@ use super::share;
 /// Past this many volumes on a node, a calm moment deletes where it would have claimed.
 const CROWD: usize = 6;
 
-/// By weight. A pod takes as long as fifty of the others.
-const CALM: [(Operation, u32); 10] = [
+/// By weight. A pod takes as long as fifty of these, so one is started only where a fault can interrupt it.
+const CALM: [(Operation, u32); 8] = [
     (Operation::Claim, 30),
     (Operation::Write, 40),
     (Operation::Verify, 40),
@@ -16,12 +16,10 @@ const CALM: [(Operation, u32); 10] = [
     (Operation::Delete, 20),
     (Operation::Rebind, 15),
     (Operation::Discard, 30),
-    (Operation::StartPod, 1),
-    (Operation::StopPod, 10),
 ];
 /// These return at once, and leave the agent with work to do.
 const UNAWAITED: [(Operation, u32); 4] =
-    [(Operation::Resize, 4), (Operation::Delete, 4), (Operation::Discard, 1), (Operation::StopPod, 1)];
+    [(Operation::Resize, 4), (Operation::Delete, 4), (Operation::Discard, 1), (Operation::StopPod, 3)];
 /// These need neither the API server nor the cluster's network.
 const ON_THE_NODE: [(Operation, u32); 2] = [(Operation::Write, 1), (Operation::Verify, 1)];
 
@@ -29,6 +27,8 @@ const ON_THE_NODE: [(Operation, u32); 2] = [(Operation::Write, 1), (Operation::V
 pub enum Fault {
     Kill,
     Partition,
+    /// One that outlasts the agent's requests.
+    LongPartition,
     KubeletRestart,
     ApiOutage,
     PowerCut,
@@ -40,9 +40,10 @@ pub struct Deck(Vec<Fault>);
 
 impl Deck {
     pub fn draw(&mut self, random: &mut fastrand::Rng) -> Fault {
-        use Fault::{ApiOutage, Kill, KubeletRestart, Partition, PowerCut};
+        use Fault::{ApiOutage, Kill, KubeletRestart, LongPartition, Partition, PowerCut};
         if self.0.is_empty() {
-            let cards = [(Kill, 8), (Partition, 8), (KubeletRestart, 2), (ApiOutage, 1), (PowerCut, 1)];
+            let cards =
+                [(Kill, 8), (Partition, 8), (LongPartition, 1), (KubeletRestart, 1), (ApiOutage, 1), (PowerCut, 1)];
             self.0.extend(cards.into_iter().flat_map(|(fault, count)| std::iter::repeat_n(fault, count)));
         }
         self.0.swap_remove(random.usize(..self.0.len()))
@@ -106,13 +107,17 @@ impl Model {
     /// Gives a node's agent a burst of work, strikes without waiting for any of it, and adds more while the fault lasts.
     fn suffer(&mut self, fault: Fault) {
         let node = self.some_node();
+        let restarts_mounts = matches!(fault, Fault::KubeletRestart | Fault::PowerCut);
+        if restarts_mounts || fault == Fault::Kill && self.random.u8(..8) == 0 {
+            self.attempt(Operation::StartPod, node);
+        }
         self.attempt_some(5, &UNAWAITED, node);
         (0..self.random.u8(1..=2)).for_each(|_| self.attempt(Operation::Claim, node));
 
         let on = |verb: &str| format!("{verb}: {{ node: {node} }}");
         let (start, end) = match fault {
             Fault::Kill => (format!("kill-agent: {{ node: {node}, wait: false }}"), None),
-            Fault::Partition => (on("cut-network"), Some(on("restore-network"))),
+            Fault::Partition | Fault::LongPartition => (on("cut-network"), Some(on("restore-network"))),
             Fault::KubeletRestart => (on("restart-kubelet"), None),
             Fault::ApiOutage => ("stop-api: {}".into(), Some("start-api: {}".into())),
             Fault::PowerCut => (on("power-cut"), Some(on("power-on"))),
@@ -127,8 +132,14 @@ impl Model {
             // Once this one is bound, the agent is back.
             self.attempt(Operation::Claim, node);
         }
+        if fault == Fault::LongPartition {
+            self.outlast_timeouts();
+        }
         self.steps.extend(end);
         self.calm = true;
         self.inspect(node);
+        if restarts_mounts {
+            self.inspect_mounts(node);
+        }
     }
 }
