@@ -49,9 +49,7 @@ impl Operation {
 pub async fn run(lab: &Lab, suite: &Suite) -> Result<ExitCode> {
     let list = process::run(&mut command(lab.agent_binary(), ["crash-points"])).await;
     let cells = cells(&list.context("asking the agent, which `just build` builds, for its crash points")?)?;
-    let mut suite = suite.clone();
-    suite.by_node = true;
-    Ok(suite.run(lab, &lab.generate("matrix", cells.into_iter())?).await?.status)
+    Ok(suite.by_node().run(lab, &lab.generate("matrix", cells.into_iter())?).await?.status)
 }
 
 /// The name and the text of each scenario. Pure.

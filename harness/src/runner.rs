@@ -34,6 +34,7 @@ use crate::interrupt::Interrupt;
 use crate::plugin;
 use crate::report::{Outcome, Verdict};
 use crate::scenario::Requirements;
+use crate::scenario::step::Step;
 use crate::scenario::value::Span;
 
 #[derive(Debug, Clone, clap::Args)]
@@ -106,20 +107,28 @@ impl Bench {
         futures::stream::iter(trials).buffer_unordered(jobs).collect().await
     }
 
-    /// Runs scenarios that each disturb their one node and nothing else, one on every node at a time.
+    /// Runs scenarios that each keep to their one node, one on every node at a time. Any that stop the API server follow.
     pub async fn run_by_node(&self, plan: &[Entry<'_>], finished: impl Fn(&Outcome)) -> Vec<Outcome> {
         let nodes = self.cluster.nodes().into_iter().take(self.options.jobs.into());
         let views: Option<Vec<_>> = nodes.map(|node| self.cluster.only(&node)).collect();
         let Some(views) = views.filter(|_| !self.options.narrate) else { return self.run(plan, finished).await };
+        let stops_api =
+            |entry: &&Entry| entry.file.scenario.steps.iter().any(|step| matches!(step.value, Step::StopApi(_)));
+        let (last, first): (Vec<_>, Vec<_>) = plan.iter().partition(stops_api);
         let next = AtomicUsize::new(0);
         let lane = async |cluster| {
             let (bench, mut outcomes) = (Self { cluster, floor: Arc::default(), ..self.clone() }, Vec::new());
-            while let Some(entry) = plan.get(next.fetch_add(1, Ordering::Relaxed)) {
+            while let Some(entry) = first.get(next.fetch_add(1, Ordering::Relaxed)) {
                 outcomes.push(bench.take_turn(entry, &finished).await);
             }
             outcomes
         };
-        futures::future::join_all(views.into_iter().map(lane)).await.into_iter().flatten().collect()
+        let mut outcomes: Vec<_> =
+            futures::future::join_all(views.into_iter().map(lane)).await.into_iter().flatten().collect();
+        for entry in last {
+            outcomes.push(self.take_turn(entry, &finished).await);
+        }
+        outcomes
     }
 
     async fn take_turn(&self, entry: &Entry<'_>, finished: &impl Fn(&Outcome)) -> Outcome {

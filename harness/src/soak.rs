@@ -1,7 +1,7 @@
 //! `croft-lab soak`: random operations and faults, written out as ordinary scenarios.
 //!
 //! The model works out what must hold from the seed alone, so the file that ran is the file that replays it.
-//! A soak comes in rounds, each a scenario small enough to read, and each followed by the audit.
+//! A soak comes in rounds, each a scenario on one node that is small enough to read, and each followed by the audit.
 
 mod model;
 mod round;
@@ -10,11 +10,11 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
-use self::round::{Deck, Round};
+use self::round::{Deck, Fault, Round};
 use crate::lab::Lab;
 use crate::suite::Suite;
 
-const OPERATIONS_IN_A_ROUND: usize = 250;
+const OPERATIONS_IN_A_ROUND: usize = 225;
 /// Those that a fault needs around it in order to interrupt anything.
 const OPERATIONS_FOR_A_FAULT: usize = 10;
 const FAULTS_SURE_TO_OVERLAP: usize = 20;
@@ -39,7 +39,7 @@ impl Soak {
         let files =
             rounds.iter().zip(1..).map(|(round, number)| (format!("round-{number:0width$}"), round.text.clone()));
         let paths = lab.generate(&format!("soak/seed-{seed}"), files)?;
-        let summary = self.suite.run(lab, &paths).await?;
+        let summary = self.suite.by_node().run(lab, &paths).await?;
 
         let passed =
             || summary.passed.iter().filter_map(|file| rounds.get(paths.iter().position(|path| path == file)?));
@@ -64,8 +64,11 @@ fn rounds(seed: u64, operations: usize, faults: usize) -> Result<Vec<Round>> {
     );
     let (mut random, mut deck) = (fastrand::Rng::with_seed(seed), Deck::default());
     let count = operations.div_ceil(OPERATIONS_IN_A_ROUND);
+    let mut dealt: Vec<_> = (0..faults).map(|_| deck.draw(&mut random)).collect();
+    // A round with one of these has the whole cluster to itself, so there should be few such rounds.
+    dealt.sort_by_key(|fault| *fault == Fault::ApiOutage);
     let round = |index| {
-        let faults: Vec<_> = (0..share(faults, count, index)).map(|_| deck.draw(&mut random)).collect();
+        let faults: Vec<_> = dealt.drain(..share(faults, count, index)).collect();
         Round::new(random.fork(), share(operations, count, index), &faults)
     };
     Ok((0..count).map(round).collect())
@@ -89,7 +92,7 @@ mod tests {
 
     #[rstest]
     fn every_round_is_a_sound_scenario_and_none_falls_short(
-        #[values((1, 0), (10, 1), (250, 25), (501, 7))] size: (usize, usize),
+        #[values((1, 0), (10, 1), (225, 22), (501, 7))] size: (usize, usize),
     ) {
         for seed in 0..4 {
             let rounds = rounds(seed, size.0, size.1).unwrap();

@@ -40,9 +40,8 @@ pub struct Suite {
     /// Counts a skipped scenario against the exit status
     #[arg(long)]
     no_skips: bool,
-    /// Each scenario disturbs its one node and nothing else.
     #[arg(skip)]
-    pub by_node: bool,
+    by_node: bool,
 }
 
 struct Ran {
@@ -62,6 +61,11 @@ pub struct Summary {
 }
 
 impl Suite {
+    /// The same, for scenarios that each disturb their one node, and nothing else but perhaps the API server.
+    pub fn by_node(&self) -> Self {
+        Self { by_node: true, ..self.clone() }
+    }
+
     pub fn seed(&self) -> u64 {
         self.options.seed
     }

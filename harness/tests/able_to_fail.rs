@@ -139,10 +139,14 @@ fn the_soak_notices_changed_data() -> Result<(), Failed> {
     let spoil = r#"touch /run/spoil; while [ -e /run/spoil ]; do
         for file in /var/lib/croft/volumes/*/soak-?; do [ ! -e "$file" ] || echo >>"$file"; done; sleep 0.1; done"#;
     let output = std::thread::scope(|scope| {
-        scope.spawn(|| lab(&["node", "node1", spoil]));
+        for node in ["node1", "node2"] {
+            scope.spawn(move || lab(&["node", node, spoil]));
+        }
         let output =
             lab(&["soak", "--operations", "20", "--faults", "0", "--evidence", &evidence.path().display().to_string()]);
-        lab(&["node", "node1", "rm /run/spoil"]);
+        for node in ["node1", "node2"] {
+            lab(&["node", node, "rm /run/spoil"]);
+        }
         output
     });
     let report = said(&output);

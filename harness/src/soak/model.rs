@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-pub const NODES: [&str; 2] = ["a", "b"];
 /// Sizes are in MiB. The smallest volume has room for all of its files.
 const SIZES: std::ops::RangeInclusive<u32> = 2..=4;
 const LARGEST: u32 = 10;
@@ -39,10 +38,9 @@ enum State {
 #[derive(Debug)]
 struct Volume {
     claim: String,
-    node: &'static str,
     size: u32,
     retain: bool,
-    /// It stays mounted and is never deleted, so that its data meets every fault of its node.
+    /// It stays mounted and is never deleted, so that its data meets every fault.
     lasting: bool,
     files: BTreeSet<u8>,
     state: State,
@@ -75,8 +73,8 @@ impl Volume {
     }
 
     fn bound(&self) -> String {
-        let Self { claim, node, size, .. } = self;
-        format!("expect-claim: {{ name: {claim}, phase: Bound, node: {node}, capacity: {size}Mi, within: 2m }}")
+        let Self { claim, size, .. } = self;
+        format!("expect-claim: {{ name: {claim}, phase: Bound, node: a, capacity: {size}Mi, within: 2m }}")
     }
 
     fn gone(&self) -> String {
@@ -98,25 +96,24 @@ impl Model {
     pub fn new(random: fastrand::Rng) -> Self {
         let steps = vec!["class: { name: keep, reclaim: Retain }".into()];
         let mut model = Self { random, steps, operations: 0, calm: true, volumes: Vec::new(), claims: 0 };
-        NODES.into_iter().for_each(|node| model.claim(node));
+        model.claim();
         model.settle();
-        for operation in [Operation::Write, Operation::StartPod] {
-            NODES.into_iter().for_each(|node| model.attempt(operation, node));
-        }
+        model.attempt(Operation::Write);
+        model.attempt(Operation::StartPod);
         model.settle();
         model
     }
 
-    pub fn volumes_on(&self, node: &str) -> usize {
-        self.volumes.iter().filter(|volume| volume.node == node && volume.state != State::Deleted).count()
+    pub fn count(&self) -> usize {
+        self.volumes.iter().filter(|volume| volume.state != State::Deleted).count()
     }
 
-    /// Starts the operation on some volume of the node, unless none admits it.
-    pub fn attempt(&mut self, operation: Operation, node: &'static str) {
+    /// Starts the operation on some volume, unless none admits it.
+    pub fn attempt(&mut self, operation: Operation) {
         if operation == Operation::Claim {
-            return self.claim(node);
+            return self.claim();
         }
-        let open = |index: &usize| self.volumes[*index].node == node && self.volumes[*index].admits(operation);
+        let open = |index: &usize| self.volumes[*index].admits(operation);
         let open: Vec<_> = (0..self.volumes.len()).filter(open).collect();
         if let Some(index) = self.random.choice(open) {
             self.operations += 1;
@@ -125,14 +122,14 @@ impl Model {
         }
     }
 
-    fn claim(&mut self, node: &'static str) {
+    fn claim(&mut self) {
         self.operations += 1;
         self.claims += 1;
         let (claim, size, retain) = (format!("c{}", self.claims), self.random.u32(SIZES), self.random.u8(..4) == 0);
         let class = if retain { ", class: keep" } else { "" };
-        self.steps.push(format!("claim: {{ name: {claim}, size: {size}Mi, node: {node}{class} }}"));
-        let (lasting, (files, awaited)) = (self.volumes_on(node) == 0, Default::default());
-        let mut volume = Volume { claim, node, size, retain, lasting, files, state: State::Claimed, awaited };
+        self.steps.push(format!("claim: {{ name: {claim}, size: {size}Mi, node: a{class} }}"));
+        let (lasting, (files, awaited)) = (self.count() == 0, Default::default());
+        let mut volume = Volume { claim, size, retain, lasting, files, state: State::Claimed, awaited };
         volume.awaited.push(volume.bound());
         self.volumes.push(volume);
     }
@@ -203,9 +200,9 @@ impl Model {
         self.steps.push(format!("expect-claim: {{ name: c{}, phase: Pending, for: 35s }}", self.claims));
     }
 
-    /// Reads a file through each pod on the node, which shows that its mount is still the volume.
-    pub fn inspect_mounts(&mut self, node: &str) {
-        for volume in self.volumes.iter().filter(|volume| volume.node == node && volume.state == State::Mounted) {
+    /// Reads a file through each pod, which shows that its mount is still the volume.
+    pub fn inspect_mounts(&mut self) {
+        for volume in self.volumes.iter().filter(|volume| volume.state == State::Mounted) {
             self.steps.extend(volume.files.first().map(|file| format!("verify: {{ {} }}", volume.file(file, true))));
         }
     }
@@ -217,12 +214,12 @@ impl Model {
     }
 
     /// Settles, and demands that the node's pool hold the model's volumes, limits and files, and no other volume.
-    pub fn inspect(&mut self, node: &str) {
+    pub fn inspect(&mut self) {
         self.settle();
-        let promised: u32 = self.volumes.iter().filter(|volume| volume.node == node).map(|volume| volume.size).sum();
-        let volumes = self.volumes_on(node);
-        self.steps.push(format!("expect-pool: {{ node: {node}, volumes: {volumes}, promised: {promised}Mi }}"));
-        for volume in self.volumes.iter().filter(|volume| volume.node == node) {
+        let promised: u32 = self.volumes.iter().map(|volume| volume.size).sum();
+        let volumes = self.count();
+        self.steps.push(format!("expect-pool: {{ node: a, volumes: {volumes}, promised: {promised}Mi }}"));
+        for volume in &self.volumes {
             self.steps.extend(volume.files.iter().map(|file| format!("verify: {{ {} }}", volume.file(file, false))));
         }
     }

@@ -1,9 +1,9 @@
-//! One round of a soak: which operations come when, and the faults that fall among them. Pure.
+//! One round of a soak, on one node: which operations come when, and the faults that fall among them. Pure.
 
-use super::model::{Model, NODES, Operation};
+use super::model::{Model, Operation};
 use super::share;
 
-/// Past this many volumes on a node, a calm moment deletes where it would have claimed.
+/// Past this many volumes, a calm moment deletes where it would have claimed.
 const CROWD: usize = 6;
 
 /// By weight. A pod takes as long as fifty of these, so one is started only where a fault can interrupt it.
@@ -67,56 +67,51 @@ impl Round {
             }
             faults.get(index).into_iter().for_each(|fault| model.suffer(*fault));
         }
-        NODES.iter().for_each(|node| model.inspect(node));
+        model.inspect();
 
         let Model { operations, steps, .. } = model;
         let about = format!("Through {operations} operations and {} faults, nothing is lost or leaked.", faults.len());
         let steps: String = steps.iter().map(|step| format!("  - {step}\n")).collect();
-        let text = format!("about: {about}\nnodes: {{ a: {{}}, b: {{}} }}\nsteps:\n{steps}");
+        let text = format!("about: {about}\nsteps:\n{steps}");
         Self { text, operations, faults: faults.len() }
     }
 }
 
 impl Model {
-    fn some_node(&mut self) -> &'static str {
-        NODES[self.random.usize(..NODES.len())]
-    }
-
     fn pick(&mut self, weights: &[(Operation, u32)]) -> Operation {
         let mut roll = self.random.u32(..weights.iter().map(|(_, weight)| weight).sum::<u32>());
         let mut passed = |weight: u32| roll.checked_sub(weight).map(|rest| roll = rest).is_some();
         weights.iter().find(|(_, weight)| !passed(*weight)).map_or(Operation::Claim, |(operation, _)| *operation)
     }
 
-    fn attempt_some(&mut self, count: usize, weights: &[(Operation, u32)], node: &'static str) {
+    fn attempt_some(&mut self, count: usize, weights: &[(Operation, u32)]) {
         for _ in 0..count {
             let operation = self.pick(weights);
-            self.attempt(operation, node);
+            self.attempt(operation);
         }
     }
 
     fn calm_moment(&mut self) {
-        let (node, operation) = (self.some_node(), self.pick(&CALM));
-        let crowded = operation == Operation::Claim && self.volumes_on(node) >= CROWD;
-        self.attempt(if crowded { Operation::Delete } else { operation }, node);
+        let operation = self.pick(&CALM);
+        let crowded = operation == Operation::Claim && self.count() >= CROWD;
+        self.attempt(if crowded { Operation::Delete } else { operation });
         if self.random.u8(..8) == 0 {
             self.settle();
         }
     }
 
-    /// Gives a node's agent a burst of work, strikes without waiting for any of it, and adds more while the fault lasts.
+    /// Gives the agent a burst of work, strikes without waiting for any of it, and adds more while the fault lasts.
     fn suffer(&mut self, fault: Fault) {
-        let node = self.some_node();
         let restarts_mounts = matches!(fault, Fault::KubeletRestart | Fault::PowerCut);
         if restarts_mounts || fault == Fault::Kill && self.random.u8(..8) == 0 {
-            self.attempt(Operation::StartPod, node);
+            self.attempt(Operation::StartPod);
         }
-        self.attempt_some(5, &UNAWAITED, node);
-        (0..self.random.u8(1..=2)).for_each(|_| self.attempt(Operation::Claim, node));
+        self.attempt_some(5, &UNAWAITED);
+        (0..self.random.u8(1..=2)).for_each(|_| self.attempt(Operation::Claim));
 
-        let on = |verb: &str| format!("{verb}: {{ node: {node} }}");
+        let on = |verb: &str| format!("{verb}: {{ node: a }}");
         let (start, end) = match fault {
-            Fault::Kill => (format!("kill-agent: {{ node: {node}, wait: false }}"), None),
+            Fault::Kill => ("kill-agent: { node: a, wait: false }".into(), None),
             Fault::Partition | Fault::LongPartition => (on("cut-network"), Some(on("restore-network"))),
             Fault::KubeletRestart => (on("restart-kubelet"), None),
             Fault::ApiOutage => ("stop-api: {}".into(), Some("start-api: {}".into())),
@@ -125,21 +120,21 @@ impl Model {
         self.steps.push(start);
         self.calm = false;
         if fault != Fault::PowerCut {
-            self.attempt_some(3, &ON_THE_NODE, node);
+            self.attempt_some(3, &ON_THE_NODE);
         }
         if fault != Fault::ApiOutage {
-            self.attempt_some(2, &UNAWAITED, node);
+            self.attempt_some(2, &UNAWAITED);
             // Once this one is bound, the agent is back.
-            self.attempt(Operation::Claim, node);
+            self.attempt(Operation::Claim);
         }
         if fault == Fault::LongPartition {
             self.outlast_timeouts();
         }
         self.steps.extend(end);
         self.calm = true;
-        self.inspect(node);
+        self.inspect();
         if restarts_mounts {
-            self.inspect_mounts(node);
+            self.inspect_mounts();
         }
     }
 }
