@@ -88,6 +88,8 @@ fn wrong_expectations_are_caught() -> Result<(), Failed> {
         ("write: { claim: data, path: f, size: 1Mi, fails: ENOSPC }", "expected ENOSPC, found exit status 0"),
         ("write: { claim: data, path: f, size: 9Mi, fails: EROFS }", "expected EROFS, found exit status 1"),
         ("write: { claim: data, path: f, size: 9Mi }", "expected exit status 0, found exit status 1"),
+        ("croft: { args: [--help], lacks: Usage }", "output    expected to lack \"Usage\", found it"),
+        ("expect-croft: { args: [--help], status: 1, within: 0 }", "expected exit status 1, found exit status 0"),
         ("as-agent: { on: a, kind: Namespace, name: croft }", "request   expected allowed, found "),
     ];
     let folder = tempfile::tempdir()?;
@@ -136,10 +138,11 @@ fn a_wrecked_node_does_not_fail_the_rest() -> Result<(), Failed> {
 /// Spoils the soak's files behind its back. The scenario that it names must pass once that has stopped.
 fn the_soak_notices_changed_data() -> Result<(), Failed> {
     let evidence = tempfile::tempdir()?;
-    let spoil = r#"touch /run/spoil; while [ -e /run/spoil ]; do
+    let spoil = r#"while [ -e /run/spoil ]; do
         for file in /var/lib/croft/volumes/*/soak-?; do [ ! -e "$file" ] || echo >>"$file"; done; sleep 0.1; done"#;
     let output = std::thread::scope(|scope| {
         for node in ["node1", "node2"] {
+            lab(&["node", node, "touch /run/spoil"]);
             scope.spawn(move || lab(&["node", node, spoil]));
         }
         let output =
