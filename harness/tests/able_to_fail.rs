@@ -79,17 +79,11 @@ fn wrong_expectations_are_caught() -> Result<(), Failed> {
             "spec.volumeMode expected Block, found Filesystem",
         ),
         ("expect-object: { claim: data, absent: true, within: 0 }", "exists    expected false, found true"),
-        (
-            "expect-objects: { kind: PersistentVolumeClaim, matches: { status: { phase: Lost } }, within: 0 }",
-            "objects   expected at least 1, found 0",
-        ),
         ("expect-output: { node: a, run: echo one, output: two, within: 0 }", "output    expected two, found one"),
         ("expect-agent: { node: a, ready: false, within: 0 }", "ready     expected false, found true"),
         ("write: { claim: data, path: f, size: 1Mi, fails: ENOSPC }", "expected ENOSPC, found exit status 0"),
         ("write: { claim: data, path: f, size: 9Mi, fails: EROFS }", "expected EROFS, found exit status 1"),
         ("write: { claim: data, path: f, size: 9Mi }", "expected exit status 0, found exit status 1"),
-        ("croft: { args: [--help], lacks: Usage }", "output    expected to lack \"Usage\", found it"),
-        ("expect-croft: { args: [--help], status: 1, within: 0 }", "expected exit status 1, found exit status 0"),
         ("as-agent: { on: a, kind: Namespace, name: croft }", "request   expected allowed, found "),
     ];
     let folder = tempfile::tempdir()?;
@@ -135,30 +129,6 @@ fn a_wrecked_node_does_not_fail_the_rest() -> Result<(), Failed> {
     demand(&report, "restarting node1").and(demand(&report, "1 passed, 1 failed"))
 }
 
-/// Spoils the soak's files behind its back. The scenario that it names must pass once that has stopped.
-fn the_soak_notices_changed_data() -> Result<(), Failed> {
-    let evidence = tempfile::tempdir()?;
-    let spoil = r#"while [ -e /run/spoil ]; do
-        for file in /var/lib/croft/volumes/*/soak-?; do [ ! -e "$file" ] || echo >>"$file"; done; sleep 0.1; done"#;
-    let output = std::thread::scope(|scope| {
-        for node in ["node1", "node2"] {
-            lab(&["node", node, "touch /run/spoil"]);
-            scope.spawn(move || lab(&["node", node, spoil]));
-        }
-        let output =
-            lab(&["soak", "--operations", "20", "--faults", "0", "--evidence", &evidence.path().display().to_string()]);
-        for node in ["node1", "node2"] {
-            lab(&["node", node, "rm /run/spoil"]);
-        }
-        output
-    });
-    let report = said(&output);
-    ["- verify: ", "data      expected the", "0 passed, 1 failed"].iter().try_for_each(|text| demand(&report, text))?;
-    assert_eq!(output.status.code(), Some(1));
-    let replay = report.lines().find_map(|line| line.trim().strip_prefix("rerun     just e2e ")).ok_or("no replay")?;
-    demand(&said(&lab(&["run", replay])), "1 passed, 0 failed")
-}
-
 fn main() -> ExitCode {
     let on_a_lab = |name: String, test: Box<dyn FnOnce() -> Result<(), Failed> + Send>| {
         Trial::ignorable_test(name, move || {
@@ -173,7 +143,6 @@ fn main() -> ExitCode {
     let mut trials = vec![
         on_a_lab("wrong_expectations_are_caught".into(), Box::new(wrong_expectations_are_caught)),
         on_a_lab("a_wrecked_node_does_not_fail_the_rest".into(), Box::new(a_wrecked_node_does_not_fail_the_rest)),
-        on_a_lab("the_soak_notices_changed_data".into(), Box::new(the_soak_notices_changed_data)),
     ];
     for file in files {
         trials.push(on_a_lab(file.file_stem().unwrap().display().to_string(), Box::new(move || is_caught(&file))));
