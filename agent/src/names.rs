@@ -5,6 +5,8 @@ use ring::digest::{SHA256, digest};
 pub const DRIVER: &str = "croft.local";
 pub const TOPOLOGY_LABEL: &str = "topology.croft.local/node";
 pub const BUILTIN_LABEL: &str = "croft.local/builtin";
+/// The annotation that says which disk a static PV was made for.
+pub const DISK_IDENTITY: &str = "croft.local/disk";
 pub const DEFAULT_POOL: &str = "default";
 /// The keys of a PV's `volumeAttributes`.
 pub const POOL_ATTRIBUTE: &str = "pool";

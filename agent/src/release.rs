@@ -72,8 +72,15 @@ impl Releaser<'_> {
     pub async fn unselect(&self, claim: &PersistentVolumeClaim) -> Result<()> {
         let namespace = claim.namespace().unwrap_or_default();
         let change = json!({ "metadata": { "annotations": { SELECTED_NODE: null } } });
-        if patch(&Api::namespaced(self.client.clone(), &namespace), claim, change).await?.is_some() {
-            (self.say)(format!("cleared the node selection of claim {namespace}/{}", claim.name_any()));
+        let (api, patience) = (Api::namespaced(self.client.clone(), &namespace), objects::Patience::default());
+        while let Some(live) =
+            objects::refresh(&api, claim).await?.filter(|it| plan::selection(it) == plan::selection(claim))
+        {
+            if patch(&api, &live, change.clone()).await?.is_some() {
+                (self.say)(format!("cleared the node selection of claim {namespace}/{}", claim.name_any()));
+                break;
+            }
+            patience.wait("the claim keeps changing").await?;
         }
         Ok(())
     }

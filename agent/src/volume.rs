@@ -130,6 +130,9 @@ pub struct Request {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Imported {
     pub source: PathBuf,
+    /// The number of its inode, which tells it from the folder underneath a disk that is not mounted.
+    #[serde(default)]
+    pub inode: u64,
     /// The source's fingerprint when the copy was found to equal it.
     pub verified: Option<String>,
 }

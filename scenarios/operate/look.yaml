@@ -31,3 +31,6 @@ steps:
   - start-agent: { node: b }
   - verify: { claim: data, path: file }
   - croft: { args: [purge, $(VOLUME_stray), --yes] }
+  - expect-volume: { claim: stray, on-disk: false }
+  - croft: { args: [pools, --context, absent], status: 1, contains: absent }
+  - croft: { args: [pools, --kubeconfig, /absent], status: 1, contains: cannot read /absent }

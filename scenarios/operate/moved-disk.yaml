@@ -7,7 +7,7 @@ steps:
   - expect-claim: { name: data, phase: Bound }
   - write: { claim: data, path: file, size: 1Mi }
   - attach-disk: { node: b, disk: pool, from: a }
-  - expect-croft: { args: [recover, --dry-run], contains: replace-pool $(NODE_b) default }
+  - expect-croft: { args: [recover, --dry-run], status: 1, contains: replace-pool $(NODE_b) default }
   - croft: { args: [replace-pool, $(NODE_a), default, --yes], status: 1, contains: is on $(NODE_b) }
   - croft: { args: [replace-pool, $(NODE_b), default, --yes], contains: accepted the disk }
   - croft: { args: [volumes], contains: Moved }

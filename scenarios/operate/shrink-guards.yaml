@@ -41,7 +41,7 @@ steps:
   - croft: { args: [shrink, data-db-0, 6Mi, --yes] }
   - expect-volume: { claim: data-db-0, phase: Bound, capacity: 6Mi, reclaim: Delete }
 
-  # The volume fills up after the claim has gone.
+  # The volume fills up after the plan was made.
   - croft: { args: [shrink, data-db-0, 3Mi, --yes], interrupt-at: saved the job }
   - write: { claim: data-db-0, path: late, size: 2Mi }
   - croft: { args: [shrink, data-db-0, 3Mi, --yes], status: 1, contains: the claim is back }

@@ -10,6 +10,8 @@ steps:
   - expect-volume: { claim: data, exists: false, on-disk: true }
   - croft: { args: [volumes], contains: Deleted (59m left) }
 
+  - croft: { args: [undelete, $(VOLUME_data), --dry-run], contains: nothing was changed }
+  - expect-volume: { claim: data, exists: false }
   - croft: { args: [undelete, $(VOLUME_data), --yes], interrupt-at: saved the job }
   - croft: { args: [undelete, $(VOLUME_data), --yes] }
   - expect-volume: { claim: data, phase: Bound, capacity: 8Mi, reclaim: Delete }

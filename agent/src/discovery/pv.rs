@@ -15,11 +15,11 @@ use super::{
     plan::Phase,
     settings::{Class, Settings},
 };
+use crate::names::DISK_IDENTITY;
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 const PROVISIONER: &str = "local-volume-provisioner-";
-const IDENTITY: &str = "croft.local/disk";
 
 /// What discovery needs of a `local` PV on this node.
 #[derive(Clone, Debug)]
@@ -63,7 +63,7 @@ impl Volume {
             uid: object.uid()?,
             class: spec.storage_class_name.clone().unwrap_or_default(),
             claim: spec.claim_ref.as_ref().and_then(|claim| claim.uid.clone()),
-            identity: object.annotations().get(IDENTITY).cloned(),
+            identity: object.annotations().get(DISK_IDENTITY).cloned(),
             path,
             phase,
             ours,
@@ -103,7 +103,8 @@ pub fn build(
     labels.retain(|key, _| settings.node_labels.contains(key));
     labels.extend(settings.labels.clone());
     let suffix = if settings.node_name_only { String::new() } else { format!("-{uid}") };
-    let mut annotations = json!({PROVISIONED_BY: format!("{PROVISIONER}{node_name}{suffix}"), IDENTITY: disk.identity});
+    let mut annotations =
+        json!({PROVISIONED_BY: format!("{PROVISIONER}{node_name}{suffix}"), DISK_IDENTITY: disk.identity});
     if settings.alpha_annotation {
         let affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
         annotations["volume.alpha.kubernetes.io/node-affinity"] = affinity.to_string().into();
@@ -167,7 +168,7 @@ mod tests {
     #[test]
     fn a_plain_volume_has_the_static_provisioners_shape() {
         let volume = built(&[("storageClassMap", "sc1: {hostDir: /h, mountDir: /m}")], json!({}));
-        let annotations = json!({PROVISIONED_BY: "local-volume-provisioner-test-node-u", IDENTITY: "device d"});
+        let annotations = json!({PROVISIONED_BY: "local-volume-provisioner-test-node-u", DISK_IDENTITY: "device d"});
         assert_eq!(volume["metadata"], json!({"name": "local-pv-aaaafef5", "labels": {}, "annotations": annotations}));
         let spec = json!({
             "accessModes": ["ReadWriteOnce"],

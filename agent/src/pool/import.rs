@@ -32,6 +32,7 @@ use crate::{
 pub struct Source {
     path: PathBuf,
     folder: Folder,
+    inode: u64,
 }
 
 impl Source {
@@ -52,8 +53,8 @@ impl Source {
                 (OFlags::DIRECTORY | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
             Ok(openat2(&listed, Path::new(".").join(rest), flags, Mode::empty(), resolve)?.into())
         };
-        let folder = open().map_err(|error| anyhow!("cannot open {shown}, following no link: {error}"))?;
-        Ok(Self { path: path.into(), folder })
+        let folder: Folder = open().map_err(|error| anyhow!("cannot open {shown}, following no link: {error}"))?;
+        Ok(Self { path: path.into(), inode: rustix::fs::fstat(&folder)?.st_ino, folder })
     }
 
     pub fn is_empty(&self) -> io::Result<bool> {
@@ -118,7 +119,7 @@ impl Pool {
             // Exposed from the start, since no waiting claim accounts for it and it must not be rolled back.
             None => Record {
                 exposed: true,
-                imported: Some(Imported { source: source.path.clone(), verified: None }),
+                imported: Some(Imported { source: source.path.clone(), inode: source.inode, verified: None }),
                 ..Record::new(request, disk.free_project(&admission)?, limit)
             },
         };
@@ -130,8 +131,11 @@ impl Pool {
 /// Copies and compares, unless the source is as it was when that was last done.
 fn fill(disk: &Disk, mut record: Record, source: &Source, progress: &Progress) -> Result<Record, Fault> {
     let (id, shown) = (record.handle.clone(), source.path.display());
+    if record.imported.as_ref().is_some_and(|begun| begun.inode != source.inode) {
+        return Err(Fault::Kept(id, "its source is not the folder that it was; mount the original disk"));
+    }
     let before = source.measure()?;
-    let with = |verified| Some(Imported { source: source.path.clone(), verified });
+    let with = |verified| Some(Imported { source: source.path.clone(), inode: source.inode, verified });
     disk.apply_limit(record.project_id, record.limit)?;
     if record.imported == with(Some(before.fingerprint.clone())) && disk.directory(&id)?.is_some() {
         return Ok(record);

@@ -108,6 +108,9 @@ fn a_copy_is_unusable_until_sealed_and_never_rewritten_after() {
     fails(pool.keep(&id("a")), "still being created");
     fails(pool.delete(&id("a"), &Warrant::Abandoned), "is kept");
 
+    fs::rename(&from, host.path("old/away")).and(fs::create_dir_all(from.join("stand-in"))).unwrap();
+    fails(import(&host, &pool, true), "not the folder that it was");
+    fs::remove_dir_all(&from).and(fs::rename(host.path("old/away"), &from)).unwrap();
     fs::write(from.join("dir/file"), "changed").unwrap();
     import(&host, &pool, true).unwrap();
     fs::write(from.join("dir/file"), "too late").unwrap();

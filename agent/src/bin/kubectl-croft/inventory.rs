@@ -28,6 +28,8 @@ pub struct Inventory {
     pub reports: BTreeMap<String, Report>,
     /// The nodes that have an agent or a volume and gave no report, and why.
     pub unreachable: BTreeMap<String, String>,
+    /// The other nodes that gave no report. They may be meant to have no agent.
+    pub agentless: Vec<String>,
     pub volumes: Vec<PersistentVolume>,
     /// The UIDs of the PVs that were made while the nodes were being asked.
     pub recent: BTreeSet<String>,
@@ -70,6 +72,9 @@ impl Inventory {
             let reason = if this.node(&home).is_some() { "it has no agent" } else { "its Node does not exist" };
             this.unreachable.entry(home).or_insert(reason.into());
         }
+        let known = |node: &String| this.reports.contains_key(node) || this.unreachable.contains_key(node);
+        this.agentless =
+            this.nodes.iter().map(ResourceExt::name_any).filter(|node| asked(node) && !known(node)).collect();
         Ok(this)
     }
 
@@ -95,8 +100,9 @@ impl Inventory {
 
     /// The node and pool where the disk that a PV names is now, accepted there or not.
     pub fn disk_of(&self, volume: &PersistentVolume) -> Option<(&String, &PoolReport)> {
-        let uuid = pv::hint(volume).ok()?.uuid?;
-        self.pools().find(|(_, pool)| pool.found == Some(uuid))
+        let (uuid, handle) = (pv::hint(volume).ok()?.uuid, pv::handle(volume)?);
+        let holds = |pool: &PoolReport| pool.volumes.iter().any(|stored| stored.record.handle == handle);
+        self.pools().find(|(_, pool)| if uuid.is_some() { pool.found == uuid } else { holds(pool) })
     }
 
     pub fn claim(&self, namespace: &str, name: &str) -> Option<&PersistentVolumeClaim> {

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use croft_agent::{
     admin::protocol::{Report, Request, Work},
+    names::DISK_IDENTITY,
     provisioner::{claim, pv},
     release::{
         objects::{Patience, list, patch, phase, read, remove_volume},
@@ -58,7 +59,8 @@ impl Purge {
         let rivals = unwanted(session, &item).await?;
 
         let held = item.stored.and_then(|stored| stored.used).map(|used| format!(", holding {}", size(used.bytes)));
-        let last = item.claim().map(|(namespace, claim)| format!(", last used by claim {namespace}/{claim}"));
+        let relation = if item.state == State::Available { "RESERVED for" } else { "last used by" };
+        let last = item.claim().map(|(namespace, claim)| format!(", {relation} claim {namespace}/{claim}"));
         let what = format!("{} on {}", item.disk_path().unwrap_or(name.clone()), item.node);
         let mut plan: Vec<_> = item.pv.iter().map(|_| format!("delete PV {name}")).collect();
         plan.push(format!(
@@ -76,7 +78,10 @@ impl Purge {
             say(format!("deleted PV {name}"));
         }
         let agent = Agent::on(session, &item.node).await?;
-        let Some(stored) = item.stored else { return clean(session, &agent, name).await };
+        let Some(stored) = item.stored else {
+            let published = item.pv.and_then(|volume| volume.annotations().get(DISK_IDENTITY));
+            return clean(session, &agent, name, item.withheld.map(|disk| &disk.identity).or(published)).await;
+        };
         say(format!("erasing {what}"));
         agent
             .work::<()>(session, Work::Purge { volume: stored.address(), pv_uid: stored.record.pv_uid.clone() })
@@ -153,7 +158,7 @@ async fn unwanted(session: &Session, item: &Item<'_>) -> Result<Vec<Option<Strin
 }
 
 /// Once the agent has taken the order, it finishes whether or not anyone waits.
-async fn clean(session: &Session, agent: &Agent, name: &str) -> Result<()> {
+async fn clean(session: &Session, agent: &Agent, name: &str, identity: Option<&String>) -> Result<()> {
     let (volumes, patience) = (session.all::<PersistentVolume>(), Patience::default());
     while read(&volumes, name).await?.is_none() {
         let report: Report = agent.ask(session, &Request::Report).await?;
@@ -161,6 +166,7 @@ async fn clean(session: &Session, agent: &Agent, name: &str) -> Result<()> {
             patience.wait(&format!("{name} is neither withheld nor published; see the events of its Node")).await?;
             continue;
         };
+        ensure!(identity == Some(&disk.identity), "{name} is the {} now; run purge again to erase that", disk.identity);
         agent.ask::<()>(session, &Request::CleanDisk { identity: disk.identity }).await?;
         say(format!("cleaning {} on {}; the agent carries on if you stop waiting", disk.path.display(), agent.node));
         for second in 1.. {

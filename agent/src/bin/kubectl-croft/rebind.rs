@@ -12,12 +12,14 @@
 //! Each step looks first at what is there, so a rerun starts from the top.
 
 mod job;
+mod owners;
 pub mod plan;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use croft_agent::{
     admin::protocol::{Failure, Import, Volume, Work},
     cluster::{self, call},
+    names::hash,
     provisioner::{
         claim::{self, SELECTED_NODE},
         pv,
@@ -76,6 +78,11 @@ struct Rebind<'a> {
 pub async fn run(session: &Session, job: Job) -> Result<()> {
     let (claims, volumes) = (session.within(&job.namespace), session.all());
     let mut rebind = Rebind { session, job, claims, volumes };
+    // A plan can wait long at its prompt.
+    if rebind.job.old_claim.is_some() && rebind.old_claim().await?.is_none() {
+        let saved = Job::find(session, &rebind.job.namespace, &rebind.job.claim).await?;
+        ensure!(saved.is_some(), "the claim has been replaced since the plan was made; nothing was changed");
+    }
     rebind.job.save(session).await?;
     say(format!("saved the job and its manifests as ConfigMap {}/{}", session.home(), rebind.job.name()));
     let shortfall = rebind.carry_out().await.map_err(|error| {
@@ -92,6 +99,11 @@ impl Rebind<'_> {
         if !self.is_rebound().await? {
             let agent = Agent::on(self.session, &self.job.node).await?;
             let old = self.old_claim().await?;
+            if matches!(self.job.task, Task::Import(_))
+                && old.as_ref().is_none_or(|it| it.metadata.deletion_timestamp.is_some())
+            {
+                self.original().await?;
+            }
             self.guard(old.as_ref()).await?;
             let prepared = self.prepare(&agent, old.as_ref()).await?;
             self.delete_old_claim().await?;
@@ -204,14 +216,21 @@ impl Rebind<'_> {
         Ok(())
     }
 
+    /// The PV that is being imported. Once its claim has gone without Retain, its provisioner may be emptying it.
+    async fn original(&self) -> Result<PersistentVolume> {
+        let name = self.job.old_claim.as_ref().and_then(claim::volume_name).context("the saved claim names no PV")?;
+        let original = read(&self.volumes, name).await?.filter(|original| objects::policy(original) == "Retain");
+        original
+            .with_context(|| format!("PV {name} is gone or was released under Delete, so its folder cannot be trusted"))
+    }
+
     async fn seal(&self, agent: &Agent, import: &Import) -> Result<Volume> {
+        self.original().await?;
         let sealed = agent.work(self.session, Work::Import(Box::new(Import { seal: true, ..import.clone() }))).await?;
         say("checked that the copy still matches the original");
-        let (original, patience) = (self.job.old_claim.as_ref().and_then(claim::volume_name), Patience::default());
-        let change = json!({ "metadata": { "annotations": { IMPORTED_AS: self.job.volume } } });
-        while let Some(live) = read(&self.volumes, original.context("the saved claim names no PV")?).await?
-            && patch(&self.volumes, &live, change.clone()).await?.is_none()
-        {
+        let (change, patience) =
+            (json!({ "metadata": { "annotations": { IMPORTED_AS: self.job.volume } } }), Patience::default());
+        while patch(&self.volumes, &self.original().await?, change.clone()).await?.is_none() {
             patience.wait("the original PV keeps changing").await?;
         }
         Ok(sealed)
@@ -251,12 +270,9 @@ impl Rebind<'_> {
             let volume = read(&self.volumes, &job.volume).await?.context("the PV was deleted meanwhile")?;
             let settled = match read(&self.claims, &job.claim).await? {
                 None if job.makes_claim() => {
-                    match call(
-                        "create the claim",
-                        self.claims.create(&PostParams::default(), &plan::claim(job, &volume)),
-                    )
-                    .await
-                    {
+                    let mut claim = plan::claim(job, &volume);
+                    owners::drop_departed(self.session, &mut claim).await;
+                    match call("create the claim", self.claims.create(&PostParams::default(), &claim)).await {
                         Err(error) if !cluster::is_conflict(&error) => return Err(error),
                         created => created.map_or((), |_| say(format!("created {shown}"))),
                     }
@@ -268,10 +284,14 @@ impl Rebind<'_> {
                         job.handle().is_some(),
                         "something else made {shown} and bound it; stop that, and delete the claim"
                     );
+                    let saved = format!("croft-released-{}", hash(&volume.uid().unwrap_or_default()));
+                    let manifest = job.old_claim.iter().map(|old| ("claim.json", json!(old)));
+                    objects::save(&self.session.client, self.session.home(), &saved, "released", manifest).await?;
                     return Ok(Some(format!(
                         "something else made {shown} and bound it to another volume. The data is retained in PV {0}; \
-                         stop whatever made the claim, and run kubectl croft recover {0} --replace",
-                        job.volume
+                         stop whatever made the claim, and run kubectl croft recover {0} --replace. Its policy was {1}, \
+                         and any earlier claim is saved in ConfigMap {saved}",
+                        job.volume, job.policy
                     )));
                 }
                 // The admission policy lets only the selected node report on a claim's growth. The change also has
@@ -284,7 +304,10 @@ impl Rebind<'_> {
                 }
                 Some(claim) => {
                     let bound = claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound"));
-                    bound && phase(&volume) == "Bound" && belong_together(&volume, &claim)
+                    claim.metadata.deletion_timestamp.is_none()
+                        && bound
+                        && phase(&volume) == "Bound"
+                        && belong_together(&volume, &claim)
                 }
             };
             let policy = json!({ "spec": { "persistentVolumeReclaimPolicy": job.policy } });

@@ -97,7 +97,8 @@ async fn restore(
     items.retain(|item| !names.is_empty() || item.claim().is_some_and(|(namespace, _)| wanted(&namespace, &item.node)));
     items.retain(|item| !jobs.iter().any(|job| job.volume == item.name));
     ensure!(items.len() < 2 || choices.claim.is_none(), "--claim is for one volume; name it");
-    let mut skipped = 0;
+    let (mut skipped, mut everything) = (0, inventory.items());
+    everything.retain(|item| item.state != State::Deleting && choices.claim.is_none());
     for item in &items {
         if item.state == State::Bound {
             say(format!("{} is bound already", item.name));
@@ -111,8 +112,11 @@ async fn restore(
                 return other.in_the_way();
             }
             // With no names given, `--node` must not settle which of two is the right one unnoticed.
-            let rivals = if names.is_empty() { candidates(&inventory) } else { items.clone() };
-            unrivalled(item, &rivals)?;
+            if job.old_claim.is_some()
+                || inventory.claim(&job.namespace, &job.claim).and_then(claim::volume_name).is_none()
+            {
+                unrivalled(item, if names.is_empty() { &everything } else { &items })?;
+            }
             try_out(session, &inventory, item, &job).await.map(|()| job)
         };
         match planned.await {
@@ -127,7 +131,15 @@ async fn restore(
             Err(error) => return Err(error.context(item.name.clone())),
         }
     }
-    for (node, pool) in inventory.pools().filter(|(_, pool)| pool.space.is_none() && names.is_empty()) {
+    let covered = |node: &String| names.is_empty() && choices.node.as_ref().is_none_or(|only| only == node);
+    for node in inventory.agentless.iter().filter(|node| covered(node)) {
+        warn(format!("warning: node {node} has no agent, so whatever it holds is not seen"));
+    }
+    let mut unread =
+        inventory.unreachable.keys().filter(|node| covered(node) && inventory.node(node).is_some()).count();
+    for (node, pool) in inventory.pools().filter(|(node, pool)| pool.space.is_none() && covered(node)) {
+        let is_read = |uuid| inventory.pools().any(|(_, other)| other.space.is_some() && other.found == Some(uuid));
+        unread += usize::from(pool.found.or(pool.expected).is_some_and(|uuid| !is_read(uuid)));
         let foreign = pool.found.is_some() && pool.found != pool.expected;
         let advice = if foreign {
             format!("; to accept it, kubectl croft replace-pool {node} {}", pool.name)
@@ -142,6 +154,7 @@ async fn restore(
             inventory
                 .unreachable
                 .keys()
+                .chain(&inventory.agentless)
                 .map(|node| format!("pass over {node}, which may have NEWER volumes for these claims")),
         );
     }
@@ -157,7 +170,7 @@ async fn restore(
             }
         }
     }
-    ensure!(skipped + failed == 0, "{skipped} skipped, {failed} failed");
+    ensure!(skipped + failed + unread == 0, "{skipped} skipped, {failed} failed, {unread} nodes or pools not read");
     Ok(())
 }
 
@@ -227,7 +240,8 @@ fn decide(inventory: &Inventory, item: &Item, undelete: bool, choices: &Choices)
         let reference = it.spec.as_ref().and_then(|spec| spec.claim_ref.as_ref()).filter(|it| it.uid.is_none());
         reference.is_some_and(|it| (it.namespace.as_ref(), it.name.as_ref()) == (Some(&namespace), Some(&claim)))
     };
-    if let Some(other) = inventory.volumes.iter().filter(reserved).find(|it| it.name_any() != item.name) {
+    let undecided = existing.and_then(claim::volume_name) != Some(&item.name);
+    if let Some(other) = inventory.volumes.iter().filter(reserved).find(|it| undecided && it.name_any() != item.name) {
         bail!(
             "PV {} is reserved for claim {namespace}/{claim} already; use --claim NAME, or purge one",
             other.name_any()

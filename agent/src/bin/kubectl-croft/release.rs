@@ -105,11 +105,15 @@ impl ReplacePool {
         };
         let items = inventory.items();
         let items = items.iter().filter(|item| matches!(item.state, State::Lost | State::Moved));
-        let lost: Vec<_> = items
+        let mut lost: Vec<_> = items
             .filter_map(|item| item.pv)
             .filter(|it| is_lost(it) && inventory.home(it).as_ref() == Some(node))
             .collect();
 
+        if !accepted && pool.found.is_some() {
+            // Two disks may have changed places, and one of them has to be accepted first.
+            lost.retain(|volume| inventory.disk_of(volume).is_none());
+        }
         let mut steps = Vec::new();
         let earlier = pool.expected.map(|uuid| format!(" in place of {uuid}")).unwrap_or_default();
         steps.extend((!accepted).then(|| match pool.found {

@@ -87,6 +87,10 @@ impl Evidence<'_> {
             );
             all.push(on(node, fault("agent", format!("unreachable: {reason}"), fix)));
         }
+        for node in &inventory.agentless {
+            let fix = "if it should have one, check the chart's nodeSelector and tolerations";
+            all.push(on(node, warning("agent", "it has no agent", fix)));
+        }
         for (node, report) in &inventory.reports {
             all.extend(self.of_node(node, report).into_iter().map(|finding| on(node, finding)));
         }
