@@ -20,6 +20,7 @@ anchors:
         - metadata: { name: data }
           spec: { storageClassName: local, accessModes: [ReadWriteOnce], resources: { requests: { storage: 8Mi } } }
 steps:
+  - claim: { name: data-db-0, size: 8Mi, node: a }
   - apply: *database
   - expect-pod: { name: db-0, ready: true, within: 2m }
   - write: { pod: db-0, path: /data/file, size: 2Mi }
