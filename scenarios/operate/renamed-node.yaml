@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../schema.json
 about: A claim whose PV names a node's old name, or was restored from a backup, is recovered, and one on a deleted Node is released.
-tags: [operate]
+tags: [operate, slow]
 anchors:
   - &on-the-old-name
     required:
