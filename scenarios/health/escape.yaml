@@ -12,7 +12,7 @@ steps:
   - expect-metric: { node: a, claim: data, name: croft_volume_condition, labels: { reason: VolumeQuotaEscaped }, value: 1 }
   - expect-quota: { claim: data, used: { at-most: 1Mi } }
 
-  - install: { values: { scan: { every: 2s, repair: true } } }
+  - install: { values: { scan: { every: 15s, repair: true } } }
   - expect-event: { claim: data, reason: VolumeQuotaRepaired, contains: all were put back }
   - expect-quota: { claim: data, used: { at-least: 10Mi } }
   - write: { pod: app, path: /data/out/more, size: 1Mi, fails: ENOSPC }

@@ -105,6 +105,10 @@ pub async fn patrol((pool, pools, config): (Arc<Pool>, Arc<Pools>, ScanConfig), 
                     let mut scanned = lock(&pools.scanned);
                     scanned.retain(|(volume, _), _| volume.as_ref() != Some(&id));
                     let found = health::of_scan(&id, &scan);
+                    if found.is_some() {
+                        // A repair has to be reported before the next scan finds nothing.
+                        pools.refresh();
+                    }
                     scanned.extend(found.map(|(condition, message)| ((Some(id), condition), message)));
                 }
                 Err(error) if matches!(error.fault, Fault::Io { .. }) => tracing::warn!("{error}"),
