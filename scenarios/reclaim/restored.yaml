@@ -27,3 +27,7 @@ steps:
   - claim: { name: second, size: 8Mi, volume-of: first }
   - expect-claim: { name: second, phase: Bound }
   - verify: { claim: second, path: file }
+  # Now that it has been bound, its release does delete the data.
+  - expect-object: { volume: second, matches: { metadata: { finalizers: [external-provisioner.volume.kubernetes.io/finalizer] } } }
+  - delete: { claim: second }
+  - expect-volume: { claim: second, exists: false, on-disk: false }
