@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../schema.json
 about: A reboot keeps even unsynced data, and the limit.
-tags: [crash]
+tags: [crash, slow]
 steps:
   - claim: { name: data, size: 8Mi, node: a }
   - expect-claim: { name: data, phase: Bound }

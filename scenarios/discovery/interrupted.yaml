@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../schema.json
 about: A disk that cannot be cleaned holds up no other, and is still cleaned first after losing its PV, a kill and a power cut.
-tags: [discovery, crash]
+tags: [discovery, crash, slow]
 nodes:
   a:
     disks:

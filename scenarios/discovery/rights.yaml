@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../schema.json
 about: An agent may publish only its own node's disks, gets Jobs and the start-up taint only when asked, and survives a bad reload.
-tags: [discovery, security]
+tags: [discovery, security, slow]
 nodes: { a: {}, b: {} }
 anchors:
   - &spec

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../schema.json
 about: A full volume refuses writes, grows in place, and keeps its synced data and its limit through a power cut.
-tags: [quota, crash]
+tags: [quota, crash, slow]
 nodes:
   a: { disk: 1Gi }
 steps:

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../schema.json
 about: With the chart's defaults the pool is an image, which covers no mount, stays allocated, grows and survives a reboot.
-tags: [install, pool]
+tags: [install, pool, slow]
 agent: { pools: null }
 anchors:
   - &allocated

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../schema.json
 about: One setting, however it is spelt, makes croft work with a kubelet that has another root directory.
-tags: [install]
+tags: [install, slow]
 nodes:
   a: { kubelet-dir: /var/lib/k0s/kubelet }
   b: { kubelet-dir: /var/lib/k0s/kubelet }
