@@ -1,6 +1,7 @@
 //! After each scenario: whatever is on the nodes or in the API that nothing accounts for.
 
 pub mod agents;
+mod attachments;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
@@ -10,6 +11,7 @@ use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use serde_json::Value;
 
+use self::attachments::Attachments;
 use crate::agent::{DRIVER, Settings};
 use crate::api::{self, Api, CLAIM, VOLUME, items, text};
 use crate::cluster::Cluster;
@@ -89,26 +91,9 @@ impl Observation {
                     add(format!("leaked project id on {node}: {project} in {path}"), "", false);
                 }
             }
-            for mount in &survey.mounts {
-                let pod = mount.point.split_once("/pods/").and_then(|(_, rest)| rest.split('/').next());
-                let volume = mount.root.split_once("/volumes/pvc-").and_then(|(_, rest)| rest.split('/').next());
-                let in_pool = survey.pools.keys().any(|path| mount.point.starts_with(&format!("{path}/")));
-                if in_pool || (volume.is_some() && !pod.is_some_and(|pod| pods.contains(pod)) && !is_view(&mount.point))
-                {
-                    let volume = volume.map(|uid| format!("pvc-{uid}")).unwrap_or_default();
-                    add(format!("leaked mount on {node}: {} at {}", mount.root, mount.point), &volume, false);
-                }
-            }
-            let mut attached = BTreeSet::new();
-            for (device, file) in &survey.loops {
-                let in_pool = survey.pools.keys().any(|path| file.contains(&format!("{path}/")));
-                // An image pool's file may be attached once, while it is mounted.
-                let spare = file.contains(&format!("/{}/", settings.state_dir.rsplit('/').next().unwrap_or_default()))
-                    && !(attached.insert(file)
-                        && survey.mounts.iter().any(|mount| mount.source == format!("/dev/{device}")));
-                if in_pool || spare {
-                    add(format!("leaked loop device on {node}: {device}, backed by {file}"), "", false);
-                }
+            let attachments = Attachments { node, survey, pods: &pods };
+            for (message, volume) in attachments.stray_mounts().into_iter().chain(attachments.stray_loops(settings)) {
+                add(message, volume, false);
             }
             for line in &survey.kernel {
                 let says = |words: &[&str]| words.iter().any(|word| line.contains(word));
@@ -119,11 +104,6 @@ impl Observation {
         }
         findings
     }
-}
-
-/// A container runtime's own copy of a pod's mounts, which goes with the container.
-fn is_view(point: &str) -> bool {
-    point.starts_with("/run/") && point.contains("/rootfs/")
 }
 
 pub struct Auditor {

@@ -116,7 +116,8 @@ mod tests {
         let operations =
             ["- claim:", "- write:", "- verify:", "- resize:", "- delete:", "- pod:", "volume-of:", "ENOSPC"];
         let faults = ["- kill-agent:", "- power-cut:", "- stop-api:", "- cut-network:", "- restart-kubelet:"];
-        for words in operations.iter().chain(&faults) {
+        let kinds = ["block: true", "class: isolated", "from:"];
+        for words in operations.iter().chain(&faults).chain(&kinds) {
             assert!(text.matches(words).count() >= 5, "{words}");
         }
     }

@@ -6,7 +6,12 @@ use anyhow::{Context, Result, ensure};
 
 use crate::agent::Settings;
 use crate::cluster::Cluster;
+use crate::matcher::Mismatches;
 use crate::process::Script;
+use crate::scenario::value::spell;
+
+/// The project of a volume that is a file may hold the file twice and this much more, for overwriting shared blocks.
+const SPARE: u128 = 16 << 20;
 
 #[derive(Debug, Default)]
 pub struct Survey {
@@ -26,6 +31,36 @@ pub struct Pool {
     /// The names in `volumes`, each with its project id.
     pub volumes: BTreeMap<String, Option<u32>>,
     pub quotas: BTreeMap<u32, Quota>,
+    /// The files of the block and isolated volumes.
+    pub files: BTreeMap<String, File>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct File {
+    pub length: u128,
+    pub allocated: u128,
+}
+
+/// What a loop device is on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Backing<'a> {
+    /// The file of this volume.
+    Volume(&'a str),
+    /// The device of this volume, for those who may only read it.
+    Device(&'a str),
+    Other,
+}
+
+impl<'a> Backing<'a> {
+    /// The path is as the agent's container saw it, so only its end is known.
+    pub fn of(file: &'a str) -> Self {
+        let file = file.trim_end_matches(" (deleted)");
+        match file.rsplit_once("/volumes/").and_then(|(_, rest)| rest.split_once('/')) {
+            Some((volume, "image")) => Self::Volume(volume),
+            Some((volume, name)) if name.starts_with("loop") => Self::Device(volume),
+            _ => Self::Other,
+        }
+    }
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -42,11 +77,28 @@ pub struct Mount {
     pub root: String,
     pub point: String,
     pub source: String,
+    /// The filesystem's device, as `major:minor`.
+    pub device: String,
 }
 
 impl Pool {
     pub fn quota(&self, volume: &str) -> Option<Quota> {
         self.quotas.get(&self.volumes.get(volume)?.filter(|project| *project != 0)?).copied()
+    }
+
+    /// The bytes that a volume may hold. A file's length counts only if all of it is allocated, under the right quota.
+    pub fn limit(&self, volume: &str) -> Result<Option<u128>> {
+        let quota = self.quota(volume).map(|quota| quota.limit);
+        let Some(File { length, allocated }) = self.files.get(volume).copied() else { return Ok(quota) };
+        let mut mismatches = Mismatches::default();
+        if allocated < length {
+            mismatches.add("allocated", format!("all {} of {volume}", spell(length)), spell(allocated));
+        }
+        if quota != Some(2 * length + SPARE) {
+            let expected = format!("{} for the {} of {volume}", spell(2 * length + SPARE), spell(length));
+            mismatches.add("quota", expected, quota.map(spell).unwrap_or_default());
+        }
+        mismatches.verdict().map(|()| Some(length))
     }
 }
 
@@ -89,6 +141,12 @@ impl Survey {
                     *project = Some(line.split_whitespace().next()?.parse().ok()?);
                 }
             }
+            "files" => {
+                // The name, the length, the number of blocks and their size.
+                let mut fields = line.split(' ');
+                let (name, mut number) = (fields.next()?, || fields.next()?.parse::<u128>().ok());
+                pool?.files.insert(name.into(), File { length: number()?, allocated: number()? * number()? });
+            }
             "quotas" => {
                 // #id, then for KiB and for inodes: used, soft, hard, warnings, [grace].
                 let (id, rest) = line.strip_prefix('#')?.split_once(' ')?;
@@ -99,9 +157,9 @@ impl Survey {
                 pool?.quotas.insert(id.parse().ok()?, quota);
             }
             "mounts" => {
-                let mut fields = line.split(' ').skip(3).map(|path| path.replace("\\040", " "));
+                let mut fields = line.split(' ').skip(2).map(|path| path.replace("\\040", " "));
                 let source = line.split_once(" - ")?.1.split(' ').nth(1)?.into();
-                self.mounts.push(Mount { root: fields.next()?, point: fields.next()?, source });
+                self.mounts.push(Mount { device: fields.next()?, root: fields.next()?, point: fields.next()?, source });
             }
             "loops" => _ = self.loops.insert(line.split('/').nth(3)?.into(), line.split_once(':')?.1.into()),
             "kernel" => self.kernel.push(line.into()),
@@ -129,6 +187,17 @@ mod tests {
         let quota = Quota { used: 64 << 20, limit: 64 << 20, inodes: 2, inode_limit: 32768 };
         assert_eq!(survey.pools["/pool"].quota("pvc-1"), Some(quota));
         assert_eq!(survey.loops["loop3"], "/a:b");
+    }
+
+    #[rstest::rstest]
+    #[case::directory("", "Ok(Some(67108864))")]
+    #[case::file("pvc-1 25165824 49152 512", "Ok(Some(25165824))")]
+    #[case::with_a_hole("pvc-1 25165824 47104 512", "allocated expected all 24Mi of pvc-1, found 23Mi")]
+    #[case::wrong_quota("pvc-1 8388608 16384 512", "quota     expected 32Mi for the 8Mi of pvc-1, found 64Mi")]
+    fn a_file_sets_the_limit_if_it_is_sound(#[case] file: &str, #[case] expected: &str) {
+        let survey = Survey::parse(&REPORT.replace("@quotas", &format!("@files\n{file}\n@quotas"))).unwrap();
+        let limit = format!("{:?}", survey.pools["/pool"].limit("pvc-1"));
+        assert!(limit.contains(expected), "{limit}");
     }
 
     #[test]

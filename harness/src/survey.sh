@@ -24,6 +24,11 @@ for pool; do
     echo @projects
     # A volume may be deleted in between.
     lsattr -pa volumes 2>/dev/null
+    echo @files
+    grep -lsE '"mode": *"(block|image)"' records/*.json | while read -r record; do
+        name=${record#records/} && name=${name%.json}
+        echo "$name $(stat -c '%s %b %B' "volumes/$name/image" 2>/dev/null || echo 0 0 0)"
+    done
     echo @quotas
     filesystem=$(df -P . | sed -n '2s/.*% //p')
     if grep -F " $filesystem " /proc/self/mounts | grep -qE 'prjquota|pqnoenforce'; then

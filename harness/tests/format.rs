@@ -47,6 +47,9 @@ const START: &str =
     "5: unknown variable `VOLUME_dta`; did you mean `VOLUME_data`?"
 )]
 #[case::never_written("- verify: { pod: app, path: /d/f }", "5: unknown file `f`")]
+#[case::no_path("- write: { claim: data, size: 1 }", "5: give a `path`")]
+#[case::source("- claim: { name: b, size: 1, from: dta }", "5: unknown claim `dta`; did you mean `data`?")]
+#[case::device("- pod: { name: b, devices: { /dev/d: date } }", "5: unknown claim `date`; did you mean `data`?")]
 #[case::missing_field("- resize: { claim: data }", "5: missing field `size`")]
 #[case::checks_nothing("- expect-claim: { name: data, within: 3s }", "5: this step checks nothing")]
 #[case::empty_bounds("- expect-quota: { claim: data, used: {} }", "5: bounds need `at-least` or `at-most`")]

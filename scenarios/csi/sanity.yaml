@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: With its Controller service on, the agent passes csi-sanity, and a claim's data is none the worse.
+about: With its Controller service on, the agent passes csi-sanity for mounts and for block devices, and a claim's data is none the worse.
 tags: [csi, slow]
 agent: { csiController: true }
 steps:
@@ -7,5 +7,6 @@ steps:
   - expect-claim: { name: data, phase: Bound }
   - write: { claim: data, path: kept, size: 1Mi }
   - csi-sanity: { node: a }
+  - csi-sanity: { node: a, block: true }
   - verify: { claim: data, path: kept }
   - expect-pool: { node: a, volumes: 1, promised: 8Mi }

@@ -25,7 +25,7 @@ impl Stage<'_> {
         self.create(&objects::class(&name, class)).await
     }
 
-    pub async fn create_claim(&self, claim: &Claim) -> Result<()> {
+    pub async fn create_claim(&mut self, claim: &Claim) -> Result<()> {
         let class = self.class(claim.class.as_deref().map_or("local", String::as_str));
         let node = claim.node.as_ref().map(|node| self.node(node));
         let mut object: Value =
@@ -36,7 +36,11 @@ impl Stage<'_> {
             object["spec"]["volumeName"] = volume.name.into();
             object["spec"]["storageClassName"] = volume.object["spec"]["storageClassName"].clone();
         }
-        self.api.create(&self.namespace, &object).await.map(drop)
+        self.api.create(&self.namespace, &object).await?;
+        match &claim.from {
+            Some(source) => self.inherit(source, &claim.name).await,
+            None => Ok(()),
+        }
     }
 
     /// Offers a retained volume to a claim that is about to be created, as an administrator would.

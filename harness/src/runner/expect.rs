@@ -18,7 +18,7 @@ use crate::scenario::step::{
     ExpectPool, ExpectQuota, ExpectVolume, Exporter, Patience,
 };
 use crate::scenario::value::Size;
-use crate::survey::Survey;
+use crate::survey::{Backing, Survey};
 use crate::{prometheus, wait};
 
 const DEFAULT_WITHIN: Duration = Duration::from_secs(60);
@@ -109,6 +109,11 @@ impl Stage<'_> {
             }
             mismatches.equal("directory", expected.on_disk, directory).equal("record", expected.on_disk, record);
         }
+        if expected.loops.is_some() {
+            let loops = self.survey(volume.node()?).await?.loops;
+            let on_its_file = loops.values().filter(|file| Backing::of(file) == Backing::Volume(volume.handle()));
+            mismatches.amount("loops", &expected.loops, Some(on_its_file.count() as u128));
+        }
         mismatches.verdict()
     }
 
@@ -146,9 +151,11 @@ impl Stage<'_> {
     pub async fn look_at_quota(&self, expected: &ExpectQuota) -> Result<()> {
         let volume = self.volume(&expected.claim).await?;
         let survey = self.survey(volume.node()?).await?;
-        let quota = survey.pools.get(self.pool_of(&volume)?).and_then(|pool| pool.quota(volume.handle()));
+        let pool = survey.pools.get(self.pool_of(&volume)?).context("the pool was not surveyed")?;
+        let quota = pool.quota(volume.handle());
+        let limit = if expected.limit.is_some() { pool.limit(volume.handle())? } else { None };
         Mismatches::default()
-            .amount("limit", &expected.limit, quota.map(|quota| quota.limit))
+            .amount("limit", &expected.limit, limit)
             .amount("used", &expected.used, quota.map(|quota| quota.used))
             .amount("inode-limit", &expected.inode_limit, quota.map(|quota| quota.inode_limit))
             .amount("inodes", &expected.inodes, quota.map(|quota| quota.inodes))
@@ -160,7 +167,8 @@ impl Stage<'_> {
         let path = &self.settings.pool(expected.pool.as_deref().map_or("default", String::as_str))?.path;
         let pool = survey.pools.get(path).context("the pool was not surveyed")?;
         let volumes = || pool.volumes.keys().filter(|volume| !self.earlier.contains(*volume));
-        let promised = volumes().filter_map(|volume| pool.quota(volume)).map(|quota| quota.limit).sum();
+        let limits = volumes().map(|volume| Ok(pool.limit(volume)?.unwrap_or(0)));
+        let promised = if expected.promised.is_some() { limits.sum::<Result<u128>>()? } else { 0 };
         Mismatches::default()
             .amount("volumes", &expected.volumes, Some(volumes().count() as u128))
             .amount("promised", &expected.promised, Some(promised))

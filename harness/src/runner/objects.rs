@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::agent::{self, DRIVER};
 use crate::api::{self, Api, CLAIM, Id, text};
-use crate::scenario::step::{Access, Claim, Class, Pod, Reclaim};
+use crate::scenario::step::{Access, Claim, Class, Device, Pod, Reclaim};
 use crate::scenario::value::{Either, Size};
 use crate::wait;
 
@@ -50,6 +50,12 @@ fn claim_spec(class: &str, size: &Size, access: Option<Access>) -> Value {
 
 pub fn claim(claim: &Claim, class: &str, node: Option<&str>) -> Value {
     let mut spec = claim_spec(class, &claim.size, claim.access);
+    if claim.block {
+        spec["volumeMode"] = "Block".into();
+    }
+    if let Some(source) = &claim.from {
+        spec["dataSource"] = json!({ "kind": CLAIM, "name": source.value });
+    }
     api::merge(&mut spec, &claim.spec.clone().unwrap_or_default().into());
     let annotations = node.map(|node| json!({ SELECTED_NODE: node }));
     let metadata = json!({ "name": *claim.name, "annotations": annotations });
@@ -91,6 +97,14 @@ pub fn pod(pod: &Pod, image: &str, nodes: &[&str]) -> Value {
         mounts.push(json!({ "name": name, "mountPath": path, "subPath": mount.sub_path, "readOnly": mount.read_only }));
         volumes.insert(name, volume);
     }
+    let mut devices = Vec::new();
+    for (path, device) in &pod.devices {
+        let Device { claim, read_only } = device.device();
+        let name = claim.replace('.', "-");
+        devices.push(json!({ "name": name, "devicePath": path }));
+        let volume = json!({ "name": name, "persistentVolumeClaim": { "claimName": claim, "readOnly": read_only } });
+        volumes.insert(name, volume);
+    }
     let terms: Vec<_> = nodes
         .iter()
         .map(|node| json!({ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": [node] }] }))
@@ -102,7 +116,12 @@ pub fn pod(pod: &Pod, image: &str, nodes: &[&str]) -> Value {
         "volumes": Vec::from_iter(volumes.into_values()),
     });
     api::merge(&mut object["spec"], &spec);
-    object["spec"]["containers"][0]["volumeMounts"] = mounts.into();
+    let container = &mut object["spec"]["containers"][0];
+    container["volumeMounts"] = mounts.into();
+    container["volumeDevices"] = devices.into();
+    if pod.privileged {
+        container["securityContext"] = json!({ "privileged": true });
+    }
     object
 }
 

@@ -17,7 +17,7 @@ const COPY_SANITY: &str = "cat >/run/csi-sanity && chmod +x /run/csi-sanity";
 const RUN_SANITY: &str = r#"mkdir -p "$1/csi-sanity" || exit
     /run/csi-sanity --ginkgo.no-color --ginkgo.seed "$3" --csi.endpoint "unix://$1/plugins/$2/csi.sock" \
         --csi.mountdir "$1/csi-sanity/mount" --csi.stagingdir "$1/csi-sanity/staging" \
-        --csi.testvolumesize 16777216 --csi.testvolumeexpandsize 33554432"#;
+        --csi.testvolumesize 16777216 --csi.testvolumeexpandsize 33554432 --csi.testvolumeaccesstype "$4""#;
 const REMOVE_SANITY: &str = r#"rm -f /run/csi-sanity; find "$1/csi-sanity" -xdev -type d -empty -delete || true"#;
 
 impl Stage<'_> {
@@ -47,11 +47,12 @@ impl Stage<'_> {
         }
     }
 
-    pub async fn csi_sanity(&mut self, node: &str) -> Result<String> {
+    pub async fn csi_sanity(&mut self, node: &str, block: bool) -> Result<String> {
         let (options, kubelet) = (&self.bench.options, self.settings.kubelet_dir.clone());
         self.undo.push((node.into(), Script::new(REMOVE_SANITY).args([&kubelet])));
         self.cluster.feed(node, Script::new(COPY_SANITY), options.csi_sanity.as_ref().context(NO_SANITY)?).await?;
-        let run = Script::new(RUN_SANITY).args([&kubelet, DRIVER, &(options.seed % (1 << 31)).to_string()]);
+        let access = if block { "block" } else { "mount" };
+        let run = Script::new(RUN_SANITY).args([&kubelet, DRIVER, &(options.seed % (1 << 31)).to_string(), access]);
         let ended = self.cluster.execute(node, &run, LONGEST_SCRIPT).await?;
         let said = ended.text();
         let passed = said.contains("SUCCESS! -- ") && !said.contains("SUCCESS! -- 0 Passed");

@@ -103,7 +103,7 @@ async fn perform(stage: &mut Stage<'_>, step: &Step, index: usize) -> Result<Str
         Step::OnNode(on) => return stage.on_node(on).await,
         Step::AsAgent(request) => return stage.as_agent(request).await,
         Step::Croft(croft) => return stage.run_plugin(croft.call(), croft.interrupt_at.as_deref()).await,
-        Step::CsiSanity(on) => return stage.csi_sanity(&stage.node(&on.node)).await,
+        Step::CsiSanity(on) => return stage.csi_sanity(&stage.node(&on.node), on.block).await,
         Step::Class(class) => stage.create_class(class).await,
         Step::Claim(claim) => stage.create_claim(claim).await,
         Step::Pod(pod) => stage.create_pod(pod).await,

@@ -24,9 +24,9 @@ pub enum Step {
     Claim(Claim),
     /// Starts a pod of the tools image, and waits until it runs.
     Pod(Pod),
-    /// Writes a file of seeded bytes, and syncs it and its folder.
+    /// Writes seeded bytes to a file or a device, and syncs them.
     Write(Write),
-    /// Checks that a file holds exactly what was last written to it.
+    /// Checks that a file holds exactly, or a device starts with, what was last written to it.
     Verify(Verify),
     /// Changes a claim's request.
     Resize(Resize),
@@ -45,7 +45,7 @@ pub enum Step {
     /// Runs `kubectl croft` on the host, in the scenario's namespace.
     Croft(Croft),
     /// Runs the program given as --csi-sanity on a node, against its agent's socket.
-    CsiSanity(OnOneNode),
+    CsiSanity(CsiSanity),
     /// Installs or upgrades the chart.
     Install(Install),
     /// Uninstalls the chart, and waits until the agents are gone.

@@ -7,8 +7,9 @@ use super::share;
 const CROWD: usize = 6;
 
 /// By weight. A pod takes as long as fifty of these, so one is started only where a fault can interrupt it.
-const CALM: [(Operation, u32); 8] = [
-    (Operation::Claim, 30),
+const CALM: [(Operation, u32); 9] = [
+    (Operation::Claim, 22),
+    (Operation::Clone, 16),
     (Operation::Write, 40),
     (Operation::Verify, 40),
     (Operation::Overfill, 6),
@@ -18,8 +19,13 @@ const CALM: [(Operation, u32); 8] = [
     (Operation::Discard, 30),
 ];
 /// These return at once, and leave the agent with work to do.
-const UNAWAITED: [(Operation, u32); 4] =
-    [(Operation::Resize, 4), (Operation::Delete, 4), (Operation::Discard, 1), (Operation::StopPod, 3)];
+const UNAWAITED: [(Operation, u32); 5] = [
+    (Operation::Clone, 2),
+    (Operation::Resize, 4),
+    (Operation::Delete, 4),
+    (Operation::Discard, 1),
+    (Operation::StopPod, 3),
+];
 /// These need neither the API server nor the cluster's network.
 const ON_THE_NODE: [(Operation, u32); 2] = [(Operation::Write, 1), (Operation::Verify, 1)];
 
@@ -93,7 +99,7 @@ impl Model {
 
     fn calm_moment(&mut self) {
         let operation = self.pick(&CALM);
-        let crowded = operation == Operation::Claim && self.count() >= CROWD;
+        let crowded = matches!(operation, Operation::Claim | Operation::Clone) && self.count() >= CROWD;
         self.attempt(if crowded { Operation::Delete } else { operation });
         if self.random.u8(..8) == 0 {
             self.settle();

@@ -18,8 +18,12 @@ impl Lint {
             Step::Claim(claim) => {
                 self.known("class", &claim.class);
                 self.known("node", &claim.node);
-                self.known("claim", &claim.volume_of);
+                self.known("claim", claim.volume_of.iter().chain(&claim.from));
+                self.demand(claim.volume_of.is_none() || claim.from.is_none(), "give `from` or `volume-of`, not both");
                 self.introduce("claim", &claim.name);
+                if claim.block {
+                    self.declare("block claim", &claim.name);
+                }
                 if claim
                     .spec
                     .as_ref()
@@ -33,11 +37,11 @@ impl Lint {
                 self.file(&write.pod, &write.claim, &write.path);
                 self.demand(write.size.value <= LARGEST_WRITE, "a write is at most 64Gi");
                 self.errno(write.fails);
-                self.declare("file", file_name(&write.path));
+                write.path.iter().for_each(|path| self.declare("file", file_name(path)));
             }
             Step::Verify(verify) => {
                 self.file(&verify.pod, &verify.claim, &verify.path);
-                self.known("file", [&self.here(file_name(&verify.path))]);
+                self.known("file", &verify.path.as_ref().map(|path| self.here(file_name(path))));
             }
             Step::Resize(resize) => self.known("claim", [&resize.claim]),
             Step::Delete(delete) => self.change(delete.target()),
@@ -123,7 +127,10 @@ impl Lint {
             Step::ExpectVolume(it) => {
                 self.known("claim", [&it.claim]);
                 let fields = it.phase.is_some() || it.capacity.is_some() || it.reclaim.is_some();
-                self.expects(it.patience(), fields || it.exists.is_some() || it.on_disk.is_some());
+                self.expects(
+                    it.patience(),
+                    fields || it.exists.is_some() || it.on_disk.is_some() || it.loops.is_some(),
+                );
             }
             Step::ExpectEvent(it) => {
                 it.contains.iter().for_each(|text| self.placeholders_in(text));
@@ -206,12 +213,22 @@ impl Lint {
                 None => self.known("claim", [&self.here(&mount.claim)]),
             }
         }
+        for (path, device) in &pod.devices {
+            self.absolute([path]);
+            self.known("claim", [&self.here(&device.device().claim)]);
+            // It may have been written to under another path, or with none.
+            self.declare("file", file_name(path));
+        }
     }
 
-    fn file(&mut self, pod: &Option<Name>, claim: &Option<Name>, path: &String) {
+    fn file(&mut self, pod: &Option<Name>, claim: &Option<Name>, path: &Option<String>) {
         self.demand(pod.is_some() != claim.is_some(), "give either `pod` or `claim`");
         self.known("pod", pod);
         self.known("claim", claim);
+        let Some(path) = path else {
+            let block = claim.as_ref().is_some_and(|claim| self.has("block claim", claim));
+            return self.demand(block, "give a `path`: only a claim with `block: true` takes none");
+        };
         self.absolute(pod.as_ref().map(|_| path));
         self.demand(path.split('/').all(|part| part != ".."), "a path may not hold `..`");
         self.demand(!file_name(path).is_empty(), "the path must name a file");

@@ -42,6 +42,11 @@ fields! { Claim {
     pub node: Option<Name>,
     /// The default is ReadWriteOnce.
     pub access: Option<Access>,
+    /// With `true`, asks for a raw block volume.
+    #[serde(default)]
+    pub block: bool,
+    /// Makes it a clone of this claim.
+    pub from: Option<Name>,
     /// Binds the volume that this earlier claim left behind, re-creating its PersistentVolume if need be.
     pub volume_of: Option<Name>,
     /// More fields for the claim's spec.
@@ -55,6 +60,11 @@ fields! { Pod {
     /// The claim to mount at each path.
     #[serde(default)]
     pub mounts: BTreeMap<String, Either<String, Mount>>,
+    /// The block claim to attach at each path.
+    #[serde(default)]
+    pub devices: BTreeMap<String, Either<String, Device>>,
+    #[serde(default)]
+    pub privileged: bool,
     /// The user and group id to run as. The default is root.
     pub user: Option<u32>,
     pub fs_group: Option<u32>,
@@ -81,13 +91,28 @@ impl Either<String, Mount> {
     }
 }
 
+fields! { Device {
+    pub claim: String,
+    #[serde(default)]
+    pub read_only: bool,
+}}
+
+impl Either<String, Device> {
+    pub fn device(&self) -> Device {
+        match self {
+            Self::Short(claim) => Device { claim: claim.clone(), read_only: false },
+            Self::Long(device) => device.clone(),
+        }
+    }
+}
+
 fields! { Write {
     /// The pod to write from.
     pub pod: Option<Name>,
-    /// Writes from the node straight into this claim's directory, with no pod.
+    /// Writes from the node straight into this claim's volume, with no pod.
     pub claim: Option<Name>,
-    /// A path in the pod, or in the claim's volume.
-    pub path: String,
+    /// A file or a device in the pod, or a file in the claim's volume. A block claim takes none.
+    pub path: Option<String>,
     pub size: Size,
     /// The write must fail with this error.
     pub fails: Option<Errno>,
@@ -98,7 +123,7 @@ fields! { Write {
 fields! { Verify {
     pub pod: Option<Name>,
     pub claim: Option<Name>,
-    pub path: String,
+    pub path: Option<String>,
 }}
 
 fields! { Resize {
@@ -130,6 +155,13 @@ fields! { AsAgent + target {
     pub merge: Option<Object>,
     /// The request must be denied, with this in the reason. Without it, the request must be allowed.
     pub denied: Option<String>,
+}}
+
+fields! { CsiSanity {
+    pub node: Name,
+    /// With `true`, tests raw block volumes.
+    #[serde(default)]
+    pub block: bool,
 }}
 
 fields! { Install {

@@ -54,6 +54,8 @@ fields! { ExpectVolume + patience {
     pub reclaim: Option<Reclaim>,
     /// With `true`, its directory and its record are in the pool. With `false`, neither is.
     pub on_disk: Option<bool>,
+    /// The number of loop devices on the file of a block or isolated volume.
+    pub loops: Option<Amount>,
 }}
 
 fields! { ExpectEvent + patience + target {
@@ -66,7 +68,7 @@ fields! { ExpectEvent + patience + target {
 
 fields! { ExpectQuota + patience {
     pub claim: Name,
-    /// The hard limit on bytes.
+    /// The hard limit on bytes. For a block or isolated volume, the length of its fully allocated file.
     pub limit: Option<Amount>,
     pub used: Option<Amount>,
     /// The hard limit on inodes.
@@ -80,7 +82,7 @@ fields! { ExpectPool + patience {
     pub pool: Option<Name>,
     /// The number of volume directories.
     pub volumes: Option<Amount>,
-    /// The sum of their byte limits.
+    /// The sum of their byte limits, as `expect-quota` reads them.
     pub promised: Option<Amount>,
 }}
 

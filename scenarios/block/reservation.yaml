@@ -1,0 +1,14 @@
+# yaml-language-server: $schema=../schema.json
+about: Neither a discard nor a punched hole costs a block volume the space that was set aside for it.
+tags: [block, quota, slow]
+steps:
+  - claim: { name: data, size: 8Mi, block: true }
+  - pod: { name: app, devices: { /dev/data: data } }
+  - write: { pod: app, path: /dev/data, size: 8Mi }
+  - exec: { pod: app, run: blkdiscard /dev/data, status: 1, contains: not supported }
+  - expect-quota: { claim: data, limit: 8Mi, used: { at-least: 8Mi }, within: 0 }
+  - verify: { pod: app, path: /dev/data }
+
+  - exec: { pod: app, run: xfs_io -c 'fpunch 0 8m' /dev/data }
+  - expect-quota: { claim: data, limit: 8Mi, used: { at-least: 8Mi }, within: 30s }
+  - exec: { pod: app, run: head -c 8388608 /dev/zero | cmp - /dev/data }

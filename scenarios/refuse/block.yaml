@@ -1,9 +1,0 @@
-# yaml-language-server: $schema=../schema.json
-about: A Block claim stays Pending, with one event that says why, and leaves nothing on disk.
-tags: [refuse]
-steps:
-  - claim: { name: data, size: 8Mi, node: a, spec: { volumeMode: Block } }
-  - expect-event: { claim: data, reason: ProvisioningFailed, contains: Block }
-  - expect-event: { claim: data, reason: ProvisioningFailed, count: 1, for: 3s }
-  - expect-claim: { name: data, phase: Pending }
-  - expect-volume: { claim: data, exists: false, on-disk: false }
