@@ -88,7 +88,7 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [create, patch, delete]
-  # Patching a claim hands it back to the scheduler.
+  # Patching a claim hands it back to the scheduler, takes a clone, or protects its source.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [patch]
@@ -431,8 +431,16 @@ spec:
       name: provisioner
     - expression: variables.old.spec.?volumeName.orValue('')
       name: boundTo
-    - expression: 'request.?subResource.orValue('''') == ''status'' ? ''volume.kubernetes.io/node-expansion-not-required''
-        : ''volume.kubernetes.io/selected-node'''
+    - expression: request.?subResource.orValue('') == 'status'
+      name: status
+    - expression: variables.new.metadata.?annotations[?'volume.kubernetes.io/selected-node'].orValue('')
+      name: selecting
+    - expression: variables.selecting == variables.node && variables.provisioner in ['croft.local',
+        ''] && variables.old.spec.?dataSource.?kind.orValue('') == 'PersistentVolumeClaim'
+        && variables.old.spec.?dataSource.?apiGroup.orValue('') == ''
+      name: steers
+    - expression: 'variables.status ? ''volume.kubernetes.io/node-expansion-not-required''
+        : variables.boundTo == '''' ? ''volume.kubernetes.io/selected-node'' : '''''
       name: changeable
   validations:
     - message: the agent's token must be bound to a pod on a node
@@ -466,24 +474,27 @@ spec:
         name in other.metadata.?finalizers.orValue([]))))'
       message: an agent may change only a PV's size and its own finalizer
     - expression: 'variables.kind != ''PersistentVolumeClaim'' || request.operation ==
-        ''UPDATE'' && (request.?subResource.orValue('''') != ''status'' ? variables.boundTo
-        == '''' && variables.provisioner == ''croft.local'' && variables.selected == variables.node
-        : variables.boundTo == ''pvc-'' + variables.old.metadata.uid ? variables.provisioner
-        == ''croft.local'' && variables.selected in [variables.node, ''''] : variables.boundTo
-        != '''')'
+        ''UPDATE'' && (variables.boundTo == '''' ? !variables.status && (variables.provisioner
+        == ''croft.local'' && variables.selected == variables.node || variables.steers)
+        : variables.boundTo != ''pvc-'' + variables.old.metadata.uid || variables.provisioner
+        == ''croft.local'' && variables.selected in [variables.node, ''''])'
       message: an agent may change only its own node's claims
-    - expression: variables.kind != 'PersistentVolumeClaim' || request.operation != 'UPDATE'
-        || variables.new.?spec == variables.old.?spec && variables.new.?metadata.?labels
-        == variables.old.?metadata.?labels && variables.new.?metadata.?finalizers == variables.old.?metadata.?finalizers
-        && variables.new.?metadata.?ownerReferences == variables.old.?metadata.?ownerReferences
-        && variables.new.?status.?phase == variables.old.?status.?phase && variables.new.?status.?accessModes
-        == variables.old.?status.?accessModes && variables.new.?status.?currentVolumeAttributesClassName
-        == variables.old.?status.?currentVolumeAttributesClassName && variables.new.?status.?modifyVolumeStatus
-        == variables.old.?status.?modifyVolumeStatus && variables.both.all(it, it.metadata.?annotations.orValue({}).all(key,
-        key == variables.changeable || variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
-        && variables.new.metadata.?annotations[?'volume.kubernetes.io/selected-node'].orValue('')
-        in [variables.selected, '']
-      message: an agent may only hand a claim back, or report on its growth
+    - expression: 'variables.kind != ''PersistentVolumeClaim'' || request.operation !=
+        ''UPDATE'' || variables.new.?spec == variables.old.?spec && variables.new.?metadata.?labels
+        == variables.old.?metadata.?labels && variables.new.?metadata.?ownerReferences
+        == variables.old.?metadata.?ownerReferences && variables.new.?status.?phase ==
+        variables.old.?status.?phase && variables.new.?status.?accessModes == variables.old.?status.?accessModes
+        && variables.new.?status.?currentVolumeAttributesClassName == variables.old.?status.?currentVolumeAttributesClassName
+        && variables.new.?status.?modifyVolumeStatus == variables.old.?status.?modifyVolumeStatus
+        && variables.both.all(it, it.metadata.?annotations.orValue({}).all(key, key ==
+        variables.changeable || variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
+        && (variables.selecting in [variables.selected, ''''] || variables.steers) &&
+        (variables.boundTo == '''' || variables.status ? variables.new.?metadata.?finalizers
+        == variables.old.?metadata.?finalizers : variables.both.all(it, it.metadata.?finalizers.orValue([]).all(name,
+        name == ''provisioner.storage.kubernetes.io/cloning-protection'' || variables.both.all(other,
+        name in other.metadata.?finalizers.orValue([])))))'
+      message: an agent may only hand a claim back, report on its growth, take a clone,
+        or protect a source
     - expression: 'variables.kind != ''CSIStorageCapacity'' || variables.both.all(it,
         [it.?nodeTopology.?matchLabels[?''topology.croft.local/node''].orValue(''''),
         it.metadata.?labels[?''topology.croft.local/node''].orValue('''')].all(value,

@@ -35,7 +35,6 @@ use crate::{
     pools::{Hint, Pools, roomiest},
     provisioner::parameters::Parameters,
     supervisor::{Board, Status, blocking},
-    volume,
 };
 
 const MAX_REQUEST: u64 = 1 << 20;
@@ -128,7 +127,7 @@ impl Admin {
 
     fn import(&self, import: Import, progress: &Progress) -> Result<pool::Stored> {
         let Import { handle, path, size, parameters, origin, seal, allow_empty } = import;
-        let Parameters { pools, bytes_per_inode, ownership, keep_deleted_for } = self.parameters(parameters)?;
+        let parameters = self.parameters(parameters)?;
         Options::parse(&origin.mount_options, false)?;
         let source = Source::open(&self.config, &path)?;
         ensure!(
@@ -136,16 +135,19 @@ impl Admin {
             "{} is empty; mount its disk, or pass --allow-empty",
             path.display()
         );
-        let choices: Vec<_> = pools.iter().filter_map(|at| self.pools.iter().nth(*at).cloned()).collect();
+        let choices: Vec<_> = parameters.pools.iter().filter_map(|at| self.pools.iter().nth(*at).cloned()).collect();
         let begun = self.pools.locate(&handle, &Hint::default()).ok().flatten();
         let pool = begun.map(|(pool, _)| pool).or_else(|| roomiest(&choices).cloned());
-        let request = volume::Request { handle, size, bytes_per_inode, ownership, keep_deleted_for, origin };
+        let request = parameters.request(handle, size, false, origin);
         Ok(pool.context("the class names no pool")?.import(&request, &source, seal, progress)?)
     }
 
+    /// Those of a class to import into.
     fn parameters(&self, parameters: BTreeMap<String, String>) -> Result<Parameters> {
         let names: Vec<_> = self.pools.iter().map(|pool| pool.name()).collect();
-        Ok(Parameters::of(&StorageClass { parameters: Some(parameters), ..StorageClass::default() }, &names)?)
+        let parsed = Parameters::of(&StorageClass { parameters: Some(parameters), ..StorageClass::default() }, &names)?;
+        ensure!(!parsed.isolated, "a folder is imported only as a directory volume; name a class without isolation");
+        Ok(parsed)
     }
 
     fn named(&self, name: &str) -> Result<&Arc<Pool>> {

@@ -7,18 +7,21 @@ use std::{path::PathBuf, sync::OnceLock};
 
 use serde_json::{Value, json};
 
+use crate::volume::Mode;
+
 static FOLDER: OnceLock<PathBuf> = OnceLock::new();
 
 macro_rules! points {
-    ($($point:ident $name:literal $after_write:literal,)*) => {
+    ($($point:ident $name:literal $after_write:literal $([$($kind:ident),+])?,)*) => {
         #[derive(Clone, Copy, Debug)]
         pub enum Point { $($point,)* }
 
-        const ALL: &[(&str, bool)] = &[$(($name, $after_write),)*];
+        const ALL: &[(&str, bool, &[Mode])] = &[$(($name, $after_write, &[$($(Mode::$kind),+)?]),)*];
     };
 }
 
 // In the order of work. A name starts with its operation, and `true` means that it follows a write to disk.
+// In brackets are the kinds of volume to test it with, if not a directory alone.
 points! {
     CreateAdmitted "create-admitted" false,
     CreateRecordStaged "create-record-staged" true,
@@ -27,6 +30,10 @@ points! {
     CreateDirectoryMade "create-directory-made" true,
     CreateDirectoryTagged "create-directory-tagged" true,
     CreateDirectorySynced "create-directory-synced" true,
+    CreateFileMade "create-file-made" true [Block],
+    CreateFileFormatted "create-file-formatted" true [Image],
+    CreateFileAllocated "create-file-allocated" true [Block],
+    CreateRootOwned "create-root-owned" true [Image],
     CreateCompletionStaged "create-completion-staged" true,
     CreateRecordCompleted "create-record-completed" true,
     CreatePvCreated "create-pv-created" false,
@@ -37,26 +44,39 @@ points! {
     ExpandRecordStaged "expand-record-staged" true,
     ExpandRecordWritten "expand-record-written" true,
     ExpandLimitSet "expand-limit-set" true,
+    ExpandFileAllocated "expand-file-allocated" true [Block],
+    ExpandFileExtended "expand-file-extended" true [Block, Image],
+    ExpandFilesystemGrown "expand-filesystem-grown" true [Image],
     ExpandPvPatched "expand-pv-patched" false,
     ExpandClaimFinished "expand-claim-finished" false,
 
+    PublishDeviceAttached "publish-device-attached" false [Block, Image],
     PublishChecked "publish-checked" false,
-    PublishTargetMade "publish-target-made" true,
+    PublishTargetMade "publish-target-made" true [Directory, Block],
     PublishMountPrepared "publish-mount-prepared" false,
-    PublishMounted "publish-mounted" false,
+    PublishMounted "publish-mounted" false [Directory, Block],
 
     UnpublishChecked "unpublish-checked" false,
-    UnpublishUnmounted "unpublish-unmounted" false,
+    UnpublishUnmounted "unpublish-unmounted" false [Directory, Block],
+    UnpublishDeviceReleased "unpublish-device-released" false [Block],
     UnpublishTargetRemoved "unpublish-target-removed" true,
 
     DeleteConfirmed "delete-confirmed" false,
     DeleteMarkStaged "delete-mark-staged" true,
-    DeleteMarked "delete-marked" true,
+    DeleteMarked "delete-marked" true [Directory, Block],
     DeleteTreeBegun "delete-tree-begun" true,
     DeleteTreeRemoved "delete-tree-removed" true,
     DeleteLimitCleared "delete-limit-cleared" true,
     DeleteRecordRemoved "delete-record-removed" true,
     DeletePvDeleted "delete-pv-deleted" false,
+
+    CloneSteered "clone-steered" false,
+    CloneSourceProtected "clone-source-protected" false,
+    CloneRecordWritten "clone-record-written" true,
+    CloneTreeBegun "clone-tree-begun" true,
+    CloneCopied "clone-copied" true [Directory, Block, Image],
+    CloneCompleted "clone-completed" true,
+    CloneSourceReleased "clone-source-released" false,
 
     CleanReleaseRecorded "clean-release-recorded" true,
     CleanConfirmed "clean-confirmed" false,
@@ -77,8 +97,11 @@ pub fn enable(folder: PathBuf) {
 
 /// What `croft crash-points` prints.
 pub fn list() -> Value {
-    let operation = |name: &'static str| name.split('-').next();
-    ALL.iter().map(|(name, write)| json!({ "name": name, "operation": operation(name), "afterWrite": write })).collect()
+    let describe = |&(name, write, kinds): &(&str, bool, &[Mode])| {
+        let kinds = if kinds.is_empty() { &[Mode::Directory] } else { kinds };
+        json!({ "name": name, "operation": name.split('-').next(), "afterWrite": write, "kinds": kinds })
+    };
+    ALL.iter().map(describe).collect()
 }
 
 impl Point {
@@ -98,7 +121,7 @@ impl Point {
     }
 
     fn springs(self) -> bool {
-        let (Some(folder), (name, _)) = (FOLDER.get(), ALL[self as usize]) else { return false };
+        let (Some(folder), (name, ..)) = (FOLDER.get(), ALL[self as usize]) else { return false };
         let armed = std::fs::rename(folder.join(name), folder.join(format!("{name}.reached"))).is_ok();
         if armed {
             tracing::warn!(point = name, "stopped at a crash point");

@@ -6,6 +6,7 @@ mod node;
 mod registration;
 mod request;
 pub(crate) mod socket;
+mod stats;
 
 /// The generated CSI bindings.
 pub mod proto {

@@ -22,6 +22,7 @@ const SECTOR: u64 = 512;
 const Q_XGETQUOTA: u32 = 0x5803;
 const Q_XSETQLIM: u32 = 0x5804;
 const Q_XGETQSTATV: u32 = 0x5808;
+const Q_XGETNEXTQUOTA: u32 = 0x5809;
 const PRJQUOTA: u32 = 2;
 const FS_PROJ_QUOTA: i8 = 2;
 const FS_QUOTA_PDQ_ACCT: u16 = 1 << 4;
@@ -110,6 +111,16 @@ pub fn quota(fd: BorrowedFd, project: ProjectId) -> io::Result<Quota> {
     Ok(Quota { limit: amount(raw.sectors_hard, raw.inodes_hard), used: amount(raw.sectors, raw.inodes) })
 }
 
+/// The first project from `start` on that the kernel knows, and the space that its files take.
+pub fn next_project(fd: BorrowedFd, start: u32) -> io::Result<Option<(u32, Bytes)>> {
+    let mut raw = DiskQuota::default();
+    // SAFETY: this command fills in an `fs_disk_quota`, and any bits are a valid `DiskQuota`.
+    match unsafe { quotactl(fd, Q_XGETNEXTQUOTA, start, &mut raw) } {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(|()| Some((raw.id, Bytes(raw.sectors.saturating_mul(SECTOR))))),
+    }
+}
+
 /// Sets the hard limits; zero lifts them. Soft limits are cleared, because the kernel silently
 /// ignores a hard limit below one.
 pub fn set_limit(fd: BorrowedFd, project: ProjectId, limit: Amount) -> io::Result<()> {
@@ -168,6 +179,7 @@ pub fn configure_mount(tree: BorrowedFd, set: u32, clear: u32) -> io::Result<()>
 nix::ioctl_none_bad!(loop_get_free, loop_device::LOOP_CTL_GET_FREE);
 nix::ioctl_none_bad!(loop_set_capacity, loop_device::LOOP_SET_CAPACITY);
 nix::ioctl_read_bad!(loop_get_status, loop_device::LOOP_GET_STATUS64, loop_info64);
+nix::ioctl_write_ptr_bad!(loop_set_status, loop_device::LOOP_SET_STATUS64, loop_info64);
 nix::ioctl_write_ptr_bad!(loop_configure, loop_device::LOOP_CONFIGURE, loop_config);
 
 fn blank_loop() -> loop_config {
@@ -187,6 +199,15 @@ pub fn attach_loop(device: BorrowedFd, file: BorrowedFd, block_size: u32) -> io:
     raw.info.lo_flags = loop_device::LO_FLAGS_AUTOCLEAR as u32 | loop_device::LO_FLAGS_DIRECT_IO as u32;
     // SAFETY: this request only reads a `loop_config`.
     unsafe { loop_configure(device.as_raw_fd(), &raw const raw) }?;
+    Ok(())
+}
+
+/// Whether the device detaches itself. The kernel keeps its other flags.
+pub fn set_loop_autoclear(device: BorrowedFd, on: bool) -> io::Result<()> {
+    let raw =
+        loop_info64 { lo_flags: if on { loop_device::LO_FLAGS_AUTOCLEAR as u32 } else { 0 }, ..blank_loop().info };
+    // SAFETY: this request only reads a `loop_info64`.
+    unsafe { loop_set_status(device.as_raw_fd(), &raw const raw) }?;
     Ok(())
 }
 
@@ -213,7 +234,11 @@ pub struct Geometry {
     groups_and_sizes: [u32; 6],
     inode_percent: u32,
     blocks: u64,
-    rest: [u64; 9],
+    realtime_and_log: [u64; 3],
+    uuid: [u8; 16],
+    stripes_and_version: [u32; 3],
+    flags: u32,
+    more_sizes: [u32; 3],
 }
 
 /// `struct xfs_growfs_data`.
@@ -248,8 +273,12 @@ pub fn grow_xfs(fd: BorrowedFd, size: Bytes) -> io::Result<()> {
 }
 
 pub fn xfs_uuid(fd: BorrowedFd) -> io::Result<uuid::Uuid> {
-    // It follows the three fields about the realtime device and the log.
-    geometry(fd).map(|raw| uuid::Uuid::from_u64_pair(u64::from_be(raw.rest[3]), u64::from_be(raw.rest[4])))
+    geometry(fd).map(|raw| uuid::Uuid::from_bytes(raw.uuid))
+}
+
+pub fn xfs_has_reflinks(fd: BorrowedFd) -> io::Result<bool> {
+    const XFS_FSOP_GEOM_FLAGS_REFLINK: u32 = 1 << 20;
+    geometry(fd).map(|raw| raw.flags & XFS_FSOP_GEOM_FLAGS_REFLINK != 0)
 }
 
 nix::ioctl_write_ptr_bad!(discard_range, linux_raw_sys::ioctl::BLKDISCARD, [u64; 2]);

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //!  API server <-- provisioner --+           +--> kernel (quotas, project ids)
-//!  kubelet    --> csi ----------+--> pool --+--> mount
+//!  kubelet    --> csi ----------+--> pool --+--> mount, loop devices
 //!  kubectl    --> admin --------+
 //!  API server <-- discovery --> disks
 //!  API server <-- reconciler
@@ -16,6 +16,7 @@ pub mod cluster;
 pub mod config;
 pub mod crash;
 pub mod csi;
+pub mod device;
 pub mod discovery;
 mod health;
 mod kernel;

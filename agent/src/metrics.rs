@@ -16,7 +16,7 @@ use prometheus_client::{
 use crate::{
     locks::lock,
     pools::Pools,
-    volume::{Claim, VolumeId},
+    volume::{Claim, Mode, VolumeId},
 };
 
 /// Fixed words only, so that the number of series has a bound.
@@ -81,11 +81,13 @@ pub fn render(pools: &Pools) -> String {
         for (record, usage) in survey.volumes {
             let labels = of_volume(&record.handle, record.origin.claim);
             limit_bytes(&labels, record.limit.bytes.0);
-            limit_inodes(&labels, record.limit.inodes);
             // Where nothing is counted, no figure is better than a zero.
             if let Some(usage) = usage {
                 used_bytes(&labels, usage.bytes.0);
-                used_inodes(&labels, usage.inodes);
+            }
+            if record.mode == Mode::Directory {
+                limit_inodes(&labels, record.limit.inodes);
+                usage.into_iter().for_each(|usage| used_inodes(&labels, usage.inodes));
             }
         }
     }

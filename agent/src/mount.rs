@@ -1,4 +1,4 @@
-//! Binding a volume's directory into kubelet's, and taking it out again.
+//! Mounting a volume in kubelet's directory, and taking it out again.
 
 mod options;
 pub mod table;
@@ -11,13 +11,18 @@ use std::{
 };
 
 use rustix::{
-    fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatVfsMountFlags},
+    fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat, StatVfs, StatVfsMountFlags},
     io::Errno,
     mount::{MoveMountFlags, OpenTreeFlags, UnmountFlags, move_mount, open_tree, unmount},
 };
 
 pub use self::options::{Options, Unsupported};
-use crate::{crash::Point, kernel, volume::VolumeId};
+use crate::{
+    crash::Point,
+    device::Loop,
+    kernel,
+    volume::{Ownership, VolumeId},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -35,6 +40,16 @@ pub enum Error {
     ReadOnlyPool,
     #[error("cannot {action} {path}: {cause}")]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
+}
+
+/// What a pool lends to be mounted.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Directory(BorrowedFd<'a>),
+    /// The XFS on a device.
+    Filesystem(&'a Loop),
+    /// A device itself, as a node with this owner.
+    Device(&'a Loop, Ownership),
 }
 
 /// A place to mount a volume, known to be inside the kubelet directory.
@@ -75,17 +90,60 @@ impl Target {
 
     /// Whether the directory with these device and inode numbers is what is seen here.
     pub fn shows(&self, directory: (u64, u64)) -> bool {
-        let found =
-            self.parent.as_ref().and_then(|parent| fs::statat(parent, &self.name, AtFlags::SYMLINK_NOFOLLOW).ok());
-        found.is_some_and(|found| (found.st_dev, found.st_ino) == directory)
+        self.stat().is_some_and(|found| identity(&found) == directory)
     }
 
-    /// Mounts `source` here. The mount appears with all its flags or not at all, so a crash leaves
-    /// at most an empty directory. With `exclusive`, no other pod may have the volume.
-    pub fn publish(&self, id: &VolumeId, source: BorrowedFd, options: Options, exclusive: bool) -> Result<(), Error> {
+    /// The device that is seen here, or else the one whose filesystem is.
+    pub fn device(&self) -> Option<u64> {
+        self.stat().map(|found| identity(&found).0)
+    }
+
+    /// The figures of the filesystem that is seen here.
+    pub fn space(&self) -> Result<StatVfs, Error> {
+        let space = fs::stat(&self.path).and_then(|_| fs::statvfs(&self.path));
+        space.map_err(self.failed("read the filesystem at"))
+    }
+
+    fn stat(&self) -> Option<Stat> {
+        fs::statat(self.parent.as_ref()?, &self.name, AtFlags::SYMLINK_NOFOLLOW).ok()
+    }
+
+    /// Mounts `source` here. The mount appears with all its flags or not at all, so a crash leaves at most an
+    /// empty target, and a device for [`release_devices`]. With `exclusive`, no other pod may have the volume.
+    pub fn publish(&self, id: &VolumeId, source: Source, options: Options, exclusive: bool) -> Result<(), Error> {
+        let copy_mount = |of: BorrowedFd| {
+            let flags = OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
+            Ok(open_tree(of, "", OpenTreeFlags::OPEN_TREE_CLONE | flags)?)
+        };
+        let place = |tree: io::Result<OwnedFd>| {
+            self.place(id, tree.map_err(self.failed("prepare a mount for"))?.as_fd(), options, exclusive)
+        };
+        match source {
+            Source::Directory(directory) => place(copy_mount(directory)),
+            Source::Filesystem(device) => {
+                Point::PublishDeviceAttached.reach();
+                place(device.mount_xfs())
+            }
+            Source::Device(device, ownership) => {
+                let prepare = || {
+                    let view = options.read_only().then(|| device.view(id)).transpose()?;
+                    let served = view.as_ref().unwrap_or(device);
+                    // Before the mount: a node that outlived its device would lead to the next tenant's.
+                    served.keep()?;
+                    served.refuse_discards();
+                    Point::PublishDeviceAttached.reach();
+                    copy_mount(served.node(id, ownership)?.as_fd())
+                };
+                place(prepare()).inspect_err(|_| drop(release_devices(id)))
+            }
+        }
+    }
+
+    /// `tree` is a mount that is attached nowhere yet.
+    fn place(&self, id: &VolumeId, tree: BorrowedFd, options: Options, exclusive: bool) -> Result<(), Error> {
         let parent = self.parent.as_ref().ok_or_else(|| Error::NoParent(self.path.clone()))?;
-        let wanted = fs::fstat(source).map_err(self.failed("inspect the source of"))?;
-        let shows_source = || self.shows((wanted.st_dev, wanted.st_ino));
+        let wanted = fs::fstat(tree).map_err(self.failed("inspect the source of"))?;
+        let shows_source = || self.shows(identity(&wanted));
 
         let mounts = self.mounts()?;
         match table::at(&mounts, &self.path) {
@@ -98,44 +156,47 @@ impl Target {
         if let Some(user) = users.next().filter(|_| exclusive) {
             return Err(Error::InUse(user.point.clone()));
         }
-        let pool = fs::fstatvfs(source).map_err(self.failed("inspect the source of"))?;
+        let pool = fs::fstatvfs(tree).map_err(self.failed("inspect the source of"))?;
         if pool.f_flag.contains(StatVfsMountFlags::RDONLY) && !options.read_only() {
             return Err(Error::ReadOnlyPool);
         }
 
         Point::PublishChecked.reach();
-        let attached = self.attach(parent, source, options).map_err(self.failed("mount"));
+        let attached = self.attach(parent, tree, is_device(&wanted), options).map_err(self.failed("mount"));
         let outcome = attached.and_then(|()| shows_source().then_some(()).ok_or(Error::Occupied(self.path.clone())));
         // Kubelet takes a failure to mean that nothing is left behind.
         outcome.inspect_err(|_| drop(self.unpublish(id)))
     }
 
-    fn attach(&self, parent: &OwnedFd, source: BorrowedFd, options: Options) -> io::Result<()> {
-        match fs::mkdirat(parent, &self.name, Mode::RWXU) {
-            Ok(()) | Err(Errno::EXIST) => {}
+    fn attach(&self, parent: &OwnedFd, tree: BorrowedFd, is_device: bool, options: Options) -> io::Result<()> {
+        // A node made here would outlast a reboot, and its number would then be another device's.
+        let made = if is_device {
+            fs::mknodat(parent, &self.name, FileType::RegularFile, Mode::RUSR, 0)
+        } else {
+            fs::mkdirat(parent, &self.name, Mode::RWXU)
+        };
+        match made {
+            Ok(()) | Err(Errno::EXIST) => Point::PublishTargetMade.reach(),
             Err(error) => return Err(error.into()),
         }
-        Point::PublishTargetMade.reach();
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let point = fs::openat(parent, &self.name, flags, Mode::empty())?;
-        let clone = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
-        let tree = open_tree(source, "", clone)?;
-        kernel::configure_mount(tree.as_fd(), options.bits, options.mask)?;
+        let kind = if is_device { OFlags::empty() } else { OFlags::DIRECTORY };
+        let point =
+            fs::openat(parent, &self.name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC | kind, Mode::empty())?;
+        kernel::configure_mount(tree, options.bits, options.mask)?;
         Point::PublishMountPrepared.reach();
         let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-        move_mount(&tree, "", &point, "", by_descriptor)?;
+        move_mount(tree, "", &point, "", by_descriptor)?;
         Point::PublishMounted.reach();
         Ok(())
     }
 
-    /// Unmounts the volume and removes the directory. It needs neither the pool nor a working disk.
+    /// Unmounts the volume and removes the target. It needs neither the pool nor a working disk.
     pub fn unpublish(&self, id: &VolumeId) -> Result<(), Error> {
         self.unpublish_from(id, &[])
     }
 
     /// Given the pools' `devices`, it also unmounts a directory that was moved away while it was mounted.
     pub fn unpublish_from(&self, id: &VolumeId, devices: &[u64]) -> Result<(), Error> {
-        let Some(parent) = &self.parent else { return Ok(()) };
         while let Some(mount) = table::at(&self.mounts()?, &self.path) {
             if !mount.may_be(id, devices) {
                 return Err(Error::Occupied(self.path.clone()));
@@ -144,8 +205,13 @@ impl Target {
             unmount(&self.path, UnmountFlags::NOFOLLOW).map_err(self.failed("unmount"))?;
             Point::UnpublishUnmounted.reach();
         }
-        // Only ever rmdir: anything still in there is someone's data.
-        match fs::unlinkat(parent, &self.name, AtFlags::REMOVEDIR) {
+        release_devices(id).map_err(self.failed("detach the loop device of"))?;
+        Point::UnpublishDeviceReleased.reach();
+        let Some(parent) = &self.parent else { return Ok(()) };
+        // Only ever an empty file or directory: anything in it is someone's data.
+        let is_blank = |found: Stat| FileType::from_raw_mode(found.st_mode).is_file() && found.st_size == 0;
+        let how = if self.stat().is_some_and(is_blank) { AtFlags::empty() } else { AtFlags::REMOVEDIR };
+        match fs::unlinkat(parent, &self.name, how) {
             Ok(()) => Point::UnpublishTargetRemoved.reach(),
             Err(Errno::NOENT) => {}
             Err(error) => return Err(self.failed("remove")(error)),
@@ -160,4 +226,21 @@ impl Target {
     fn failed<E: Into<io::Error>>(&self, action: &'static str) -> impl FnOnce(E) -> Error {
         move |cause| Error::Io { action, path: self.path.clone(), cause: cause.into() }
     }
+}
+
+/// Lets go of each loop device of the volume that is published nowhere. Nothing may be publishing it meanwhile.
+pub fn release_devices(id: &VolumeId) -> io::Result<()> {
+    let devices = Loop::serving(id)?;
+    let mounts = if devices.is_empty() { Vec::new() } else { table::read()? };
+    let is_unused = |device: &Loop| !mounts.iter().any(|mount| mount.binds(id, &device.name));
+    devices.into_iter().filter(is_unused).try_for_each(|device| device.let_go(id))
+}
+
+fn is_device(found: &Stat) -> bool {
+    FileType::from_raw_mode(found.st_mode).is_block_device()
+}
+
+/// Every container has nodes of its own for a device.
+fn identity(found: &Stat) -> (u64, u64) {
+    if is_device(found) { (found.st_rdev, 0) } else { (found.st_dev, found.st_ino) }
 }

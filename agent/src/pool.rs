@@ -3,7 +3,7 @@
 //! ```text
 //! <pool>/pool.json                 format and UUID
 //! <pool>/records/<handle>.json     one record a volume
-//! <pool>/volumes/<handle>/         the data
+//! <pool>/volumes/<handle>/         the data; for a block or isolated volume, the one file `image`
 //! <stateDir>/pools/<name>.json     the UUID again, to notice a missing or different disk
 //! <stateDir>/images/<name>.img     the disk itself, for a pool of the type image
 //! ```
@@ -12,10 +12,13 @@
 //! finds the disk by its path and checks its identity, so a disk can go and come back at any time.
 //! Each is safe to repeat after a crash at any point.
 
+mod backing;
+mod clone;
 mod copy;
 mod disk;
 mod error;
 pub(crate) mod folder;
+mod format;
 mod identity;
 mod image;
 mod import;
@@ -29,7 +32,7 @@ pub(crate) mod tree;
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::AsFd,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     thread::JoinHandle,
@@ -40,6 +43,7 @@ use uuid::Uuid;
 
 pub(crate) use self::disk::MIN_UNIT;
 use self::{
+    backing::Backing,
     disk::{Disk, Filesystem, RECORDS, VOLUMES},
     error::failed,
     folder::{Folder, optional},
@@ -58,8 +62,9 @@ use crate::{
     config::{Config, PoolConfig, PoolKind},
     crash::Point,
     locks::{VolumeLocks, lock},
+    mount,
     quantity::Bytes,
-    volume::{Amount, Record, Request, State, VolumeId},
+    volume::{Amount, Cloned, Mode, Record, Request, State, VolumeId},
 };
 
 /// The device that each pool was last found on, shared between a node's pools.
@@ -164,13 +169,22 @@ impl Pool {
         })
     }
 
-    /// Reapplies a volume's limit, and clears away what an interrupted write of its record left.
+    /// Reapplies a volume's limit, and mends what a crash or a pod can leave: an unfinished write of its record,
+    /// a loop device that nothing uses, and a file that is short or has holes.
     pub fn restore(&self, id: &VolumeId) -> Result<(), Error> {
         self.with_volume(id, |disk| {
-            if let Some(record) = disk.find(id)?.filter(|record| record.state == State::Complete) {
-                disk.apply_limit(record.project_id, record.limit)?;
+            disk.discard_unfinished(id)?;
+            let Some(record) = disk.find(id)?.filter(|record| record.state == State::Complete) else { return Ok(()) };
+            disk.apply_limit(record.project_id, record.quota())?;
+            if record.mode == Mode::Directory {
+                return Ok(());
             }
-            disk.discard_unfinished(id)
+            mount::release_devices(id).map_err(failed(format!("detach the loop devices of {id}")))?;
+            let file = Backing::open(&record, &disk.complete(id)?.1)?;
+            if file.length()? < record.limit.bytes {
+                file.grow(record.limit.bytes)?;
+            }
+            file.refill()
         })
     }
 
@@ -178,32 +192,40 @@ impl Pool {
     pub fn create(&self, request: &Request) -> Result<Stored, Error> {
         self.with_volume(&request.handle, |disk| {
             self.require_fit_for_promises(disk.filesystem)?;
-            let record = if let Some(record) = disk.find(&request.handle)? {
-                record
-            } else {
-                let admission = disk.admission(&self.config)?;
-                let limit = admission.ledger.admit(Amount::default(), request.size, request.bytes_per_inode)?;
-                let record = Record::new(request, disk.free_project(&admission)?, limit);
-                Point::CreateAdmitted.reach();
-                disk.save_via(&record, Some(Point::CreateRecordStaged))?;
-                Point::CreateRecordWritten.reach();
-                record
-            };
+            let record = self.begin(disk, request, None)?;
             if record.state == State::Creating {
-                disk.build(&record)?;
-                Point::CreateDirectorySynced.reach();
-                disk.save_via(&Record { state: State::Complete, ..record }, Some(Point::CreateCompletionStaged))?;
+                disk.finish(record, |record, directory| match record.mode {
+                    Mode::Directory => Ok(()),
+                    Mode::Block | Mode::Image => Backing::create(record, directory),
+                })?;
                 Point::CreateRecordCompleted.reach();
             }
             Ok(self.stored(disk, disk.complete(&request.handle)?.0))
         })
     }
 
+    /// The volume's record. If there is none yet, the space is promised and one is written.
+    fn begin(&self, disk: &Disk, request: &Request, source: Option<&VolumeId>) -> Result<Record, Fault> {
+        if let Some(record) = disk.find(&request.handle)? {
+            return Ok(record);
+        }
+        let admission = disk.admission(&self.config)?;
+        let size = request.size.max(request.mode.smallest());
+        let limit = admission.ledger.admit(Amount::default(), size, request.bytes_per_inode)?;
+        let cloned = source.map(|id| Cloned { source: id.clone(), overhead: admission.ledger.measure_overhead() });
+        let record = Record { cloned, ..Record::new(request, disk.free_project(&admission)?, limit) };
+        Point::CreateAdmitted.reach();
+        disk.save_via(&record, Some(Point::CreateRecordStaged))?;
+        Point::CreateRecordWritten.reach();
+        Ok(record)
+    }
+
     /// Raises the limits to cover `size`, never lowers them, and returns the size now in force.
     /// A crash leaves the space promised, and the new limit is applied at the next start.
     pub fn grow(&self, id: &VolumeId, size: Bytes) -> Result<Bytes, Error> {
         self.with_volume(id, |disk| {
-            let (mut record, _) = disk.complete(id)?;
+            let (mut record, directory) = disk.complete(id)?;
+            let file = (record.mode != Mode::Directory).then(|| Backing::open(&record, &directory)).transpose()?;
             if size > record.limit.bytes {
                 self.require_fit_for_promises(disk.filesystem)?;
                 let admission = disk.admission(&self.config)?;
@@ -211,9 +233,17 @@ impl Pool {
                 disk.save_via(&record, Some(Point::ExpandRecordStaged))?;
                 Point::ExpandRecordWritten.reach();
             }
-            disk.apply_limit(record.project_id, record.limit)?;
+            disk.apply_limit(record.project_id, record.quota())?;
             Point::ExpandLimitSet.reach();
-            Ok(record.limit.bytes)
+            let Some(file) = file else { return Ok(record.limit.bytes) };
+            let grown = file.grow(record.limit.bytes);
+            // The promise of space that cannot be had is taken back.
+            if let Err(Fault::NotAllocated(_)) = grown {
+                record.limit = Amount::for_size(file.length()?, record.bytes_per_inode);
+                disk.save(&record)?;
+                disk.apply_limit(record.project_id, record.quota())?;
+            }
+            grown.map(|()| record.limit.bytes)
         })
     }
 
@@ -228,16 +258,21 @@ impl Pool {
         })
     }
 
-    /// Lends the volume's directory for mounting. No deletion can start until `mount` returns.
-    pub fn lend<T>(&self, id: &VolumeId, mount: impl FnOnce(BorrowedFd) -> T) -> Result<T, Error> {
+    /// Lends the volume for mounting. No deletion or copy can start until `publish` returns.
+    pub fn lend<T>(&self, id: &VolumeId, publish: impl FnOnce(mount::Source) -> T) -> Result<T, Error> {
         self.with_volume(id, |disk| {
             let (record, directory) = disk.complete(id)?;
             disk.require_tag(&record, &directory)?;
-            disk.apply_limit(record.project_id, record.limit)?;
+            disk.apply_limit(record.project_id, record.quota())?;
             if !record.exposed || record.deleted_at.is_some() {
-                disk.save(&Record { exposed: true, deleted_at: None, ..record })?;
+                disk.save(&Record { exposed: true, deleted_at: None, ..record.clone() })?;
             }
-            Ok(mount(directory.as_fd()))
+            let device = || Backing::open(&record, &directory)?.device();
+            Ok(match record.mode {
+                Mode::Directory => publish(mount::Source::Directory(directory.as_fd())),
+                Mode::Block => publish(mount::Source::Device(&device()?, record.ownership)),
+                Mode::Image => publish(mount::Source::Filesystem(&device()?)),
+            })
         })
     }
 
@@ -255,7 +290,7 @@ impl Pool {
                 Warrant::Purged(uid) if record.pv_uid != *uid => Some("it belongs to another PV now"),
                 Warrant::Expired(now) if record.expires_at().is_none_or(|end| end > *now) => Some("its time is not up"),
                 Warrant::Abandoned if record.exposed => Some("it has been in use"),
-                Warrant::Abandoned if filled()? => Some("it holds data"),
+                Warrant::Abandoned if !record.has_content_from_croft() && filled()? => Some("it holds data"),
                 Warrant::Resumed if record.state != State::Deleting => Some("it was never released"),
                 Warrant::Requested if !record.is_standalone() => Some("it belongs to a claim or a PV"),
                 _ => None,
@@ -281,7 +316,12 @@ impl Pool {
     }
 
     fn stored(&self, disk: &Disk, record: Record) -> Stored {
-        Stored { pool: self.name().into(), pool_uuid: disk.uuid, fs_type: disk.filesystem.kind(), record }
+        let fs_type = match record.mode {
+            Mode::Directory => disk.filesystem.kind(),
+            Mode::Block => None,
+            Mode::Image => Some("xfs"),
+        };
+        Stored { pool: self.name().into(), pool_uuid: disk.uuid, fs_type, record }
     }
 
     fn error(&self, fault: Fault) -> Error {

@@ -6,6 +6,7 @@
 
 mod cache;
 pub mod claim;
+mod clone;
 pub(crate) mod events;
 #[cfg(test)]
 pub mod examples;
@@ -174,22 +175,26 @@ impl Provisioner {
     }
 
     async fn attend(&self, id: &VolumeId, is_deleter: bool) -> Result<()> {
-        let (volumes, waiting) = {
+        let (volumes, waiting, astray, spent) = {
             let cache = lock(&self.cache);
-            (cache.volumes(id), cache.waiting_claim(id))
+            (cache.volumes(id), cache.waiting_claim(id), cache.clone_astray(id), cache.spent_source(id))
+        };
+        let mut outcome = match spent {
+            Some(source) => self.release_source(&source).await,
+            None => Ok(()),
         };
         // Its PV went while it waited, which has queued it again. An orphan would ask for a second permit.
         if volumes.is_empty() && is_deleter {
-            return Ok(());
+            return outcome;
         }
         if volumes.is_empty() {
             self.explain_unplaced(id).await;
-            return match waiting {
-                Some(claim) => self.provision(id, &claim).await,
-                None => self.settle_orphan(id).await,
-            };
+            return outcome.and(match (waiting, astray) {
+                (Some(claim), _) => self.provision(id, &claim).await,
+                (None, Some(clone)) => self.steer(&clone).await,
+                (None, None) => self.settle_orphan(id).await,
+            });
         }
-        let mut outcome = Ok(());
         for volume in &volumes {
             outcome = outcome.and(self.tend(id, volume, &volumes).await);
             let growing = lock(&self.cache).growing_claim(volume);

@@ -15,7 +15,10 @@ use serde_json::json;
 use self::objects::{delete, exactly, list, patch, read};
 use crate::{
     names::hash,
-    provisioner::{claim::SELECTED_NODE, pv},
+    provisioner::{
+        claim::{self, CLONING, SELECTED_NODE},
+        pv,
+    },
 };
 
 pub struct Releaser<'a> {
@@ -42,6 +45,7 @@ impl Releaser<'_> {
             let (namespace, name) = (claim.namespace().unwrap_or_default(), claim.name_any());
             (self.say)(format!("saved the manifests as ConfigMap {}/{saved}", self.namespace));
             delete(&Api::namespaced(self.client.clone(), &namespace), claim, exactly(claim, false)).await?;
+            self.unprotect(claim).await?;
             (self.say)(format!("deleted claim {namespace}/{name}"));
         }
         if let Some(reference) = pv::claim(&volume) {
@@ -81,6 +85,19 @@ impl Releaser<'_> {
                 break;
             }
             patience.wait("the claim keeps changing").await?;
+        }
+        Ok(())
+    }
+
+    /// No clone of a lost volume will ever be made, and its node may not be there to say so.
+    async fn unprotect(&self, claim: &PersistentVolumeClaim) -> Result<()> {
+        let api = Api::namespaced(self.client.clone(), &claim.namespace().unwrap_or_default());
+        let patience = objects::Patience::default();
+        while let Some(live) = objects::refresh(&api, claim).await?.filter(claim::is_protected) {
+            let finalizers: Vec<_> = live.finalizers().iter().filter(|name| *name != CLONING).collect();
+            if patch(&api, &live, json!({ "metadata": { "finalizers": finalizers } })).await?.is_none() {
+                patience.wait("the claim keeps changing").await?;
+            }
         }
         Ok(())
     }

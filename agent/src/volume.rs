@@ -9,6 +9,12 @@ use crate::quantity::Bytes;
 /// Lets a tiny volume hold a useful number of files.
 const MIN_INODES: u64 = 1024;
 pub const STANDALONE_PREFIX: &str = "csi-";
+/// The one file in the directory of a block or isolated volume.
+pub const FILE: &str = "image";
+/// The smallest that `mkfs.xfs` makes.
+pub const MIN_XFS: Bytes = Bytes(300 << 20);
+/// A file-backed volume has one inode. It is allowed as many as would take up what its extent maps can.
+const FILE_BYTES_PER_INODE: Bytes = Bytes(64 << 10);
 
 /// A volume handle. It is always safe as a single file name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -80,6 +86,30 @@ pub enum State {
 pub enum Mode {
     /// A directory with a project quota.
     Directory,
+    /// A file, served as a device.
+    Block,
+    /// A file that holds an XFS of its own.
+    Image,
+}
+
+impl Mode {
+    /// As the manual calls it.
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::Directory => "directory",
+            Self::Block => "block",
+            Self::Image => "isolated",
+        }
+    }
+
+    pub fn smallest(self) -> Bytes {
+        if self == Self::Image { MIN_XFS } else { Bytes(0) }
+    }
+
+    /// What a class's `bytesPerInode` comes to for such a volume.
+    pub fn bytes_per_inode(self, of_class: Bytes) -> Bytes {
+        if self == Self::Directory { of_class } else { FILE_BYTES_PER_INODE }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,6 +149,7 @@ impl Default for Ownership {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
     pub handle: VolumeId,
+    pub mode: Mode,
     pub size: Bytes,
     pub bytes_per_inode: Bytes,
     pub ownership: Ownership,
@@ -135,6 +166,14 @@ pub struct Imported {
     pub inode: u64,
     /// The source's fingerprint when the copy was found to equal it.
     pub verified: Option<String>,
+}
+
+/// Which volume this one began as a copy of.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cloned {
+    pub source: VolumeId,
+    /// What the filesystem kept for itself then. Shared blocks hide that from later readings.
+    pub overhead: Bytes,
 }
 
 /// The content of `records/<handle>.json`. It is written ahead of the work that it describes.
@@ -163,6 +202,8 @@ pub struct Record {
     pub deleted_at: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub imported: Option<Imported>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cloned: Option<Cloned>,
     /// What a later version added within this format, kept so that a rollback does not erase it.
     #[serde(flatten)]
     pub later: serde_json::Map<String, serde_json::Value>,
@@ -176,7 +217,7 @@ impl Record {
             format: Self::FORMAT,
             state: State::Creating,
             handle: request.handle.clone(),
-            mode: Mode::Directory,
+            mode: request.mode,
             project_id,
             limit,
             bytes_per_inode: request.bytes_per_inode,
@@ -187,8 +228,23 @@ impl Record {
             keep_deleted_seconds: request.keep_deleted_for.map(|time| time.as_secs()),
             deleted_at: None,
             imported: None,
+            cloned: None,
             later: serde_json::Map::new(),
         }
+    }
+
+    /// The limit for its project. A file is bounded by its length, and overwriting a block that it shares
+    /// with a clone is charged twice for a while, so its quota must never be what fails a write.
+    pub fn quota(&self) -> Amount {
+        match self.mode {
+            Mode::Directory => self.limit,
+            _ => Amount { bytes: Bytes(self.limit.bytes.0.saturating_mul(2).saturating_add(16 << 20)), ..self.limit },
+        }
+    }
+
+    /// Whether croft puts anything into its directory, so that files there do not show that it was ever used.
+    pub fn has_content_from_croft(&self) -> bool {
+        self.mode != Mode::Directory || self.cloned.is_some()
     }
 
     /// When a deleted volume that is being kept is due to be erased.

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     cluster::{self, call},
     names::{DRIVER, Node, POOL_ATTRIBUTE, POOL_UUID_ATTRIBUTE, TOPOLOGY_LABEL, hash},
-    pool::{self, Fault, MIN_UNIT, Pool, Stored, Warrant},
+    pool::{Fault, MIN_UNIT, Pool, Stored, Warrant},
     pools::{Hint, Pools, roomiest},
     provisioner::parameters::Parameters,
     quantity::Bytes,
@@ -64,8 +64,13 @@ impl Service {
         if !requisite.is_empty() && !requisite.iter().any(|topology| self.is_here(topology)) {
             return Err(Status::resource_exhausted(format!("a volume can be made only on node {}", self.node.name)));
         }
-        let (choices, Parameters { bytes_per_inode, ownership, .. }) = self.parameters(request.parameters)?;
-        let least = request::size(request.capacity_range, Bytes(MIN_UNIT), MIN_UNIT)?;
+        let block = request.volume_capabilities.iter().any(request::is_block);
+        if block && !request.volume_capabilities.iter().all(request::is_block) {
+            return Err(Status::invalid_argument("a volume is a block device or a filesystem, and not both"));
+        }
+        let (choices, parameters) = self.parameters(request.parameters)?;
+        let least = parameters.mode(block).smallest().max(Bytes(MIN_UNIT));
+        let least = request::size(request.capacity_range, least, MIN_UNIT)?;
         let range = request.capacity_range.unwrap_or_default();
         let most = u64::try_from(range.limit_bytes).ok().filter(|most| *most > 0).unwrap_or(u64::MAX);
         let size = if range.required_bytes > 0 { least } else { DEFAULT_SIZE.min(Bytes(most / MIN_UNIT * MIN_UNIT)) };
@@ -75,15 +80,16 @@ impl Service {
         let begun = self.pools.locate(&handle, &Hint::default())?.map(|(pool, _)| pool);
         let pool = begun.or_else(|| roomiest(&choices).cloned()).ok_or_else(|| required("a pool"))?;
         let origin = Origin { node: self.node.name.clone(), ..Origin::default() };
-        let stored =
-            pool.create(&volume::Request { handle, size, bytes_per_inode, ownership, keep_deleted_for: None, origin });
+        let wanted = volume::Request { keep_deleted_for: None, ..parameters.request(handle, size, block, origin) };
+        let stored = pool.create(&wanted);
         self.pools.refresh();
         let stored = stored.map_err(|error| match error.fault {
-            Fault::NoRoom { .. } => Status::resource_exhausted(error.to_string()),
+            Fault::NoRoom { .. } | Fault::NotAllocated(_) => Status::resource_exhausted(error.to_string()),
             _ => error.into(),
         })?;
         let record = &stored.record;
-        let same = (record.bytes_per_inode, record.ownership) == (bytes_per_inode, ownership)
+        let same = (record.mode, record.bytes_per_inode, record.ownership)
+            == (wanted.mode, wanted.bytes_per_inode, wanted.ownership)
             && choices.iter().any(|choice| choice.name() == stored.pool);
         if !same || !(least.0..=most).contains(&record.limit.bytes.0) {
             let message =
@@ -95,8 +101,9 @@ impl Service {
 
     fn validate(&self, request: ValidateRequest) -> Result<Validation> {
         let unsupported = request::unsupported(&request.volume_capabilities)?;
-        self.locate(&request.volume_id)?;
-        Ok(match unsupported {
+        let (_, Stored { record, .. }) = self.locate(&request.volume_id)?;
+        let misfit = request.volume_capabilities.iter().find_map(|it| request::misfit(&record, request::is_block(it)));
+        Ok(match unsupported.or(misfit) {
             Some(message) => Validation { confirmed: None, message },
             None => {
                 let confirmed = Confirmed { volume_capabilities: request.volume_capabilities };
@@ -136,7 +143,8 @@ impl Service {
         let possible = request.accessible_topology.is_none_or(|topology| self.is_here(&topology))
             && (capabilities.is_empty() || request::unsupported(capabilities)?.is_none());
         let rooms = choices.iter().filter(|_| possible).filter_map(|pool| pool.probe(Pool::room).ok());
-        let available = rooms.map(|room| pool::largest_volume(room, parameters.bytes_per_inode).0).sum();
+        let block = capabilities.iter().any(request::is_block);
+        let available = rooms.map(|room| parameters.largest(room, block).0).sum();
         Ok(Capacity { available_capacity: signed(available) })
     }
 

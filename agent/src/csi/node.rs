@@ -11,19 +11,19 @@ use tonic::{Code, Request, Response, Result, Status};
 use super::{
     proto::{
         Empty, ExpandRequest, Expanded, NodeCapabilities, NodeCapability, NodeInfo, PublishRequest, Stats,
-        StatsRequest, UnpublishRequest, Usage, VolumeCondition,
+        StatsRequest, UnpublishRequest,
         node_capability::{Kind, Rpc},
         node_server,
-        usage::Unit,
     },
     request::{self, signed},
+    stats,
 };
 use crate::{
     locks::{Held, VolumeLocks, lock},
     metrics,
     mount::{self, Target},
     names::Node,
-    pool::{Fault, MIN_UNIT, Pool, Stored, Vitals},
+    pool::{MIN_UNIT, Pool, Stored},
     pools::{Hint, Pools},
     supervisor::blocking,
     volume::VolumeId,
@@ -62,11 +62,14 @@ impl Service {
 
 impl Mounter {
     fn publish(&self, request: &PublishRequest) -> Result<Empty> {
-        let request::Publish { id, target: path, hint, options, exclusive } = request::publish(request)?;
+        let request::Publish { id, target: path, hint, access } = request::publish(request)?;
         let _held = self.lock(&id)?;
         let target = Target::resolve(&self.kubelet_dir, &path)?;
-        let (pool, _) = self.locate(&id, &hint)?;
-        pool.lend(&id, |source| target.publish(&id, source, options, exclusive))??;
+        let (pool, stored) = self.locate(&id, &hint)?;
+        if let Some(misfit) = request::misfit(&stored.record, access.block) {
+            return Err(Status::failed_precondition(misfit));
+        }
+        pool.lend(&id, |source| target.publish(&id, source, access.options, access.exclusive))??;
         tracing::info!(volume = %id, path = %path.display(), "published");
         Ok(Empty {})
     }
@@ -79,35 +82,9 @@ impl Mounter {
         Ok(Empty {})
     }
 
-    /// A fault is an answer, in the volume's condition. A figure that is not known is left out.
     fn stats(&self, request: &StatsRequest) -> Result<Stats> {
         let (id, path) = request::subject(&request.volume_id, &request.volume_path)?;
-        let target = self.mounted(&id, &path)?;
-        let (mut fault, mut usage) = (None, Vec::new());
-        let vitals = self.pools.locate(&id, &self.hint(&id)).transpose().map(|found| {
-            let (pool, id) = (found?.0, id.clone());
-            fault = self.pools.health.borrow().get(pool.name()).and_then(|health| health.fault(&id)).map(String::from);
-            pool.probe(move |pool| pool.vitals(&id))
-        });
-        match vitals {
-            Some(Err(error)) if matches!(error.fault, Fault::NotCounted) => fault = Some(fault.ok_or(error)?),
-            Some(Err(error)) => fault = Some(error.to_string()),
-            None => fault = Some(format!("volume {id} is gone from its pool; restore its directory and its record")),
-            Some(Ok(Vitals { directory, .. })) if !target.shows(directory) => {
-                fault = Some(format!("volume {id} is back, but this mount is of what was lost; restart the pod"));
-            }
-            Some(Ok(Vitals { used, limit, .. })) => {
-                let figures = [(Unit::Bytes, used.bytes.0, limit.bytes.0), (Unit::Inodes, used.inodes, limit.inodes)];
-                usage.extend(figures.map(|(unit, used, total)| Usage {
-                    unit: unit.into(),
-                    total: signed(total),
-                    used: signed(used),
-                    available: signed(total.saturating_sub(used)),
-                }));
-            }
-        }
-        let condition = VolumeCondition { abnormal: fault.is_some(), message: fault.unwrap_or("it is well".into()) };
-        Ok(Stats { usage, volume_condition: Some(condition) })
+        stats::read(&self.pools, &id, &self.hint(&id), &self.mounted(&id, &path)?)
     }
 
     fn expand(&self, request: &ExpandRequest) -> Result<Expanded> {

@@ -14,7 +14,7 @@ use crate::{
     pool::{self, Fault},
     pools::Hint,
     quantity::Bytes,
-    volume::VolumeId,
+    volume::{self, Record, VolumeId},
 };
 
 #[derive(Debug)]
@@ -22,8 +22,26 @@ pub struct Publish {
     pub id: VolumeId,
     pub target: PathBuf,
     pub hint: Hint,
+    pub access: Access,
+}
+
+#[derive(Debug)]
+pub struct Access {
+    pub block: bool,
     pub options: Options,
+    /// For a single user.
     pub exclusive: bool,
+}
+
+/// Why a volume cannot be used as a block device, or as a filesystem, if it cannot.
+pub fn misfit(record: &Record, block: bool) -> Option<String> {
+    let (id, kind, wanted) = (&record.handle, record.mode.kind(), if block { "Block" } else { "Filesystem" });
+    (block != (record.mode == volume::Mode::Block))
+        .then(|| format!("volume {id} is of the kind {kind}, and cannot be used with volumeMode {wanted}"))
+}
+
+pub fn is_block(capability: &VolumeCapability) -> bool {
+    matches!(capability.access_type, Some(AccessType::Block(_)))
 }
 
 pub fn required(field: &str) -> Status {
@@ -42,9 +60,9 @@ pub fn subject(id: &str, path: &str) -> Result<(VolumeId, PathBuf)> {
 pub fn publish(request: &PublishRequest) -> Result<Publish> {
     let (id, target) = subject(&request.volume_id, &request.target_path)?;
     let capability = request.volume_capability.as_ref().ok_or_else(|| required("the volume capability"))?;
-    let (options, exclusive) = access(capability, request.readonly)?;
+    let access = access(capability, request.readonly)?;
     let hint = Hint::parse(|key| request.volume_context.get(key)).map_err(Status::invalid_argument)?;
-    Ok(Publish { id, target, hint, options, exclusive })
+    Ok(Publish { id, target, hint, access })
 }
 
 /// Why a volume cannot have all of these capabilities, if it cannot.
@@ -55,17 +73,16 @@ pub fn unsupported(capabilities: &[VolumeCapability]) -> Result<Option<String>> 
     Ok(capabilities.iter().find_map(|capability| access(capability, false).err()).map(|status| status.message().into()))
 }
 
-/// How to mount the volume, and whether for a single user.
-fn access(capability: &VolumeCapability, read_only: bool) -> Result<(Options, bool)> {
-    let mount = match capability.access_type.as_ref().ok_or_else(|| required("the access type"))? {
-        AccessType::Mount(mount) if matches!(mount.fs_type.as_str(), "" | "xfs" | "ext4") => mount,
+fn access(capability: &VolumeCapability, read_only: bool) -> Result<Access> {
+    let flags: &[String] = match capability.access_type.as_ref().ok_or_else(|| required("the access type"))? {
+        AccessType::Mount(mount) if matches!(mount.fs_type.as_str(), "" | "xfs" | "ext4") => &mount.mount_flags,
         AccessType::Mount(mount) => {
             return Err(Status::failed_precondition(format!(
                 "fsType {} is not supported; use xfs or ext4",
                 mount.fs_type
             )));
         }
-        AccessType::Block(_) => return Err(Status::failed_precondition("volumeMode Block is not supported")),
+        AccessType::Block(_) => &[],
     };
     let (exclusive, reader) = match capability.access_mode.unwrap_or_default().mode() {
         Mode::Unknown => return Err(required("the access mode")),
@@ -77,8 +94,9 @@ fn access(capability: &VolumeCapability, read_only: bool) -> Result<(Options, bo
             return Err(Status::failed_precondition(message));
         }
     };
-    let options = Options::parse(&mount.mount_flags, read_only || reader);
-    Ok((options.map_err(|error| Status::invalid_argument(error.to_string()))?, exclusive))
+    let options = Options::parse(flags, read_only || reader);
+    let options = options.map_err(|error| Status::invalid_argument(error.to_string()))?;
+    Ok(Access { block: is_block(capability), options, exclusive })
 }
 
 pub fn topology(node: &Node) -> Topology {
@@ -108,7 +126,7 @@ impl From<pool::Error> for Status {
         let code = match error.fault {
             Fault::NoVolume(_) | Fault::Deleting(_) => Code::NotFound,
             Fault::Busy(_) => Code::Aborted,
-            Fault::TooSmall(..) | Fault::NoRoom { .. } => Code::OutOfRange,
+            Fault::TooSmall(..) | Fault::NoRoom { .. } | Fault::NotAllocated(_) => Code::OutOfRange,
             // Not UNAVAILABLE, which kubelet takes to mean that the mount may yet appear.
             Fault::NoDirectory
             | Fault::Missing(_)
@@ -125,6 +143,8 @@ impl From<pool::Error> for Status {
             | Fault::SharedFilesystem(_)
             | Fault::SetAside(..)
             | Fault::DataMissing(_)
+            | Fault::FileMissing(_)
+            | Fault::SourceInUse(..)
             | Fault::Untagged(..)
             | Fault::Incomplete(_)
             | Fault::Mounted(..)

@@ -1,13 +1,14 @@
 //! The kernel's mount table. It can be read even when a mounted filesystem has failed.
 
 use std::{
+    collections::BTreeMap,
     ffi::{OsStr, OsString},
     io,
     os::unix::ffi::OsStringExt,
     path::{Path, PathBuf},
 };
 
-use crate::volume::VolumeId;
+use crate::{device, volume::VolumeId};
 
 #[derive(Debug, PartialEq)]
 pub struct Mount {
@@ -15,31 +16,48 @@ pub struct Mount {
     /// What is mounted, as a path within its filesystem.
     pub root: PathBuf,
     pub point: PathBuf,
+    /// The file that its filesystem is in, if that may be an isolated volume's.
+    pub image: Option<PathBuf>,
     /// The flags of this mount, as opposed to those of its filesystem.
     pub flags: Vec<String>,
 }
 
 impl Mount {
-    /// Whether this mounts the volume's directory, or something inside it as a `subPath` does.
+    /// Whether this mounts the volume's directory, filesystem or device, or something inside as a `subPath` does.
     pub fn reaches(&self, id: &VolumeId) -> bool {
-        let parts: Vec<&OsStr> = self.root.iter().collect();
-        parts.windows(2).any(|pair| pair[0] == "volumes" && pair[1] == id.as_str())
+        self.volumes().any(|name| name == id.as_str())
+    }
+
+    /// Whether this mounts the node of this loop device of a block volume.
+    pub fn binds(&self, id: &VolumeId, device: &str) -> bool {
+        self.reaches(id) && self.root.iter().any(|part| part == device)
     }
 
     /// As [`reaches`](Self::reaches), or else the directory may have been moved since it was mounted: it is on
     /// one of the pools' `devices`, and is no other volume.
     pub fn may_be(&self, id: &VolumeId, devices: &[u64]) -> bool {
-        let parts: Vec<_> = self.root.iter().map(OsStr::to_string_lossy).collect();
-        let is_another = parts.windows(2).any(|pair| pair[0] == "volumes" && !pair[1].starts_with(id.as_str()));
-        self.reaches(id) || (devices.contains(&self.device) && !is_another)
+        let is_another = self.volumes().any(|name| !name.to_string_lossy().starts_with(id.as_str()));
+        self.reaches(id) || ((devices.contains(&self.device) || self.image.is_some()) && !is_another)
+    }
+
+    /// Each name that follows `volumes` in its paths.
+    fn volumes(&self) -> impl Iterator<Item = &OsStr> {
+        let pairs = self.image.iter().chain([&self.root]).flat_map(|path| path.iter().zip(path.iter().skip(1)));
+        pairs.filter(|(folder, _)| *folder == "volumes").map(|(_, name)| name)
     }
 }
 
 pub fn read() -> io::Result<Vec<Mount>> {
     let table = std::fs::read("/proc/self/mountinfo")?;
     let lines = table.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
-    // A line that is skipped could be the one that says a volume is in use.
-    lines.map(|line| parse(line).ok_or_else(|| io::Error::other("malformed line in /proc/self/mountinfo"))).collect()
+    let mut images = BTreeMap::new();
+    let read = |line| {
+        // A line that is skipped could be the one that says a volume is in use.
+        let mount = parse(line).ok_or_else(|| io::Error::other("malformed line in /proc/self/mountinfo"))?;
+        let image = images.entry(mount.device).or_insert_with(|| device::image_behind(mount.device)).clone();
+        Ok(Mount { image, ..mount })
+    };
+    lines.map(read).collect()
 }
 
 /// The mount that is visible at `point`.
@@ -54,6 +72,7 @@ fn parse(line: &[u8]) -> Option<Mount> {
         device: rustix::fs::makedev(major.parse().ok()?, minor.parse().ok()?),
         root: unescape(fields.next()?)?,
         point: unescape(fields.next()?)?,
+        image: None,
         flags: str::from_utf8(fields.next()?).ok()?.split(',').map(String::from).collect(),
     })
 }

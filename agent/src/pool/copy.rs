@@ -1,7 +1,7 @@
 //! Copying a directory tree whole: owners, modes, times, links, special files, xattrs and holes.
 //!
 //! The source is a tenant's, so nothing here follows a link or crosses a mount in it. The target must
-//! be out of every pod's reach. Files share their blocks where both trees are on one filesystem.
+//! be out of every pod's reach.
 
 mod compare;
 mod entry;
@@ -10,26 +10,26 @@ use std::{
     collections::{HashMap, HashSet},
     ffi::{CStr, OsStr},
     fs::File,
-    io::{self, Read, Seek, SeekFrom},
-    os::unix::ffi::OsStrExt,
+    io,
+    os::unix::{ffi::OsStrExt, fs::FileExt},
     path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering},
 };
 
 use ring::digest::{Context, SHA256};
 use rustix::{
-    fs::{self, AtFlags, FileType, Mode, OFlags},
+    fs::{self, Advice, AtFlags, FileType, Mode, OFlags},
     io::Errno,
 };
 
 pub use self::compare::compare;
 use self::entry::Entry;
 use super::folder::Folder;
-use crate::{quantity::Bytes, volume::Amount};
+use crate::{crash::Point, quantity::Bytes, volume::Amount};
 
 /// Each level holds two descriptors open.
 const MAX_DEPTH: usize = 256;
-const CHUNK: u64 = 8 << 20;
+const CHUNK: usize = 1 << 20;
 
 /// What a tree takes up, and a fingerprint that changes when anything in it does.
 #[derive(Debug, PartialEq)]
@@ -52,9 +52,16 @@ pub fn measure(root: &Folder) -> io::Result<Measure> {
     Ok(Measure { used, fingerprint: crate::names::hash(hash.finish().as_ref()) })
 }
 
+/// Whether a tree under this limit may share its blocks. Overwriting a shared block needs spare quota, which a
+/// volume that is nearly full does not have.
+pub fn may_share(used: Amount, limit: Amount) -> bool {
+    limit.bytes.0.saturating_sub(used.bytes.0) >= (limit.bytes.0 / 8).min(256 << 20)
+}
+
 /// Fills the empty directory `to`, and gives it the attributes of `from`. It is durable on return, and an
-/// interruption leaves part of the tree. `done` counts the bytes copied.
-pub fn copy(from: &Folder, to: &Folder, done: &AtomicU64) -> io::Result<()> {
+/// interruption leaves part of the tree. With `share`, files are reflinked where they can be. `done` counts
+/// the bytes copied.
+pub fn copy(from: &Folder, to: &Folder, share: bool, done: &AtomicU64) -> io::Result<()> {
     let mut linked = HashMap::new();
     walk(from, Some(Target { folder: to, make: true }), &mut |Visit { source, target, path }| {
         let (parent, name) = (target.unwrap_or(to), source.name);
@@ -69,7 +76,13 @@ pub fn copy(from: &Folder, to: &Folder, done: &AtomicU64) -> io::Result<()> {
             FileType::Symlink => fs::symlinkat(source.link()?, parent, name)?,
             FileType::RegularFile => {
                 let copy = parent.file(name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
-                copy_data(&source.open()?, &copy, source.stat.stx_size, done)?;
+                let original = source.open()?;
+                if share && reflink(&original, &copy)? {
+                    done.fetch_add(source.stat.stx_blocks * 512, Ordering::Relaxed);
+                } else {
+                    write_data(&original, &copy, source.stat.stx_size, done)?;
+                }
+                Point::CloneTreeBegun.reach();
             }
             special => fs::mknodat(parent, name, special, Mode::RUSR, source.device())?,
         }
@@ -78,19 +91,31 @@ pub fn copy(from: &Folder, to: &Folder, done: &AtomicU64) -> io::Result<()> {
     Ok(fs::syncfs(to)?)
 }
 
-fn copy_data(mut from: &File, mut to: &File, length: u64, done: &AtomicU64) -> io::Result<()> {
+/// False if the two are not on one filesystem that has reflinks.
+fn reflink(from: &File, to: &File) -> io::Result<bool> {
+    match fs::ioctl_ficlone(to, from) {
+        Err(Errno::XDEV | Errno::OPNOTSUPP | Errno::INVAL) => Ok(false),
+        other => Ok(other.map(|()| true)?),
+    }
+}
+
+/// Copies all but the holes. It reads and writes, since `copy_file_range` would share blocks where it can.
+pub fn write_data(from: &File, to: &File, length: u64, done: &AtomicU64) -> io::Result<()> {
     // With the length set first, what is not written is a hole, and XFS preallocates nothing beyond it.
     to.set_len(length)?;
-    let mut at = 0;
+    // Preallocated space that was read ahead would count as data.
+    fs::fadvise(from, 0, None, Advice::Random)?;
+    let (mut at, mut buffer) = (0, Vec::new());
     while let Some(start) = next_data(from, at)? {
-        let wanted = (fs::seek(from, fs::SeekFrom::Hole(start))? - start).min(CHUNK);
-        from.seek(SeekFrom::Start(start))?;
-        to.seek(SeekFrom::Start(start))?;
-        if wanted == 0 || io::copy(&mut from.take(wanted), &mut to)? != wanted {
-            return Err(io::Error::other("it changed while it was being copied"));
+        let end = fs::seek(from, fs::SeekFrom::Hole(start))?;
+        at = start;
+        while at < end {
+            buffer.resize(usize::try_from(end - at).map_or(CHUNK, |left| left.min(CHUNK)), 0);
+            from.read_exact_at(&mut buffer, at)?;
+            to.write_all_at(&buffer, at)?;
+            done.fetch_add(buffer.len() as u64, Ordering::Relaxed);
+            at += buffer.len() as u64;
         }
-        done.fetch_add(wanted, Ordering::Relaxed);
-        at = start + wanted;
     }
     Ok(())
 }

@@ -22,10 +22,11 @@ use super::{
 use crate::{
     config::PoolConfig,
     crash::Point,
+    device::Loop,
     kernel::{self, Quota, Quotas},
-    mount::table,
+    mount::{self, table},
     quantity::Bytes,
-    volume::{Amount, ProjectId, Record, State, VolumeId},
+    volume::{Amount, Mode, ProjectId, Record, State, VolumeId},
 };
 
 pub const RECORDS: &str = "records";
@@ -112,6 +113,10 @@ impl Disk {
     pub fn lacks_inodes(&self) -> Result<bool, Fault> {
         let found = fs::fstatvfs(&self.volumes).map_err(failed("read the free space"))?;
         Ok(found.f_files > 0 && found.f_favail == 0)
+    }
+
+    pub fn has_reflinks(&self) -> Result<bool, Fault> {
+        Ok(self.filesystem.xfs && kernel::xfs_has_reflinks(self.volumes.as_fd()).map_err(failed("inspect the XFS"))?)
     }
 
     /// Every handle that has a record, an unfinished one or a directory.
@@ -208,11 +213,14 @@ impl Disk {
         fs::flock(&lock, FlockOperation::LockExclusive).map_err(failed("lock the pool"))?;
         let space = || fs::fstatvfs(&self.volumes).map_err(failed("read the free space"));
         let before = space()?;
-        let (mut projects, mut volumes) = (BTreeSet::new(), Vec::new());
+        let (mut projects, mut volumes, mut overhead) = (BTreeSet::new(), Vec::new(), Bytes(0));
         for id in self.handles()? {
             let (project, limit) = match self.find(&id) {
                 Ok(None) => continue,
-                Ok(Some(record)) => (record.project_id, Some(record.limit)),
+                Ok(Some(record)) => {
+                    overhead = record.cloned.map_or(overhead, |cloned| cloned.overhead.max(overhead));
+                    (record.project_id, Some(record.limit))
+                }
                 // A volume that is set aside keeps its promise, as far as the kernel remembers it.
                 Err(_) => match self.directory(&id).ok().flatten().map(|folder| kernel::project(folder.as_fd())) {
                     Some(Ok(Some(project))) => (project, None),
@@ -227,8 +235,21 @@ impl Disk {
         let free = Bytes(before.f_bavail.min(space()?.f_bavail).saturating_mul(before.f_frsize));
         let total = Bytes(before.f_blocks.saturating_mul(before.f_frsize));
         let (reserve, overcommit) = (config.reserve, config.overcommit);
-        let ledger = Ledger { total, free, reserve, overcommit, unit: before.f_frsize.max(MIN_UNIT), volumes };
+        let (others, unit) = (self.used_by_others()?, before.f_frsize.max(MIN_UNIT));
+        let ledger = Ledger { total, free, others, overhead, reserve, overcommit, unit, volumes };
         Ok(Admission { ledger, projects, _lock: lock })
+    }
+
+    /// By the projects below croft's, project 0 included. Without reflinks, the free space already tells.
+    fn used_by_others(&self) -> Result<Bytes, Fault> {
+        let (mut sum, mut start) = (0_u64, 0);
+        if self.filesystem.quotas != Quotas::Off && self.has_reflinks()? {
+            let next = |start| kernel::next_project(self.volumes.as_fd(), start).map_err(failed("list the projects"));
+            while let Some((project, used)) = next(start)?.filter(|(project, _)| *project < PROJECT_IDS.start) {
+                (sum, start) = (sum.saturating_add(used.0), project + 1);
+            }
+        }
+        Ok(Bytes(sum))
     }
 
     /// The lowest id that no record holds, and for which the kernel has neither usage nor a limit.
@@ -243,9 +264,28 @@ impl Disk {
         Err(Fault::NoProjectId)
     }
 
+    /// Takes a volume that is being created to the state `complete`. What an earlier attempt to `fill` its
+    /// directory left is removed first, and a failed one gives back all its space.
+    pub fn finish(
+        &self,
+        record: Record,
+        fill: impl FnOnce(&Record, &Folder) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        if record.has_content_from_croft() && self.directory(&record.handle)?.is_some() {
+            self.remove_data(&record)?;
+        }
+        let directory = self.build(&record)?;
+        Point::CreateDirectorySynced.reach();
+        let filled = fill(&record, &directory);
+        drop(directory);
+        // If that fails too, the record stays, and the next attempt or the rollback removes it.
+        filled.inspect_err(|_| drop(self.destroy(&record)))?;
+        self.save_via(&Record { state: State::Complete, ..record }, Some(Point::CreateCompletionStaged))
+    }
+
     /// Makes the directory that a record describes. A crash leaves it absent or empty.
-    pub fn build(&self, record: &Record) -> Result<(), Fault> {
-        self.apply_limit(record.project_id, record.limit)?;
+    pub fn build(&self, record: &Record) -> Result<Folder, Fault> {
+        self.apply_limit(record.project_id, record.quota())?;
         Point::CreateLimitSet.reach();
         let build = || {
             let directory = self.volumes.make_child(record.handle.as_str())?;
@@ -258,11 +298,12 @@ impl Disk {
                 }
             }
             Point::CreateDirectoryTagged.reach();
-            std::os::unix::fs::fchown(&directory, Some(record.ownership.uid), Some(record.ownership.gid))?;
-            fs::fchmod(&directory, fs::Mode::from_raw_mode(record.ownership.permissions))?;
+            if record.mode == Mode::Directory {
+                directory.give_to(record.ownership)?;
+            }
             // XFS has one log, so this also makes the limit durable.
             directory.sync()?;
-            self.volumes.sync()
+            self.volumes.sync().map(|()| directory)
         };
         build().map_err(failed(format!("create {VOLUMES}/{}", record.handle)))
     }
@@ -285,10 +326,18 @@ impl Disk {
 
     pub fn require_unmounted(&self, id: &VolumeId) -> Result<(), Fault> {
         let mounts = table::read().map_err(failed("read the mount table"))?;
-        let mounts = mounts.into_iter().filter(|mount| mount.device == self.filesystem.device && mount.reaches(id));
+        let is_file_backed = self.find(id)?.is_some_and(|record| record.mode != Mode::Directory);
+        let counts = |mount: &table::Mount| is_file_backed || mount.device == self.filesystem.device;
+        let mounts = mounts.into_iter().filter(|mount| counts(mount) && mount.reaches(id));
         // A mount also shows under the host prefix; the shorter path is the one that the host knows.
         if let Some(mount) = mounts.min_by_key(|mount| mount.point.as_os_str().len()) {
             return Err(Fault::Mounted(id.clone(), mount.point));
+        }
+        if is_file_backed {
+            let held = mount::release_devices(id).and_then(|()| Loop::serving(id));
+            if let Some(device) = held.map_err(failed(format!("detach the loop devices of {id}")))?.pop() {
+                return Err(Fault::Mounted(id.clone(), device.path));
+            }
         }
         Ok(())
     }

@@ -61,6 +61,11 @@ pub enum Fault {
     NoRoom { wanted: Bytes, largest: Bytes, total: Bytes, promised: Bytes },
     #[error("volume {0} is too full: the smallest size that holds it is {1}")]
     TooSmall(VolumeId, Bytes),
+    #[error(
+        "cannot preallocate {0}: a block or isolated volume takes its whole size at once, and the filesystem has \
+         less than that free; ask for less, free space or grow the filesystem"
+    )]
+    NotAllocated(Bytes),
     #[error("every project id is in use")]
     NoProjectId,
     #[error(
@@ -74,6 +79,8 @@ pub enum Fault {
     SetAside(VolumeId, String),
     #[error("the directory of volume {0} is gone, and is not replaced by an empty one; restore volumes/{0}")]
     DataMissing(VolumeId),
+    #[error("the file of volume {0} is gone, and is not replaced by a blank one; restore volumes/{0}/image")]
+    FileMissing(VolumeId),
     #[error(
         "the directory of volume {0} is outside its quota, and is not mounted without a limit; \
          in the pool, run xfs_io -c 'chproj -R {1}' -c 'chattr -D +P' volumes/{0}, or set scan.repair"
@@ -83,10 +90,15 @@ pub enum Fault {
     Incomplete(VolumeId),
     #[error("volume {0} is being deleted")]
     Deleting(VolumeId),
-    #[error("another operation is running on volume {0}")]
+    #[error("another operation is running on volume {0}, such as the copy to a clone")]
     Busy(VolumeId),
     #[error("volume {0} is still mounted at {1}; nothing happens to it until that is unmounted")]
     Mounted(VolumeId, PathBuf),
+    #[error(
+        "the clone waits until its source is unmounted, so that it is one point in time: volume {0} is in use at \
+         {1}; stop the pods that use it"
+    )]
+    SourceInUse(VolumeId, PathBuf),
     #[error("volume {0} is kept, because {1}")]
     Kept(VolumeId, &'static str),
     #[error(
@@ -115,10 +127,12 @@ impl Fault {
             | Self::BadIdentity { .. }
             | Self::SharedFilesystem(_) => "pool_unavailable",
             Self::NotEnforced(_) | Self::NotCounted | Self::Untagged(..) | Self::LimitIgnored { .. } => "not_enforced",
-            Self::NoRoom { .. } | Self::NoProjectId => "no_room",
+            Self::NoRoom { .. } | Self::NotAllocated(_) | Self::NoProjectId => "no_room",
             Self::NoVolume(_) | Self::Deleting(_) => "not_found",
-            Self::SetAside(..) | Self::DataMissing(_) => "damaged",
-            Self::Incomplete(_) | Self::Busy(_) | Self::Mounted(..) | Self::Draining(..) => "busy",
+            Self::SetAside(..) | Self::DataMissing(_) | Self::FileMissing(_) => "damaged",
+            Self::Incomplete(_) | Self::Busy(_) | Self::Mounted(..) | Self::SourceInUse(..) | Self::Draining(..) => {
+                "busy"
+            }
             Self::Kept(..) | Self::TooSmall(..) => "refused",
             Self::Io { .. } => "io",
         }

@@ -14,7 +14,7 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::crash::Point;
+use crate::{crash::Point, volume::Ownership};
 
 /// Ends the name of a file that is still being written.
 pub const UNFINISHED: &str = ".tmp";
@@ -102,6 +102,11 @@ impl Folder {
 
     pub fn remove(&self, name: &str) -> io::Result<()> {
         optional(fs::unlinkat(self, name, AtFlags::empty()).map_err(io::Error::from)).map(drop)
+    }
+
+    pub fn give_to(&self, Ownership { uid, gid, permissions }: Ownership) -> io::Result<()> {
+        std::os::unix::fs::fchown(self, Some(uid), Some(gid))?;
+        Ok(fs::fchmod(self, Mode::from_raw_mode(permissions))?)
     }
 
     pub fn sync(&self) -> io::Result<()> {

@@ -1,8 +1,5 @@
 //! A pool's disk as a file: made once, mounted through one loop device, and grown in place.
 
-mod device;
-mod format;
-
 use std::{
     fs::{self, File},
     io,
@@ -17,14 +14,14 @@ use rustix::{
     mount::{MountFlags, mount},
 };
 
-use self::device::Loop;
 use super::{
     error::{Fault, failed},
     folder::{Folder, UNFINISHED, is_mount_point, optional},
-    make_durably,
+    format, make_durably,
 };
 use crate::{
     config::{Config, MIN_IMAGE, PoolConfig},
+    device::Loop,
     kernel,
     locks::lock,
     quantity::Bytes,
@@ -79,7 +76,10 @@ impl Image {
         *mounted = None;
         let folder = self.lock()?;
         let file = optional(folder.file(&self.name, OFlags::RDWR)).map_err(failed("open the image"))?;
-        let device = file.as_ref().map_or(Ok(None), Loop::find).map_err(failed("look for the image's loop device"))?;
+        let device = file
+            .as_ref()
+            .map_or(Ok(None), |file| Loop::find(file, None))
+            .map_err(failed("look for the image's loop device"))?;
         *mounted = device.as_ref().map(|device| device.number).filter(|number| Some(*number) == at_point());
         if mounted.is_none() {
             self.require_vacancy()?;
@@ -114,7 +114,7 @@ impl Image {
             let root = Folder::open(&self.point)?;
             if kernel::xfs_size(root.as_fd())?.0 + MIB <= size.0 {
                 let on = rustix::fs::fstat(&root)?.st_dev;
-                let device = Loop::find(&file)?.filter(|device| device.number == on);
+                let device = Loop::find(&file, None)?.filter(|device| device.number == on);
                 device.ok_or_else(|| io::Error::other("it is not what is mounted"))?.refresh()?;
                 kernel::grow_xfs(root.as_fd(), size)?;
                 tracing::info!(image = %self.shown.display(), %size, "grew an image");
@@ -176,9 +176,7 @@ impl Image {
     }
 
     fn mount_from(&self, device: &Loop) -> Result<(), Fault> {
-        if let Err(error) = device.refuse_discards() {
-            tracing::warn!(image = %self.shown.display(), "cannot keep fstrim from making holes: {error}");
-        }
+        device.refuse_discards();
         let with = |options| mount(&device.path, &self.point, "xfs", MountFlags::empty(), options);
         match with(c"prjquota") {
             Err(Errno::INVAL) if !self.enforce => with(c"noquota"),

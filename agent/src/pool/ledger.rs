@@ -10,7 +10,7 @@ pub const PROJECT_IDS: Range<u32> = 0x1000_0000..0x7000_0000;
 /// What an XFS inode takes on disk. Block quotas do not charge it.
 const INODE_BYTES: u64 = 512;
 /// Never promised, so that records and the filesystem's own trees have room beside full volumes.
-const HEADROOM: u64 = 16 << 20;
+pub const HEADROOM: u64 = 16 << 20;
 const MIB: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
@@ -18,6 +18,9 @@ pub struct Ledger {
     /// The filesystem's size and free space.
     pub total: Bytes,
     pub free: Bytes,
+    /// What other projects store, and what the filesystem is known to keep for itself, where it has reflinks.
+    pub others: Bytes,
+    pub overhead: Bytes,
     /// As the pool is configured.
     pub reserve: Bytes,
     pub overcommit: f64,
@@ -76,12 +79,21 @@ impl Ledger {
         self.free.0 < HEADROOM / 2
     }
 
+    /// The space that no file accounts for. It can be read only while no blocks are shared, so a clone's record
+    /// keeps it. The cap, which is more than XFS keeps, bounds the harm of a reading taken during a deletion.
+    pub fn measure_overhead(&self) -> Bytes {
+        let files = self.sum(|volume| volume.used).saturating_add(self.others.0);
+        let unexplained = self.total.0.saturating_sub(self.free.0).saturating_sub(files);
+        self.overhead.max(Bytes(unexplained.min(self.total.0 / 25 + 64 * MIB)))
+    }
+
     /// What can still be promised. It leaves out the reserve, and whatever others have stored.
     pub fn room(&self) -> u64 {
         let kept = self.reserve.0.saturating_add(HEADROOM);
         let within_limit = |volume: &Quota| beyond(volume.limit, beyond(volume.limit, volume.used));
-        // Reflinked files are charged in full while taking no space, so this sum can exceed the disk.
-        let for_volumes = self.free.0.saturating_add(self.sum(within_limit)).min(self.total.0).saturating_sub(kept);
+        // Shared blocks are charged to each owner, so free and used space can add up to more than there is.
+        let most = self.total.0.saturating_sub(self.others.0).saturating_sub(self.overhead.0).max(self.free.0);
+        let for_volumes = self.free.0.saturating_add(self.sum(within_limit)).min(most).saturating_sub(kept);
         #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it rounds down, and saturates")]
         let extra = (for_volumes as f64 * (self.overcommit - 1.0)) as u64;
         if self.free.0 <= kept { 0 } else { for_volumes.saturating_add(extra).saturating_sub(self.promised().0) }
@@ -121,7 +133,8 @@ mod tests {
     fn ledger(free: u64, volumes: &[(u64, u64)]) -> Ledger {
         let volumes = volumes.iter().map(|(limit, used)| Quota { limit: amount(*limit), used: amount(*used) });
         let (total, free) = (Bytes(1016 * MIB), Bytes(free * MIB));
-        Ledger { total, free, reserve: Bytes(0), overcommit: 1.0, unit: 4096, volumes: volumes.collect() }
+        let (others, overhead, reserve) = Default::default();
+        Ledger { total, free, others, overhead, reserve, overcommit: 1.0, unit: 4096, volumes: volumes.collect() }
     }
 
     #[rstest]
@@ -139,6 +152,7 @@ mod tests {
     #[case::promised(ledger(1016, &[(400, 0)]), 0, 400)]
     #[case::used_is_not_counted_twice(ledger(516, &[(400, 400)]), 0, 400)]
     #[case::reflinked(ledger(1000, &[(400, 400)]), 0, 400)]
+    #[case::clones_hide_no_other_data(Ledger { others: Bytes(250 * MIB), ..ledger(516, &[(200, 200); 2]) }, 0, 200)]
     #[case::reserved(Ledger { reserve: Bytes(500 * MIB), ..ledger(1016, &[]) }, 0, 400)]
     #[case::overcommitted(Ledger { overcommit: 1.5, ..ledger(1016, &[(1000, 0)]) }, 0, 200)]
     #[case::overcommit_leaves_out_others(Ledger { overcommit: 2.0, ..ledger(516, &[]) }, 0, 800)]
@@ -155,6 +169,18 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn sharing_blocks_adds_no_room(others in 0..300_u64, overhead in 0..100_u64, used in 0..=100_u64) {
+            let free = 1016 * MIB - (others + overhead) * MIB - cost(amount(used));
+            let mut ledger = Ledger { free: Bytes(free), others: Bytes(others * MIB), ..ledger(0, &[(100, used)]) };
+            for _ in 0..3 {
+                let before = ledger.room();
+                ledger.overhead = ledger.measure_overhead();
+                ledger.volumes.push(ledger.volumes[0]);
+                prop_assert_eq!(ledger.room(), before - cost(amount(100)));
+            }
+        }
 
         #[test]
         fn every_volume_can_fill_up(

@@ -16,7 +16,7 @@ use crate::{
     kernel::Quotas,
     locks::lock,
     quantity::Bytes,
-    volume::{Amount, Claim, Record, VolumeId},
+    volume::{Amount, Claim, Mode, Record, VolumeId},
 };
 
 /// Seconds since 1970, as records count time.
@@ -60,6 +60,9 @@ impl Pool {
     pub fn shrink(&self, id: &VolumeId, size: Bytes) -> Result<Stored, Error> {
         self.with_volume(id, |disk| {
             let (mut record, directory) = disk.complete(id)?;
+            if record.mode != Mode::Directory {
+                return Err(Fault::Kept(id.clone(), "only a directory volume can shrink"));
+            }
             let size = size.max(Bytes(1)).round_up(disk.admission(&self.config)?.ledger.unit);
             if size < record.limit.bytes {
                 disk.require_unmounted(id)?;

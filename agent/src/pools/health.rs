@@ -148,7 +148,8 @@ mod tests {
     fn survey(mebibytes: u64, inodes: u64) -> Survey {
         let (zero, used) = (Bytes(0), Amount { bytes: Bytes(mebibytes << 20), inodes });
         let volumes = vec![(Record { state: State::Complete, ..record() }, Some(used))];
-        Survey { size: zero, used: zero, promised: zero, room: zero, exhausted: None, volumes, damaged: [].into() }
+        let (exhausted, untidy, damaged) = Default::default();
+        Survey { size: zero, used: zero, promised: zero, room: zero, exhausted, volumes, untidy, damaged }
     }
 
     #[rstest]

@@ -72,6 +72,12 @@ impl Pools {
             }
         }
         let survey = survey.ok();
+        for id in survey.iter().flat_map(|survey| survey.untidy.clone()) {
+            // It is tried at every look, so a lasting failure would flood the log.
+            if let Err(error) = pool.probe(move |pool| pool.restore(&id)) {
+                tracing::debug!("{error}");
+            }
+        }
         let found = survey.as_ref().map(|survey| health::findings(name, survey, &bound, &lock(&self.scanned)));
         let mut found = found.unwrap_or_default();
         found.extend(usable.clone().err().map(|message| ((None, Condition::PoolUnusable), message)));

@@ -78,10 +78,12 @@ impl Cache {
     /// Returns the volumes that need a look.
     pub fn observe_claim(&mut self, event: Event<PersistentVolumeClaim>) -> Vec<VolumeId> {
         // A growing claim does not say where its volume is, and its PV may not have arrived yet.
-        let wanted =
-            |claim: &_| claim::waits_on(claim, &self.node) || claim::is_unplaced(claim) || claim::wants_growth(claim);
+        let anywhere = [claim::is_unplaced, claim::wants_growth, claim::is_waiting_clone, claim::is_protected];
+        let wanted = |claim: &_| claim::waits_on(claim, &self.node) || anywhere.iter().any(|test| test(claim));
         let changed = self.claims.observe(event, wanted);
-        changed.iter().filter_map(|claim| self.handle_of(claim)).collect()
+        let is_source = |source: &&_| changed.iter().any(|clone| is_clone_of(clone, &claim::reference(source)));
+        let sources = self.claims.objects.values().filter(|claim| claim::is_protected(claim)).filter(is_source);
+        changed.iter().chain(sources).filter_map(|claim| self.handle_of(claim)).collect()
     }
 
     /// Returns the volumes that need a look: a new class may change the answer to a waiting claim.
@@ -108,7 +110,9 @@ impl Cache {
                 pool.witness(naming.filter_map(|hint| hint.uuid).collect());
             }
         }
-        changed.iter().filter_map(pv::handle).collect()
+        let waiting = self.claims.objects.values().filter(|claim| claim::is_waiting_clone(claim));
+        let clones = waiting.filter(|clone| changed.iter().any(|volume| is_source_of(volume, clone)));
+        changed.iter().filter_map(pv::handle).chain(clones.filter_map(claim::handle)).collect()
     }
 
     pub fn handles(&self) -> Vec<VolumeId> {
@@ -126,10 +130,32 @@ impl Cache {
     }
 
     pub fn unplaced_claim(&self, id: &VolumeId) -> Option<(PersistentVolumeClaim, StorageClass)> {
+        let (claim, class) = self.claim_and_class(id)?;
+        claim::is_unplaced(claim).then(|| (claim.clone(), class.clone()))
+    }
+
+    /// A clone whose source seems to be here, and that is placed elsewhere or nowhere.
+    pub fn clone_astray(&self, id: &VolumeId) -> Option<Claim> {
+        let (clone, class) = self.claim_and_class(id)?;
+        let astray = claim::is_waiting_clone(clone)
+            && !claim::is_on(clone, &self.node)
+            && class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer")
+            && self.volumes.objects.values().any(|volume| is_source_of(volume, clone));
+        astray.then(|| claim::reference(clone))
+    }
+
+    /// The volume's claim, if it is protected as a source though no clone waits for it.
+    pub fn spent_source(&self, id: &VolumeId) -> Option<PersistentVolumeClaim> {
+        let claims = || self.claims.objects.values();
+        let source = claims().find(|claim| claim::is_protected(claim) && self.handle_of(claim).as_ref() == Some(id))?;
+        let waits = |clone: &_| claim::is_waiting_clone(clone) && is_clone_of(clone, &claim::reference(source));
+        (!claims().any(waits)).then(|| source.clone())
+    }
+
+    fn claim_and_class(&self, id: &VolumeId) -> Option<(&PersistentVolumeClaim, &StorageClass)> {
         let claim = self.claims.objects.get(id.as_str().strip_prefix(claim::HANDLE_PREFIX)?)?;
         let is_named = |class: &&StorageClass| class.metadata.name.as_deref() == claim::class_name(claim);
-        let class = self.classes.objects.values().find(is_named)?;
-        claim::is_unplaced(claim).then(|| (claim.clone(), class.clone()))
+        Some((claim, self.classes.objects.values().find(is_named)?))
     }
 
     pub fn waiting_claim(&self, id: &VolumeId) -> Option<Claim> {
@@ -139,15 +165,28 @@ impl Cache {
 
     pub fn growing_claim(&self, volume: &PersistentVolume) -> Option<Claim> {
         let claim = self.claims.objects.get(pv::claim_uid(volume)?)?;
-        (claim::volume_name(claim) == volume.metadata.name.as_deref()).then(|| claim::reference(claim))
+        (claim::wants_growth(claim) && claim::volume_name(claim) == volume.metadata.name.as_deref())
+            .then(|| claim::reference(claim))
     }
 
     fn handle_of(&self, claim: &PersistentVolumeClaim) -> Option<VolumeId> {
-        match claim::volume_name(claim) {
-            None => claim::handle(claim),
-            name => pv::handle(self.volumes.objects.values().find(|volume| volume.metadata.name.as_deref() == name)?),
+        let Some(name) = claim::volume_name(claim) else { return claim::handle(claim) };
+        match self.volumes.objects.values().find(|volume| volume.metadata.name.as_deref() == Some(name)) {
+            Some(volume) => pv::handle(volume),
+            // A source that has lost its PV must still lose its finalizer.
+            None => {
+                VolumeId::new(name).ok().filter(|_| claim::is_protected(claim) && claim::is_from(claim, &self.node))
+            }
         }
     }
+}
+
+fn is_clone_of(clone: &PersistentVolumeClaim, source: &Claim) -> bool {
+    claim::source_name(clone) == Some(&source.name) && clone.metadata.namespace.as_ref() == Some(&source.namespace)
+}
+
+fn is_source_of(volume: &PersistentVolume, clone: &PersistentVolumeClaim) -> bool {
+    pv::in_phase(volume, "Bound") && pv::claim(volume).is_some_and(|source| is_clone_of(clone, &source))
 }
 
 #[cfg(test)]
@@ -174,6 +213,28 @@ mod tests {
         assert_eq!(cache.observe_volume(Event::InitDone, &pools), [id()]);
         assert_eq!(cache.volumes(&id()), []);
         assert!(!cache.is_listed(), "claims were never listed");
+    }
+
+    #[test]
+    fn a_clone_is_drawn_to_its_source_which_is_kept_until_it_is_bound() {
+        let (mut cache, pools) = (Cache::new(node()), Pools::new(&Config::default()));
+        let handle = VolumeId::new("pvc-c2").unwrap();
+        let clone = examples::claim(&json!({
+            "metadata": {"name": "copy", "uid": "c2", "annotations": {claim::SELECTED_NODE: "node2"}},
+            "spec": {"storageClassName": "local", "dataSource": {"kind": "PersistentVolumeClaim", "name": "data"}},
+        }));
+        cache.observe_class(Event::Apply(examples::class(&json!({"volumeBindingMode": "WaitForFirstConsumer"}))));
+        cache.observe_claim(Event::Apply(clone.clone()));
+        assert_eq!(cache.clone_astray(&handle), None);
+        assert_eq!(cache.observe_volume(Event::Apply(volume("Bound", &json!({}))), &pools), [id(), handle.clone()]);
+        assert_eq!(cache.clone_astray(&handle).unwrap().name, "copy");
+
+        let source = json!({"metadata": {"finalizers": [claim::CLONING]}, "spec": {"volumeName": "pvc-c1"}});
+        assert_eq!(cache.observe_claim(Event::Apply(examples::claim(&source))), [id()]);
+        assert_eq!(cache.spent_source(&id()), None);
+        let bound = examples::patched(clone, &json!({"spec": {"volumeName": "pvc-c2"}}));
+        assert_eq!(cache.observe_claim(Event::Apply(bound)), [handle, id()]);
+        assert_eq!(cache.spent_source(&id()).unwrap().name_any(), "data");
     }
 
     #[test]

@@ -16,6 +16,8 @@ use crate::{
 
 pub const HANDLE_PREFIX: &str = "pvc-";
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// Keeps a claim while it is being cloned. Every CSI provisioner uses this name.
+pub const CLONING: &str = "provisioner.storage.kubernetes.io/cloning-protection";
 const PROVISIONER: [&str; 2] =
     ["volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"];
 /// Kubernetes still lets this override `storageClassName`.
@@ -28,10 +30,18 @@ pub enum Refusal {
     AccessMode(String),
     #[error("a claim with a selector is never provisioned; remove the selector, or create a PV that matches it")]
     Selector,
-    #[error("dataSource {0} is not supported, and an empty volume will not stand in for it; remove the dataSource")]
+    #[error(
+        "dataSource {0} is not supported, and an empty volume will not stand in for it; name a claim of the same \
+         namespace to clone, or remove the dataSource"
+    )]
     DataSource(String),
-    #[error("volumeMode {0} is not supported; use Filesystem")]
-    VolumeMode(String),
+    #[error("a clone of {wanted} would be smaller than its source; ask for at least {least}")]
+    Smaller { wanted: Bytes, least: Bytes },
+    #[error(
+        "a clone is of the same kind as its source, which is {source_kind}, and this claim asks for {wanted}; \
+         use the source's volumeMode and class"
+    )]
+    OtherKind { source_kind: &'static str, wanted: &'static str },
     #[error("volumeAttributesClassName {0} is not supported; remove it")]
     AttributesClass(String),
     #[error("the requested size {0}")]
@@ -77,9 +87,41 @@ fn sources(spec: &PersistentVolumeClaimSpec) -> impl Iterator<Item = (&str, &str
     all.map(|(group, kind)| (group.as_deref().unwrap_or_default(), kind.as_str()))
 }
 
+/// The claim of its own namespace that it is to be a clone of.
+pub fn source_name(claim: &PersistentVolumeClaim) -> Option<&str> {
+    let spec =
+        claim.spec.as_ref().filter(|spec| sources(spec).all(|source| source == ("", "PersistentVolumeClaim")))?;
+    match &spec.data_source_ref {
+        Some(source) => {
+            let is_here =
+                |namespace: &String| namespace.is_empty() || Some(namespace) == claim.metadata.namespace.as_ref();
+            source.namespace.as_ref().is_none_or(is_here).then_some(&source.name)
+        }
+        None => Some(&spec.data_source.as_ref()?.name),
+    }
+}
+
+/// Whether it is a clone that has no volume yet. Until it has a node, it names no provisioner.
+pub fn is_waiting_clone(claim: &PersistentVolumeClaim) -> bool {
+    source_name(claim).is_some() && provisioner(claim).is_none_or(|name| name == DRIVER) && is_pending(claim)
+}
+
+pub fn is_protected(claim: &PersistentVolumeClaim) -> bool {
+    claim.finalizers().iter().any(|name| name == CLONING)
+}
+
+/// Whether it is croft's, and was placed on this node.
+pub fn is_from(claim: &PersistentVolumeClaim, node: &Node) -> bool {
+    is_on(claim, node) && provisioner(claim) == Some(DRIVER)
+}
+
+pub fn is_on(claim: &PersistentVolumeClaim, node: &Node) -> bool {
+    claim.annotations().get(SELECTED_NODE) == Some(&node.name)
+}
+
 /// Whether the claim is waiting for this node to provision it.
 pub fn waits_on(claim: &PersistentVolumeClaim, node: &Node) -> bool {
-    claim.annotations().get(SELECTED_NODE) == Some(&node.name) && waits(claim)
+    is_on(claim, node) && waits(claim)
 }
 
 /// Whether the claim is waiting for croft with no node: its class binds immediately, or it was handed back.
@@ -88,13 +130,17 @@ pub fn is_unplaced(claim: &PersistentVolumeClaim) -> bool {
 }
 
 fn waits(claim: &PersistentVolumeClaim) -> bool {
-    let annotations = claim.annotations();
     let for_populator =
         |source| !matches!(source, ("", "PersistentVolumeClaim") | ("snapshot.storage.k8s.io", "VolumeSnapshot"));
-    PROVISIONER.iter().find_map(|key| annotations.get(*key)).is_some_and(|name| name == DRIVER)
-        && volume_name(claim).is_none()
-        && claim.metadata.deletion_timestamp.is_none()
-        && !claim.spec.iter().flat_map(sources).any(for_populator)
+    provisioner(claim) == Some(DRIVER) && is_pending(claim) && !claim.spec.iter().flat_map(sources).any(for_populator)
+}
+
+fn provisioner(claim: &PersistentVolumeClaim) -> Option<&str> {
+    PROVISIONER.iter().find_map(|key| claim.annotations().get(*key)).map(String::as_str)
+}
+
+fn is_pending(claim: &PersistentVolumeClaim) -> bool {
+    volume_name(claim).is_none() && claim.metadata.deletion_timestamp.is_none()
 }
 
 /// Whether a bound claim asks for more than it has, or has a resize of ours left unfinished.
@@ -128,17 +174,14 @@ pub fn plan(
     if spec.selector.is_some() {
         return Err(Refusal::Selector);
     }
-    if let Some((_, kind)) = sources(&spec).next() {
+    if let Some((_, kind)) = sources(&spec).next().filter(|_| source_name(claim).is_none()) {
         return Err(Refusal::DataSource(kind.into()));
-    }
-    if let Some(mode) = spec.volume_mode.filter(|mode| mode != "Filesystem") {
-        return Err(Refusal::VolumeMode(mode));
     }
     if let Some(name) = spec.volume_attributes_class_name.filter(|name| !name.is_empty()) {
         return Err(Refusal::AttributesClass(name));
     }
 
-    let Parameters { pools, bytes_per_inode, ownership, keep_deleted_for } = Parameters::of(class, pools)?;
+    let parameters = Parameters::of(class, pools)?;
     let mount_options = class.mount_options.clone().unwrap_or_default();
     Options::parse(&mount_options, false)?;
 
@@ -150,17 +193,9 @@ pub fn plan(
         reclaim_policy: class.reclaim_policy.clone().unwrap_or_else(|| "Delete".into()),
         mount_options,
     };
-    Ok((
-        pools,
-        Request {
-            handle: handle.clone(),
-            size: requested(claim).parse()?,
-            bytes_per_inode,
-            ownership,
-            keep_deleted_for,
-            origin,
-        },
-    ))
+    let block = spec.volume_mode.as_deref() == Some("Block");
+    let request = parameters.request(handle.clone(), requested(claim).parse()?, block, origin);
+    Ok((parameters.pools, request))
 }
 
 #[cfg(test)]
@@ -189,11 +224,11 @@ mod tests {
     #[case(json!({"accessModes": ["ReadWriteOnce", "ReadWriteMany"]}), json!({}), "ReadWriteMany")]
     #[case(json!({"accessModes": ["ReadOnlyMany"]}), json!({}), "ReadOnlyMany")]
     #[case(json!({"selector": {"matchLabels": {"a": "b"}}}), json!({}), "selector")]
-    #[case(json!({"dataSourceRef": {"kind": "PersistentVolumeClaim", "name": "x"}}), json!({}), "dataSource")]
-    #[case(json!({"volumeMode": "Block"}), json!({}), "Block")]
+    #[case(json!({"dataSourceRef": {"kind": "PersistentVolumeClaim", "name": "x", "namespace": "y"}}), json!({}), "same namespace")]
+    #[case(json!({"dataSource": {"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "x"}}), json!({}), "VolumeSnapshot is not")]
     #[case(json!({"volumeAttributesClassName": "gold"}), json!({}), "gold")]
     #[case(json!({"resources": {"requests": {"storage": "100E"}}}), json!({}), "size 100E is too large")]
-    #[case(json!({}), json!({"parameters": {"pol": "x"}}), "\"pol\"; the valid parameters are bytesPerInode, gid, keepDeletedFor, mode, pool, uid")]
+    #[case(json!({}), json!({"parameters": {"pol": "x"}}), "\"pol\"; the valid parameters are bytesPerInode, gid, isolation, keepDeletedFor, mode, pool, uid")]
     #[case(json!({}), json!({"parameters": {"pool": "x"}}), "no pool \"x\"")]
     #[case(json!({}), json!({"parameters": {"bytesPerInode": "0"}}), "at least 512")]
     #[case(json!({}), json!({"mountOptions": ["noatime", "discard"]}), "\"discard\"")]

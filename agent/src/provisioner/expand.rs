@@ -1,4 +1,4 @@
-//! Growing a volume, in the role of Kubernetes' external resizer. A quota needs no work from kubelet.
+//! Growing a volume, in the role of Kubernetes' external resizer. It needs no work from kubelet.
 
 use anyhow::{Context, Result};
 use k8s_openapi::{
@@ -18,7 +18,7 @@ use super::{
 use crate::{
     cluster::{self, call},
     crash::Point,
-    pool::{self, Fault},
+    pool,
     quantity::{self, Bytes},
     supervisor::blocking,
     volume::{Claim, VolumeId},
@@ -107,7 +107,7 @@ impl Provisioner {
             Err(error) if cluster::is_conflict(&error) => Err(error),
             Err(error) => {
                 self.events.warning(&claim, "VolumeResizeFailed", &error).await;
-                let no_room = matches!(error.downcast_ref(), Some(pool::Error { fault: Fault::NoRoom { .. }, .. }));
+                let no_room = error.downcast_ref::<pool::Error>().is_some_and(|it| it.fault.reason() == "no_room");
                 if no_room || error.is::<quantity::Error>() {
                     // Each resync tries again, in case space has been freed.
                     return self.report(claim, Progress::Infeasible(format!("{error:#}"))).await.map(drop);

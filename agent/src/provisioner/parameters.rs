@@ -4,12 +4,19 @@ use std::time::Duration;
 
 use k8s_openapi::api::storage::v1::StorageClass;
 
-use crate::{discovery::settings::duration, names::DEFAULT_POOL, quantity::Bytes, volume::Ownership};
+use crate::{
+    discovery::settings::duration,
+    names::DEFAULT_POOL,
+    pool::largest_volume,
+    quantity::Bytes,
+    volume::{Mode, Origin, Ownership, Request, VolumeId},
+};
 
 #[derive(Debug, PartialEq)]
 pub struct Parameters {
     /// The pools to choose from, as indexes into the node's.
     pub pools: Vec<usize>,
+    pub isolated: bool,
     pub bytes_per_inode: Bytes,
     pub ownership: Ownership,
     pub keep_deleted_for: Option<Duration>,
@@ -18,7 +25,8 @@ pub struct Parameters {
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Invalid {
     #[error(
-        "unknown StorageClass parameter {0:?}; the valid parameters are bytesPerInode, gid, keepDeletedFor, mode, pool, uid"
+        "unknown StorageClass parameter {0:?}; the valid parameters are bytesPerInode, gid, isolation, \
+         keepDeletedFor, mode, pool, uid"
     )]
     Key(String),
     #[error("StorageClass parameter {0} is {1:?}; use {2}")]
@@ -33,12 +41,18 @@ impl Parameters {
         let mut named = if let [only] = pools { only } else { DEFAULT_POOL };
         let (mut bytes_per_inode, mut ownership) = (Bytes(2048), Ownership::default());
         let mut keep_deleted_for = None;
+        let isolated = class.parameters.as_ref().and_then(|all| all.get("isolation")).is_some_and(|it| it == "image");
         for (key, value) in class.parameters.iter().flatten() {
             let invalid = |advice| Invalid::Value(key.clone(), value.clone(), advice);
             // To `chown`, the largest number means "leave it as it is".
             let id = || value.parse().ok().filter(|id| *id != u32::MAX).ok_or_else(|| invalid("a number such as 999"));
             match key.as_str() {
                 "pool" => named = value,
+                "isolation" if isolated || value == "none" => {}
+                "isolation" => return Err(invalid("image or none")),
+                "bytesPerInode" if isolated => {
+                    return Err(invalid("none, as an isolated volume has no limit on inodes"));
+                }
                 "bytesPerInode" => {
                     let parsed = value.parse().ok().filter(|bytes| *bytes >= Bytes(512));
                     bytes_per_inode = parsed.ok_or_else(|| invalid("a quantity of at least 512, such as 2Ki"))?;
@@ -61,7 +75,28 @@ impl Parameters {
             pools.iter().position(|pool| *pool == name).ok_or_else(|| Invalid::Pool(name.into(), pools.join(", ")))
         };
         let pools = named.split(',').map(str::trim).map(find).collect::<Result<_, _>>()?;
-        Ok(Self { pools, bytes_per_inode, ownership, keep_deleted_for })
+        Ok(Self { pools, isolated, bytes_per_inode, ownership, keep_deleted_for })
+    }
+
+    pub fn mode(&self, block: bool) -> Mode {
+        match (block, self.isolated) {
+            (true, _) => Mode::Block,
+            (false, true) => Mode::Image,
+            (false, false) => Mode::Directory,
+        }
+    }
+
+    pub fn request(&self, handle: VolumeId, size: Bytes, block: bool, origin: Origin) -> Request {
+        let (mode, ownership, keep_deleted_for) = (self.mode(block), self.ownership, self.keep_deleted_for);
+        let (size, bytes_per_inode) = (size.max(mode.smallest()), mode.bytes_per_inode(self.bytes_per_inode));
+        Request { handle, mode, size, bytes_per_inode, ownership, keep_deleted_for, origin }
+    }
+
+    /// The largest volume that a pool with this much room admits.
+    pub fn largest(&self, room: Bytes, block: bool) -> Bytes {
+        let mode = self.mode(block);
+        let largest = largest_volume(room, mode.bytes_per_inode(self.bytes_per_inode));
+        if largest < mode.smallest() { Bytes(0) } else { largest }
     }
 }
 
@@ -87,6 +122,17 @@ mod tests {
     }
 
     #[rstest]
+    #[case::directory(json!({}), false, 1000, 800)]
+    #[case::block(json!({}), true, 1000, 992)]
+    #[case::isolated(json!({"isolation": "image"}), false, 1000, 992)]
+    #[case::below_the_smallest_xfs(json!({"isolation": "image"}), false, 300, 0)]
+    fn says_what_fits(#[case] parameters: Value, #[case] block: bool, #[case] room: u64, #[case] expected: u64) {
+        assert_eq!(parse(&parameters).unwrap().largest(Bytes(room << 20), block), Bytes(expected << 20));
+    }
+
+    #[rstest]
+    #[case(json!({"isolation": "Image"}), "use image or none")]
+    #[case(json!({"isolation": "image", "bytesPerInode": "4Ki"}), "no limit on inodes")]
     #[case(json!({"pool": "ssd,nvme"}), "no pool \"nvme\"")]
     #[case(json!({"pool": ""}), "one of: default, ssd, hdd")]
     #[case(json!({"keepDeletedFor": "7d"}), "168h")]

@@ -6,7 +6,7 @@ use kube::{
     Api, ResourceExt,
     api::{Patch, PatchParams, PostParams},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Provisioner,
@@ -20,7 +20,7 @@ use crate::{
     pool::{self, Fault},
     pools::{Hint, roomiest},
     supervisor::blocking,
-    volume::{Claim, VolumeId},
+    volume::{Claim, MIN_XFS, Mode, State, VolumeId},
 };
 
 impl Provisioner {
@@ -28,7 +28,9 @@ impl Provisioner {
         let Some(claim) = self.live_claim(claim).await?.filter(|live| claim::waits_on(live, &self.node)) else {
             return Ok(());
         };
-        let outcome = measured("provision", self.watched(&claim, "ProvisioningFailed", self.create(id, &claim))).await;
+        // A copy may rightly take hours, and no other node could make it.
+        let (is_clone, work) = (claim::source_name(&claim).is_some(), measured("provision", self.create(id, &claim)));
+        let outcome = if is_clone { work.await } else { self.watched(&claim, "ProvisioningFailed", work).await };
         // The scheduler keeps no record of a refusal: only a lower capacity sends it elsewhere.
         self.pools.refresh();
         let Err(error) = outcome else { return Ok(()) };
@@ -38,7 +40,10 @@ impl Provisioner {
         }
         self.events.warning(&claim, "ProvisioningFailed", &error).await;
         match error.downcast_ref() {
-            Some(pool::Error { fault, .. }) if fault.rules_out_node() => self.hand_back(&claim).await,
+            Some(pool::Error { fault, .. }) if fault.rules_out_node() && !is_clone => {
+                self.change_claim("hand the claim back", &claim, json!({ "annotations": { SELECTED_NODE: null } }))
+                    .await
+            }
             // Only a new class could change the answer, and the watch reports that.
             _ if error.is::<Refusal>() => Ok(()),
             _ => Err(error),
@@ -62,20 +67,35 @@ impl Provisioner {
         }
 
         // An earlier attempt may have begun in another pool, under a class that has since been replaced.
-        let begun = if pools.len() > 1 { self.locate(id, Hint::default()).await.ok().flatten() } else { None };
-        let choices = begun.map_or_else(|| named.iter().map(|at| pools[*at].clone()).collect(), |(pool, _)| vec![pool]);
-        let pool = blocking(move || roomiest(&choices).cloned()).await.context("the class names no pool")?;
-        let stored = blocking({
-            let pool = pool.clone();
-            move || pool.create(&request)
-        })
-        .await?;
+        let is_clone = claim::source_name(claim).is_some();
+        let begun =
+            if pools.len() > 1 || is_clone { self.locate(id, Hint::default()).await.ok().flatten() } else { None };
+        let choices = match &begun {
+            Some((pool, _)) => vec![pool.clone()],
+            None => named.iter().map(|at| pools[*at].clone()).collect(),
+        };
+        let made = match begun {
+            // A finished copy has no more need of its source.
+            Some((pool, stored)) if is_clone && stored.record.state == State::Complete => Some((pool, stored)),
+            _ if is_clone => self.make_clone(claim, request, choices).await?,
+            _ => {
+                let create = move || {
+                    let pool = roomiest(&choices).context("the class names no pool")?;
+                    anyhow::Ok(Some((pool.clone(), pool.create(&request)?)))
+                };
+                blocking(create).await?
+            }
+        };
+        let Some((pool, stored)) = made else { return Ok(()) };
 
         let volume = pv::build(&stored, &self.node);
         let volume = call("create the PV", self.volume_api().create(&PostParams::default(), &volume)).await?;
         Point::CreatePvCreated.reach_async().await;
         let size = stored.record.limit.bytes;
-        let message = format!("Created volume {id} of {size} in pool {} on node {}", stored.pool, self.node.name);
+        let mut message = format!("Created volume {id} of {size} in pool {} on node {}", stored.pool, self.node.name);
+        if stored.record.mode == Mode::Image && claim::requested(claim).parse().is_ok_and(|asked| MIN_XFS > asked) {
+            message += ", rounded up to the smallest XFS";
+        }
         // A volume that had an earlier PV may hold data, so this one must first be seen Bound.
         if !stored.record.exposed {
             let (id, uid) = (id.clone(), volume.uid().context("the new PV has no UID")?);
@@ -86,11 +106,16 @@ impl Provisioner {
         Ok(())
     }
 
-    /// Makes the scheduler choose a node again.
-    async fn hand_back(&self, claim: &PersistentVolumeClaim) -> Result<()> {
-        let metadata = json!({ "resourceVersion": claim.resource_version(), "annotations": { SELECTED_NODE: null } });
+    /// Changes its metadata, unless the claim has changed since it was read.
+    pub(super) async fn change_claim(
+        &self,
+        what: &str,
+        claim: &PersistentVolumeClaim,
+        mut change: Value,
+    ) -> Result<()> {
+        change["resourceVersion"] = json!(claim.resource_version());
         let (api, patch) =
-            (self.claim_api(&claim::reference(claim).namespace), Patch::Merge(json!({ "metadata": metadata })));
-        call("hand the claim back", api.patch(&claim.name_any(), &PatchParams::default(), &patch)).await.map(drop)
+            (self.claim_api(&claim::reference(claim).namespace), Patch::Merge(json!({ "metadata": change })));
+        call(what, api.patch(&claim.name_any(), &PatchParams::default(), &patch)).await.map(drop)
     }
 }

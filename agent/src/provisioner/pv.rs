@@ -14,7 +14,7 @@ use crate::{
     pool::Stored,
     pools::Hint,
     quantity::Bytes,
-    volume::{Claim, Record, State, VolumeId},
+    volume::{Claim, Mode, Record, State, VolumeId},
 };
 
 /// The name that every CSI provisioner uses, and so the one that runbooks and tools know.
@@ -187,7 +187,7 @@ pub fn build(Stored { pool, pool_uuid, fs_type, record }: &Stored, node: &Node) 
     let spec = PersistentVolumeSpec {
         capacity: Some([("storage".into(), Quantity(record.limit.bytes.to_string()))].into()),
         access_modes: Some(origin.access_modes),
-        volume_mode: Some("Filesystem".into()),
+        volume_mode: Some(if record.mode == Mode::Block { "Block" } else { "Filesystem" }.into()),
         storage_class_name: Some(origin.class),
         persistent_volume_reclaim_policy: Some(origin.reclaim_policy),
         mount_options: Some(origin.mount_options).filter(|options| !options.is_empty()),

@@ -184,10 +184,11 @@ fn capacity(agent: &Agent, class: &Value, facts: &Facts) -> Option<Value> {
         serde_json::from_value(class.clone()).ok().filter(|class: &StorageClass| class.provisioner == DRIVER)?;
     let names: Vec<_> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
     // A claim of a faulty class has to reach some node, to be told what the fault is.
-    let (named, density) = Parameters::of(&typed, &names)
-        .map_or_else(|_| ((0..names.len()).collect(), Bytes::MAX), |parsed| (parsed.pools, parsed.bytes_per_inode));
+    let parsed = Parameters::of(&typed, &names).ok();
+    let named = parsed.as_ref().map_or_else(|| (0..names.len()).collect(), |parsed| parsed.pools.clone());
     let usable = named.iter().filter_map(|at| *facts.rooms.get(names[*at])?);
-    let sizes: Vec<_> = usable.map(|room| largest_volume(room, density).0).collect();
+    let fits = |room| parsed.as_ref().map_or(largest_volume(room, Bytes::MAX), |parsed| parsed.largest(room, false));
+    let sizes: Vec<_> = usable.map(|room| fits(room).0).collect();
     let largest = *sizes.iter().max()?;
 
     let class = plan::name(class);

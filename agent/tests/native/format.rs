@@ -3,6 +3,7 @@
 use std::{fs, os::unix::fs::MetadataExt, process::Command};
 
 use croft_agent::{
+    mount::Source,
     pool::Warrant,
     quantity::Bytes,
     volume::{Request, State},
@@ -31,7 +32,10 @@ fn a_pool_of_format_1_is_served_grown_finished_and_deleted() {
     assert_eq!((found.collect::<Vec<_>>(), survey.promised), (expected.into(), Bytes(100 << 20)));
     let stored = pool.find(&bound, Some("6f1d2c3b-8a47-4e59-9b10-2d5c7e8f9a01".parse().unwrap())).unwrap().unwrap();
     assert_eq!(stored.record.later.len(), 0, "a field of format 1 is no longer understood");
-    let lent = pool.lend(&retained, |directory| rustix::fs::statat(directory, "data", rustix::fs::AtFlags::empty()));
+    let lent = pool.lend(&retained, |source| {
+        let Source::Directory(directory) = source else { panic!("it is not a directory") };
+        rustix::fs::statat(directory, "data", rustix::fs::AtFlags::empty())
+    });
     assert_eq!(lent.unwrap().unwrap().st_size, 21);
 
     // What is written back must still be format 1, or a rollback could not read it.

@@ -14,7 +14,7 @@ use croft_agent::{
     pool::Pool,
     pools::Pools,
     quantity::Bytes,
-    volume::{Origin, Ownership, Request, VolumeId},
+    volume::{Mode, Origin, Ownership, Request, VolumeId},
 };
 use loopdev::{LoopControl, LoopDevice};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
@@ -29,13 +29,18 @@ pub struct Host {
 
 impl Host {
     pub fn new() -> Self {
+        Self::with_disk(320, &[])
+    }
+
+    /// The disk has this size, and is formatted with these options.
+    pub fn with_disk(mebibytes: u64, options: &[&str]) -> Self {
         assert!(nix::unistd::geteuid().is_root(), "these tests mount filesystems: run them as root");
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path().canonicalize().unwrap();
         for name in ["pool", "kubelet/pods"] {
             fs::create_dir_all(root.join(name)).unwrap();
         }
-        let host = Self { device: disk(&root.join("disk.img")), root, folder };
+        let host = Self { device: formatted(&root.join("disk.img"), mebibytes, options), root, folder };
         host.plug(&host.device);
         host
     }
@@ -106,8 +111,12 @@ impl Drop for Host {
 
 /// A blank XFS of about 256Mi, on a loop device.
 pub fn disk(image: &Path) -> LoopDevice {
-    File::create(image).unwrap().set_len(320 << 20).unwrap();
-    assert!(Command::new("mkfs.xfs").arg("-q").arg(image).status().expect("install xfsprogs").success());
+    formatted(image, 320, &[])
+}
+
+fn formatted(image: &Path, mebibytes: u64, options: &[&str]) -> LoopDevice {
+    File::create(image).unwrap().set_len(mebibytes << 20).unwrap();
+    assert!(Command::new("mkfs.xfs").arg("-q").args(options).arg(image).status().expect("install xfsprogs").success());
     let attach = || {
         let device = LoopControl::open()?.next_free()?;
         device.with().autoclear(true).attach(image).map(|()| device)
@@ -123,6 +132,7 @@ pub fn id(name: &str) -> VolumeId {
 pub fn request(name: &str, mebibytes: u64) -> Request {
     Request {
         handle: id(name),
+        mode: Mode::Directory,
         size: Bytes(mebibytes << 20),
         bytes_per_inode: Bytes(2048),
         ownership: Ownership::default(),

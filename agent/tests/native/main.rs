@@ -2,9 +2,11 @@
 //!
 //! They mount without `prjquota`, so that they run on any kernel; the scenarios prove the limits.
 
+mod clone;
 mod controller;
 mod csi;
 mod discovery;
+mod file_backed;
 mod format;
 mod health;
 mod host;

@@ -16,10 +16,11 @@ validations:
       ? variables.old.spec.persistentVolumeReclaimPolicy == 'Retain'
       : variables.new.spec.persistentVolumeReclaimPolicy == 'Retain'
       && {{ include "croft.unchanged" "metadata.labels metadata.annotations metadata.ownerReferences spec.claimRef spec.capacity spec.nodeAffinity spec.accessModes spec.storageClassName spec.mountOptions" }})
-  - message: a claim may only be deleted, or lose its node selection
+  - message: a claim may only be deleted, or lose its node selection or its protection as a source
     expression: >-
       variables.kind != 'PersistentVolumeClaim' || request.operation == 'DELETE'
-      || {{ include "croft.unchanged" "spec metadata.labels metadata.finalizers metadata.ownerReferences" }}
+      || {{ include "croft.unchanged" "spec metadata.labels metadata.ownerReferences" }}
+      && {{ include "croft.sameFinalizersBut" "provisioner.storage.kubernetes.io/cloning-protection" }}
       && variables.new.metadata.?annotations.orValue({}).all(key,
       variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key])
   - message: only a pod that has a claim may be deleted

@@ -6,9 +6,7 @@
   {{- $_ := set $disks "/dev" "/dev" }}
 {{- end }}
 {{- $imports := dict }}
-{{- range .Values.importFolders }}{{ $_ := set $imports (clean .) true }}{{ end }}
-{{- $images := false }}
-{{- range .Values.pools }}{{ $images = or $images (eq .type "image") }}{{ end -}}
+{{- range .Values.importFolders }}{{ $_ := set $imports (clean .) true }}{{ end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -108,11 +106,9 @@ spec:
             - name: crash-points
               mountPath: /run/croft-crash
             {{- end }}
-            {{- if $images }}
             # Some runtimes give even a privileged container a read-only /sys, where loop devices are set up.
             - name: sys
               mountPath: /sys
-            {{- end }}
             {{- range $path, $folder := $folders }}
             - name: host-{{ sha256sum $path | trunc 8 }}
               mountPath: {{ printf "/host%s" $path | clean | quote }}
@@ -167,12 +163,10 @@ spec:
           hostPath:
             path: {{ clean .Values.kubeletDir | quote }}
             type: Directory
-        {{- if $images }}
         - name: sys
           hostPath:
             path: /sys
             type: Directory
-        {{- end }}
         {{- range $path, $folder := $folders }}
         - name: host-{{ sha256sum $path | trunc 8 }}
           hostPath:

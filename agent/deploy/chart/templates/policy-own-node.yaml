@@ -25,10 +25,20 @@ variables:
       variables.old.metadata.?annotations[?'volume.beta.kubernetes.io/storage-provisioner'].orValue(''))
   - name: boundTo
     expression: variables.old.spec.?volumeName.orValue('')
+  - name: status
+    expression: request.?subResource.orValue('') == 'status'
+  - name: selecting
+    expression: variables.new.metadata.?annotations[?'volume.kubernetes.io/selected-node'].orValue('')
+  # The node of a clone's source selects itself. A claim names no provisioner until it has a node.
+  - name: steers
+    expression: >-
+      variables.selecting == variables.node && variables.provisioner in ['croft.local', '']
+      && variables.old.spec.?dataSource.?kind.orValue('') == 'PersistentVolumeClaim'
+      && variables.old.spec.?dataSource.?apiGroup.orValue('') == ''
   - name: changeable
     expression: >-
-      request.?subResource.orValue('') == 'status' ? 'volume.kubernetes.io/node-expansion-not-required'
-      : 'volume.kubernetes.io/selected-node'
+      variables.status ? 'volume.kubernetes.io/node-expansion-not-required'
+      : variables.boundTo == '' ? 'volume.kubernetes.io/selected-node' : ''
 validations:
   - message: an agent may write only PVs of the driver croft.local that name no Secret
     expression: >-
@@ -49,26 +59,25 @@ validations:
     expression: >-
       !variables.dynamic || request.operation != 'UPDATE'
       || {{ include "croft.unchanged" "metadata.labels metadata.annotations metadata.ownerReferences spec.csi spec.nodeAffinity spec.claimRef spec.accessModes spec.persistentVolumeReclaimPolicy spec.storageClassName spec.mountOptions spec.volumeAttributesClassName" }}
-      && variables.both.all(it, it.metadata.?finalizers.orValue([]).all(name,
-      name == 'external-provisioner.volume.kubernetes.io/finalizer'
-      || variables.both.all(other, name in other.metadata.?finalizers.orValue([]))))
+      && {{ include "croft.sameFinalizersBut" "external-provisioner.volume.kubernetes.io/finalizer" }}
 
   # A claim that is bound to a PV made for another does not say which node that is on.
   - message: an agent may change only its own node's claims
     expression: >-
       variables.kind != 'PersistentVolumeClaim' || request.operation == 'UPDATE'
-      && (request.?subResource.orValue('') != 'status'
-      ? variables.boundTo == '' && variables.provisioner == 'croft.local' && variables.selected == variables.node
-      : variables.boundTo == 'pvc-' + variables.old.metadata.uid
-      ? variables.provisioner == 'croft.local' && variables.selected in [variables.node, '']
-      : variables.boundTo != '')
-  - message: an agent may only hand a claim back, or report on its growth
+      && (variables.boundTo == ''
+      ? !variables.status && (variables.provisioner == 'croft.local' && variables.selected == variables.node || variables.steers)
+      : variables.boundTo != 'pvc-' + variables.old.metadata.uid
+      || variables.provisioner == 'croft.local' && variables.selected in [variables.node, ''])
+  - message: an agent may only hand a claim back, report on its growth, take a clone, or protect a source
     expression: >-
       variables.kind != 'PersistentVolumeClaim' || request.operation != 'UPDATE'
-      || {{ include "croft.unchanged" "spec metadata.labels metadata.finalizers metadata.ownerReferences status.phase status.accessModes status.currentVolumeAttributesClassName status.modifyVolumeStatus" }}
+      || {{ include "croft.unchanged" "spec metadata.labels metadata.ownerReferences status.phase status.accessModes status.currentVolumeAttributesClassName status.modifyVolumeStatus" }}
       && variables.both.all(it, it.metadata.?annotations.orValue({}).all(key, key == variables.changeable
       || variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
-      && variables.new.metadata.?annotations[?'volume.kubernetes.io/selected-node'].orValue('') in [variables.selected, '']
+      && (variables.selecting in [variables.selected, ''] || variables.steers)
+      && (variables.boundTo == '' || variables.status ? {{ include "croft.unchanged" "metadata.finalizers" }}
+      : {{ include "croft.sameFinalizersBut" "provisioner.storage.kubernetes.io/cloning-protection" }})
 
   - message: an agent may publish only its own node's capacity
     expression: >-

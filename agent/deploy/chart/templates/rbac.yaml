@@ -19,7 +19,7 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [create, patch, delete]
-  # Patching a claim hands it back to the scheduler.
+  # Patching a claim hands it back to the scheduler, takes a clone, or protects its source.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [patch]

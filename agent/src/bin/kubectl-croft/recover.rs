@@ -6,6 +6,7 @@ use croft_agent::{
     provisioner::claim,
     quantity::Bytes,
     release::{objects::policy, plan::readiness},
+    volume::Mode,
 };
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::{ResourceExt, api::PostParams};
@@ -223,10 +224,12 @@ fn decide(inventory: &Inventory, item: &Item, undelete: bool, choices: &Choices)
         let modes = existing.spec.iter().flat_map(|spec| spec.access_modes.iter().flatten());
         let fits = claim::requested(existing).parse().is_ok_and(|size: Bytes| size <= stored.record.limit.bytes)
             && modes.into_iter().all(|mode| stored.record.origin.access_modes.contains(mode));
+        let is_block = existing.spec.as_ref().and_then(|spec| spec.volume_mode.as_deref()) == Some("Block");
         let was_bound = existing.annotations().contains_key("pv.kubernetes.io/bind-completed");
         match claim::volume_name(existing) {
             _ if existing.metadata.deletion_timestamp.is_some() => Some("is being deleted".into()),
             Some(other) if other != item.name => Some(format!("has the volume {other}")),
+            _ if is_block != (stored.record.mode == Mode::Block) => Some("asks for another volumeMode".into()),
             _ if !fits && !was_bound => Some("asks for more than this volume offers".into()),
             _ => None,
         }

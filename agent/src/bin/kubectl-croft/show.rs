@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use croft_agent::{admin::protocol::PoolReport, pool::now, provisioner::pv, quantity::Bytes};
+use croft_agent::{admin::protocol::PoolReport, pool::now, provisioner::pv, quantity::Bytes, volume::Mode};
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use uuid::Uuid;
@@ -172,6 +172,7 @@ struct VolumeRow {
     volume: String,
     node: String,
     pool: Option<String>,
+    kind: Option<&'static str>,
     state: State,
     problem: Option<String>,
     used: Option<Bytes>,
@@ -193,18 +194,20 @@ impl VolumeRow {
         let stated = item.pv.and_then(pv::capacity).or(item.withheld.map(|disk| disk.size));
         let class = item.pv.and_then(|volume| volume.spec.as_ref()?.storage_class_name.clone());
         let (used, expires) = (item.stored.and_then(|it| it.used), record.and_then(|it| it.expires_at()));
+        let directory = record.filter(|record| record.mode == Mode::Directory);
         Self {
             namespace,
             claim,
             volume: item.name.clone(),
             node: item.node.clone(),
             pool,
+            kind: record.map(|record| record.mode.kind()),
             state: item.state,
             problem: item.problem.clone(),
             used: used.map(|used| used.bytes),
             limit: record.map(|record| record.limit.bytes).or(stated),
-            inodes: used.map(|used| used.inodes),
-            inode_limit: record.map(|record| record.limit.inodes),
+            inodes: directory.and(used).map(|used| used.inodes),
+            inode_limit: directory.map(|record| record.limit.inodes),
             class: class.or(record.map(|record| record.origin.class.clone())),
             mounted: item.stored.map(|stored| stored.mounted),
             path: path.map(|path| path.display().to_string()).or(item.disk_path()),
@@ -220,6 +223,7 @@ impl Row for VolumeRow {
         "VOLUME",
         "NODE",
         "POOL",
+        "KIND",
         "USED",
         "LIMIT",
         "USAGE",
@@ -230,7 +234,7 @@ impl Row for VolumeRow {
         "PATH",
         "PROBLEM",
     ];
-    const NARROW: usize = 10;
+    const NARROW: usize = 11;
 
     fn cells(&self) -> Vec<String> {
         let left = |end: Timestamp| format!(" ({} left)", span(end.as_second().cast_unsigned().saturating_sub(now())));
@@ -241,6 +245,7 @@ impl Row for VolumeRow {
             self.volume.clone(),
             self.node.clone(),
             text(&self.pool),
+            self.kind.unwrap_or_default().into(),
             cell(self.used, size),
             cell(self.limit, size),
             cell(self.used.zip(self.limit), |(used, limit)| bar(used.0, limit.0)),

@@ -8,6 +8,7 @@ use croft_agent::{
         objects::policy,
         plan::{home, topology},
     },
+    volume::Mode,
 };
 use kube::ResourceExt;
 
@@ -60,6 +61,8 @@ impl Shrink {
         let stored = stored
             .with_context(|| format!("{name} is {}: {}", item.state, item.problem.clone().unwrap_or_default()))?;
 
+        let kind = stored.record.mode.kind();
+        ensure!(stored.record.mode == Mode::Directory, "{shown} is {kind}, and only a directory volume can shrink");
         let (limit, wanted) = (stored.record.limit.bytes, self.size.round_up(4096));
         if wanted == limit {
             say(format!("{shown} has {limit} already."));

@@ -95,7 +95,7 @@ mod tests {
         };
         run(&from, "echo X >file; ln file same; ln -s file link; truncate -s 3M hole");
         let ([original, twin], done) = ([&from, &to].map(|it| Folder::open(it.path()).unwrap()), AtomicU64::new(0));
-        copy(&original, &twin, &done).and_then(|()| compare(&original, &twin, &done)).unwrap();
+        copy(&original, &twin, false, &done).and_then(|()| compare(&original, &twin, &done)).unwrap();
         run(&to, change);
         let difference = compare(&original, &twin, &done).unwrap_err().to_string();
         assert!(difference.contains(words), "{difference}");

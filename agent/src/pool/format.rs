@@ -2,8 +2,8 @@
 
 use std::{fs::File, io, os::unix::fs::FileExt, path::Path, process::Command};
 
-/// Direct I/O in blocks of this size works whatever disk the image is on.
-pub const SECTOR: u32 = 4096;
+use crate::device::SECTOR;
+
 /// Features newer than Linux 5.14. A `mkfs.xfs` that predates one rejects the option too.
 const TOO_NEW: [&str; 4] = ["-inrext64=0", "-iexchange=0", "-nparent=0", "-mmetadir=0"];
 /// Where the superblock lists the features that a kernel must know, to write and to mount at all.
@@ -13,7 +13,7 @@ const KNOWN_TO_5_14: u64 = 0x0000_000f_0000_000f;
 pub fn run(path: &Path, file: &File) -> io::Result<()> {
     let mkfs = |options: &[&str]| {
         let mut command = Command::new("mkfs.xfs");
-        // Inodes are budgeted with each volume, so the filesystem needs no cap of its own on them.
+        // A pool budgets inodes with each volume, and an isolated volume's take its own space.
         command.args(["-q", "-K", &format!("-ssize={SECTOR}"), "-imaxpct=100"]);
         command.arg("-mreflink=1,bigtime=1,inobtcount=1,rmapbt=0").args(options).arg(path);
         // The agent's image sets no PATH of its own.
