@@ -1,4 +1,5 @@
-//! `tests/format-1` is a pool and its state folder in format 1. It never changes, and every version must open it.
+//! `tests/format-1` is a pool and its state folder in format 1, and `tests/format-1-files` adds file-backed volumes
+//! to it. Neither ever changes, and every version must open them.
 
 use std::{fs, os::unix::fs::MetadataExt, process::Command};
 
@@ -12,11 +13,25 @@ use serde_json::Value;
 
 use crate::host::{Host, fails, id, request};
 
+fn host_with(fixtures: &[&str]) -> Host {
+    let host = Host::new();
+    let folders = fixtures.iter().map(|name| format!("{}/tests/{name}/.", env!("CARGO_MANIFEST_DIR")));
+    assert!(Command::new("cp").arg("-r").args(folders).arg(&host.root).status().unwrap().success());
+    host
+}
+
+#[test]
+fn the_file_backed_volumes_of_format_1_are_understood() {
+    let host = host_with(&["format-1", "format-1-files"]);
+    let survey = host.unlisted_pool(false).survey().unwrap();
+    let found = survey.volumes[4..].iter().map(|(it, _)| (it.mode.kind(), it.cloned.is_some(), it.later.len()));
+    assert_eq!(found.collect::<Vec<_>>(), [("block", false, 0), ("isolated", true, 0)]);
+    assert_eq!(survey.damaged, [].into());
+}
+
 #[test]
 fn a_pool_of_format_1_is_served_grown_finished_and_deleted() {
-    let host = Host::new();
-    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1/.");
-    assert!(Command::new("cp").args(["-r", fixture]).arg(&host.root).status().unwrap().success());
+    let host = host_with(&["format-1"]);
     let [bound, retained, unfinished, released] =
         [1, 2, 3, 4].map(|n| id(&format!("pvc-00000000-0000-4000-8000-00000000000{n}")));
     let pool = host.unlisted_pool(false);
