@@ -436,8 +436,8 @@ spec:
     - expression: variables.new.metadata.?annotations[?'volume.kubernetes.io/selected-node'].orValue('')
       name: selecting
     - expression: variables.selecting == variables.node && variables.provisioner in ['croft.local',
-        ''] && variables.old.spec.?dataSource.?kind.orValue('') == 'PersistentVolumeClaim'
-        && variables.old.spec.?dataSource.?apiGroup.orValue('') == ''
+        ''] && variables.old.spec.?dataSourceRef.?kind.orValue('') == 'PersistentVolumeClaim'
+        && variables.old.spec.?dataSourceRef.?apiGroup.orValue('') == ''
       name: steers
     - expression: 'variables.status ? ''volume.kubernetes.io/node-expansion-not-required''
         : variables.boundTo == '''' ? ''volume.kubernetes.io/selected-node'' : '''''

@@ -7,7 +7,8 @@ use std::{
 };
 
 use linux_raw_sys::general::{
-    __NR_mount_setattr, __NR_quotactl_fd, AT_EMPTY_PATH, FS_XFLAG_PROJINHERIT, MS_PRIVATE, fsxattr, mount_attr,
+    __NR_mount_setattr, __NR_quotactl_fd, AT_EMPTY_PATH, FS_XFLAG_COWEXTSIZE, FS_XFLAG_PROJINHERIT, MS_PRIVATE,
+    fsxattr, mount_attr,
 };
 use linux_raw_sys::loop_device::{self, loop_config, loop_info64};
 use nix::libc::{self, c_long};
@@ -163,6 +164,15 @@ pub fn set_project(file: BorrowedFd, project: ProjectId, is_directory: bool) -> 
     let mut raw = attributes(file)?;
     raw.fsx_projid = project.0;
     raw.fsx_xflags |= if is_directory { FS_XFLAG_PROJINHERIT } else { 0 };
+    // SAFETY: the request number encodes the size of `fsxattr`, so the kernel reads only `raw`.
+    unsafe { set_attributes(file.as_raw_fd(), &raw const raw) }?;
+    Ok(())
+}
+
+/// Sets how much XFS reserves when a shared block of the file is overwritten.
+pub fn set_cow_size(file: BorrowedFd, bytes: u32) -> io::Result<()> {
+    let mut raw = attributes(file)?;
+    (raw.fsx_xflags, raw.fsx_cowextsize) = (raw.fsx_xflags | FS_XFLAG_COWEXTSIZE, bytes);
     // SAFETY: the request number encodes the size of `fsxattr`, so the kernel reads only `raw`.
     unsafe { set_attributes(file.as_raw_fd(), &raw const raw) }?;
     Ok(())

@@ -169,8 +169,8 @@ impl Pool {
         })
     }
 
-    /// Reapplies a volume's limit, and mends what a crash or a pod can leave: an unfinished write of its record,
-    /// a loop device that nothing uses, and a file that is short or has holes.
+    /// Reapplies a volume's limit, and mends what a crash can leave: an unfinished write of its record, a loop
+    /// device that nothing uses, and a file that is short.
     pub fn restore(&self, id: &VolumeId) -> Result<(), Error> {
         self.with_volume(id, |disk| {
             disk.discard_unfinished(id)?;
@@ -184,7 +184,15 @@ impl Pool {
             if file.length()? < record.limit.bytes {
                 file.grow(record.limit.bytes)?;
             }
-            file.refill()
+            Ok(())
+        })
+    }
+
+    /// Allocates any holes in a volume's file. It may take long, and holds up nothing, as it changes no content.
+    pub fn refill(&self, id: &VolumeId) -> Result<(), Error> {
+        self.with_disk(|disk| {
+            let (record, directory) = disk.complete(id)?;
+            Backing::open(&record, &directory)?.refill()
         })
     }
 
@@ -302,7 +310,7 @@ impl Pool {
                 && record.keep_deleted_seconds.is_some()
                 && record.state == State::Complete
             {
-                disk.require_unmounted(id)?;
+                disk.require_unmounted(&record)?;
                 tracing::info!(audit = true, pool = self.name(), volume = %id, "keeping a deleted volume");
                 return disk.save(&Record { deleted_at: record.deleted_at.or(Some(now())), ..record });
             }

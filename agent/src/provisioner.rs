@@ -175,12 +175,12 @@ impl Provisioner {
     }
 
     async fn attend(&self, id: &VolumeId, is_deleter: bool) -> Result<()> {
-        let (volumes, waiting, astray, spent) = {
+        let (volumes, waiting, astray, source) = {
             let cache = lock(&self.cache);
-            (cache.volumes(id), cache.waiting_claim(id), cache.clone_astray(id), cache.spent_source(id))
+            (cache.volumes(id), cache.waiting_claim(id), cache.clone_astray(id), cache.protected_source(id))
         };
-        let mut outcome = match spent {
-            Some(source) => self.release_source(&source).await,
+        let mut outcome = match source {
+            Some((source, clone)) => self.tend_source(&source, clone).await,
             None => Ok(()),
         };
         // Its PV went while it waited, which has queued it again. An orphan would ask for a second permit.

@@ -9,6 +9,8 @@ steps:
   - expect-quota: { claim: data, limit: 8Mi, used: { at-least: 8Mi }, within: 0 }
   - verify: { pod: app, path: /dev/data }
 
-  - exec: { pod: app, run: xfs_io -c 'fpunch 0 8m' /dev/data }
+  # This kernel refuses a pod's punch too, and an older one passes it on to the file.
+  - exec: { pod: app, run: xfs_io -c 'fpunch 0 8m' /dev/data, status: 1, contains: not supported }
+  - on-node: { node: a, run: xfs_io -c 'fpunch 0 8m' "/var/lib/croft/volumes/$VOLUME_data/image" }
   - expect-quota: { claim: data, limit: 8Mi, used: { at-least: 8Mi }, within: 30s }
   - exec: { pod: app, run: head -c 8388608 /dev/zero | cmp - /dev/data }

@@ -28,6 +28,11 @@ impl Mount {
         self.volumes().any(|name| name == id.as_str())
     }
 
+    /// Whether this mounts the whole of an isolated volume.
+    pub fn is_filesystem_of(&self, id: &VolumeId) -> bool {
+        self.root == Path::new("/") && self.reaches(id)
+    }
+
     /// Whether this mounts the node of this loop device of a block volume.
     pub fn binds(&self, id: &VolumeId, device: &str) -> bool {
         self.reaches(id) && self.root.iter().any(|part| part == device)

@@ -73,7 +73,7 @@ impl Backing {
         }
         if share {
             self.flush().map_err(self.failed("flush"))?;
-            fs::ioctl_ficlone(&copy.file, &self.file).map_err(self.failed("reflink"))?;
+            copy::reflink(&self.file, &copy.file).map_err(self.failed("reflink"))?;
         }
         // What the source has never written is not shared, and would be holes.
         copy.allocate(0, record.limit.bytes)?;

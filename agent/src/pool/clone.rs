@@ -25,6 +25,11 @@ struct Original {
     shareable: bool,
 }
 
+/// Overwriting a shared block needs spare quota, which a directory that is nearly full does not have.
+fn may_share(used: Amount, limit: Amount) -> bool {
+    limit.bytes.0.saturating_sub(used.bytes.0) >= (limit.bytes.0 / 8).min(256 << 20)
+}
+
 impl Pool {
     /// As [`create`](Self::create), with the content of the volume `source` in the pool `from`.
     pub fn create_from(&self, request: &Request, from: &Self, source: &VolumeId) -> Result<Stored, Error> {
@@ -57,7 +62,7 @@ impl Original {
         let shareable = disk.filesystem.device == target.filesystem.device && disk.has_reflinks()?;
         // Reflinking a tree is atomic for one file at a time.
         if mode == Mode::Directory || !shareable {
-            disk.require_unmounted(id).map_err(|fault| match fault {
+            disk.require_unmounted(&record).map_err(|fault| match fault {
                 Fault::Mounted(id, place) => Fault::SourceInUse(id, place),
                 other => other,
             })?;
@@ -77,7 +82,7 @@ impl Original {
             return Err(Fault::TooSmall(id.clone(), used.smallest_size(record.bytes_per_inode)));
         }
         disk.apply_limit(record.project_id, Amount { bytes: Bytes(limit.bytes.0 + slack), ..limit })?;
-        let share = self.shareable && copy::may_share(used, self.record.limit);
+        let share = self.shareable && may_share(used, self.record.limit);
         copy::copy(&self.directory, directory, share, &0.into()).map_err(failed(format!("copy volume {id}")))?;
         disk.apply_limit(record.project_id, limit)
     }

@@ -11,7 +11,10 @@ use std::{
     ffi::{CStr, OsStr},
     fs::File,
     io,
-    os::unix::{ffi::OsStrExt, fs::FileExt},
+    os::{
+        fd::AsFd,
+        unix::{ffi::OsStrExt, fs::FileExt},
+    },
     path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering},
 };
@@ -25,7 +28,7 @@ use rustix::{
 pub use self::compare::compare;
 use self::entry::Entry;
 use super::folder::Folder;
-use crate::{crash::Point, quantity::Bytes, volume::Amount};
+use crate::{crash::Point, kernel, quantity::Bytes, volume::Amount};
 
 /// Each level holds two descriptors open.
 const MAX_DEPTH: usize = 256;
@@ -52,14 +55,8 @@ pub fn measure(root: &Folder) -> io::Result<Measure> {
     Ok(Measure { used, fingerprint: crate::names::hash(hash.finish().as_ref()) })
 }
 
-/// Whether a tree under this limit may share its blocks. Overwriting a shared block needs spare quota, which a
-/// volume that is nearly full does not have.
-pub fn may_share(used: Amount, limit: Amount) -> bool {
-    limit.bytes.0.saturating_sub(used.bytes.0) >= (limit.bytes.0 / 8).min(256 << 20)
-}
-
 /// Fills the empty directory `to`, and gives it the attributes of `from`. It is durable on return, and an
-/// interruption leaves part of the tree. With `share`, files are reflinked where they can be. `done` counts
+/// interruption leaves part of the tree. With `share`, files are reflinked. `done` counts
 /// the bytes copied.
 pub fn copy(from: &Folder, to: &Folder, share: bool, done: &AtomicU64) -> io::Result<()> {
     let mut linked = HashMap::new();
@@ -77,8 +74,8 @@ pub fn copy(from: &Folder, to: &Folder, share: bool, done: &AtomicU64) -> io::Re
             FileType::RegularFile => {
                 let copy = parent.file(name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
                 let original = source.open()?;
-                if share && reflink(&original, &copy)? {
-                    done.fetch_add(source.stat.stx_blocks * 512, Ordering::Relaxed);
+                if share {
+                    reflink(&original, &copy)?;
                 } else {
                     write_data(&original, &copy, source.stat.stx_size, done)?;
                 }
@@ -91,12 +88,13 @@ pub fn copy(from: &Folder, to: &Folder, share: bool, done: &AtomicU64) -> io::Re
     Ok(fs::syncfs(to)?)
 }
 
-/// False if the two are not on one filesystem that has reflinks.
-fn reflink(from: &File, to: &File) -> io::Result<bool> {
-    match fs::ioctl_ficlone(to, from) {
-        Err(Errno::XDEV | Errno::OPNOTSUPP | Errno::INVAL) => Ok(false),
-        other => Ok(other.map(|()| true)?),
-    }
+/// Makes `to` share all the blocks of `from`, which are on one XFS that has reflinks.
+pub fn reflink(from: &File, to: &File) -> io::Result<()> {
+    // By default each small write to a shared block reserves 128 KiB for as long as the file is open, so a
+    // database would soon take up to twice its size.
+    let block = u32::try_from(fs::fstatvfs(to)?.f_frsize).map_err(io::Error::other)?;
+    [from, to].into_iter().try_for_each(|file| kernel::set_cow_size(file.as_fd(), block))?;
+    Ok(fs::ioctl_ficlone(to, from)?)
 }
 
 /// Copies all but the holes. It reads and writes, since `copy_file_range` would share blocks where it can.

@@ -311,7 +311,7 @@ impl Disk {
     /// Removes a volume that is mounted nowhere. A crash leaves its record, marked as being deleted.
     pub fn destroy(&self, record: &Record) -> Result<(), Fault> {
         let id = &record.handle;
-        self.require_unmounted(id)?;
+        self.require_unmounted(record)?;
         if record.state != State::Deleting {
             self.mark_deleting(record)?;
         }
@@ -324,22 +324,20 @@ impl Disk {
         removed.map_err(failed(format!("remove the record of {id}")))
     }
 
-    pub fn require_unmounted(&self, id: &VolumeId) -> Result<(), Fault> {
-        let mounts = table::read().map_err(failed("read the mount table"))?;
-        let is_file_backed = self.find(id)?.is_some_and(|record| record.mode != Mode::Directory);
-        let counts = |mount: &table::Mount| is_file_backed || mount.device == self.filesystem.device;
-        let mounts = mounts.into_iter().filter(|mount| counts(mount) && mount.reaches(id));
-        // A mount also shows under the host prefix; the shorter path is the one that the host knows.
-        if let Some(mount) = mounts.min_by_key(|mount| mount.point.as_os_str().len()) {
-            return Err(Fault::Mounted(id.clone(), mount.point));
-        }
-        if is_file_backed {
+    /// A file-backed volume is in use for as long as it has a loop device.
+    pub fn require_unmounted(&self, Record { handle: id, mode, .. }: &Record) -> Result<(), Fault> {
+        let mut device = None;
+        if *mode != Mode::Directory {
             let held = mount::release_devices(id).and_then(|()| Loop::serving(id));
-            if let Some(device) = held.map_err(failed(format!("detach the loop devices of {id}")))?.pop() {
-                return Err(Fault::Mounted(id.clone(), device.path));
-            }
+            device = held.map_err(failed(format!("detach the loop devices of {id}")))?.pop().map(|device| device.path);
         }
-        Ok(())
+        let mut mounts = table::read().map_err(failed("read the mount table"))?;
+        mounts.retain(|mount| mount.reaches(id) && (device.is_some() || mount.device == self.filesystem.device));
+        // A mount also shows under the host prefix; the shorter path is the one that the host knows.
+        match mounts.into_iter().map(|mount| mount.point).min_by_key(|point| point.as_os_str().len()).or(device) {
+            Some(place) => Err(Fault::Mounted(id.clone(), place)),
+            None => Ok(()),
+        }
     }
 
     /// Returns once nothing is charged to the volume.

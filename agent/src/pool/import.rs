@@ -145,8 +145,8 @@ fn fill(disk: &Disk, mut record: Record, source: &Source, progress: &Progress) -
     if disk.directory(&id)?.is_some() {
         disk.remove_data(&record)?;
     }
-    let (target, share) = (disk.build(&record)?, copy::may_share(before.used, record.limit));
-    let copied = copy::copy(&source.folder, &target, share, progress.begin("copying", before.used.bytes));
+    let target = disk.build(&record)?;
+    let copied = copy::copy(&source.folder, &target, false, progress.begin("copying", before.used.bytes));
     copied.map_err(failed(format!("copy {shown} into a volume of {}", record.limit.bytes)))?;
     let compared = copy::compare(&source.folder, &target, progress.begin("verifying", before.used.bytes));
     let unchanged = source.measure()?.fingerprint == before.fingerprint;

@@ -65,7 +65,7 @@ impl Pool {
             }
             let size = size.max(Bytes(1)).round_up(disk.admission(&self.config)?.ledger.unit);
             if size < record.limit.bytes {
-                disk.require_unmounted(id)?;
+                disk.require_unmounted(&record)?;
                 let smallest = used(disk, &record, &directory)?.smallest_size(record.bytes_per_inode);
                 if size < smallest {
                     return Err(Fault::TooSmall(id.clone(), smallest));

@@ -26,7 +26,7 @@ pub struct Survey {
     pub exhausted: Option<&'static str>,
     /// Each volume that can be read, and what it uses if anything counts that.
     pub volumes: Vec<(Record, Option<Amount>)>,
-    /// The file-backed volumes that [`Pool::restore`] has work to do on.
+    /// The file-backed volumes whose file lacks blocks, or that have a loop device for nothing.
     pub untidy: BTreeSet<VolumeId>,
     /// The volumes that cannot be served, each with what it lacks and a message.
     pub damaged: BTreeMap<VolumeId, (Damage, String)>,
@@ -121,7 +121,7 @@ fn survey_files(disk: &Disk, volumes: &mut [(Record, Option<Amount>)]) -> Result
         let lacks_blocks = file_of(disk, id).is_some_and(|file| file.st_blocks.cast_unsigned() * 512 < size.0);
         untidy.extend((lacks_blocks || kept.iter().any(unused)).then(|| id.clone()));
         if record.mode == Mode::Image {
-            *used = mounts.iter().filter(|mount| mount.reaches(id)).find_map(|mount| used_inside(mount, size));
+            *used = mounts.iter().filter(|mount| mount.is_filesystem_of(id)).find_map(|mount| used_inside(mount, size));
         }
     }
     Ok(untidy)

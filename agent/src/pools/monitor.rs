@@ -1,12 +1,16 @@
 //! Keeping each pool's health and figures current, and scanning its volumes.
 
 use std::{
+    collections::BTreeSet,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use anyhow::Result;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 
 use super::{
     Pools,
@@ -37,11 +41,25 @@ type Usable = Result<Bytes, String>;
 pub async fn monitor((pool, pools): (Arc<Pool>, Arc<Pools>), status: Status) -> Result<()> {
     status.up();
     let (mut last, mut nudges, mut exact) = (None, pools.nudges.subscribe(), true);
+    let mut mending = JoinSet::new();
     loop {
         let (inspected, all, before) = (pool.clone(), pools.clone(), last.take());
         last = blocking(move || all.inspect(&inspected, before.as_ref(), exact)).await;
+        mending.try_join_next().transpose()?;
+        let untidy = lock(&pools.surveys).get(pool.name()).map(|survey| survey.untidy.clone()).unwrap_or_default();
+        if mending.is_empty() && !untidy.is_empty() {
+            let pool = pool.clone();
+            mending.spawn_blocking(move || mend(&pool, &untidy));
+        }
         sleep(PAUSE).await;
         exact = last.is_none() || timeout(CHECK_EVERY, nudges.changed()).await.is_ok();
+    }
+}
+
+fn mend(pool: &Pool, volumes: &BTreeSet<VolumeId>) {
+    for error in volumes.iter().filter_map(|id| pool.restore(id).and_then(|()| pool.refill(id)).err()) {
+        // It is tried again at every look, so a lasting failure would flood the log.
+        tracing::debug!("{error}");
     }
 }
 
@@ -72,12 +90,6 @@ impl Pools {
             }
         }
         let survey = survey.ok();
-        for id in survey.iter().flat_map(|survey| survey.untidy.clone()) {
-            // It is tried at every look, so a lasting failure would flood the log.
-            if let Err(error) = pool.probe(move |pool| pool.restore(&id)) {
-                tracing::debug!("{error}");
-            }
-        }
         let found = survey.as_ref().map(|survey| health::findings(name, survey, &bound, &lock(&self.scanned)));
         let mut found = found.unwrap_or_default();
         found.extend(usable.clone().err().map(|message| ((None, Condition::PoolUnusable), message)));

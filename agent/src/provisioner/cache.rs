@@ -144,12 +144,12 @@ impl Cache {
         astray.then(|| claim::reference(clone))
     }
 
-    /// The volume's claim, if it is protected as a source though no clone waits for it.
-    pub fn spent_source(&self, id: &VolumeId) -> Option<PersistentVolumeClaim> {
+    /// The volume's claim if it is protected as a source, and the name of a clone that still waits for it.
+    pub fn protected_source(&self, id: &VolumeId) -> Option<(PersistentVolumeClaim, Option<String>)> {
         let claims = || self.claims.objects.values();
         let source = claims().find(|claim| claim::is_protected(claim) && self.handle_of(claim).as_ref() == Some(id))?;
-        let waits = |clone: &_| claim::is_waiting_clone(clone) && is_clone_of(clone, &claim::reference(source));
-        (!claims().any(waits)).then(|| source.clone())
+        let waits = |clone: &&_| claim::is_waiting_clone(clone) && is_clone_of(clone, &claim::reference(source));
+        Some((source.clone(), claims().find(waits).map(ResourceExt::name_any)))
     }
 
     fn claim_and_class(&self, id: &VolumeId) -> Option<(&PersistentVolumeClaim, &StorageClass)> {
@@ -231,10 +231,10 @@ mod tests {
 
         let source = json!({"metadata": {"finalizers": [claim::CLONING]}, "spec": {"volumeName": "pvc-c1"}});
         assert_eq!(cache.observe_claim(Event::Apply(examples::claim(&source))), [id()]);
-        assert_eq!(cache.spent_source(&id()), None);
+        assert_eq!(cache.protected_source(&id()).unwrap().1.as_deref(), Some("copy"));
         let bound = examples::patched(clone, &json!({"spec": {"volumeName": "pvc-c2"}}));
         assert_eq!(cache.observe_claim(Event::Apply(bound)), [handle, id()]);
-        assert_eq!(cache.spent_source(&id()).unwrap().name_any(), "data");
+        assert_eq!(cache.protected_source(&id()).unwrap().1, None);
     }
 
     #[test]

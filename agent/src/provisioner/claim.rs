@@ -35,6 +35,8 @@ pub enum Refusal {
          namespace to clone, or remove the dataSource"
     )]
     DataSource(String),
+    #[error("its source, claim {0}, is newer than this claim and may not be the one meant; create the clone again")]
+    NewerSource(String),
     #[error("a clone of {wanted} would be smaller than its source; ask for at least {least}")]
     Smaller { wanted: Bytes, least: Bytes },
     #[error(

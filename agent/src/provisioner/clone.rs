@@ -3,7 +3,7 @@
 //! The scheduler never reads a data source, but it keeps to a claim's selected node. So the source's node
 //! selects itself, and from then on the clone is a claim like any other.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
@@ -25,6 +25,9 @@ use crate::{
     volume::{Claim, Record, Request},
 };
 
+/// Claims that are created within this time of each other may come in either order.
+const TOGETHER: Duration = Duration::from_secs(60);
+
 /// A clone's source, on this node.
 struct Source {
     claim: PersistentVolumeClaim,
@@ -41,6 +44,12 @@ fn check(request: &Request, source: &Record) -> Result<(), Refusal> {
         return Err(Refusal::Smaller { wanted: request.size, least: source.limit.bytes });
     }
     Ok(())
+}
+
+/// A data source is only a name. The claim that was meant may have been lost, and made again empty.
+fn is_successor(source: &PersistentVolumeClaim, clone: &PersistentVolumeClaim) -> bool {
+    let made = source.creation_timestamp().zip(clone.creation_timestamp());
+    made.is_some_and(|(source, clone)| source.0 > clone.0 + TOGETHER)
 }
 
 impl Provisioner {
@@ -70,6 +79,9 @@ impl Provisioner {
         };
         check(&request, &source.record)?;
         let name = source.claim.name_any();
+        if is_successor(&source.claim, clone) {
+            return Err(Refusal::NewerSource(name).into());
+        }
         if !claim::is_protected(&source.claim) {
             let is_staying = source.claim.metadata.deletion_timestamp.is_none();
             ensure!(is_staying, "its source, claim {name}, is being deleted; clone another");
@@ -87,8 +99,15 @@ impl Provisioner {
         .await
     }
 
-    /// Lets a source go, once no clone waits for it.
-    pub(super) async fn release_source(&self, source: &PersistentVolumeClaim) -> Result<()> {
+    /// Lets a source go once no `clone` waits for it, and until then explains why it is not deleted.
+    pub(super) async fn tend_source(&self, source: &PersistentVolumeClaim, clone: Option<String>) -> Result<()> {
+        if let Some(clone) = clone {
+            if source.metadata.deletion_timestamp.is_some() {
+                let message = format!("The claim is kept until its clone {clone} is bound or deleted");
+                self.events.normal(source, "CloningProtection", &message).await;
+            }
+            return Ok(());
+        }
         match self.protect(source, false).await {
             Err(error) if !cluster::is_gone(&error) => return Err(error),
             _ => Point::CloneSourceReleased.reach_async().await,
@@ -107,7 +126,7 @@ impl Provisioner {
         let name = claim::source_name(clone).context("the claim names no source")?;
         let api = self.claim_api(&claim::reference(clone).namespace);
         let claim = call("read the source claim", api.get_opt(name)).await?;
-        let claim = claim.with_context(|| format!("its source, claim {name}, does not exist; create it"))?;
+        let claim = claim.with_context(|| format!("its source, claim {name}, does not exist; check the name"))?;
         let volume = match claim::volume_name(&claim) {
             Some(volume) => call("read the source's PV", self.volume_api().get_opt(volume)).await?,
             None => None,
@@ -133,6 +152,15 @@ mod tests {
 
     use super::*;
     use crate::provisioner::examples::{claim, class, id, node, record};
+
+    #[rstest]
+    #[case::older("00:00", false)]
+    #[case::applied_together("05:02", false)]
+    #[case::made_again("09:00", true)]
+    fn a_later_claim_of_the_same_name_is_not_the_source(#[case] made: &str, #[case] expected: bool) {
+        let at = |time| claim(&json!({"metadata": {"creationTimestamp": format!("2030-01-01T00:{time}Z")}}));
+        assert_eq!(is_successor(&at(made), &at("05:00")), expected);
+    }
 
     /// The source is a directory of 2Gi.
     #[rstest]

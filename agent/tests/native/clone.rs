@@ -105,6 +105,23 @@ fn a_block_volume_is_cloned_at_one_moment_while_it_is_written() {
     }
 }
 
+#[test]
+fn scattered_writes_to_shared_blocks_take_no_more_than_was_promised() {
+    let host = Host::new();
+    let pool = host.pool(&[]);
+    pool.create(&file_backed("wide", Mode::Block, 100)).unwrap();
+    let source = Pod::new(&host, &pool, "wide", "source", false);
+    source.open().write_all_at(&vec![1; 100 << 20], 0).unwrap();
+    pool.create_from(&file_backed("wide-copy", Mode::Block, 100), &pool, &id("wide")).unwrap();
+    let copy = Pod::new(&host, &pool, "wide-copy", "copy", false);
+    let before = pool.survey().unwrap().used.0;
+    for (device, start) in [(source.open(), 0), (copy.open(), 8192)] {
+        (start..100 << 20).step_by(128 << 10).for_each(|at| device.write_all_at(&[2; 4096], at).unwrap());
+        device.sync_all().unwrap();
+    }
+    assert!(pool.survey().unwrap().used.0 - before < 10 << 20);
+}
+
 #[rstest]
 #[case::in_use("live", &[])]
 #[case::by_copy("still", PLAIN)]

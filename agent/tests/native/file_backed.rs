@@ -142,7 +142,7 @@ fn holes_and_a_device_that_a_crash_left_are_mended() {
     let file = File::options().write(true).open(host.path("pool/volumes/holes/image")).unwrap();
     fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, 0, 18 * MIB).unwrap();
     assert_eq!((taken(&host, "holes"), untidy()), (2 * MIB, 1));
-    pool.restore(&id("holes")).unwrap();
+    pool.restore(&id("holes")).and_then(|()| pool.refill(&id("holes"))).unwrap();
     assert_eq!((taken(&host, "holes"), untidy(), devices("holes")), (20 * MIB, 0, 1));
     drop(pod);
 

@@ -33,8 +33,8 @@ variables:
   - name: steers
     expression: >-
       variables.selecting == variables.node && variables.provisioner in ['croft.local', '']
-      && variables.old.spec.?dataSource.?kind.orValue('') == 'PersistentVolumeClaim'
-      && variables.old.spec.?dataSource.?apiGroup.orValue('') == ''
+      && variables.old.spec.?dataSourceRef.?kind.orValue('') == 'PersistentVolumeClaim'
+      && variables.old.spec.?dataSourceRef.?apiGroup.orValue('') == ''
   - name: changeable
     expression: >-
       variables.status ? 'volume.kubernetes.io/node-expansion-not-required'
