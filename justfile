@@ -27,6 +27,10 @@ matrix *ARGS: build
 soak *ARGS: build
     @{{ lab }} soak "$@"
 
+# Runs all benchmarks, or those named. Reuses a running lab, or else starts and stops one
+bench *ARGS: build
+    @{{ lab }} bench "$@"
+
 # Starts a lab with the current agent installed, and leaves it running
 up *ARGS: build
     @{{ lab }} up "$@"

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
+use crate::bench::Benchmarks;
 use crate::cluster::qemu::network;
 use crate::interrupt::Interrupt;
 use crate::lab::{Lab, Places, Shape};
@@ -43,6 +44,8 @@ enum Command {
     Matrix(Box<Suite>),
     /// Interleaves random operations with faults, and checks the outcome against a model
     Soak(Box<Soak>),
+    /// Measures a StorageClass against baselines of the same run
+    Bench(Box<Benchmarks>),
     /// Checks scenario files, with no cluster
     Check {
         #[arg(default_value = "scenarios")]
@@ -128,6 +131,7 @@ impl Cli {
             Command::Run { paths, suite } => return Ok(suite.run(&lab, paths).await?.status),
             Command::Matrix(suite) => return matrix::run(&lab, suite).await,
             Command::Soak(soak) => return soak.run(&lab).await,
+            Command::Bench(benchmarks) => return benchmarks.run(&lab).await,
             Command::Up(shape) => up(&lab, shape).await?,
             Command::Down => {
                 let _lock = lab.lock()?;

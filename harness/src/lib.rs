@@ -21,6 +21,7 @@ macro_rules! mention {
 mod agent;
 mod api;
 mod audit;
+mod bench;
 mod cache;
 mod caller;
 pub mod cli;

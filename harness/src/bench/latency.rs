@@ -1,0 +1,69 @@
+//! Binding, deleting and growing claims, against the floor.
+
+use anyhow::{Context, Result, ensure};
+
+use super::floor;
+use super::results::{Figure, Skip};
+use super::site::Site;
+use crate::api;
+
+#[derive(Default)]
+struct Times {
+    bind: Vec<f64>,
+    delete: Vec<f64>,
+}
+
+impl Times {
+    /// Binds `count` claims at once, and then deletes them.
+    async fn add(&mut self, site: &Site<'_>, class: &str, count: u16) -> Result<()> {
+        let claims: Vec<_> = (0..count).map(|_| site.claim(class, site.options.size)).collect();
+        let (time, bound) = site.bind(&claims).await.with_context(|| format!("binding claims of {class}"))?;
+        self.bind.push(time);
+        self.delete.push(site.delete(&bound).await.with_context(|| format!("deleting volumes of {class}"))?);
+        Ok(())
+    }
+}
+
+/// Takes one claim of a class through its life, so that no sample pays for being the first.
+pub async fn warm_up(site: &Site<'_>, class: &str) -> Result<()> {
+    Times::default().add(site, class, 1).await
+}
+
+/// The floor and the class take turns, so that a change in the machine's load falls on both.
+pub async fn bind_and_delete(site: &Site<'_>, count: u16, rounds: u16) -> Result<()> {
+    let (mut base, mut measured) = (Times::default(), Times::default());
+    let work = async {
+        warm_up(site, &site.floor_class).await?;
+        warm_up(site, &site.class).await?;
+        for _ in 0..rounds {
+            base.add(site, &site.floor_class, count).await?;
+            measured.add(site, &site.class, count).await?;
+        }
+        Ok(())
+    };
+    let outcome = floor::beside(site, work).await;
+    for (verb, samples, base) in [("bind", measured.bind, base.bind), ("delete", measured.delete, base.delete)] {
+        if !samples.is_empty() {
+            site.record(Figure::new(&format!("{verb} {count}"), "ms", samples).against("the floor", base));
+        }
+    }
+    outcome
+}
+
+pub async fn resize(site: &Site<'_>) -> Result<()> {
+    ensure!(site.original["allowVolumeExpansion"] == true, Skip("the class does not allow expansion".into()));
+    let (_, bound) = site.bind(&[site.claim(&site.class, site.options.size)]).await?;
+    site.start_pod(&bound[0], None).await?;
+    let (mut base, mut samples) = (Times::default(), Vec::new());
+    let work = async {
+        warm_up(site, &site.floor_class).await?;
+        for _ in 0..site.options.samples {
+            base.add(site, &site.floor_class, 1).await?;
+            samples.push(site.grow(api::name(&bound[0]), site.options.size).await.context("growing the claim")?);
+        }
+        Ok(())
+    };
+    floor::beside(site, work).await?;
+    site.record(Figure::new("grow, pod running", "ms", samples).against("the floor's bind 1", base.bind));
+    Ok(())
+}
