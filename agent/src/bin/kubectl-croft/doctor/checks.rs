@@ -231,6 +231,7 @@ fn of_item(item: &Item) -> Option<Finding> {
 
 #[cfg(test)]
 mod tests {
+    use croft_agent::{admin::protocol::Space, quantity::Bytes};
     use rstest::rstest;
     use serde_json::{Value, json};
 
@@ -266,5 +267,55 @@ mod tests {
             found.as_ref().map(|found| fix.is_some_and(|fix| found.contains(fix))).unwrap_or(fix.is_none()),
             "{found:?}"
         );
+    }
+
+    /// What is not fine on the node `a`, whose pool of 100Mi has `room`, as "verdict check: fix".
+    fn complaints(room: u64, pool: PoolReport, tracked: bool, published_by: &str) -> Vec<String> {
+        let space = Some(Space { size: Bytes(100 << 20), room: Bytes(room << 20), ..Space::default() });
+        let inventory = &cluster(&[], None, None);
+        let pools = vec![PoolReport { space, ..pool }];
+        let report = Report { version: env!("CARGO_PKG_VERSION").into(), pools, ..Report::default() };
+        let registration = json!({"metadata": {"name": "a"}, "spec": {"drivers": [{"name": DRIVER, "nodeID": "a"}]}});
+        let capacity = json!({"metadata": {"labels": {TOPOLOGY_LABEL: published_by}}, "storageClassName": "local"});
+        let (classes, warnings, unfinished, now) = Default::default();
+        let driver = Some(patched(json!({"spec": {"storageCapacity": tracked}}), &json!({})));
+        let (registrations, capacities) =
+            (vec![patched(registration, &json!({}))], vec![patched(capacity, &json!({}))]);
+        let evidence = Evidence { inventory, driver, registrations, capacities, classes, warnings, unfinished, now };
+        let found = evidence.of_node("a", &report).into_iter().filter(|it| it.verdict != Verdict::Ok);
+        found.map(|it| format!("{:?} {}: {}", it.verdict, it.check, it.fix.unwrap())).collect()
+    }
+
+    #[rstest]
+    #[case::enforced(true, None, &[])]
+    #[case::waived(false, None, &["Warning enforcement: mount it with prjquota, and remove enforce: false"])]
+    #[case::lost(true, Some("quotas are not enforced; remount it"), &["Fault pool: remount it"])]
+    fn a_pool_that_enforces_nothing_is_named(
+        #[case] enforce: bool,
+        #[case] problem: Option<&str>,
+        #[case] expected: &[&str],
+    ) {
+        let pool = PoolReport { enforce, problem: problem.map(String::from), ..PoolReport::default() };
+        assert_eq!(complaints(50, pool, true, "a"), expected);
+    }
+
+    const NEARLY_FULL: &str = "Warning capacity: grow its filesystem, or shrink or purge volumes";
+    const UNPUBLISHED: &str =
+        "Fault capacity: check that a StorageClass names one of its pools, and read the agent's log";
+
+    #[rstest]
+    #[case::roomy(6, true, "a", &[])]
+    #[case::a_twentieth_left(5, true, "a", &[NEARLY_FULL])]
+    #[case::only_another_node_publishes(50, true, "b", &[UNPUBLISHED])]
+    #[case::the_scheduler_does_not_ask(50, false, "b", &[])]
+    #[case::nothing_to_publish(0, true, "b", &[NEARLY_FULL])]
+    fn room_that_is_short_or_unpublished_is_named(
+        #[case] room: u64,
+        #[case] tracked: bool,
+        #[case] published_by: &str,
+        #[case] expected: &[&str],
+    ) {
+        let pool = PoolReport { enforce: true, ..PoolReport::default() };
+        assert_eq!(complaints(room, pool, tracked, published_by), expected);
     }
 }
