@@ -23,6 +23,11 @@ steps:
   - croft: { args: [doctor], contains: [default enforces project quotas, $(VOLUME_stray) has no PV], lacks: Fault }
   - croft: { args: [__complete, shrink, d], contains: data, lacks: far }
 
+  - on-node: { node: a, run: xfs_quota -x -c 'disable -p' /var/lib/croft, undo: xfs_quota -x -c 'enable -p' /var/lib/croft || true }
+  - croft: { args: [doctor, --node, $(NODE_a)], status: 1, contains: [quotas are not enforced, prjquota], lacks: enforces project quotas }
+  - on-node: { node: a, run: xfs_quota -x -c 'enable -p' /var/lib/croft }
+  - expect-croft: { args: [doctor, --node, $(NODE_a)], contains: enforces project quotas }
+
   - claim: { name: shared, size: 8Mi, node: a, access: ReadWriteMany }
   - stop-agent: { node: b }
   - croft: { args: [pools, -o, wide], contains: [/var/lib/croft, node $(NODE_b) is unreachable] }
