@@ -107,7 +107,7 @@ fn a_block_volume_is_cloned_at_one_moment_while_it_is_written() {
 
 #[test]
 fn scattered_writes_to_shared_blocks_take_no_more_than_was_promised() {
-    let host = Host::new();
+    let host = Host::with_disk(512, &[]);
     let pool = host.pool(&[]);
     pool.create(&file_backed("wide", Mode::Block, 100)).unwrap();
     let source = Pod::new(&host, &pool, "wide", "source", false);
