@@ -79,11 +79,17 @@ fn wrong_expectations_are_caught() -> Result<(), Failed> {
             "spec.volumeMode expected Block, found Filesystem",
         ),
         ("expect-object: { claim: data, absent: true, within: 0 }", "exists    expected false, found true"),
+        (
+            "expect-objects: { kind: PersistentVolumeClaim, matches: { status: { phase: Lost } }, within: 0 }",
+            "objects   expected at least 1, found 0",
+        ),
         ("expect-output: { node: a, run: echo one, output: two, within: 0 }", "output    expected two, found one"),
         ("expect-agent: { node: a, ready: false, within: 0 }", "ready     expected false, found true"),
         ("write: { claim: data, path: f, size: 1Mi, fails: ENOSPC }", "expected ENOSPC, found exit status 0"),
         ("write: { claim: data, path: f, size: 9Mi, fails: EROFS }", "expected EROFS, found exit status 1"),
         ("write: { claim: data, path: f, size: 9Mi }", "expected exit status 0, found exit status 1"),
+        ("croft: { args: [--help], lacks: Usage }", "output    expected to lack \"Usage\", found it"),
+        ("expect-croft: { args: [--help], status: 1, within: 0 }", "expected exit status 1, found exit status 0"),
         ("as-agent: { on: a, kind: Namespace, name: croft }", "request   expected allowed, found "),
     ];
     let folder = tempfile::tempdir()?;
