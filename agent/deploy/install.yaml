@@ -437,7 +437,7 @@ spec:
       name: selecting
     - expression: variables.selecting == variables.node && variables.provisioner in ['croft.local',
         ''] && variables.old.spec.?dataSourceRef.?kind.orValue('') == 'PersistentVolumeClaim'
-        && variables.old.spec.?dataSourceRef.?apiGroup.orValue('') == ''
+        && variables.old.spec.?dataSourceRef.?apiGroup.orValue('') in [dyn(''), dyn(null)]
       name: steers
     - expression: 'variables.status ? ''volume.kubernetes.io/node-expansion-not-required''
         : variables.boundTo == '''' ? ''volume.kubernetes.io/selected-node'' : '''''

@@ -34,7 +34,7 @@ variables:
     expression: >-
       variables.selecting == variables.node && variables.provisioner in ['croft.local', '']
       && variables.old.spec.?dataSourceRef.?kind.orValue('') == 'PersistentVolumeClaim'
-      && variables.old.spec.?dataSourceRef.?apiGroup.orValue('') == ''
+      && variables.old.spec.?dataSourceRef.?apiGroup.orValue('') in [dyn(''), dyn(null)]
   - name: changeable
     expression: >-
       variables.status ? 'volume.kubernetes.io/node-expansion-not-required'
