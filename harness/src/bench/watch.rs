@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
 use futures::stream::{self, LocalBoxStream};
 use futures::{StreamExt, TryStreamExt};
 use kube::api::WatchEvent;
@@ -43,26 +43,45 @@ impl Watcher {
     }
 
     async fn open(&self, path: &str) -> Result<Changes> {
-        let get = |query: &str| http::Request::get(format!("{path}?{query}")).body(Vec::new());
-        let open = async {
-            let list: Value = self.0.request(get("limit=1")?).await?;
-            let version = text(&list, "/metadata/resourceVersion");
-            let request = get(&format!("watch=true&timeoutSeconds=86400&resourceVersion={version}"))?;
-            anyhow::Ok(self.0.request_events::<Value>(request).await?)
+        let list = self.0.request::<Value>(http::Request::get(format!("{path}?limit=1")).body(Vec::new())?);
+        let list = timeout(PATIENCE, list).await.context("the API server is silent")??;
+        let version = text(&list, "/metadata/resourceVersion").to_owned();
+        let mut watch =
+            Watch { client: self.0.clone(), path: path.into(), version, events: stream::empty().boxed_local() };
+        watch.resume().await?;
+        Ok(stream::try_unfold(watch, async |mut watch| Ok(Some((watch.next().await?, watch)))).boxed_local())
+    }
+}
+
+struct Watch {
+    client: Client,
+    path: String,
+    /// That of the last change seen.
+    version: String,
+    events: LocalBoxStream<'static, kube::Result<WatchEvent<Value>>>,
+}
+
+impl Watch {
+    async fn resume(&mut self) -> Result<()> {
+        let url = format!("{}?watch=true&timeoutSeconds=86400&resourceVersion={}", self.path, self.version);
+        let events = self.client.request_events::<Value>(http::Request::get(url).body(Vec::new())?);
+        self.events = timeout(PATIENCE, events).await.context("the API server is silent")??.boxed_local();
+        Ok(())
+    }
+
+    async fn next(&mut self) -> Result<Change> {
+        let change = loop {
+            match self.events.try_next().await? {
+                Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => break Change { object, gone: false },
+                Some(WatchEvent::Deleted(object)) => break Change { object, gone: true },
+                Some(WatchEvent::Bookmark(_)) => {}
+                Some(WatchEvent::Error(status)) => bail!("a watch failed: {}", status.message),
+                // The API server ends a watch that falls behind in a burst.
+                None => self.resume().await?,
+            }
         };
-        let events = timeout(PATIENCE, open).await.context("the API server is silent")??;
-        let changes = events.filter_map(|event| {
-            std::future::ready(match event {
-                Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
-                    Some(Ok(Change { object, gone: false }))
-                }
-                Ok(WatchEvent::Deleted(object)) => Some(Ok(Change { object, gone: true })),
-                Ok(WatchEvent::Bookmark(_)) => None,
-                Ok(WatchEvent::Error(status)) => Some(Err(anyhow!("a watch failed: {}", status.message))),
-                Err(error) => Some(Err(error.into())),
-            })
-        });
-        Ok(changes.chain(stream::iter([Err(anyhow!("the API server ended a watch"))])).boxed_local())
+        self.version = text(&change.object, "/metadata/resourceVersion").to_owned();
+        Ok(change)
     }
 }
 
