@@ -48,16 +48,23 @@ pub(crate) struct Admin {
 }
 
 fn socket_path(config: &Config) -> PathBuf {
-    config.kubelet_dir.join("plugins").join(DRIVER).join("admin.sock")
+    config
+        .kubelet_dir
+        .join("plugins")
+        .join(DRIVER)
+        .join("admin.sock")
 }
 
 /// Hands a request to the agent on this node, and prints its answer.
 pub fn relay(config: &Config, request: &str) -> Result<()> {
     let path = socket_path(config);
     let stream = std::os::unix::net::UnixStream::connect(&path);
-    let mut stream = stream.with_context(|| format!("the agent is not listening on {}", path.display()))?;
+    let mut stream =
+        stream.with_context(|| format!("the agent is not listening on {}", path.display()))?;
     writeln!(stream, "{}", request.replace('\n', " ")).context("cannot send the request")?;
-    std::io::copy(&mut stream, &mut std::io::stdout()).map(drop).context("cannot pass the answer on")
+    std::io::copy(&mut stream, &mut std::io::stdout())
+        .map(drop)
+        .context("cannot pass the answer on")
 }
 
 pub(crate) async fn serve(admin: Arc<Admin>, status: Status) -> Result<()> {
@@ -81,18 +88,36 @@ impl Admin {
             match timeout(HEARTBEAT, &mut work).await {
                 Ok(outcome) => break outcome,
                 Err(_) => {
-                    let bytes = progress.read().map(|(stage, done, total)| (stage.into(), done, total));
-                    send(&mut stream, &Line::Working { seconds: started.elapsed().as_secs(), bytes }).await;
+                    let bytes = progress
+                        .read()
+                        .map(|(stage, done, total)| (stage.into(), done, total));
+                    send(
+                        &mut stream,
+                        &Line::Working {
+                            seconds: started.elapsed().as_secs(),
+                            bytes,
+                        },
+                    )
+                    .await;
                 }
             }
         };
         let line = outcome.map_or_else(
             |error| {
                 tracing::warn!("an administrator's request failed: {error:#}");
-                let fault = error.downcast_ref::<pool::Error>().map(|error| &error.fault);
-                let busy = matches!(fault, Some(pool::Fault::Busy(_) | pool::Fault::Draining(..)));
+                let fault = error
+                    .downcast_ref::<pool::Error>()
+                    .map(|error| &error.fault);
+                let busy = matches!(
+                    fault,
+                    Some(pool::Fault::Busy(_) | pool::Fault::Draining(..))
+                );
                 let too_small = matches!(fault, Some(pool::Fault::TooSmall(..)));
-                Line::Failed(protocol::Failure { message: format!("{error:#}"), busy, too_small })
+                Line::Failed(protocol::Failure {
+                    message: format!("{error:#}"),
+                    busy,
+                    too_small,
+                })
             },
             Line::Done,
         );
@@ -102,8 +127,12 @@ impl Admin {
     async fn answer(self: Arc<Self>, request: Request, progress: Arc<Progress>) -> Result<Value> {
         match request {
             Request::Report => Ok(to_value(self.report().await?)?),
-            Request::CleanDisk { identity } => self.desk.clean(identity).await.map(|()| Value::Null),
-            Request::Pool(work) => blocking(move || self.work(work, &progress).inspect(|_| self.pools.refresh())).await,
+            Request::CleanDisk { identity } => {
+                self.desk.clean(identity).await.map(|()| Value::Null)
+            }
+            Request::Pool(work) => {
+                blocking(move || self.work(work, &progress).inspect(|_| self.pools.refresh())).await
+            }
         }
     }
 
@@ -116,17 +145,30 @@ impl Admin {
                 to_value(Measured { used, smallest })?
             }
             Work::Import(import) => to_value(Volume::from(self.import(*import, progress)?))?,
-            Work::Keep { volume } => to_value(Volume::from(self.pool(&volume)?.keep(&volume.handle)?))?,
-            Work::Shrink { volume, size } => to_value(Volume::from(self.pool(&volume)?.shrink(&volume.handle, size)?))?,
-            Work::Purge { volume, pv_uid } => {
-                to_value(self.pool(&volume)?.delete(&volume.handle, &Warrant::Purged(pv_uid))?)?
+            Work::Keep { volume } => {
+                to_value(Volume::from(self.pool(&volume)?.keep(&volume.handle)?))?
             }
+            Work::Shrink { volume, size } => to_value(Volume::from(
+                self.pool(&volume)?.shrink(&volume.handle, size)?,
+            ))?,
+            Work::Purge { volume, pv_uid } => to_value(
+                self.pool(&volume)?
+                    .delete(&volume.handle, &Warrant::Purged(pv_uid))?,
+            )?,
             Work::Accept { pool, found } => to_value(self.named(&pool)?.accept(found)?)?,
         })
     }
 
     fn import(&self, import: Import, progress: &Progress) -> Result<pool::Stored> {
-        let Import { handle, path, size, parameters, origin, seal, allow_empty } = import;
+        let Import {
+            handle,
+            path,
+            size,
+            parameters,
+            origin,
+            seal,
+            allow_empty,
+        } = import;
         let parameters = self.parameters(parameters)?;
         Options::parse(&origin.mount_options, false)?;
         let source = Source::open(&self.config, &path)?;
@@ -135,23 +177,42 @@ impl Admin {
             "{} is empty; mount its disk, or pass --allow-empty",
             path.display()
         );
-        let choices: Vec<_> = parameters.pools.iter().filter_map(|at| self.pools.iter().nth(*at).cloned()).collect();
+        let choices: Vec<_> = parameters
+            .pools
+            .iter()
+            .filter_map(|at| self.pools.iter().nth(*at).cloned())
+            .collect();
         let begun = self.pools.locate(&handle, &Hint::default()).ok().flatten();
-        let pool = begun.map(|(pool, _)| pool).or_else(|| roomiest(&choices).cloned());
+        let pool = begun
+            .map(|(pool, _)| pool)
+            .or_else(|| roomiest(&choices).cloned());
         let request = parameters.request(handle, size, false, origin);
-        Ok(pool.context("the class names no pool")?.import(&request, &source, seal, progress)?)
+        Ok(pool
+            .context("the class names no pool")?
+            .import(&request, &source, seal, progress)?)
     }
 
     /// Those of a class to import into.
     fn parameters(&self, parameters: BTreeMap<String, String>) -> Result<Parameters> {
         let names: Vec<_> = self.pools.iter().map(|pool| pool.name()).collect();
-        let parsed = Parameters::of(&StorageClass { parameters: Some(parameters), ..StorageClass::default() }, &names)?;
-        ensure!(!parsed.isolated, "a folder is imported only as a directory volume; name a class without isolation");
+        let parsed = Parameters::of(
+            &StorageClass {
+                parameters: Some(parameters),
+                ..StorageClass::default()
+            },
+            &names,
+        )?;
+        ensure!(
+            !parsed.isolated,
+            "a folder is imported only as a directory volume; name a class without isolation"
+        );
         Ok(parsed)
     }
 
     fn named(&self, name: &str) -> Result<&Arc<Pool>> {
-        self.pools.named(name).with_context(|| format!("this node has no pool {name:?}"))
+        self.pools
+            .named(name)
+            .with_context(|| format!("this node has no pool {name:?}"))
     }
 
     /// Fails if the disk is no longer the one that the caller looked at.
@@ -164,11 +225,18 @@ impl Admin {
 
 async fn receive(stream: &mut UnixStream) -> Result<Request> {
     let caller = stream.peer_cred()?.uid();
-    ensure!(caller == nix::unistd::geteuid().as_raw(), "user {caller} is not the agent's own");
+    ensure!(
+        caller == nix::unistd::geteuid().as_raw(),
+        "user {caller} is not the agent's own"
+    );
     let mut line = String::new();
-    BufReader::new(stream.take(MAX_REQUEST)).read_line(&mut line).await.context("cannot read the request")?;
+    BufReader::new(stream.take(MAX_REQUEST))
+        .read_line(&mut line)
+        .await
+        .context("cannot read the request")?;
     let version = env!("CARGO_PKG_VERSION");
-    serde_json::from_str(&line).map_err(|error| anyhow!("the agent, version {version}, has no such request: {error}"))
+    serde_json::from_str(&line)
+        .map_err(|error| anyhow!("the agent, version {version}, has no such request: {error}"))
 }
 
 /// A caller that has gone away is no reason to stop.

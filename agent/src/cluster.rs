@@ -26,9 +26,12 @@ const PAGE: u32 = 200;
 pub async fn connect() -> Result<Client> {
     choose_cipher();
     let config = if std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty()) {
-        Config::from_kubeconfig(&KubeConfigOptions::default()).await.context("cannot use KUBECONFIG")?
+        Config::from_kubeconfig(&KubeConfigOptions::default())
+            .await
+            .context("cannot use KUBECONFIG")?
     } else {
-        Config::incluster().context("KUBECONFIG is not set, and this is not a pod with a ServiceAccount")?
+        Config::incluster()
+            .context("KUBECONFIG is not set, and this is not a pod with a ServiceAccount")?
     };
     Client::try_from(config).context("cannot set up the API client")
 }
@@ -43,7 +46,9 @@ fn choose_cipher() {
     let has_aes = true;
     #[expect(deprecated, reason = "it is the provider that kube would take")]
     let mut provider = rustls::crypto::ring::default_provider();
-    provider.cipher_suites.sort_by_key(|it| !has_aes && it.suite() != CipherSuite::TLS13_CHACHA20_POLY1305_SHA256);
+    provider
+        .cipher_suites
+        .sort_by_key(|it| !has_aes && it.suite() != CipherSuite::TLS13_CHACHA20_POLY1305_SHA256);
     // Only the first call in a process has any effect.
     provider.install_default().ok();
 }
@@ -51,11 +56,14 @@ fn choose_cipher() {
 /// One request with a deadline, so that a silent connection cannot hold a worker for ever.
 pub async fn call<T>(action: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
     let answer = tokio::time::timeout(TIMEOUT, request).await;
-    let answer = answer.map_err(|_| anyhow!("cannot {action}: the API server did not answer in {TIMEOUT:?}"))?;
+    let answer = answer
+        .map_err(|_| anyhow!("cannot {action}: the API server did not answer in {TIMEOUT:?}"))?;
     answer.map_err(|error| match error {
-        kube::Error::Api(status) => {
-            Rejected { code: status.code, message: format!("cannot {action}: {}", status.message) }.into()
+        kube::Error::Api(status) => Rejected {
+            code: status.code,
+            message: format!("cannot {action}: {}", status.message),
         }
+        .into(),
         other => anyhow!("cannot {action}: {other}"),
     })
 }
@@ -83,13 +91,18 @@ pub fn is_gone(error: &anyhow::Error) -> bool {
 
 /// For a request whose purpose is served if its object is no longer there.
 pub(crate) fn unless_gone<T>(outcome: Result<T>) -> Result<()> {
-    outcome.map(drop).or_else(|error| if is_gone(&error) { Ok(()) } else { Err(error) })
+    outcome
+        .map(drop)
+        .or_else(|error| if is_gone(&error) { Ok(()) } else { Err(error) })
 }
 
 /// Confines a deletion to this object, and with `unchanged` to this version of it.
 pub fn exactly<K: Resource>(object: &K, unchanged: bool) -> DeleteParams {
     let resource_version = object.resource_version().filter(|_| unchanged);
-    DeleteParams::default().preconditions(Preconditions { uid: object.uid(), resource_version })
+    DeleteParams::default().preconditions(Preconditions {
+        uid: object.uid(),
+        resource_version,
+    })
 }
 
 /// Lists in pages, then watches. An expired watch lists again; any other failure is the caller's.
@@ -99,7 +112,9 @@ where
 {
     let path = api.resource_url().to_owned();
     watcher::watcher(api, config.page_size(PAGE))
-        .filter(|event| ready(!matches!(event, Err(watcher::Error::WatchError(status)) if status.code == 410)))
+        .filter(|event| {
+            ready(!matches!(event, Err(watcher::Error::WatchError(status)) if status.code == 410))
+        })
         .map(move |event| event.map_err(|error| anyhow!("cannot watch {path}: {error}")))
 }
 

@@ -142,8 +142,14 @@ impl Config {
     pub fn load(path: &Path) -> Result<Self> {
         let read = || {
             let mut bytes = Vec::new();
-            File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-            ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than {} KiB", MAX_BYTES >> 10);
+            File::open(path)?
+                .take(MAX_BYTES + 1)
+                .read_to_end(&mut bytes)?;
+            ensure!(
+                bytes.len() as u64 <= MAX_BYTES,
+                "it is larger than {} KiB",
+                MAX_BYTES >> 10
+            );
             let source = String::from_utf8(bytes)?;
             Self::parse(&source).map(|config| Self { source, ..config })
         };
@@ -152,25 +158,56 @@ impl Config {
 
     pub fn parse(text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}');
-        let config: Option<Self> = serde_saphyr::from_str(text).map_err(|error| anyhow!("{error}"))?;
+        let config: Option<Self> =
+            serde_saphyr::from_str(text).map_err(|error| anyhow!("{error}"))?;
         let config = config.unwrap_or_default();
-        ensure!(!config.pools.is_empty(), "pools is empty: list at least one");
+        ensure!(
+            !config.pools.is_empty(),
+            "pools is empty: list at least one"
+        );
         let mut names = BTreeSet::new();
-        for (index, PoolConfig { name, kind, path, size, mount_point, .. }) in config.pools.iter().enumerate() {
+        for (
+            index,
+            PoolConfig {
+                name,
+                kind,
+                path,
+                size,
+                mount_point,
+                ..
+            },
+        ) in config.pools.iter().enumerate()
+        {
             ensure!(names.insert(name), "two pools are named {name}");
-            ensure!(size.is_none() || *kind == PoolKind::Image, "pool {name} has a size, which needs type: image");
+            ensure!(
+                size.is_none() || *kind == PoolKind::Image,
+                "pool {name} has a size, which needs type: image"
+            );
             if let Some(point) = mount_point {
-                ensure!(*kind == PoolKind::Filesystem, "pool {name} has a mountPoint, which needs type: filesystem");
-                ensure!(path.starts_with(point), "the mountPoint of pool {name} must be its path or a folder above it");
+                ensure!(
+                    *kind == PoolKind::Filesystem,
+                    "pool {name} has a mountPoint, which needs type: filesystem"
+                );
+                ensure!(
+                    path.starts_with(point),
+                    "the mountPoint of pool {name} must be its path or a folder above it"
+                );
             }
             ensure!(
                 !config.state_dir.starts_with(path),
                 "stateDir is inside pool {name}: it must stay behind when the pool's disk goes missing"
             );
-            ensure!(!path.starts_with(&config.kubelet_dir), "pool {name} is inside kubeletDir, which kubelet cleans");
+            ensure!(
+                !path.starts_with(&config.kubelet_dir),
+                "pool {name} is inside kubeletDir, which kubelet cleans"
+            );
             for other in &config.pools[..index] {
                 let overlap = path.starts_with(&other.path) || other.path.starts_with(path);
-                ensure!(!overlap, "the paths of pools {} and {name} overlap", other.name);
+                ensure!(
+                    !overlap,
+                    "the paths of pools {} and {name} overlap",
+                    other.name
+                );
             }
         }
         class::check(&config.storage_classes)?;
@@ -194,19 +231,26 @@ fn once() -> f64 {
 fn overcommit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
     match f64::deserialize(deserializer)? {
         ratio if (1.0..=100.0).contains(&ratio) => Ok(ratio),
-        ratio => Err(D::Error::custom(format!("overcommit is {ratio}; use a ratio from 1 to 100, such as 1.5"))),
+        ratio => Err(D::Error::custom(format!(
+            "overcommit is {ratio}; use a ratio from 1 to 100, such as 1.5"
+        ))),
     }
 }
 
 fn reserve<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
-    String::deserialize(deserializer)?.parse().map_err(|error| D::Error::custom(format!("reserve {error}")))
+    String::deserialize(deserializer)?
+        .parse()
+        .map_err(|error| D::Error::custom(format!("reserve {error}")))
 }
 
 /// Drops `.` and doubled or trailing slashes. `..` is refused: through a link it means something else.
 fn absolute<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
     let path = PathBuf::from(String::deserialize(deserializer)?);
     if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
-        return Err(D::Error::custom(format!("{} must be an absolute path without ..", path.display())));
+        return Err(D::Error::custom(format!(
+            "{} must be an absolute path without ..",
+            path.display()
+        )));
     }
     Ok(path.components().collect())
 }
@@ -218,21 +262,32 @@ fn some_absolute<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Pa
 fn all_absolute<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<PathBuf>, D::Error> {
     #[derive(Deserialize)]
     struct Absolute(#[serde(deserialize_with = "absolute")] PathBuf);
-    Ok(Vec::<Absolute>::deserialize(deserializer)?.into_iter().map(|path| path.0).collect())
+    Ok(Vec::<Absolute>::deserialize(deserializer)?
+        .into_iter()
+        .map(|path| path.0)
+        .collect())
 }
 
 fn image_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Bytes>, D::Error> {
     match String::deserialize(deserializer)?.parse::<Bytes>() {
         Ok(size) if size >= MIN_IMAGE => Ok(Some(size.round_up(1 << 20))),
-        Ok(size) => Err(D::Error::custom(format!("size is {size}, and must be at least {MIN_IMAGE}"))),
+        Ok(size) => Err(D::Error::custom(format!(
+            "size is {size}, and must be at least {MIN_IMAGE}"
+        ))),
         Err(error) => Err(D::Error::custom(format!("size {error}"))),
     }
 }
 
 fn pool_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     let name = String::deserialize(deserializer)?;
-    if !(1..=63).contains(&name.len()) || !name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-')) {
-        return Err(D::Error::custom(format!("pool name {name:?} must be 1 to 63 of a-z, 0-9 and -")));
+    if !(1..=63).contains(&name.len())
+        || !name
+            .bytes()
+            .all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    {
+        return Err(D::Error::custom(format!(
+            "pool name {name:?} must be 1 to 63 of a-z, 0-9 and -"
+        )));
     }
     Ok(name)
 }
@@ -288,6 +343,9 @@ mod tests {
 
     #[test]
     fn an_endless_file_is_refused() {
-        assert!(format!("{:#}", Config::load(Path::new("/dev/zero")).unwrap_err()).contains("larger than 256 KiB"));
+        assert!(
+            format!("{:#}", Config::load(Path::new("/dev/zero")).unwrap_err())
+                .contains("larger than 256 KiB")
+        );
     }
 }

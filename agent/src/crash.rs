@@ -99,7 +99,11 @@ pub fn enable(folder: PathBuf) {
 /// What `croft crash-points` prints.
 pub fn list() -> Value {
     let describe = |&(name, write, kinds): &(&str, bool, &[Mode])| {
-        let kinds = if kinds.is_empty() { &[Mode::Directory] } else { kinds };
+        let kinds = if kinds.is_empty() {
+            &[Mode::Directory]
+        } else {
+            kinds
+        };
         json!({ "name": name, "operation": name.split('-').next(), "afterWrite": write, "kinds": kinds })
     };
     ALL.iter().map(describe).collect()
@@ -122,8 +126,11 @@ impl Point {
     }
 
     fn springs(self) -> bool {
-        let (Some(folder), (name, ..)) = (FOLDER.get(), ALL[self as usize]) else { return false };
-        let armed = std::fs::rename(folder.join(name), folder.join(format!("{name}.reached"))).is_ok();
+        let (Some(folder), (name, ..)) = (FOLDER.get(), ALL[self as usize]) else {
+            return false;
+        };
+        let armed =
+            std::fs::rename(folder.join(name), folder.join(format!("{name}.reached"))).is_ok();
         if armed {
             tracing::warn!(point = name, "stopped at a crash point");
         }

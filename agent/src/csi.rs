@@ -20,7 +20,9 @@ use std::{
 
 use tonic::service::Routes;
 
-use self::proto::{controller_server::ControllerServer, identity_server::IdentityServer, node_server::NodeServer};
+use self::proto::{
+    controller_server::ControllerServer, identity_server::IdentityServer, node_server::NodeServer,
+};
 pub use self::registration::proto as registration_proto;
 pub(crate) use self::registration::register;
 use crate::{
@@ -34,10 +36,17 @@ fn socket_path(kubelet_dir: &Path) -> PathBuf {
     kubelet_dir.join("plugins").join(DRIVER).join("csi.sock")
 }
 
-pub(crate) async fn serve((config, node, pools): (Config, Node, Arc<Pools>), status: Status) -> anyhow::Result<()> {
+pub(crate) async fn serve(
+    (config, node, pools): (Config, Node, Arc<Pools>),
+    status: Status,
+) -> anyhow::Result<()> {
     let (path, controller) = (socket_path(&config.kubelet_dir), config.csi_controller);
     let mut routes = Routes::new(IdentityServer::new(identity::Service { controller }))
-        .add_service(NodeServer::new(node::Service::new(config.kubelet_dir, node.clone(), pools.clone())));
+        .add_service(NodeServer::new(node::Service::new(
+            config.kubelet_dir,
+            node.clone(),
+            pools.clone(),
+        )));
     if controller {
         routes = routes.add_service(ControllerServer::new(controller::Service { node, pools }));
     }

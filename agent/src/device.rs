@@ -14,8 +14,8 @@ use rustix::{
     fs::{CWD, FileType, Mode, OFlags, major, makedev, minor, mknodat},
     io::Errno,
     mount::{
-        FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag, fsconfig_set_string, fsmount,
-        fsopen,
+        FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag,
+        fsconfig_set_string, fsmount, fsopen,
     },
 };
 
@@ -45,8 +45,12 @@ impl Loop {
     /// of volumes other than `own` are not asked, since their disks may have failed.
     pub fn find(image: &File, own: Option<&VolumeId>) -> io::Result<Option<Self>> {
         let image = image.metadata()?;
-        for name in attached()?.iter().filter(|name| owner(name).is_none_or(|id| Some(&id) == own)) {
-            let asked = Self::open(name).and_then(|device| Ok((kernel::loop_backing(device.file.as_fd())?, device)));
+        for name in attached()?
+            .iter()
+            .filter(|name| owner(name).is_none_or(|id| Some(&id) == own))
+        {
+            let asked = Self::open(name)
+                .and_then(|device| Ok((kernel::loop_backing(device.file.as_fd())?, device)));
             if let Some((backing, device)) = unless_detached(asked)?
                 && backing == (image.dev(), image.ino())
             {
@@ -69,14 +73,20 @@ impl Loop {
 
     /// The device is read-only if `image` was opened so.
     pub fn attach(image: &File) -> io::Result<Self> {
-        let control = open_node(Path::new("/dev/loop-control"), FileType::CharacterDevice, makedev(10, 237))?;
+        let control = open_node(
+            Path::new("/dev/loop-control"),
+            FileType::CharacterDevice,
+            makedev(10, 237),
+        )?;
         let attempt = || {
             let device = Self::open(&format!("loop{}", kernel::free_loop(control.as_fd())?))?;
             let writable = File::options().read(true).write(true).open(&device.path)?;
             kernel::attach_loop(writable.as_fd(), image.as_fd(), SECTOR).map(|()| device)
         };
         // Someone else may take the free device first.
-        (0..20).find_map(|_| attempt().ok()).map_or_else(attempt, Ok)
+        (0..20)
+            .find_map(|_| attempt().ok())
+            .map_or_else(attempt, Ok)
     }
 
     /// A read-only device on top of this one, which it holds open. A read-only mount of a node stops no write.
@@ -92,12 +102,20 @@ impl Loop {
         let path = self.make_node(id)?;
         chown(&path, Some(ownership.uid), Some(ownership.gid))?;
         fs::set_permissions(&path, Permissions::from_mode(ownership.permissions & 0o666))?;
-        Ok(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
+        Ok(rustix::fs::open(
+            path,
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?)
     }
 
     /// Keeps it attached though nothing holds it open, as a node does not.
     pub fn keep(&self) -> io::Result<()> {
-        if is_kept(&self.name) { Ok(()) } else { kernel::set_loop_autoclear(self.file.as_fd(), false) }
+        if is_kept(&self.name) {
+            Ok(())
+        } else {
+            kernel::set_loop_autoclear(self.file.as_fd(), false)
+        }
     }
 
     /// Has it detach itself as soon as nothing holds it open.
@@ -107,7 +125,10 @@ impl Loop {
         }
         // The node was made by this container or by none, and the folder may hold another.
         let folder = Path::new(NODES).join(id.as_str());
-        drop((fs::remove_file(folder.join(&self.name)), fs::remove_dir(folder)));
+        drop((
+            fs::remove_file(folder.join(&self.name)),
+            fs::remove_dir(folder),
+        ));
         Ok(())
     }
 
@@ -118,13 +139,23 @@ impl Loop {
         fsconfig_set_string(&context, "source", &self.path)?;
         fsconfig_set_flag(&context, "nouuid")?;
         fsconfig_create(&context)?;
-        Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?)
+        Ok(fsmount(
+            &context,
+            FsMountFlags::FSMOUNT_CLOEXEC,
+            MountAttrFlags::empty(),
+        )?)
     }
 
     /// A discard punches a hole in the file, and hands back space that was promised.
     pub fn refuse_discards(&self) {
-        if let Err(error) = fs::write(format!("{SYSFS}/{}/queue/discard_max_bytes", self.name), "0") {
-            tracing::warn!(device = self.name, "cannot keep discards from making holes: {error}");
+        if let Err(error) = fs::write(
+            format!("{SYSFS}/{}/queue/discard_max_bytes", self.name),
+            "0",
+        ) {
+            tracing::warn!(
+                device = self.name,
+                "cannot keep discards from making holes: {error}"
+            );
         }
     }
 
@@ -147,35 +178,56 @@ impl Loop {
 
     fn make_node(&self, id: &VolumeId) -> io::Result<PathBuf> {
         let folder = Path::new(NODES).join(id.as_str());
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder)?;
         let path = folder.join(&self.name);
         open_node(&path, FileType::BlockDevice, self.number).map(|_| path)
     }
 
     fn open(name: &str) -> io::Result<Self> {
         let text = fs::read_to_string(format!("{SYSFS}/{name}/dev"))?;
-        let parse = |(major, minor): (&str, &str)| Some(makedev(major.parse().ok()?, minor.parse().ok()?));
-        let number = text.trim().split_once(':').and_then(parse).ok_or(io::ErrorKind::InvalidData)?;
+        let parse =
+            |(major, minor): (&str, &str)| Some(makedev(major.parse().ok()?, minor.parse().ok()?));
+        let number = text
+            .trim()
+            .split_once(':')
+            .and_then(parse)
+            .ok_or(io::ErrorKind::InvalidData)?;
         let path = Path::new("/dev").join(name);
-        Ok(Self { name: name.into(), file: open_node(&path, FileType::BlockDevice, number)?, path, number })
+        Ok(Self {
+            name: name.into(),
+            file: open_node(&path, FileType::BlockDevice, number)?,
+            path,
+            number,
+        })
     }
 }
 
 /// The devices that stay attached until they are let go, each with its volume.
 pub fn kept() -> io::Result<Vec<(VolumeId, String)>> {
-    Ok(attached()?.into_iter().filter(|name| is_kept(name)).filter_map(|name| Some((owner(&name)?, name))).collect())
+    Ok(attached()?
+        .into_iter()
+        .filter(|name| is_kept(name))
+        .filter_map(|name| Some((owner(&name)?, name)))
+        .collect())
 }
 
 /// The file behind the device with this number, if that is a loop device on a file named as a volume's is.
 pub fn image_behind(number: u64) -> Option<PathBuf> {
-    let path = (major(number) == LOOP_MAJOR).then(|| format!("../dev/block/{LOOP_MAJOR}:{}", minor(number)))?;
+    let path = (major(number) == LOOP_MAJOR)
+        .then(|| format!("../dev/block/{LOOP_MAJOR}:{}", minor(number)))?;
     backing(&path).filter(|path| path.ends_with(FILE))
 }
 
 fn attached() -> io::Result<Vec<String>> {
     let mut entries = fs::read_dir(SYSFS)?.collect::<io::Result<Vec<_>>>()?;
     entries.retain(|entry| entry.path().join("loop").exists());
-    Ok(entries.iter().map(|entry| entry.file_name().to_string_lossy().into_owned()).collect())
+    Ok(entries
+        .iter()
+        .map(|entry| entry.file_name().to_string_lossy().into_owned())
+        .collect())
 }
 
 fn setting(device: &str, name: &str) -> Option<String> {
@@ -189,7 +241,11 @@ fn is_kept(device: &str) -> bool {
 
 /// Only its end means anything: it may start at a mount of a container that is gone.
 fn backing(device: &str) -> Option<PathBuf> {
-    Some(setting(device, "backing_file")?.trim_end_matches(" (deleted)").into())
+    Some(
+        setting(device, "backing_file")?
+            .trim_end_matches(" (deleted)")
+            .into(),
+    )
 }
 
 fn owner(device: &str) -> Option<VolumeId> {
@@ -200,8 +256,12 @@ fn owner(device: &str) -> Option<VolumeId> {
 fn owner_of(path: &Path) -> Option<VolumeId> {
     let mut parts = path.to_str()?.rsplit('/');
     let (name, id, folder) = (parts.next()?, parts.next()?, parts.next()?);
-    let is_node = name.strip_prefix("loop").is_some_and(|number| number.parse::<u32>().is_ok());
-    VolumeId::new(id).ok().filter(|_| folder == "volumes" && (name == FILE || is_node))
+    let is_node = name
+        .strip_prefix("loop")
+        .is_some_and(|number| number.parse::<u32>().is_ok());
+    VolumeId::new(id)
+        .ok()
+        .filter(|_| folder == "volumes" && (name == FILE || is_node))
 }
 
 /// Any device that cannot be asked, other than one just detached, could be the one that is sought.
@@ -232,8 +292,14 @@ mod tests {
     #[case::a_view("/croft/volumes/a/loop12", Some("a"))]
     #[case::a_pool("/var/lib/croft-state/images/default.img", None)]
     #[case::a_tenants_file("/volumes/a/disk", None)]
-    #[case::kubelets("/var/lib/kubelet/plugins/kubernetes.io/csi/volumeDevices/a/dev/1234", None)]
+    #[case::kubelets(
+        "/var/lib/kubelet/plugins/kubernetes.io/csi/volumeDevices/a/dev/1234",
+        None
+    )]
     fn tells_whose_a_device_is(#[case] path: &str, #[case] expected: Option<&str>) {
-        assert_eq!(owner_of(Path::new(path)).as_ref().map(VolumeId::as_str), expected);
+        assert_eq!(
+            owner_of(Path::new(path)).as_ref().map(VolumeId::as_str),
+            expected
+        );
     }
 }

@@ -90,11 +90,19 @@ struct Discovery<'a> {
 }
 
 pub(crate) async fn run(
-    (folder, agent, memory, desk): (PathBuf, Arc<Agent>, Arc<tokio::sync::Mutex<Memory>>, Arc<Desk>),
+    (folder, agent, memory, desk): (
+        PathBuf,
+        Arc<Agent>,
+        Arc<tokio::sync::Mutex<Memory>>,
+        Arc<Desk>,
+    ),
     status: Status,
 ) -> Result<()> {
-    let (client, name, state) =
-        (cluster::connect().await?, agent.node.name.clone(), agent.config.on_host(&agent.config.state_dir));
+    let (client, name, state) = (
+        cluster::connect().await?,
+        agent.node.name.clone(),
+        agent.config.on_host(&agent.config.state_dir),
+    );
     let node: Node = call("read the Node", Api::all(client.clone()).get(&name)).await?;
     let only_ours = watcher::Config::default().fields(&format!("metadata.name={name}"));
     let mut nodes = pin!(cluster::watch(Api::<Node>::all(client.clone()), only_ours));
@@ -159,7 +167,9 @@ impl Discovery<'_> {
             Event::Delete(object) => (object, true),
         };
         self.volumes.remove(&object.uid().unwrap_or_default());
-        let Some(volume) = self.recognise(object) else { return Ok(false) };
+        let Some(volume) = self.recognise(object) else {
+            return Ok(false);
+        };
         self.follow(&volume, gone).await?;
         if !gone {
             self.volumes.insert(volume.uid.clone(), volume);
@@ -168,11 +178,28 @@ impl Discovery<'_> {
     }
 
     async fn follow(&mut self, volume: &Volume, gone: bool) -> Result<()> {
-        let Some(record) = self.records.of_volume(&volume.uid).cloned() else { return Ok(()) };
-        let state = plan::follow(record.state, volume.phase, record.claim == volume.claim, gone);
-        let state = if volume.ours { state } else { record::State::Unproven };
+        let Some(record) = self.records.of_volume(&volume.uid).cloned() else {
+            return Ok(());
+        };
+        let state = plan::follow(
+            record.state,
+            volume.phase,
+            record.claim == volume.claim,
+            gone,
+        );
+        let state = if volume.ours {
+            state
+        } else {
+            record::State::Unproven
+        };
         let released = state == record::State::Released && record.state != state;
-        self.records.save(Record { state, claim: volume.claim.clone(), ..record }).await?;
+        self.records
+            .save(Record {
+                state,
+                claim: volume.claim.clone(),
+                ..record
+            })
+            .await?;
         if released {
             Point::CleanReleaseRecorded.reach_async().await;
         }
@@ -185,15 +212,23 @@ impl Discovery<'_> {
         let loaded = match blocking(move || settings::read(&folder)).await {
             Ok(files) if self.memory.files.as_ref() == Some(&files) => Ok(()),
             Ok(files) => Settings::parse(&files).map(|settings| {
-                tracing::info!(classes = settings.classes.len(), "loaded the discovery configuration");
-                settings.warnings.iter().for_each(|warning| tracing::warn!("discovery configuration: {warning}"));
+                tracing::info!(
+                    classes = settings.classes.len(),
+                    "loaded the discovery configuration"
+                );
+                settings
+                    .warnings
+                    .iter()
+                    .for_each(|warning| tracing::warn!("discovery configuration: {warning}"));
                 (self.memory.files, self.memory.settings) = (Some(files), Some(Arc::new(settings)));
             }),
             Err(error) => Err(error),
         };
         if let Err(error) = loaded.context("cannot use the discovery configuration") {
             if let Some(node) = &self.node {
-                self.events.warning(node, "DiscoveryMisconfigured", &error).await;
+                self.events
+                    .warning(node, "DiscoveryMisconfigured", &error)
+                    .await;
             }
             if self.memory.settings.is_none() {
                 return Err(error);
@@ -205,16 +240,32 @@ impl Discovery<'_> {
 
     /// Once for each start of the agent, so that a taint that is put back on purpose stays.
     async fn remove_taint(&mut self) {
-        let (Some(key), Some(node), false) = (&self.settings.taint, &self.node, self.memory.started) else { return };
-        let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+        let (Some(key), Some(node), false) =
+            (&self.settings.taint, &self.node, self.memory.started)
+        else {
+            return;
+        };
+        let taints = node
+            .spec
+            .iter()
+            .flat_map(|spec| spec.taints.iter().flatten());
         let (ours, others): (Vec<_>, Vec<_>) = taints.partition(|taint| taint.key == *key);
         if !ours.is_empty() {
             let patch = json!({"metadata": {"resourceVersion": node.resource_version()}, "spec": {"taints": others}});
-            let (api, how) = (Api::<Node>::all(self.client.clone()), PatchParams::default());
-            let removed =
-                call("remove the start-up taint", api.patch(&self.agent.node.name, &how, &Patch::Merge(patch))).await;
+            let (api, how) = (
+                Api::<Node>::all(self.client.clone()),
+                PatchParams::default(),
+            );
+            let removed = call(
+                "remove the start-up taint",
+                api.patch(&self.agent.node.name, &how, &Patch::Merge(patch)),
+            )
+            .await;
             if let Err(error) = removed {
-                return self.events.warning(node, "DiscoveryMisconfigured", &error).await;
+                return self
+                    .events
+                    .warning(node, "DiscoveryMisconfigured", &error)
+                    .await;
             }
         }
         self.memory.started = true;
@@ -223,9 +274,23 @@ impl Discovery<'_> {
     /// Says on the Node why a disk is not published: once for each cause, and again for a link that is made anew.
     async fn withhold(&self, path: &Path, disk: Option<&Disk>, error: &anyhow::Error) {
         let Some(node) = &self.node else { return };
-        let link = disk.filter(|disk| disk.root.is_none()).and_then(|disk| disk.path.symlink_metadata().ok());
+        let link = disk
+            .filter(|disk| disk.root.is_none())
+            .and_then(|disk| disk.path.symlink_metadata().ok());
         let message = format!("{} is withheld: {error:#}", path.display());
-        let cause = format!("{message} {:?} {:?}", disk.map(|disk| &disk.identity), link.map(|link| link.ctime()));
-        self.events.send(node.object_ref(&()), "Warning", "DiskWithheld", &cause, &message).await;
+        let cause = format!(
+            "{message} {:?} {:?}",
+            disk.map(|disk| &disk.identity),
+            link.map(|link| link.ctime())
+        );
+        self.events
+            .send(
+                node.object_ref(&()),
+                "Warning",
+                "DiskWithheld",
+                &cause,
+                &message,
+            )
+            .await;
     }
 }

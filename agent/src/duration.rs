@@ -7,7 +7,14 @@ use anyhow::{Result, anyhow};
 pub fn parse(text: &str) -> Result<Duration> {
     let malformed = || anyhow!("{text:?} is not a duration such as 5m or 1h30m");
     let is_digit = |c: char| c.is_ascii_digit() || c == '.';
-    let (mut rest, mut seconds) = (if text == "0" { "" } else { text.trim_start_matches('+') }, 0.0);
+    let (mut rest, mut seconds) = (
+        if text == "0" {
+            ""
+        } else {
+            text.trim_start_matches('+')
+        },
+        0.0,
+    );
     while !rest.is_empty() {
         let (number, after) = rest.split_at(rest.find(|c| !is_digit(c)).ok_or_else(malformed)?);
         let (unit, after) = after.split_at(after.find(is_digit).unwrap_or(after.len()));

@@ -37,20 +37,41 @@ impl From<OwnedFd> for Folder {
 
 impl Folder {
     pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self(fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
+        Ok(Self(fs::open(
+            path,
+            OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?))
     }
 
     /// Never follows a link or crosses a mount.
     pub fn file(&self, name: impl Arg, flags: OFlags) -> io::Result<File> {
-        let mode = if flags.contains(OFlags::CREATE) { Mode::RUSR | Mode::WUSR } else { Mode::empty() };
+        let mode = if flags.contains(OFlags::CREATE) {
+            Mode::RUSR | Mode::WUSR
+        } else {
+            Mode::empty()
+        };
         let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-        Ok(fs::openat2(self, name, flags | OFlags::CLOEXEC | OFlags::NONBLOCK, mode, resolve)?.into())
+        Ok(fs::openat2(
+            self,
+            name,
+            flags | OFlags::CLOEXEC | OFlags::NONBLOCK,
+            mode,
+            resolve,
+        )?
+        .into())
     }
 
     /// A hold on an entry of any kind, a link included, that does not open it.
     pub fn pin(&self, name: impl Arg) -> io::Result<OwnedFd> {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        Ok(fs::openat2(self, name, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV)?)
+        Ok(fs::openat2(
+            self,
+            name,
+            flags,
+            Mode::empty(),
+            ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV,
+        )?)
     }
 
     pub fn child(&self, name: impl Arg) -> io::Result<Self> {
@@ -67,7 +88,8 @@ impl Folder {
 
     pub fn names(&self) -> io::Result<impl Iterator<Item = io::Result<std::ffi::CString>> + use<>> {
         let names = Dir::read_from(self)?.map(|entry| Ok(entry?.file_name().to_owned()));
-        Ok(names.filter(|name| !matches!(name, Ok(name) if matches!(name.to_bytes(), b"." | b".."))))
+        Ok(names
+            .filter(|name| !matches!(name, Ok(name) if matches!(name.to_bytes(), b"." | b".."))))
     }
 
     pub fn is_empty(&self) -> io::Result<bool> {
@@ -75,7 +97,9 @@ impl Folder {
     }
 
     pub fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
-        let Some(file) = optional(self.file(name, OFlags::RDONLY))? else { return Ok(None) };
+        let Some(file) = optional(self.file(name, OFlags::RDONLY))? else {
+            return Ok(None);
+        };
         let mut content = Vec::new();
         file.take(MAX_FILE_BYTES).read_to_end(&mut content)?;
         Ok(Some(content))
@@ -87,10 +111,16 @@ impl Folder {
     }
 
     /// `staged` is reached once the new content is on disk, and has yet to take the place of the old.
-    pub fn write_via(&self, name: &str, value: &impl Serialize, staged: Option<Point>) -> io::Result<()> {
+    pub fn write_via(
+        &self,
+        name: &str,
+        value: &impl Serialize,
+        staged: Option<Point>,
+    ) -> io::Result<()> {
         let unfinished = format!("{name}{UNFINISHED}");
         let write = || {
-            let mut file = self.file(&unfinished, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
+            let mut file =
+                self.file(&unfinished, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
             file.write_all((serde_json::to_string_pretty(value)? + "\n").as_bytes())?;
             file.sync_all()?;
             staged.into_iter().for_each(Point::reach);
@@ -104,7 +134,14 @@ impl Folder {
         optional(fs::unlinkat(self, name, AtFlags::empty()).map_err(io::Error::from)).map(drop)
     }
 
-    pub fn give_to(&self, Ownership { uid, gid, permissions }: Ownership) -> io::Result<()> {
+    pub fn give_to(
+        &self,
+        Ownership {
+            uid,
+            gid,
+            permissions,
+        }: Ownership,
+    ) -> io::Result<()> {
         std::os::unix::fs::fchown(self, Some(uid), Some(gid))?;
         Ok(fs::fchmod(self, Mode::from_raw_mode(permissions))?)
     }
@@ -131,8 +168,15 @@ pub fn by_descriptor(file: impl AsFd) -> PathBuf {
 
 /// Also true of a bind mount from the same filesystem, which device numbers would not show.
 pub fn is_mount_point(path: &Path) -> io::Result<bool> {
-    let found = optional(fs::statx(fs::CWD, path, AtFlags::empty(), fs::StatxFlags::empty()).map_err(io::Error::from))?;
-    Ok(found.is_some_and(|found| found.stx_attributes.contains(fs::StatxAttributes::MOUNT_ROOT)))
+    let found = optional(
+        fs::statx(fs::CWD, path, AtFlags::empty(), fs::StatxFlags::empty())
+            .map_err(io::Error::from),
+    )?;
+    Ok(found.is_some_and(|found| {
+        found
+            .stx_attributes
+            .contains(fs::StatxAttributes::MOUNT_ROOT)
+    }))
 }
 
 /// Turns "not found" into `None`.
@@ -152,6 +196,8 @@ pub fn decode<T: DeserializeOwned>(content: &[u8], known: u32) -> Result<T, Stri
     let corrupt = |error| format!("is corrupt ({error})");
     match serde_json::from_slice(content).map_err(corrupt)? {
         Header { format } if format == known => serde_json::from_slice(content).map_err(corrupt),
-        Header { format } => Err(format!("has format {format}, and this version of croft reads only format {known}")),
+        Header { format } => Err(format!(
+            "has format {format}, and this version of croft reads only format {known}"
+        )),
     }
 }

@@ -20,13 +20,25 @@ use crate::{
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub async fn serve((address, board, pools): (SocketAddr, Board, Arc<Pools>), status: Status) -> Result<()> {
-    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+pub async fn serve(
+    (address, board, pools): (SocketAddr, Board, Arc<Pools>),
+    status: Status,
+) -> Result<()> {
+    let listener = TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address}"))?;
     tracing::info!(address = %listener.local_addr()?, "serving health");
-    let routes = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
-    let routes = routes.route("/metrics", get(async move || ([(CONTENT_TYPE, OPEN_METRICS)], page(&pools))));
+    let routes = Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready));
+    let routes = routes.route(
+        "/metrics",
+        get(async move || ([(CONTENT_TYPE, OPEN_METRICS)], page(&pools))),
+    );
     status.up();
-    axum::serve(listener, routes.with_state(board)).await.context("the health server failed")
+    axum::serve(listener, routes.with_state(board))
+        .await
+        .context("the health server failed")
 }
 
 fn page(pools: &Pools) -> String {

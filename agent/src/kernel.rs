@@ -7,8 +7,8 @@ use std::{
 };
 
 use linux_raw_sys::general::{
-    __NR_mount_setattr, __NR_quotactl_fd, AT_EMPTY_PATH, FS_XFLAG_COWEXTSIZE, FS_XFLAG_PROJINHERIT, MS_PRIVATE,
-    fsxattr, mount_attr,
+    __NR_mount_setattr, __NR_quotactl_fd, AT_EMPTY_PATH, FS_XFLAG_COWEXTSIZE, FS_XFLAG_PROJINHERIT,
+    MS_PRIVATE, fsxattr, mount_attr,
 };
 use linux_raw_sys::loop_device::{self, loop_config, loop_info64};
 use nix::libc::{self, c_long};
@@ -80,19 +80,36 @@ pub struct Quota {
 unsafe fn quotactl<T>(fd: BorrowedFd, command: u32, id: u32, data: &mut T) -> io::Result<()> {
     let (command, data) = (command << 8 | PRJQUOTA, std::ptr::from_mut(data));
     // SAFETY: the kernel touches one `T`, which is borrowed exclusively until the call returns.
-    check(unsafe { libc::syscall(c_long::from(__NR_quotactl_fd), fd.as_raw_fd(), command, id, data) })
+    check(unsafe {
+        libc::syscall(
+            c_long::from(__NR_quotactl_fd),
+            fd.as_raw_fd(),
+            command,
+            id,
+            data,
+        )
+    })
 }
 
 fn check(result: c_long) -> io::Result<()> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(())
+    }
 }
 
 pub fn quotas(fd: BorrowedFd) -> io::Result<Quotas> {
-    let mut state = QuotaState { version: 1, ..QuotaState::default() };
+    let mut state = QuotaState {
+        version: 1,
+        ..QuotaState::default()
+    };
     // SAFETY: this command fills in an `fs_quota_statv`, and any bits are a valid `QuotaState`.
     match unsafe { quotactl(fd, Q_XGETQSTATV, 0, &mut state) } {
         // ENOSYS stands both for a kernel without quotas and for a mount without them.
-        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::ESRCH)) => Ok(Quotas::Off),
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::ESRCH)) => {
+            Ok(Quotas::Off)
+        }
         Err(error) => Err(error),
         Ok(()) if state.flags & FS_QUOTA_PDQ_ACCT == 0 => Ok(Quotas::Off),
         Ok(()) if state.flags & FS_QUOTA_PDQ_ENFD == 0 => Ok(Quotas::Counted),
@@ -108,8 +125,14 @@ pub fn quota(fd: BorrowedFd, project: ProjectId) -> io::Result<Quota> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Quota::default()),
         other => other?,
     }
-    let amount = |sectors: u64, inodes| Amount { bytes: Bytes(sectors.saturating_mul(SECTOR)), inodes };
-    Ok(Quota { limit: amount(raw.sectors_hard, raw.inodes_hard), used: amount(raw.sectors, raw.inodes) })
+    let amount = |sectors: u64, inodes| Amount {
+        bytes: Bytes(sectors.saturating_mul(SECTOR)),
+        inodes,
+    };
+    Ok(Quota {
+        limit: amount(raw.sectors_hard, raw.inodes_hard),
+        used: amount(raw.sectors, raw.inodes),
+    })
 }
 
 /// The first project from `start` on that the kernel knows, and the space that its files take.
@@ -142,8 +165,14 @@ nix::ioctl_read!(get_attributes, b'X', 31, fsxattr);
 nix::ioctl_write_ptr!(set_attributes, b'X', 32, fsxattr);
 
 fn attributes(fd: BorrowedFd) -> io::Result<fsxattr> {
-    let mut raw =
-        fsxattr { fsx_xflags: 0, fsx_extsize: 0, fsx_nextents: 0, fsx_projid: 0, fsx_cowextsize: 0, fsx_pad: [0; 8] };
+    let mut raw = fsxattr {
+        fsx_xflags: 0,
+        fsx_extsize: 0,
+        fsx_nextents: 0,
+        fsx_projid: 0,
+        fsx_cowextsize: 0,
+        fsx_pad: [0; 8],
+    };
     // SAFETY: the request number encodes the size of `fsxattr`, so the kernel writes only into `raw`.
     unsafe { get_attributes(fd.as_raw_fd(), &raw mut raw) }?;
     Ok(raw)
@@ -151,7 +180,12 @@ fn attributes(fd: BorrowedFd) -> io::Result<fsxattr> {
 
 /// A file's project, and whether it is a directory whose new files join that.
 pub fn membership(file: BorrowedFd) -> io::Result<(ProjectId, bool)> {
-    attributes(file).map(|raw| (ProjectId(raw.fsx_projid), raw.fsx_xflags & FS_XFLAG_PROJINHERIT != 0))
+    attributes(file).map(|raw| {
+        (
+            ProjectId(raw.fsx_projid),
+            raw.fsx_xflags & FS_XFLAG_PROJINHERIT != 0,
+        )
+    })
 }
 
 /// The project that new files in a directory join, if any.
@@ -161,14 +195,35 @@ pub fn project(directory: BorrowedFd) -> io::Result<Option<ProjectId>> {
 
 /// Puts a file into a project, or a directory and whatever is created in it from now on.
 pub fn set_project(file: BorrowedFd, project: ProjectId, is_directory: bool) -> io::Result<()> {
-    let (old, inherit) = (attributes(file)?, if is_directory { FS_XFLAG_PROJINHERIT } else { 0 });
-    replace_attributes(file, fsxattr { fsx_projid: project.0, fsx_xflags: old.fsx_xflags | inherit, ..old })
+    let (old, inherit) = (
+        attributes(file)?,
+        if is_directory {
+            FS_XFLAG_PROJINHERIT
+        } else {
+            0
+        },
+    );
+    replace_attributes(
+        file,
+        fsxattr {
+            fsx_projid: project.0,
+            fsx_xflags: old.fsx_xflags | inherit,
+            ..old
+        },
+    )
 }
 
 /// Sets how much XFS reserves when a shared block of the file is overwritten.
 pub fn set_cow_size(file: BorrowedFd, bytes: u32) -> io::Result<()> {
     let old = attributes(file)?;
-    replace_attributes(file, fsxattr { fsx_cowextsize: bytes, fsx_xflags: old.fsx_xflags | FS_XFLAG_COWEXTSIZE, ..old })
+    replace_attributes(
+        file,
+        fsxattr {
+            fsx_cowextsize: bytes,
+            fsx_xflags: old.fsx_xflags | FS_XFLAG_COWEXTSIZE,
+            ..old
+        },
+    )
 }
 
 fn replace_attributes(file: BorrowedFd, raw: fsxattr) -> io::Result<()> {
@@ -179,10 +234,24 @@ fn replace_attributes(file: BorrowedFd, raw: fsxattr) -> io::Result<()> {
 
 /// Changes the `MOUNT_ATTR_*` flags of a detached mount, and stops it sharing mounts with its source.
 pub fn configure_mount(tree: BorrowedFd, set: u32, clear: u32) -> io::Result<()> {
-    let raw = mount_attr { attr_set: set.into(), attr_clr: clear.into(), propagation: MS_PRIVATE.into(), userns_fd: 0 };
+    let raw = mount_attr {
+        attr_set: set.into(),
+        attr_clr: clear.into(),
+        propagation: MS_PRIVATE.into(),
+        userns_fd: 0,
+    };
     let (call, size) = (c_long::from(__NR_mount_setattr), size_of::<mount_attr>());
     // SAFETY: the kernel only reads the empty string and `size` bytes of `raw`, which outlive the call.
-    check(unsafe { libc::syscall(call, tree.as_raw_fd(), c"".as_ptr(), AT_EMPTY_PATH, &raw const raw, size) })
+    check(unsafe {
+        libc::syscall(
+            call,
+            tree.as_raw_fd(),
+            c"".as_ptr(),
+            AT_EMPTY_PATH,
+            &raw const raw,
+            size,
+        )
+    })
 }
 
 nix::ioctl_none_bad!(loop_get_free, loop_device::LOOP_CTL_GET_FREE);
@@ -204,8 +273,13 @@ pub fn free_loop(control: BorrowedFd) -> io::Result<i32> {
 
 /// The device detaches itself once it is neither open nor mounted. It bypasses the page cache where it can.
 pub fn attach_loop(device: BorrowedFd, file: BorrowedFd, block_size: u32) -> io::Result<()> {
-    let mut raw = loop_config { fd: file.as_raw_fd().cast_unsigned(), block_size, ..blank_loop() };
-    raw.info.lo_flags = loop_device::LO_FLAGS_AUTOCLEAR as u32 | loop_device::LO_FLAGS_DIRECT_IO as u32;
+    let mut raw = loop_config {
+        fd: file.as_raw_fd().cast_unsigned(),
+        block_size,
+        ..blank_loop()
+    };
+    raw.info.lo_flags =
+        loop_device::LO_FLAGS_AUTOCLEAR as u32 | loop_device::LO_FLAGS_DIRECT_IO as u32;
     // SAFETY: this request only reads a `loop_config`.
     unsafe { loop_configure(device.as_raw_fd(), &raw const raw) }?;
     Ok(())
@@ -213,8 +287,14 @@ pub fn attach_loop(device: BorrowedFd, file: BorrowedFd, block_size: u32) -> io:
 
 /// Whether the device detaches itself. The kernel keeps its other flags.
 pub fn set_loop_autoclear(device: BorrowedFd, on: bool) -> io::Result<()> {
-    let raw =
-        loop_info64 { lo_flags: if on { loop_device::LO_FLAGS_AUTOCLEAR as u32 } else { 0 }, ..blank_loop().info };
+    let raw = loop_info64 {
+        lo_flags: if on {
+            loop_device::LO_FLAGS_AUTOCLEAR as u32
+        } else {
+            0
+        },
+        ..blank_loop().info
+    };
     // SAFETY: this request only reads a `loop_info64`.
     unsafe { loop_set_status(device.as_raw_fd(), &raw const raw) }?;
     Ok(())
@@ -274,8 +354,16 @@ pub fn xfs_size(fd: BorrowedFd) -> io::Result<Bytes> {
 }
 
 pub fn grow_xfs(fd: BorrowedFd, size: Bytes) -> io::Result<()> {
-    let Geometry { block_size, inode_percent, blocks, .. } = geometry(fd)?;
-    let raw = Growth { blocks: blocks.max(size.0 / u64::from(block_size)), inode_percent };
+    let Geometry {
+        block_size,
+        inode_percent,
+        blocks,
+        ..
+    } = geometry(fd)?;
+    let raw = Growth {
+        blocks: blocks.max(size.0 / u64::from(block_size)),
+        inode_percent,
+    };
     // SAFETY: the request number encodes the size of `Growth`, so the kernel reads only `raw`.
     unsafe { grow_data(fd.as_raw_fd(), &raw const raw) }?;
     Ok(())

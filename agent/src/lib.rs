@@ -54,26 +54,67 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
     let mut tasks = Supervisor::default();
 
     let board = tasks.board();
-    tasks.start("health", (config.listen, board, pools.clone()), health::serve);
+    tasks.start(
+        "health",
+        (config.listen, board, pools.clone()),
+        health::serve,
+    );
     for pool in pools.iter() {
-        tasks.start(&format!("pool {}", pool.name()), (pool.clone(), pools.clone()), pools::monitor);
+        tasks.start(
+            &format!("pool {}", pool.name()),
+            (pool.clone(), pools.clone()),
+            pools::monitor,
+        );
         if !config.scan.every.is_zero() {
-            tasks.start(&format!("scan {}", pool.name()), (pool.clone(), pools.clone(), config.scan), pools::patrol);
+            tasks.start(
+                &format!("scan {}", pool.name()),
+                (pool.clone(), pools.clone(), config.scan),
+                pools::patrol,
+            );
         }
     }
-    tasks.start("pool events", (node.clone(), pools.clone()), pools::announce);
-    tasks.start("csi", (config.clone(), node.clone(), pools.clone()), csi::serve);
+    tasks.start(
+        "pool events",
+        (node.clone(), pools.clone()),
+        pools::announce,
+    );
+    tasks.start(
+        "csi",
+        (config.clone(), node.clone(), pools.clone()),
+        csi::serve,
+    );
     tasks.start("registration", config.kubelet_dir.clone(), csi::register);
-    tasks.start("provisioner", (node.clone(), pools.clone()), provisioner::run);
+    tasks.start(
+        "provisioner",
+        (node.clone(), pools.clone()),
+        provisioner::run,
+    );
     let desk = Arc::<discovery::Desk>::default();
-    let admin = admin::Admin { config: config.clone(), pools: pools.clone(), board: tasks.board(), desk: desk.clone() };
+    let admin = admin::Admin {
+        config: config.clone(),
+        pools: pools.clone(),
+        board: tasks.board(),
+        desk: desk.clone(),
+    };
     tasks.start("admin", Arc::new(admin), admin::serve);
-    let agent = Arc::new(agent::Agent { config, node, install });
+    let agent = Arc::new(agent::Agent {
+        config,
+        node,
+        install,
+    });
     if let Some(folder) = agent.config.discovery_dir.clone() {
-        tasks.start("discovery", (folder, agent.clone(), Arc::default(), desk), discovery::run);
+        tasks.start(
+            "discovery",
+            (folder, agent.clone(), Arc::default(), desk),
+            discovery::run,
+        );
     }
     for kind in reconciler::Kind::ALL {
-        tasks.start(&format!("reconciler {kind:?}"), (kind, agent.clone(), pools.clone()), reconciler::run);
+        tasks.start(
+            &format!("reconciler {kind:?}"),
+            (kind, agent.clone(), pools.clone()),
+            reconciler::run,
+        );
     }
 
     tokio::select! {
@@ -89,5 +130,9 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }

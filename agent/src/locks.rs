@@ -22,7 +22,9 @@ pub struct Held<'a>(&'a VolumeLocks, VolumeId);
 impl VolumeLocks {
     /// `None` if other work on the volume goes on for too long.
     pub fn acquire(&self, id: &VolumeId) -> Option<Held<'_>> {
-        let waited = self.released.wait_timeout_while(lock(&self.held), PATIENCE, |held| held.contains(id));
+        let waited = self
+            .released
+            .wait_timeout_while(lock(&self.held), PATIENCE, |held| held.contains(id));
         let (mut held, _) = waited.unwrap_or_else(PoisonError::into_inner);
         held.insert(id.clone()).then(|| Held(self, id.clone()))
     }

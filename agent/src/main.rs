@@ -75,18 +75,35 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<()> {
     match command {
-        Command::Run { config, node_name, install, crash_points } => run(config, node_name, install, crash_points),
+        Command::Run {
+            config,
+            node_name,
+            install,
+            crash_points,
+        } => run(config, node_name, install, crash_points),
         Command::Admin { config, request } => admin::relay(&Config::load(&config)?, &request),
         Command::AutoRelease(rules) => {
             tracing_subscriber::fmt().with_target(false).init();
-            tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(unattended::run(rules))
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?
+                .block_on(unattended::run(rules))
         }
         Command::CrashPoints => Ok(writeln!(std::io::stdout(), "{:#}", crash::list())?),
-        Command::Clean { device, identity, cleaner } => clean_device(&device, &identity, &cleaner),
+        Command::Clean {
+            device,
+            identity,
+            cleaner,
+        } => clean_device(&device, &identity, &cleaner),
     }
 }
 
-fn run(config: PathBuf, node_name: String, install: Install, crash_points: Option<PathBuf>) -> Result<()> {
+fn run(
+    config: PathBuf,
+    node_name: String,
+    install: Install,
+    crash_points: Option<PathBuf>,
+) -> Result<()> {
     croft_agent::share_heap();
     let config = Config::load(&config)?;
     let logs = tracing_subscriber::fmt().with_target(false);
@@ -96,13 +113,20 @@ fn run(config: PathBuf, node_name: String, install: Install, crash_points: Optio
     }
     // Sockets and records are private from the instant they exist.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o077));
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), node = node_name, namespace = install.namespace, "starting");
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        node = node_name,
+        namespace = install.namespace,
+        "starting"
+    );
     if let Some(folder) = crash_points {
         crash::enable(folder);
     }
 
     // The async side only shuttles messages. A second thread would cost more in waking than it took over.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
     let runtime = runtime.context("cannot start the runtime")?;
     let outcome = runtime.block_on(croft_agent::run(config, Node::new(node_name), install));
     // Disk work is safe to interrupt, and a long deletion must not hold up the exit.

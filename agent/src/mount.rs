@@ -26,7 +26,9 @@ use crate::{
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{0} is not a plain path inside the kubelet directory {1}; check the setting kubeletDir")]
+    #[error(
+        "{0} is not a plain path inside the kubelet directory {1}; check the setting kubeletDir"
+    )]
     Outside(PathBuf, PathBuf),
     #[error("the parent of {0} does not exist")]
     NoParent(PathBuf),
@@ -39,7 +41,11 @@ pub enum Error {
     #[error("the pool's filesystem is read-only, so the volume cannot be mounted for writing")]
     ReadOnlyPool,
     #[error("cannot {action} {path}: {cause}")]
-    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        cause: io::Error,
+    },
 }
 
 /// What a pool lends to be mounted.
@@ -65,32 +71,60 @@ impl Target {
     /// The kubelet directory may itself be a link, but nothing below it may.
     pub fn resolve(kubelet_dir: &Path, path: &Path) -> Result<Self, Error> {
         let outside = || Error::Outside(path.into(), kubelet_dir.into());
-        let failed = |cause| Error::Io { action: "resolve", path: path.into(), cause };
+        let failed = |cause| Error::Io {
+            action: "resolve",
+            path: path.into(),
+            cause,
+        };
         let real_dir = kubelet_dir.canonicalize().map_err(failed)?;
-        let relative = path.strip_prefix(kubelet_dir).or(path.strip_prefix(&real_dir)).map_err(|_| outside())?;
-        let plain = relative.components().all(|part| matches!(part, Component::Normal(_)));
-        let name = relative.file_name().filter(|_| plain).ok_or_else(outside)?.to_owned();
+        let relative = path
+            .strip_prefix(kubelet_dir)
+            .or(path.strip_prefix(&real_dir))
+            .map_err(|_| outside())?;
+        let plain = relative
+            .components()
+            .all(|part| matches!(part, Component::Normal(_)));
+        let name = relative
+            .file_name()
+            .filter(|_| plain)
+            .ok_or_else(outside)?
+            .to_owned();
         let path = real_dir.join(relative);
 
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let parent = path.parent().ok_or_else(outside)?;
-        let parent = match fs::openat2(fs::CWD, parent, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        let parent = match fs::openat2(
+            fs::CWD,
+            parent,
+            flags,
+            Mode::empty(),
+            ResolveFlags::NO_SYMLINKS,
+        ) {
             Ok(parent) => Some(parent),
             Err(Errno::NOENT) => None,
             Err(Errno::LOOP | Errno::NOTDIR | Errno::INVAL) => return Err(outside()),
             Err(error) => return Err(failed(error.into())),
         };
-        Ok(Self { kubelet_dir: real_dir, path, name, parent })
+        Ok(Self {
+            kubelet_dir: real_dir,
+            path,
+            name,
+            parent,
+        })
     }
 
     /// Whatever is mounted here.
     pub fn mount(&self) -> Result<Option<table::Mount>, Error> {
-        Ok(self.mounts()?.into_iter().rfind(|mount| mount.point == self.path))
+        Ok(self
+            .mounts()?
+            .into_iter()
+            .rfind(|mount| mount.point == self.path))
     }
 
     /// Whether the directory with these device and inode numbers is what is seen here.
     pub fn shows(&self, directory: (u64, u64)) -> bool {
-        self.stat().is_some_and(|found| identity(&found) == directory)
+        self.stat()
+            .is_some_and(|found| identity(&found) == directory)
     }
 
     /// The device that is seen here, or else the one whose filesystem is.
@@ -110,13 +144,24 @@ impl Target {
 
     /// Mounts `source` here. The mount appears with all its flags or not at all, so a crash leaves at most an
     /// empty target, and a device for [`release_devices`]. With `exclusive`, no other pod may have the volume.
-    pub fn publish(&self, id: &VolumeId, source: Source, options: Options, exclusive: bool) -> Result<(), Error> {
+    pub fn publish(
+        &self,
+        id: &VolumeId,
+        source: Source,
+        options: Options,
+        exclusive: bool,
+    ) -> Result<(), Error> {
         let copy_mount = |of: BorrowedFd| {
             let flags = OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
             Ok(open_tree(of, "", OpenTreeFlags::OPEN_TREE_CLONE | flags)?)
         };
         let place = |tree: io::Result<OwnedFd>| {
-            self.place(id, tree.map_err(self.failed("prepare a mount for"))?.as_fd(), options, exclusive)
+            self.place(
+                id,
+                tree.map_err(self.failed("prepare a mount for"))?.as_fd(),
+                options,
+                exclusive,
+            )
         };
         match source {
             Source::Directory(directory) => place(copy_mount(directory)),
@@ -140,19 +185,32 @@ impl Target {
     }
 
     /// `tree` is a mount that is attached nowhere yet.
-    fn place(&self, id: &VolumeId, tree: BorrowedFd, options: Options, exclusive: bool) -> Result<(), Error> {
-        let parent = self.parent.as_ref().ok_or_else(|| Error::NoParent(self.path.clone()))?;
+    fn place(
+        &self,
+        id: &VolumeId,
+        tree: BorrowedFd,
+        options: Options,
+        exclusive: bool,
+    ) -> Result<(), Error> {
+        let parent = self
+            .parent
+            .as_ref()
+            .ok_or_else(|| Error::NoParent(self.path.clone()))?;
         let wanted = fs::fstat(tree).map_err(self.failed("inspect the source of"))?;
         let shows_source = || self.shows(identity(&wanted));
 
         let mounts = self.mounts()?;
         match table::at(&mounts, &self.path) {
             Some(_) if !shows_source() => return Err(Error::Occupied(self.path.clone())),
-            Some(mount) if !options.met_by(&mount.flags) => return Err(Error::DifferentOptions(self.path.clone())),
+            Some(mount) if !options.met_by(&mount.flags) => {
+                return Err(Error::DifferentOptions(self.path.clone()));
+            }
             Some(_) => return Ok(()),
             None => {}
         }
-        let mut users = mounts.iter().filter(|mount| mount.reaches(id) && mount.point.starts_with(&self.kubelet_dir));
+        let mut users = mounts
+            .iter()
+            .filter(|mount| mount.reaches(id) && mount.point.starts_with(&self.kubelet_dir));
         if let Some(user) = users.next().filter(|_| exclusive) {
             return Err(Error::InUse(user.point.clone()));
         }
@@ -162,13 +220,25 @@ impl Target {
         }
 
         Point::PublishChecked.reach();
-        let attached = self.attach(parent, tree, is_device(&wanted), options).map_err(self.failed("mount"));
-        let outcome = attached.and_then(|()| shows_source().then_some(()).ok_or(Error::Occupied(self.path.clone())));
+        let attached = self
+            .attach(parent, tree, is_device(&wanted), options)
+            .map_err(self.failed("mount"));
+        let outcome = attached.and_then(|()| {
+            shows_source()
+                .then_some(())
+                .ok_or(Error::Occupied(self.path.clone()))
+        });
         // Kubelet takes a failure to mean that nothing is left behind.
         outcome.inspect_err(|_| drop(self.unpublish(id)))
     }
 
-    fn attach(&self, parent: &OwnedFd, tree: BorrowedFd, is_device: bool, options: Options) -> io::Result<()> {
+    fn attach(
+        &self,
+        parent: &OwnedFd,
+        tree: BorrowedFd,
+        is_device: bool,
+        options: Options,
+    ) -> io::Result<()> {
         // A node made here would outlast a reboot, and its number would then be another device's.
         let made = if is_device {
             fs::mknodat(parent, &self.name, FileType::RegularFile, Mode::RUSR, 0)
@@ -179,12 +249,21 @@ impl Target {
             Ok(()) | Err(Errno::EXIST) => Point::PublishTargetMade.reach(),
             Err(error) => return Err(error.into()),
         }
-        let kind = if is_device { OFlags::empty() } else { OFlags::DIRECTORY };
-        let point =
-            fs::openat(parent, &self.name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC | kind, Mode::empty())?;
+        let kind = if is_device {
+            OFlags::empty()
+        } else {
+            OFlags::DIRECTORY
+        };
+        let point = fs::openat(
+            parent,
+            &self.name,
+            OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC | kind,
+            Mode::empty(),
+        )?;
         kernel::configure_mount(tree, options.bits, options.mask)?;
         Point::PublishMountPrepared.reach();
-        let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+        let by_descriptor =
+            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
         move_mount(tree, "", &point, "", by_descriptor)?;
         Point::PublishMounted.reach();
         Ok(())
@@ -207,10 +286,17 @@ impl Target {
         }
         release_devices(id).map_err(self.failed("detach the loop device of"))?;
         Point::UnpublishDeviceReleased.reach();
-        let Some(parent) = &self.parent else { return Ok(()) };
+        let Some(parent) = &self.parent else {
+            return Ok(());
+        };
         // Only ever an empty file or directory: anything in it is someone's data.
-        let is_blank = |found: Stat| FileType::from_raw_mode(found.st_mode).is_file() && found.st_size == 0;
-        let how = if self.stat().is_some_and(is_blank) { AtFlags::empty() } else { AtFlags::REMOVEDIR };
+        let is_blank =
+            |found: Stat| FileType::from_raw_mode(found.st_mode).is_file() && found.st_size == 0;
+        let how = if self.stat().is_some_and(is_blank) {
+            AtFlags::empty()
+        } else {
+            AtFlags::REMOVEDIR
+        };
         match fs::unlinkat(parent, &self.name, how) {
             Ok(()) => Point::UnpublishTargetRemoved.reach(),
             Err(Errno::NOENT) => {}
@@ -224,16 +310,27 @@ impl Target {
     }
 
     fn failed<E: Into<io::Error>>(&self, action: &'static str) -> impl FnOnce(E) -> Error {
-        move |cause| Error::Io { action, path: self.path.clone(), cause: cause.into() }
+        move |cause| Error::Io {
+            action,
+            path: self.path.clone(),
+            cause: cause.into(),
+        }
     }
 }
 
 /// Lets go of each loop device of the volume that is published nowhere. Nothing may be publishing it meanwhile.
 pub fn release_devices(id: &VolumeId) -> io::Result<()> {
     let devices = Loop::serving(id)?;
-    let mounts = if devices.is_empty() { Vec::new() } else { table::read()? };
+    let mounts = if devices.is_empty() {
+        Vec::new()
+    } else {
+        table::read()?
+    };
     let is_unused = |device: &Loop| !mounts.iter().any(|mount| mount.binds(id, &device.name));
-    devices.into_iter().filter(is_unused).try_for_each(|device| device.let_go(id))
+    devices
+        .into_iter()
+        .filter(is_unused)
+        .try_for_each(|device| device.let_go(id))
 }
 
 fn is_device(found: &Stat) -> bool {
@@ -242,5 +339,9 @@ fn is_device(found: &Stat) -> bool {
 
 /// Every container has nodes of its own for a device.
 fn identity(found: &Stat) -> (u64, u64) {
-    if is_device(found) { (found.st_rdev, 0) } else { (found.st_dev, found.st_ino) }
+    if is_device(found) {
+        (found.st_rdev, 0)
+    } else {
+        (found.st_dev, found.st_ino)
+    }
 }

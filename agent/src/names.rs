@@ -25,7 +25,11 @@ pub struct Node {
 
 impl Node {
     pub fn new(name: String) -> Self {
-        let topology = if name.len() <= 63 { name.clone() } else { format!("{}-{}", stem(&name, 46), hash(&name)) };
+        let topology = if name.len() <= 63 {
+            name.clone()
+        } else {
+            format!("{}-{}", stem(&name, 46), hash(&name))
+        };
         Self { name, topology }
     }
 }
@@ -37,7 +41,10 @@ pub(crate) fn stem(name: &str, length: usize) -> &str {
 
 /// Sixteen hexadecimal digits that are the same in every version.
 pub fn hash(text: &(impl AsRef<[u8]> + ?Sized)) -> String {
-    digest(&SHA256, text.as_ref()).as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    digest(&SHA256, text.as_ref()).as_ref()[..8]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 #[cfg(test)]
@@ -50,7 +57,10 @@ mod tests {
         for (cut, rest) in [('.', 17), ('-', 17), ('.', 206)] {
             let name = |end| format!("{}{cut}{}{end}", "a".repeat(45), "b".repeat(rest));
             let [one, two] = ["1", "2"].map(|end| Node::new(name(end)).topology);
-            assert!(one.len() == 62 && one.starts_with(&format!("{}-", "a".repeat(45))), "{one}");
+            assert!(
+                one.len() == 62 && one.starts_with(&format!("{}-", "a".repeat(45))),
+                "{one}"
+            );
             assert_ne!(one, two);
         }
     }

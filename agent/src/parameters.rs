@@ -38,33 +38,55 @@ pub enum Invalid {
 impl Parameters {
     /// `pools` are the names of the node's pools.
     pub fn of(class: &StorageClass, pools: &[&str]) -> Result<Self, Invalid> {
-        let mut named = if let [only] = pools { only } else { DEFAULT_POOL };
+        let mut named = if let [only] = pools {
+            only
+        } else {
+            DEFAULT_POOL
+        };
         let (mut bytes_per_inode, mut ownership) = (Bytes(2048), Ownership::default());
         let mut keep_deleted_for = None;
-        let isolated = class.parameters.as_ref().and_then(|all| all.get("isolation")).is_some_and(|it| it == "image");
+        let isolated = class
+            .parameters
+            .as_ref()
+            .and_then(|all| all.get("isolation"))
+            .is_some_and(|it| it == "image");
         for (key, value) in class.parameters.iter().flatten() {
             let invalid = |advice| Invalid::Value(key.clone(), value.clone(), advice);
             // To `chown`, the largest number means "leave it as it is".
-            let id = || value.parse().ok().filter(|id| *id != u32::MAX).ok_or_else(|| invalid("a number such as 999"));
+            let id = || {
+                value
+                    .parse()
+                    .ok()
+                    .filter(|id| *id != u32::MAX)
+                    .ok_or_else(|| invalid("a number such as 999"))
+            };
             match key.as_str() {
                 "pool" => named = value,
                 "isolation" if isolated || value == "none" => {}
                 "isolation" => return Err(invalid("image or none")),
                 "bytesPerInode" if isolated => {
-                    return Err(invalid("none, as an isolated volume has no limit on inodes"));
+                    return Err(invalid(
+                        "none, as an isolated volume has no limit on inodes",
+                    ));
                 }
                 "bytesPerInode" => {
                     let parsed = value.parse().ok().filter(|bytes| *bytes >= Bytes(512));
-                    bytes_per_inode = parsed.ok_or_else(|| invalid("a quantity of at least 512, such as 2Ki"))?;
+                    bytes_per_inode =
+                        parsed.ok_or_else(|| invalid("a quantity of at least 512, such as 2Ki"))?;
                 }
                 "mode" => {
-                    let parsed = u32::from_str_radix(value, 8).ok().filter(|mode| *mode <= 0o7777);
-                    ownership.permissions = parsed.ok_or_else(|| invalid("octal permissions such as 0770"))?;
+                    let parsed = u32::from_str_radix(value, 8)
+                        .ok()
+                        .filter(|mode| *mode <= 0o7777);
+                    ownership.permissions =
+                        parsed.ok_or_else(|| invalid("octal permissions such as 0770"))?;
                 }
                 "keepDeletedFor" => {
-                    let parsed =
-                        duration::parse(value).ok().filter(|time| !value.is_empty() && time.subsec_nanos() == 0);
-                    let time = parsed.ok_or_else(|| invalid("a duration such as 90s, 30m or 168h"))?;
+                    let parsed = duration::parse(value)
+                        .ok()
+                        .filter(|time| !value.is_empty() && time.subsec_nanos() == 0);
+                    let time =
+                        parsed.ok_or_else(|| invalid("a duration such as 90s, 30m or 168h"))?;
                     keep_deleted_for = Some(time).filter(|time| !time.is_zero());
                 }
                 "uid" => ownership.uid = id()?,
@@ -73,10 +95,23 @@ impl Parameters {
             }
         }
         let find = |name: &str| {
-            pools.iter().position(|pool| *pool == name).ok_or_else(|| Invalid::Pool(name.into(), pools.join(", ")))
+            pools
+                .iter()
+                .position(|pool| *pool == name)
+                .ok_or_else(|| Invalid::Pool(name.into(), pools.join(", ")))
         };
-        let pools = named.split(',').map(str::trim).map(find).collect::<Result<_, _>>()?;
-        Ok(Self { pools, isolated, bytes_per_inode, ownership, keep_deleted_for })
+        let pools = named
+            .split(',')
+            .map(str::trim)
+            .map(find)
+            .collect::<Result<_, _>>()?;
+        Ok(Self {
+            pools,
+            isolated,
+            bytes_per_inode,
+            ownership,
+            keep_deleted_for,
+        })
     }
 
     pub fn mode(&self, block: bool) -> Mode {
@@ -88,16 +123,32 @@ impl Parameters {
     }
 
     pub fn request(&self, handle: VolumeId, size: Bytes, block: bool, origin: Origin) -> Request {
-        let (mode, ownership, keep_deleted_for) = (self.mode(block), self.ownership, self.keep_deleted_for);
-        let (size, bytes_per_inode) = (size.max(mode.smallest()), mode.bytes_per_inode(self.bytes_per_inode));
-        Request { handle, mode, size, bytes_per_inode, ownership, keep_deleted_for, origin }
+        let (mode, ownership, keep_deleted_for) =
+            (self.mode(block), self.ownership, self.keep_deleted_for);
+        let (size, bytes_per_inode) = (
+            size.max(mode.smallest()),
+            mode.bytes_per_inode(self.bytes_per_inode),
+        );
+        Request {
+            handle,
+            mode,
+            size,
+            bytes_per_inode,
+            ownership,
+            keep_deleted_for,
+            origin,
+        }
     }
 
     /// The largest volume that a pool with this much room admits.
     pub fn largest(&self, room: Bytes, block: bool) -> Bytes {
         let mode = self.mode(block);
         let largest = largest_volume(room, mode.bytes_per_inode(self.bytes_per_inode));
-        if largest < mode.smallest() { Bytes(0) } else { largest }
+        if largest < mode.smallest() {
+            Bytes(0)
+        } else {
+            largest
+        }
     }
 }
 
@@ -110,15 +161,26 @@ mod tests {
     use crate::provisioner::examples::class;
 
     fn parse(parameters: &Value) -> Result<Parameters, Invalid> {
-        Parameters::of(&class(&json!({ "parameters": parameters })), &["default", "ssd", "hdd"])
+        Parameters::of(
+            &class(&json!({ "parameters": parameters })),
+            &["default", "ssd", "hdd"],
+        )
     }
 
     #[test]
     fn reads_a_list_of_pools_and_an_owner() {
-        let parsed = parse(&json!({"pool": "hdd, ssd", "mode": "2770", "uid": "999", "gid": "70"})).unwrap();
+        let parsed =
+            parse(&json!({"pool": "hdd, ssd", "mode": "2770", "uid": "999", "gid": "70"})).unwrap();
         assert_eq!(
             (parsed.pools, parsed.ownership),
-            (vec![2, 1], Ownership { uid: 999, gid: 70, permissions: 0o2770 })
+            (
+                vec![2, 1],
+                Ownership {
+                    uid: 999,
+                    gid: 70,
+                    permissions: 0o2770
+                }
+            )
         );
     }
 
@@ -127,8 +189,18 @@ mod tests {
     #[case::block(json!({}), true, 1000, 992)]
     #[case::isolated(json!({"isolation": "image"}), false, 1000, 992)]
     #[case::below_the_smallest_xfs(json!({"isolation": "image"}), false, 300, 0)]
-    fn says_what_fits(#[case] parameters: Value, #[case] block: bool, #[case] room: u64, #[case] expected: u64) {
-        assert_eq!(parse(&parameters).unwrap().largest(Bytes(room << 20), block), Bytes(expected << 20));
+    fn says_what_fits(
+        #[case] parameters: Value,
+        #[case] block: bool,
+        #[case] room: u64,
+        #[case] expected: u64,
+    ) {
+        assert_eq!(
+            parse(&parameters)
+                .unwrap()
+                .largest(Bytes(room << 20), block),
+            Bytes(expected << 20)
+        );
     }
 
     #[rstest]

@@ -43,7 +43,8 @@ use uuid::Uuid;
 
 pub(crate) use self::disk::MIN_UNIT;
 use self::{
-    admission::Admission, backing::Backing, disk::Disk, error::failed, image::Image, index::Index, probe::Probers,
+    admission::Admission, backing::Backing, disk::Disk, error::failed, image::Image, index::Index,
+    probe::Probers,
 };
 pub use self::{
     error::{Error, Fault},
@@ -111,7 +112,10 @@ pub enum Warrant {
 
 /// Seconds since 1970, as records count time.
 pub fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs()
 }
 
 impl Pool {
@@ -122,7 +126,10 @@ impl Pool {
             root: agent.on_host(&config.path),
             state_shown: format!("{}/{}.json", state.display(), config.name),
             state: agent.on_host(&state),
-            mount_point: config.mount_point.as_ref().map(|point| agent.on_host(point)),
+            mount_point: config
+                .mount_point
+                .as_ref()
+                .map(|point| agent.on_host(point)),
             image: (config.kind == PoolKind::Image).then(|| Image::new(agent, config)),
             in_volumes: Mutex::default(),
             identifying: Mutex::default(),
@@ -144,12 +151,17 @@ impl Pool {
 
     /// Whether the pool could take a new volume, space aside.
     pub fn check(&self) -> Result<(), Error> {
-        self.with_disk(|disk| disk.read_from_device().and_then(|()| self.require_fit_for_promises(disk.filesystem)))
+        self.with_disk(|disk| {
+            disk.read_from_device()
+                .and_then(|()| self.require_fit_for_promises(disk.filesystem))
+        })
     }
 
     /// Brings an image pool up to its configured size. A failure leaves the pool serving as it was.
     pub fn fit_image(&self) -> Result<(), Error> {
-        self.image.as_ref().map_or(Ok(()), |image| self.with_disk(|_| image.fit()))
+        self.image
+            .as_ref()
+            .map_or(Ok(()), |image| self.with_disk(|_| image.fit()))
     }
 
     /// What can still be promised, if the pool can take volumes.
@@ -165,7 +177,10 @@ impl Pool {
     /// `None` means that the right disk is present and has no trace of the volume.
     pub fn find(&self, id: &VolumeId, expected: Option<Uuid>) -> Result<Option<Stored>, Error> {
         self.with_disk(|disk| match expected {
-            Some(expected) if expected != disk.uuid => Err(Fault::Swapped { expected, found: disk.uuid }),
+            Some(expected) if expected != disk.uuid => Err(Fault::Swapped {
+                expected,
+                found: disk.uuid,
+            }),
             _ => Ok(disk.find(id)?.map(|record| self.stored(disk, record))),
         })
     }
@@ -175,12 +190,18 @@ impl Pool {
     pub fn restore(&self, id: &VolumeId) -> Result<(), Error> {
         self.with_volume(id, |disk| {
             disk.discard_unfinished(id)?;
-            let Some(record) = disk.find(id)?.filter(|record| record.state == State::Complete) else { return Ok(()) };
+            let Some(record) = disk
+                .find(id)?
+                .filter(|record| record.state == State::Complete)
+            else {
+                return Ok(());
+            };
             self.reapply_limit(disk, &record)?;
             if record.mode == Mode::Directory {
                 return Ok(());
             }
-            mount::release_devices(id).map_err(failed(format!("detach the loop devices of {id}")))?;
+            mount::release_devices(id)
+                .map_err(failed(format!("detach the loop devices of {id}")))?;
             let file = Backing::open(&record, &disk.complete(id)?.1)?;
             if file.length()? < record.limit.bytes {
                 file.grow(record.limit.bytes)?;
@@ -201,7 +222,8 @@ impl Pool {
 
     /// Returns whether the kernel had another.
     fn reapply_limit(&self, disk: &Disk, record: &Record) -> Result<bool, Fault> {
-        let is_wrong = disk.filesystem.quotas != Quotas::Off && disk.quota(record.project_id)?.limit != record.quota();
+        let is_wrong = disk.filesystem.quotas != Quotas::Off
+            && disk.quota(record.project_id)?.limit != record.quota();
         if is_wrong {
             self.require_own_project(disk, record)?;
             disk.apply_limit(record.project_id, record.quota())?;
@@ -234,7 +256,12 @@ impl Pool {
     }
 
     /// The volume's record. If there is none yet, the space is promised and one is written.
-    fn begin(&self, disk: &Disk, request: &Request, source: Option<&VolumeId>) -> Result<Record, Fault> {
+    fn begin(
+        &self,
+        disk: &Disk,
+        request: &Request,
+        source: Option<&VolumeId>,
+    ) -> Result<Record, Fault> {
         if let Some(record) = disk.find(&request.handle)? {
             return Ok(record);
         }
@@ -243,7 +270,10 @@ impl Pool {
         let limit = admission.admit(Amount::default(), size, request.bytes_per_inode)?;
         let mut record = Record::new(request, admission.free_project()?, limit);
         if let Some(source) = source {
-            record.cloned = Some(Cloned { source: source.clone(), overhead: admission.ledger()?.measure_overhead() });
+            record.cloned = Some(Cloned {
+                source: source.clone(),
+                overhead: admission.ledger()?.measure_overhead(),
+            });
         }
         Point::CreateAdmitted.reach();
         disk.save_via(&record, Some(Point::CreateRecordStaged))?;
@@ -257,7 +287,9 @@ impl Pool {
         self.with_volume(id, |disk| {
             let (mut record, directory) = disk.complete(id)?;
             self.require_own_project(disk, &record)?;
-            let file = (record.mode != Mode::Directory).then(|| Backing::open(&record, &directory)).transpose()?;
+            let file = (record.mode != Mode::Directory)
+                .then(|| Backing::open(&record, &directory))
+                .transpose()?;
             if size > record.limit.bytes {
                 self.require_fit_for_promises(disk.filesystem)?;
                 let admission = Admission::open(self, disk)?;
@@ -267,7 +299,9 @@ impl Pool {
             }
             disk.apply_limit(record.project_id, record.quota())?;
             Point::ExpandLimitSet.reach();
-            let Some(file) = file else { return Ok(record.limit.bytes) };
+            let Some(file) = file else {
+                return Ok(record.limit.bytes);
+            };
             let grown = file.grow(record.limit.bytes);
             // The promise of space that cannot be had is taken back.
             if let Err(Fault::NotAllocated(_)) = grown {
@@ -284,7 +318,12 @@ impl Pool {
         self.with_volume(id, |disk| {
             let record = disk.find(id)?.ok_or_else(|| Fault::NoVolume(id.clone()))?;
             disk.save_via(
-                &Record { pv_uid: Some(pv_uid.into()), exposed: true, deleted_at: None, ..record },
+                &Record {
+                    pv_uid: Some(pv_uid.into()),
+                    exposed: true,
+                    deleted_at: None,
+                    ..record
+                },
                 Some(Point::CreatePvUidStaged),
             )
         })
@@ -293,21 +332,33 @@ impl Pool {
     /// Notes whom the volume serves now, so that a PV rebuilt from the record is the one that was lost.
     pub fn follow(&self, id: &VolumeId, claim: Claim, reclaim_policy: String) -> Result<(), Error> {
         self.with_volume(id, |disk| {
-            let mut record = Record { deleted_at: None, ..disk.complete(id)?.0 };
+            let mut record = Record {
+                deleted_at: None,
+                ..disk.complete(id)?.0
+            };
             (record.origin.claim, record.origin.reclaim_policy) = (claim, reclaim_policy);
             disk.save(&record)
         })
     }
 
     /// Lends the volume for mounting. No deletion or copy can start until `publish` returns.
-    pub fn lend<T>(&self, id: &VolumeId, publish: impl FnOnce(mount::Source) -> T) -> Result<T, Error> {
+    pub fn lend<T>(
+        &self,
+        id: &VolumeId,
+        publish: impl FnOnce(mount::Source) -> T,
+    ) -> Result<T, Error> {
         self.with_volume(id, |disk| {
             let (record, directory) = disk.complete(id)?;
             self.require_own_project(disk, &record)?;
-            disk.require_tag(&record, &directory).inspect_err(|_| lock(&self.index).doubt(id))?;
+            disk.require_tag(&record, &directory)
+                .inspect_err(|_| lock(&self.index).doubt(id))?;
             disk.apply_limit(record.project_id, record.quota())?;
             if !record.exposed || record.deleted_at.is_some() {
-                disk.save(&Record { exposed: true, deleted_at: None, ..record.clone() })?;
+                disk.save(&Record {
+                    exposed: true,
+                    deleted_at: None,
+                    ..record.clone()
+                })?;
             }
             let device = || Backing::open(&record, &directory)?.device();
             Ok(match record.mode {
@@ -368,15 +419,31 @@ impl Pool {
             Mode::Block => None,
             Mode::Image => Some("xfs"),
         };
-        Stored { pool: self.name().into(), pool_uuid: disk.uuid, fs_type, record }
+        Stored {
+            pool: self.name().into(),
+            pool_uuid: disk.uuid,
+            fs_type,
+            record,
+        }
     }
 
     fn error(&self, fault: Fault) -> Error {
-        Error { pool: self.name().into(), path: self.config.path.clone(), fault }
+        Error {
+            pool: self.name().into(),
+            path: self.config.path.clone(),
+            fault,
+        }
     }
 
-    fn with_volume<T>(&self, id: &VolumeId, work: impl FnOnce(&Disk) -> Result<T, Fault>) -> Result<T, Error> {
-        let _held = self.locks.acquire(id).ok_or_else(|| self.error(Fault::Busy(id.clone())))?;
+    fn with_volume<T>(
+        &self,
+        id: &VolumeId,
+        work: impl FnOnce(&Disk) -> Result<T, Fault>,
+    ) -> Result<T, Error> {
+        let _held = self
+            .locks
+            .acquire(id)
+            .ok_or_else(|| self.error(Fault::Busy(id.clone())))?;
         self.with_disk(work)
     }
 }

@@ -50,18 +50,37 @@ pub struct Hint {
 impl Hint {
     /// Reads a PV's `volumeAttributes`.
     pub fn parse<'a>(attribute: impl Fn(&str) -> Option<&'a String>) -> Result<Self, String> {
-        let parse = |text: &String| text.parse().map_err(|_| format!("{POOL_UUID_ATTRIBUTE} {text:?} is not a UUID"));
+        let parse = |text: &String| {
+            text.parse()
+                .map_err(|_| format!("{POOL_UUID_ATTRIBUTE} {text:?} is not a UUID"))
+        };
         let uuid = attribute(POOL_UUID_ATTRIBUTE).map(parse).transpose()?;
-        Ok(Self { pool: attribute(POOL_ATTRIBUTE).cloned(), uuid })
+        Ok(Self {
+            pool: attribute(POOL_ATTRIBUTE).cloned(),
+            uuid,
+        })
     }
 }
 
 impl Pools {
     pub fn new(config: &Config) -> Self {
         let devices = Devices::default();
-        let all = config.pools.iter().map(|pool| Arc::new(Pool::new(config, pool, devices.clone()))).collect();
+        let all = config
+            .pools
+            .iter()
+            .map(|pool| Arc::new(Pool::new(config, pool, devices.clone())))
+            .collect();
         let (health, surveys, claims, bound, scanned, nudges) = Default::default();
-        Self { all, devices, health, surveys, claims, bound, scanned, nudges }
+        Self {
+            all,
+            devices,
+            health,
+            surveys,
+            claims,
+            bound,
+            scanned,
+            nudges,
+        }
     }
 
     /// Has the monitors look again soon and report the room exactly, after a promise is made, refused or ended.
@@ -76,7 +95,11 @@ impl Pools {
 
     /// In order.
     fn bound_in(&self, pool: &str) -> Vec<VolumeId> {
-        lock(&self.bound).iter().filter(|(_, named)| named.as_deref() == Some(pool)).map(|(id, _)| id.clone()).collect()
+        lock(&self.bound)
+            .iter()
+            .filter(|(_, named)| named.as_deref() == Some(pool))
+            .map(|(id, _)| id.clone())
+            .collect()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Pool>> {
@@ -92,11 +115,16 @@ impl Pools {
     pub(crate) fn begun(&self, id: &VolumeId, likely: &[Arc<Pool>]) -> Option<(Arc<Pool>, Stored)> {
         let is_open = |pool: &&Arc<Pool>| {
             likely.iter().any(|likely| Arc::ptr_eq(likely, pool))
-                || lock(&self.surveys).get(pool.name()).is_none_or(|survey| survey.record(id).is_some())
+                || lock(&self.surveys)
+                    .get(pool.name())
+                    .is_none_or(|survey| survey.record(id).is_some())
         };
         self.iter().filter(is_open).find_map(|pool| {
             let id = id.clone();
-            Some((pool.clone(), pool.probe(move |pool| pool.find(&id, None)).ok()??))
+            Some((
+                pool.clone(),
+                pool.probe(move |pool| pool.find(&id, None)).ok()??,
+            ))
         })
     }
 
@@ -105,9 +133,16 @@ impl Pools {
         let surveys = lock(&self.surveys);
         let is_attempt = |record: &Record| !record.exposed && !record.is_standalone();
         let has_one = |pool: &&Arc<Pool>| {
-            surveys.get(pool.name()).and_then(|survey| survey.record(&made.record.handle)).is_some_and(is_attempt)
+            surveys
+                .get(pool.name())
+                .and_then(|survey| survey.record(&made.record.handle))
+                .is_some_and(is_attempt)
         };
-        self.iter().filter(|pool| pool.name() != made.pool).filter(has_one).cloned().collect()
+        self.iter()
+            .filter(|pool| pool.name() != made.pool)
+            .filter(has_one)
+            .cloned()
+            .collect()
     }
 
     /// `None` only if every pool that could hold the volume is present and does not.
@@ -134,5 +169,8 @@ pub fn roomiest(pools: &[Arc<Pool>]) -> Option<&Arc<Pool>> {
         return Some(only);
     }
     // Of equals, `max_by_key` takes the last.
-    pools.iter().rev().max_by_key(|pool| pool.probe(Pool::room).ok())
+    pools
+        .iter()
+        .rev()
+        .max_by_key(|pool| pool.probe(Pool::room).ok())
 }

@@ -66,14 +66,26 @@ struct Provisioner {
 pub(crate) async fn run((node, pools): (Node, Arc<Pools>), status: Status) -> Result<()> {
     let client = cluster::connect().await?;
     // Neither kind can be filtered by node on the server, and a PV made by hand has no label of ours.
-    let mut claims = pin!(cluster::watch_lean(client.clone(), watcher::Config::default()));
-    let mut volumes = pin!(cluster::watch_lean(client.clone(), watcher::Config::default()));
-    let mut classes = pin!(cluster::watch(Api::all(client.clone()), watcher::Config::default()));
+    let mut claims = pin!(cluster::watch_lean(
+        client.clone(),
+        watcher::Config::default()
+    ));
+    let mut volumes = pin!(cluster::watch_lean(
+        client.clone(),
+        watcher::Config::default()
+    ));
+    let mut classes = pin!(cluster::watch(
+        Api::all(client.clone()),
+        watcher::Config::default()
+    ));
     let this = Arc::new(Provisioner {
         events: Events::new(client.clone(), node.name.clone()),
         cache: Mutex::new(Cache::new(node.clone())),
         workers: Semaphore::new(WORKERS),
-        deleters: pools.iter().map(|pool| (pool.name().into(), Semaphore::new(DELETERS))).collect(),
+        deleters: pools
+            .iter()
+            .map(|pool| (pool.name().into(), Semaphore::new(DELETERS)))
+            .collect(),
         client,
         node,
         pools,
@@ -142,7 +154,11 @@ async fn measured<T>(operation: &'static str, work: impl Future<Output = Result<
     metrics::observe(
         operation,
         started,
-        outcome.as_ref().err().filter(|error| !cluster::is_conflict(error)).map(reason),
+        outcome
+            .as_ref()
+            .err()
+            .filter(|error| !cluster::is_conflict(error))
+            .map(reason),
     );
     outcome
 }
@@ -175,19 +191,33 @@ impl Provisioner {
 
     /// A PV that names no pool of this node's shares the first one's allowance.
     fn deleters(&self, pool: Option<&str>) -> &Semaphore {
-        pool.and_then(|pool| self.deleters.get(pool)).or(self.deleters.values().next()).expect("there is a pool")
+        pool.and_then(|pool| self.deleters.get(pool))
+            .or(self.deleters.values().next())
+            .expect("there is a pool")
     }
 
     /// Says so on the claim if work takes long.
-    async fn watched<T>(&self, claim: &PersistentVolumeClaim, reason: &str, work: impl Future<Output = T>) -> T {
-        let slow = anyhow!("the volume has waited {SLOW:?}, and goes on waiting; check that its pool's disk answers");
+    async fn watched<T>(
+        &self,
+        claim: &PersistentVolumeClaim,
+        reason: &str,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let slow = anyhow!(
+            "the volume has waited {SLOW:?}, and goes on waiting; check that its pool's disk answers"
+        );
         if_slow(work, self.events.warning(claim, reason, &slow)).await
     }
 
     async fn attend(&self, id: &VolumeId, is_deleter: bool) -> Result<()> {
         let (volumes, waiting, astray, source) = {
             let cache = lock(&self.cache);
-            (cache.volumes(id), cache.waiting_claim(id), cache.clone_astray(id), cache.protected_source(id))
+            (
+                cache.volumes(id),
+                cache.waiting_claim(id),
+                cache.clone_astray(id),
+                cache.protected_source(id),
+            )
         };
         let mut outcome = match source {
             Some((source, clone)) => self.tend_source(&source, clone).await,
@@ -205,7 +235,10 @@ impl Provisioner {
                 (None, None) => self.settle_orphan(id).await,
             });
         }
-        for volume in volumes.iter().filter(|volume| !lock(&self.cache).is_retired(volume)) {
+        for volume in volumes
+            .iter()
+            .filter(|volume| !lock(&self.cache).is_retired(volume))
+        {
             outcome = outcome.and(self.tend(id, volume, &volumes).await);
             let growing = lock(&self.cache).growing_claim(volume);
             if let Some(claim) = growing {
@@ -215,14 +248,24 @@ impl Provisioner {
         outcome
     }
 
-    async fn locate(&self, id: &VolumeId, hint: Hint) -> Result<Option<(Arc<Pool>, Stored)>, pool::Error> {
+    async fn locate(
+        &self,
+        id: &VolumeId,
+        hint: Hint,
+    ) -> Result<Option<(Arc<Pool>, Stored)>, pool::Error> {
         let (pools, id) = (self.pools.clone(), id.clone());
         blocking(move || pools.locate(&id, &hint)).await
     }
 
     /// Finds the volume of a PV, on the disk that the PV names.
-    async fn locate_for(&self, id: &VolumeId, volume: &PersistentVolume) -> Result<Option<(Arc<Pool>, Stored)>> {
-        Ok(self.locate(id, pv::hint(volume).map_err(anyhow::Error::msg)?).await?)
+    async fn locate_for(
+        &self,
+        id: &VolumeId,
+        volume: &PersistentVolume,
+    ) -> Result<Option<(Arc<Pool>, Stored)>> {
+        Ok(self
+            .locate(id, pv::hint(volume).map_err(anyhow::Error::msg)?)
+            .await?)
     }
 
     fn volume_api(&self) -> Api<PersistentVolume> {
@@ -235,7 +278,11 @@ impl Provisioner {
 
     /// The claim as it is now, unless it is gone or another has taken its name.
     async fn live_claim(&self, claim: &Claim) -> Result<Option<PersistentVolumeClaim>> {
-        let live = cluster::call("read the claim", self.claim_api(&claim.namespace).get_opt(&claim.name)).await?;
+        let live = cluster::call(
+            "read the claim",
+            self.claim_api(&claim.namespace).get_opt(&claim.name),
+        )
+        .await?;
         Ok(live.filter(|live| live.metadata.uid.as_ref() == Some(&claim.uid)))
     }
 }

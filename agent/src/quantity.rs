@@ -5,8 +5,18 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
-const DECIMAL: [(&str, i64); 10] =
-    [("n", -9), ("u", -6), ("m", -3), ("", 0), ("k", 3), ("M", 6), ("G", 9), ("T", 12), ("P", 15), ("E", 18)];
+const DECIMAL: [(&str, i64); 10] = [
+    ("n", -9),
+    ("u", -6),
+    ("m", -3),
+    ("", 0),
+    ("k", 3),
+    ("M", 6),
+    ("G", 9),
+    ("T", 12),
+    ("P", 15),
+    ("E", 18),
+];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Bytes(pub u64);
@@ -38,7 +48,9 @@ impl FromStr for Bytes {
         let malformed = || Error::Malformed(text.into());
         let too_large = || Error::TooLarge(text.into());
         let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-        let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
+        let end = unsigned
+            .find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(unsigned.len());
         let (number, suffix) = unsigned.split_at(end);
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         if fraction.contains('.') || whole.len() + fraction.len() == 0 {
@@ -48,7 +60,12 @@ impl FromStr for Bytes {
         let exponent = exponent - i64::try_from(fraction.len()).map_err(|_| malformed())?;
 
         // Least significant first.
-        let mut digits: Vec<u64> = whole.bytes().chain(fraction.bytes()).rev().map(|b| u64::from(b - b'0')).collect();
+        let mut digits: Vec<u64> = whole
+            .bytes()
+            .chain(fraction.bytes())
+            .rev()
+            .map(|b| u64::from(b - b'0'))
+            .collect();
         for _ in 0..kibis {
             digits.extend([0; 4]);
             let mut carry = 0;
@@ -68,7 +85,9 @@ impl FromStr for Bytes {
             }
         }
         let bytes = u64::try_from(bytes + u128::from(remainder)).ok().map(Self);
-        bytes.filter(|bytes| *bytes <= Self::MAX).ok_or_else(too_large)
+        bytes
+            .filter(|bytes| *bytes <= Self::MAX)
+            .ok_or_else(too_large)
     }
 }
 
@@ -80,7 +99,10 @@ fn scale(suffix: &str) -> Option<(usize, i64)> {
     if let Some((_, exponent)) = DECIMAL.iter().find(|(decimal, _)| *decimal == suffix) {
         return Some((0, *exponent));
     }
-    Some((0, suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into()))
+    Some((
+        0,
+        suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into(),
+    ))
 }
 
 impl fmt::Display for Bytes {

@@ -64,15 +64,25 @@ enum Outcome {
     Failed,
 }
 
-pub async fn run((kind, agent, pools): (Kind, Arc<Agent>, Arc<Pools>), status: Status) -> Result<()> {
+pub async fn run(
+    (kind, agent, pools): (Kind, Arc<Agent>, Arc<Pools>),
+    status: Status,
+) -> Result<()> {
     let client = cluster::connect().await?;
     let api = match kind {
-        Kind::Capacity => Api::namespaced_with(client.clone(), &agent.install.namespace, &kind.resource()),
+        Kind::Capacity => {
+            Api::namespaced_with(client.clone(), &agent.install.namespace, &kind.resource())
+        }
         _ => Api::all_with(client.clone(), &kind.resource()),
     };
     let scope = kind.scope(&agent);
-    let (label_selector, field_selector) = (scope.label_selector.clone(), scope.field_selector.clone());
-    let filter = watcher::Config { label_selector, field_selector, ..watcher::Config::default() };
+    let (label_selector, field_selector) =
+        (scope.label_selector.clone(), scope.field_selector.clone());
+    let filter = watcher::Config {
+        label_selector,
+        field_selector,
+        ..watcher::Config::default()
+    };
     let mut watches = vec![cluster::watch(api.clone(), filter).boxed()];
     if kind == Kind::Capacity {
         watches.push(cluster::watch(classes(&client), watcher::Config::default()).boxed());
@@ -81,7 +91,14 @@ pub async fn run((kind, agent, pools): (Kind, Arc<Agent>, Arc<Pools>), status: S
     let mut changes = select_all(watches).try_filter(is_change).ready_chunks(256);
     let mut health = pools.health.subscribe();
     let events = Events::new(client.clone(), agent.node.name.clone());
-    let this = Reconciler { kind, agent, client, api, scope, events };
+    let this = Reconciler {
+        kind,
+        agent,
+        client,
+        api,
+        scope,
+        events,
+    };
 
     let mut outcome = Outcome::Settled;
     loop {
@@ -93,8 +110,20 @@ pub async fn run((kind, agent, pools): (Kind, Arc<Agent>, Arc<Pools>), status: S
             _ = health.changed(), if kind == Kind::Capacity => {}
             () = tokio::time::sleep(RETRY), if outcome != Outcome::Settled => {}
         }
-        let rooms = health.borrow_and_update().iter().map(|(name, pool)| (name.clone(), pool.room)).collect();
-        outcome = this.pass(Facts { rooms, ..Facts::default() }, outcome).await?;
+        let rooms = health
+            .borrow_and_update()
+            .iter()
+            .map(|(name, pool)| (name.clone(), pool.room))
+            .collect();
+        outcome = this
+            .pass(
+                Facts {
+                    rooms,
+                    ..Facts::default()
+                },
+                outcome,
+            )
+            .await?;
         status.up();
     }
 }
@@ -113,18 +142,26 @@ impl Reconciler {
         let mut live = list(&self.api, &self.scope).await?;
         match self.kind {
             Kind::Class => facts.classes.clone_from(&live),
-            Kind::Capacity => facts.classes = list(&classes(&self.client), &ListParams::default()).await?,
+            Kind::Capacity => {
+                facts.classes = list(&classes(&self.client), &ListParams::default()).await?
+            }
             _ => {}
         }
         if self.kind.is_chart_owned() {
             let roles = Api::<ClusterRole>::all(self.client.clone());
-            facts.owner = call("read croft's ClusterRole", roles.get_opt(CHART)).await?.and_then(|role| role.uid());
+            facts.owner = call("read croft's ClusterRole", roles.get_opt(CHART))
+                .await?
+                .and_then(|role| role.uid());
         }
         let desired = self.kind.desired(&self.agent, &facts);
         // An object that has the name but not the label is out of the list's scope.
         for name in desired.iter().map(plan::name) {
             if !live.iter().any(|object| plan::name(object) == name) {
-                live.extend(call(&format!("read {name}"), self.api.get_opt(name)).await?.map(|object| json!(object)));
+                live.extend(
+                    call(&format!("read {name}"), self.api.get_opt(name))
+                        .await?
+                        .map(|object| json!(object)),
+                );
             }
         }
         let steps = plan::plan(self.kind, &desired, &live);
@@ -137,7 +174,11 @@ impl Reconciler {
 
         let mut outcome = Outcome::Settled;
         for step in &steps {
-            let what = format!("{} {}", self.kind.resource().kind, plan::name(step.object()));
+            let what = format!(
+                "{} {}",
+                self.kind.resource().kind,
+                plan::name(step.object())
+            );
             let started = Instant::now();
             let done = self.carry_out(step, &what).await;
             // Losing a race means that another agent did the same work.
@@ -145,10 +186,15 @@ impl Reconciler {
             if !matches!(step, Step::Clash(_)) {
                 metrics::observe("reconcile", started, failure.as_ref().map(|_| "api"));
             }
-            outcome = outcome.max(if failure.is_some() { Outcome::Failed } else { Outcome::Unsettled });
+            outcome = outcome.max(if failure.is_some() {
+                Outcome::Failed
+            } else {
+                Outcome::Unsettled
+            });
             // One failure is routine: a binding may get ahead of its role, or an agent of its policy.
             if let Some(error) = failure.filter(|_| last == Outcome::Failed) {
-                self.warn(step.object(), "ReconcileFailed", &format!("{error:#}")).await;
+                self.warn(step.object(), "ReconcileFailed", &format!("{error:#}"))
+                    .await;
             }
         }
         Ok(outcome)
@@ -157,20 +203,33 @@ impl Reconciler {
     async fn may_write(&self) -> Result<bool> {
         let maps = Api::<ConfigMap>::namespaced(self.client.clone(), &self.agent.install.namespace);
         let map = call("read croft's ConfigMap", maps.get_opt(CHART)).await?;
-        Ok(plan::is_current(&self.agent, map.map(|map| map.data.unwrap_or_default()).as_ref()))
+        Ok(plan::is_current(
+            &self.agent,
+            map.map(|map| map.data.unwrap_or_default()).as_ref(),
+        ))
     }
 
     async fn carry_out(&self, step: &Step<'_>, what: &str) -> Result<()> {
         let (api, name) = (&self.api, plan::name(step.object()));
         let create = async |object: &Value| {
             let object = serde_json::from_value(object.clone())?;
-            call(&format!("create {what}"), api.create(&PostParams::default(), &object)).await.map(drop)
+            call(
+                &format!("create {what}"),
+                api.create(&PostParams::default(), &object),
+            )
+            .await
+            .map(drop)
         };
         let delete = async |object: &Value| {
             let field = |pointer| Some(text(object, pointer).to_owned());
-            let preconditions =
-                Preconditions { uid: field("/metadata/uid"), resource_version: field("/metadata/resourceVersion") };
-            let params = DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() };
+            let preconditions = Preconditions {
+                uid: field("/metadata/uid"),
+                resource_version: field("/metadata/resourceVersion"),
+            };
+            let params = DeleteParams {
+                preconditions: Some(preconditions),
+                ..DeleteParams::default()
+            };
             match call(&format!("delete {what}"), api.delete(name, &params)).await {
                 Ok(_) => tracing::info!(audit = true, "deleted {what}"),
                 Err(error) if cluster::is_gone(&error) => {}
@@ -179,7 +238,9 @@ impl Reconciler {
             Ok(())
         };
         match step {
-            Step::Create(object) => create(object).await.inspect(|()| tracing::info!("created {what}")),
+            Step::Create(object) => create(object)
+                .await
+                .inspect(|()| tracing::info!("created {what}")),
             Step::Repair(_, patch) => {
                 let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
                 call(&format!("repair {what}"), api.patch(name, &params, &patch)).await?;
@@ -189,12 +250,25 @@ impl Reconciler {
             Step::Replace(live, object) => {
                 // What the API server would refuse must not cost the object that is there. It checks the
                 // name last, so a conflict means that all else is in order.
-                let (trial, copy) = (PostParams { dry_run: true, ..PostParams::default() }, (*object).clone());
-                match call(&format!("replace {what}"), api.create(&trial, &serde_json::from_value(copy)?)).await {
+                let (trial, copy) = (
+                    PostParams {
+                        dry_run: true,
+                        ..PostParams::default()
+                    },
+                    (*object).clone(),
+                );
+                match call(
+                    &format!("replace {what}"),
+                    api.create(&trial, &serde_json::from_value(copy)?),
+                )
+                .await
+                {
                     Err(error) if !cluster::is_conflict(&error) => return Err(error),
                     _ => delete(live).await?,
                 }
-                create(object).await.inspect(|()| tracing::info!("replaced {what}"))
+                create(object)
+                    .await
+                    .inspect(|()| tracing::info!("replaced {what}"))
             }
             Step::Prune(live) => delete(live).await,
             Step::Clash(live) => {
@@ -219,6 +293,8 @@ impl Reconciler {
             uid: field("uid"),
             ..ObjectReference::default()
         };
-        self.events.send(about, "Warning", reason, message, message).await;
+        self.events
+            .send(about, "Warning", reason, message, message)
+            .await;
     }
 }

@@ -33,34 +33,67 @@ pub struct Releaser<'a> {
 impl Releaser<'_> {
     pub async fn release(&self, volume: &PersistentVolume) -> Result<()> {
         let name = volume.name_any();
-        let Some(volume) = objects::retain(self.client, volume).await? else { return Ok(()) };
+        let Some(volume) = objects::retain(self.client, volume).await? else {
+            return Ok(());
+        };
         (self.say)(format!("set Retain on {name}"));
         let claim = self.claim_of(&volume).await?;
         let saved = format!("croft-released-{}", hash(&volume.uid().unwrap_or_default()));
-        let manifests = [("volume.json", Some(json!(volume))), ("claim.json", claim.as_ref().map(|it| json!(it)))];
-        let manifests = manifests.into_iter().filter_map(|(key, manifest)| Some((key, manifest?)));
+        let manifests = [
+            ("volume.json", Some(json!(volume))),
+            ("claim.json", claim.as_ref().map(|it| json!(it))),
+        ];
+        let manifests = manifests
+            .into_iter()
+            .filter_map(|(key, manifest)| Some((key, manifest?)));
         objects::save(self.client, self.namespace, &saved, "released", manifests).await?;
 
         if let Some(claim) = &claim {
             let (namespace, name) = (claim.namespace().unwrap_or_default(), claim.name_any());
-            (self.say)(format!("saved the manifests as ConfigMap {}/{saved}", self.namespace));
-            delete(&Api::namespaced(self.client.clone(), &namespace), claim, exactly(claim, false)).await?;
+            (self.say)(format!(
+                "saved the manifests as ConfigMap {}/{saved}",
+                self.namespace
+            ));
+            delete(
+                &Api::namespaced(self.client.clone(), &namespace),
+                claim,
+                exactly(claim, false),
+            )
+            .await?;
             self.unprotect(claim).await?;
             (self.say)(format!("deleted claim {namespace}/{name}"));
         }
         if let Some(reference) = pv::claim(&volume) {
             let pods = Api::<Pod>::namespaced(self.client.clone(), &reference.namespace);
-            let claims = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &reference.namespace);
+            let claims =
+                Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &reference.namespace);
             // Once for the pods that hold the claim, and again for any that was made while it was going.
             for last in [false, true] {
                 // Pods first: if the old claim is still there afterwards, they cannot be using a successor.
                 let listed = list(&pods, "").await?;
                 let current = read(&claims, &reference.name).await?;
-                let old = current.as_ref().is_some_and(|it| claim.as_ref().is_some_and(|old| old.uid() == it.uid()));
-                for pod in listed.iter().filter(|pod| plan::must_go(pod, &reference.name, old, current.is_some())) {
+                let old = current
+                    .as_ref()
+                    .is_some_and(|it| claim.as_ref().is_some_and(|old| old.uid() == it.uid()));
+                for pod in listed
+                    .iter()
+                    .filter(|pod| plan::must_go(pod, &reference.name, old, current.is_some()))
+                {
                     let grace_period_seconds = self.force_pods.then_some(0);
-                    delete(&pods, pod, DeleteParams { grace_period_seconds, ..exactly(pod, false) }).await?;
-                    (self.say)(format!("deleted pod {}/{}", reference.namespace, pod.name_any()));
+                    delete(
+                        &pods,
+                        pod,
+                        DeleteParams {
+                            grace_period_seconds,
+                            ..exactly(pod, false)
+                        },
+                    )
+                    .await?;
+                    (self.say)(format!(
+                        "deleted pod {}/{}",
+                        reference.namespace,
+                        pod.name_any()
+                    ));
                 }
                 if let (Some(claim), false) = (&claim, last) {
                     objects::await_gone(&claims, claim).await?;
@@ -76,12 +109,19 @@ impl Releaser<'_> {
     pub async fn unselect(&self, claim: &PersistentVolumeClaim) -> Result<()> {
         let namespace = claim.namespace().unwrap_or_default();
         let change = json!({ "metadata": { "annotations": { SELECTED_NODE: null } } });
-        let (api, patience) = (Api::namespaced(self.client.clone(), &namespace), objects::Patience::default());
-        while let Some(live) =
-            objects::refresh(&api, claim).await?.filter(|it| plan::selection(it) == plan::selection(claim))
+        let (api, patience) = (
+            Api::namespaced(self.client.clone(), &namespace),
+            objects::Patience::default(),
+        );
+        while let Some(live) = objects::refresh(&api, claim)
+            .await?
+            .filter(|it| plan::selection(it) == plan::selection(claim))
         {
             if patch(&api, &live, change.clone()).await?.is_some() {
-                (self.say)(format!("cleared the node selection of claim {namespace}/{}", claim.name_any()));
+                (self.say)(format!(
+                    "cleared the node selection of claim {namespace}/{}",
+                    claim.name_any()
+                ));
                 break;
             }
             patience.wait("the claim keeps changing").await?;
@@ -93,9 +133,23 @@ impl Releaser<'_> {
     async fn unprotect(&self, claim: &PersistentVolumeClaim) -> Result<()> {
         let api = Api::namespaced(self.client.clone(), &claim.namespace().unwrap_or_default());
         let patience = objects::Patience::default();
-        while let Some(live) = objects::refresh(&api, claim).await?.filter(claim::is_protected) {
-            let finalizers: Vec<_> = live.finalizers().iter().filter(|name| *name != CLONING).collect();
-            if patch(&api, &live, json!({ "metadata": { "finalizers": finalizers } })).await?.is_none() {
+        while let Some(live) = objects::refresh(&api, claim)
+            .await?
+            .filter(claim::is_protected)
+        {
+            let finalizers: Vec<_> = live
+                .finalizers()
+                .iter()
+                .filter(|name| *name != CLONING)
+                .collect();
+            if patch(
+                &api,
+                &live,
+                json!({ "metadata": { "finalizers": finalizers } }),
+            )
+            .await?
+            .is_none()
+            {
                 patience.wait("the claim keeps changing").await?;
             }
         }
@@ -103,8 +157,14 @@ impl Releaser<'_> {
     }
 
     async fn claim_of(&self, volume: &PersistentVolume) -> Result<Option<PersistentVolumeClaim>> {
-        let Some(reference) = pv::claim(volume) else { return Ok(None) };
-        let claim = read(&Api::namespaced(self.client.clone(), &reference.namespace), &reference.name).await?;
+        let Some(reference) = pv::claim(volume) else {
+            return Ok(None);
+        };
+        let claim = read(
+            &Api::namespaced(self.client.clone(), &reference.namespace),
+            &reference.name,
+        )
+        .await?;
         Ok(claim.filter(|claim| plan::belong_together(volume, claim)))
     }
 }

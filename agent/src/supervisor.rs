@@ -22,7 +22,10 @@ pub fn backoff(failures: u32) -> Duration {
 
 /// Runs disk work off the async threads. The work carries on even if the caller is cancelled.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+    match tokio::task::spawn_blocking(work)
+        .await
+        .map_err(tokio::task::JoinError::try_into_panic)
+    {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and is about to drop the caller too.
@@ -36,7 +39,10 @@ pub struct Board(Arc<Mutex<BTreeMap<String, String>>>);
 
 impl Board {
     pub fn problems(&self) -> Vec<String> {
-        lock(&self.0).iter().map(|(task, reason)| format!("{task}: {reason}")).collect()
+        lock(&self.0)
+            .iter()
+            .map(|(task, reason)| format!("{task}: {reason}"))
+            .collect()
     }
 }
 
@@ -76,19 +82,33 @@ impl Supervisor {
         A: Clone + Send + 'static,
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
-        let status = Status { board: self.board(), task: name.into() };
+        let status = Status {
+            board: self.board(),
+            task: name.into(),
+        };
         status.down("starting".into());
         self.tasks.spawn(async move {
             let mut failures = 0_u32;
             loop {
                 let started = Instant::now();
-                let reason = match AssertUnwindSafe(task(arguments.clone(), status.clone())).catch_unwind().await {
+                let reason = match AssertUnwindSafe(task(arguments.clone(), status.clone()))
+                    .catch_unwind()
+                    .await
+                {
                     Ok(Ok(())) => "stopped".into(),
                     Ok(Err(error)) => format!("{error:#}"),
                     Err(_) => "panicked".into(),
                 };
-                failures = if started.elapsed() < STABLE { failures.saturating_add(1) } else { 1 };
-                tracing::warn!(task = status.task, "restarting in {:?}: {reason}", backoff(failures));
+                failures = if started.elapsed() < STABLE {
+                    failures.saturating_add(1)
+                } else {
+                    1
+                };
+                tracing::warn!(
+                    task = status.task,
+                    "restarting in {:?}: {reason}",
+                    backoff(failures)
+                );
                 status.down(reason);
                 tokio::time::sleep(backoff(failures)).await;
             }

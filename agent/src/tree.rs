@@ -25,7 +25,9 @@ const TRAIL: usize = 1 << 17;
 /// Removes `name` and all below it, with bounded memory and a fixed number of descriptors. It never
 /// follows a link, and fails at a mount. An interruption leaves a smaller tree, to be removed again.
 pub fn remove(parent: &Folder, name: &str) -> io::Result<()> {
-    let Some(folder) = optional(parent.child(name))? else { return Ok(()) };
+    let Some(folder) = optional(parent.child(name))? else {
+        return Ok(());
+    };
     if !folder.is_empty()? {
         in_background(|| empty(&folder, Point::DeleteTreeBegun, &AtomicBool::new(false)))?;
     }
@@ -40,7 +42,9 @@ fn in_background(work: impl FnOnce() -> io::Result<()> + Send) -> io::Result<()>
             rustix::process::nice(19).ok();
             work()
         });
-        worker?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        worker?
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 
@@ -66,7 +70,9 @@ fn descend(top: &Folder, trail: usize, begun: Point, stop: &AtomicBool) -> io::R
             current = current.child("..")?;
             // Had the directory been moved, `..` could lead out of the volume.
             if fs::fstat(&current)?.st_ino != inode {
-                return Err(io::Error::other("a directory was moved while it was being removed"));
+                return Err(io::Error::other(
+                    "a directory was moved while it was being removed",
+                ));
             }
         } else {
             return Ok(whole);
@@ -88,7 +94,11 @@ fn sweep(folder: &Folder, begun: Point, stop: &AtomicBool) -> io::Result<Option<
         match removed {
             Ok(()) => begun.reach(),
             Err(Errno::NOTEMPTY | Errno::EXIST) => return Ok(Some(name)),
-            Err(Errno::BUSY) => return Err(io::Error::other(format!("something is mounted on {name:?} inside it"))),
+            Err(Errno::BUSY) => {
+                return Err(io::Error::other(format!(
+                    "something is mounted on {name:?} inside it"
+                )));
+            }
             Err(error) => return Err(error.into()),
         }
     }
@@ -101,7 +111,9 @@ fn unlink(folder: &Folder, name: &CStr, flags: AtFlags) -> Result<(), Errno> {
         // Even root is stopped by the immutable and append-only flags, on the entry or on its directory.
         Err(Errno::PERM) => {
             unlock(folder)?;
-            let kind = FileType::from_raw_mode(fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode);
+            let kind = FileType::from_raw_mode(
+                fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode,
+            );
             if matches!(kind, FileType::RegularFile | FileType::Directory) {
                 unlock(folder.file(name, OFlags::RDONLY).map_err(|_| Errno::PERM)?)?;
             }
@@ -112,7 +124,10 @@ fn unlink(folder: &Folder, name: &CStr, flags: AtFlags) -> Result<(), Errno> {
 }
 
 fn unlock(file: impl AsFd) -> Result<(), Errno> {
-    fs::ioctl_setflags(&file, fs::ioctl_getflags(&file)? - IFlags::IMMUTABLE - IFlags::APPEND)
+    fs::ioctl_setflags(
+        &file,
+        fs::ioctl_getflags(&file)? - IFlags::IMMUTABLE - IFlags::APPEND,
+    )
 }
 
 #[cfg(test)]
@@ -126,8 +141,12 @@ mod tests {
             std::fs::create_dir_all(outer.path().join(path)).unwrap();
         }
         let top = Folder::open(&outer.path().join("top")).unwrap();
-        assert!(empty(&top, Point::DeleteTreeBegun, &true.into()).is_err() && outer.path().join("top/k").exists());
-        let descents = (1..20).find(|_| descend(&top, 2, Point::DeleteTreeBegun, &false.into()).unwrap());
+        assert!(
+            empty(&top, Point::DeleteTreeBegun, &true.into()).is_err()
+                && outer.path().join("top/k").exists()
+        );
+        let descents =
+            (1..20).find(|_| descend(&top, 2, Point::DeleteTreeBegun, &false.into()).unwrap());
         assert!(descents > Some(2), "{descents:?}");
         assert!(top.is_empty().unwrap() && outer.path().join("beside").exists());
     }

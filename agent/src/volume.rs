@@ -39,8 +39,14 @@ impl TryFrom<String> for VolumeId {
     type Error = InvalidId;
 
     fn try_from(text: String) -> Result<Self, InvalidId> {
-        let plain = text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_');
-        if plain && (1..=128).contains(&text.len()) { Ok(Self(text)) } else { Err(InvalidId(text)) }
+        let plain = text
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_');
+        if plain && (1..=128).contains(&text.len()) {
+            Ok(Self(text))
+        } else {
+            Err(InvalidId(text))
+        }
     }
 }
 
@@ -62,12 +68,19 @@ pub struct Amount {
 
 impl Amount {
     pub fn for_size(bytes: Bytes, bytes_per_inode: Bytes) -> Self {
-        Self { bytes, inodes: bytes.0.div_ceil(bytes_per_inode.0.max(1)).max(MIN_INODES) }
+        Self {
+            bytes,
+            inodes: bytes.0.div_ceil(bytes_per_inode.0.max(1)).max(MIN_INODES),
+        }
     }
 
     /// The smallest size whose limits cover this usage, in whole mebibytes.
     pub fn smallest_size(self, bytes_per_inode: Bytes) -> Bytes {
-        let for_inodes = if self.inodes > MIN_INODES { self.inodes.saturating_mul(bytes_per_inode.0) } else { 0 };
+        let for_inodes = if self.inodes > MIN_INODES {
+            self.inodes.saturating_mul(bytes_per_inode.0)
+        } else {
+            0
+        };
         self.bytes.max(Bytes(for_inodes)).round_up(1 << 20)
     }
 }
@@ -103,12 +116,20 @@ impl Mode {
     }
 
     pub fn smallest(self) -> Bytes {
-        if self == Self::Image { MIN_XFS } else { Bytes(0) }
+        if self == Self::Image {
+            MIN_XFS
+        } else {
+            Bytes(0)
+        }
     }
 
     /// What a class's `bytesPerInode` comes to for such a volume.
     pub fn bytes_per_inode(self, of_class: Bytes) -> Bytes {
-        if self == Self::Directory { of_class } else { FILE_BYTES_PER_INODE }
+        if self == Self::Directory {
+            of_class
+        } else {
+            FILE_BYTES_PER_INODE
+        }
     }
 }
 
@@ -141,7 +162,11 @@ pub struct Ownership {
 
 impl Default for Ownership {
     fn default() -> Self {
-        Self { uid: 0, gid: 0, permissions: 0o777 }
+        Self {
+            uid: 0,
+            gid: 0,
+            permissions: 0o777,
+        }
     }
 }
 
@@ -238,7 +263,16 @@ impl Record {
     pub fn quota(&self) -> Amount {
         match self.mode {
             Mode::Directory => self.limit,
-            _ => Amount { bytes: Bytes(self.limit.bytes.0.saturating_mul(2).saturating_add(16 << 20)), ..self.limit },
+            _ => Amount {
+                bytes: Bytes(
+                    self.limit
+                        .bytes
+                        .0
+                        .saturating_mul(2)
+                        .saturating_add(16 << 20),
+                ),
+                ..self.limit
+            },
         }
     }
 

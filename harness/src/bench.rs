@@ -122,15 +122,22 @@ pub struct Benchmarks {
 
 fn size(text: &str) -> Result<u64, String> {
     let bytes = u64::try_from(text.parse::<Size>()?.value).ok();
-    bytes.filter(|bytes| (1 << 20..=1 << 40).contains(bytes)).ok_or_else(|| "give a size from 1Mi to 1Ti".into())
+    bytes
+        .filter(|bytes| (1 << 20..=1 << 40).contains(bytes))
+        .ok_or_else(|| "give a size from 1Mi to 1Ti".into())
 }
 
 impl Benchmarks {
     pub async fn run(&self, lab: &Lab) -> Result<ExitCode> {
         let interrupt = Interrupt::listen()?;
-        let json = self.json.clone().unwrap_or_else(|| lab.target().join("bench.json"));
+        let json = self
+            .json
+            .clone()
+            .unwrap_or_else(|| lab.target().join("bench.json"));
         match (&self.kubeconfig, self.shape.backend) {
-            (Some(kubeconfig), None | Some(Backend::Existing)) => self.on(kubeconfig, None, &json, &interrupt).await,
+            (Some(kubeconfig), None | Some(Backend::Existing)) => {
+                self.on(kubeconfig, None, &json, &interrupt).await
+            }
             (Some(_), Some(_)) => bail!("--kubeconfig goes with --backend existing only"),
             (None, Some(Backend::Existing)) => {
                 bail!("the existing backend needs --kubeconfig: it never uses the current context")
@@ -147,7 +154,11 @@ impl Benchmarks {
             let kubeconfig = running.cluster.kubeconfig();
             self.on(
                 &kubeconfig,
-                Some(OwnLab { lab: lab.clone(), cluster: running.cluster, installer }),
+                Some(OwnLab {
+                    lab: lab.clone(),
+                    cluster: running.cluster,
+                    installer,
+                }),
                 json,
                 interrupt,
             )
@@ -160,16 +171,28 @@ impl Benchmarks {
         status
     }
 
-    async fn on(&self, kubeconfig: &Path, lab: Option<OwnLab>, json: &Path, interrupt: &Interrupt) -> Result<ExitCode> {
-        let site = interrupt.unless(1, Site::find(self, kubeconfig, lab)).await?;
+    async fn on(
+        &self,
+        kubeconfig: &Path,
+        lab: Option<OwnLab>,
+        json: &Path,
+        interrupt: &Interrupt,
+    ) -> Result<ExitCode> {
+        let site = interrupt
+            .unless(1, Site::find(self, kubeconfig, lab))
+            .await?;
         let mut results = Results::new(&self.class, site.provisioner(), &site.node);
         let work = async {
             caller::write(json, results.json()?, 0o644)?;
             interrupt.unless(1, site.open()).await?;
-            for name in Name::value_variants().iter().filter(|name| self.names.is_empty() || self.names.contains(name))
+            for name in Name::value_variants()
+                .iter()
+                .filter(|name| self.names.is_empty() || self.names.contains(name))
             {
                 if !interrupt.has_come() {
-                    results.benchmarks.push(name.attempt(&site, interrupt).await);
+                    results
+                        .benchmarks
+                        .push(name.attempt(&site, interrupt).await);
                     caller::write(json, results.json()?, 0o644)?;
                 }
             }
@@ -177,53 +200,98 @@ impl Benchmarks {
         };
         let ran = work.await;
         if !results.benchmarks.is_empty() {
-            say!("{}\nThe samples are in {}.", results.table(), json.display());
+            say!(
+                "{}\nThe samples are in {}.",
+                results.table(),
+                json.display()
+            );
         }
         ran.and(interrupt.unless(2, site.close()).await)?;
-        Ok(if results.has_failure() || interrupt.has_come() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        Ok(if results.has_failure() || interrupt.has_come() {
+            ExitCode::FAILURE
+        } else {
+            ExitCode::SUCCESS
+        })
     }
 }
 
 impl Name {
     /// Runs the benchmark and cleans up after it. Its figures so far are kept, whatever goes wrong.
     async fn attempt(self, site: &Site<'_>, interrupt: &Interrupt) -> Outcome {
-        let name = self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        let name = self
+            .to_possible_value()
+            .map(|value| value.get_name().to_owned())
+            .unwrap_or_default();
         let work = async {
             if self == Self::Clone {
                 // A helm that is killed halfway refuses the upgrade that would put things back.
-                interrupt.unless(2, spare_pool::lend(site, clone::room(site.options))).await?;
+                interrupt
+                    .unless(2, spare_pool::lend(site, clone::room(site.options)))
+                    .await?;
             }
             interrupt.unless(1, Box::pin(self.measure(site))).await
         };
         let work = async {
-            AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| bail!("the harness itself failed"))
+            AssertUnwindSafe(work)
+                .catch_unwind()
+                .await
+                .unwrap_or_else(|_| bail!("the harness itself failed"))
         };
-        let (mut status, mut reasons) = match progress::step(&format!("measuring {name}"), work).await {
-            Ok(()) => (Status::Measured, Vec::new()),
-            Err(error) if error.is::<Skip>() => (Status::Skipped, vec![error.root_cause().to_string()]),
-            Err(error) => (Status::Failed, vec![format!("{error:#}")]),
-        };
+        let (mut status, mut reasons) =
+            match progress::step(&format!("measuring {name}"), work).await {
+                Ok(()) => (Status::Measured, Vec::new()),
+                Err(error) if error.is::<Skip>() => {
+                    (Status::Skipped, vec![error.root_cause().to_string()])
+                }
+                Err(error) => (Status::Failed, vec![format!("{error:#}")]),
+            };
         if status == Status::Failed {
-            reasons.extend(interrupt.unless(1, site.last_warning()).await.ok().flatten());
+            reasons.extend(
+                interrupt
+                    .unless(1, site.last_warning())
+                    .await
+                    .ok()
+                    .flatten(),
+            );
         }
         let swept = interrupt.unless(2, site.sweep()).await;
         let returned = interrupt.unless(2, spare_pool::take_back(site)).await;
-        let dismantled = if let Some(own) = &site.lab { own.lab.remove_annex().await } else { Ok(()) };
-        for error in [swept.err(), returned.err(), dismantled.err()].into_iter().flatten() {
+        let dismantled = if let Some(own) = &site.lab {
+            own.lab.remove_annex().await
+        } else {
+            Ok(())
+        };
+        for error in [swept.err(), returned.err(), dismantled.err()]
+            .into_iter()
+            .flatten()
+        {
             status = Status::Failed;
             reasons.push(format!("cleaning up: {error:#}"));
         }
         let reason = (!reasons.is_empty()).then(|| reasons.join("; "));
-        reason.iter().for_each(|reason| mention!("lab: {name}: {reason}"));
-        Outcome { name, status, reason, figures: site.figures.take() }
+        reason
+            .iter()
+            .for_each(|reason| mention!("lab: {name}: {reason}"));
+        Outcome {
+            name,
+            status,
+            reason,
+            figures: site.figures.take(),
+        }
     }
 
     async fn measure(self, site: &Site<'_>) -> Result<()> {
         match self {
             Self::Memory => footprint::memory(site).await,
             Self::Image => footprint::image(site).await,
-            Self::Single => latency::bind_and_delete(site, 1, site.options.samples, &[]).await.map(drop),
-            Self::Burst => latency::bind_and_delete(site, site.options.burst, site.options.rounds, &[]).await.map(drop),
+            Self::Single => latency::bind_and_delete(site, 1, site.options.samples, &[])
+                .await
+                .map(drop),
+            Self::Burst => {
+                latency::bind_and_delete(site, site.options.burst, site.options.rounds, &[])
+                    .await
+                    .map(drop)
+            }
             Self::Resize => latency::resize(site).await,
             Self::Writes => footprint::writes(site).await,
             Self::Busy => busy::run(site).await,

@@ -30,7 +30,8 @@ impl Cache {
         build: impl AsyncFnOnce(&Path) -> Result<()>,
     ) -> Result<PathBuf> {
         let shelf = self.0.join(kind);
-        fs::create_dir_all(&shelf).with_context(|| format!("creating the cache {}", shelf.display()))?;
+        fs::create_dir_all(&shelf)
+            .with_context(|| format!("creating the cache {}", shelf.display()))?;
         let entry = self.path(kind, key);
         let lock = File::open(&shelf)?;
         let _lock = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??;
@@ -53,7 +54,10 @@ fn prune(shelf: &Path) -> Result<()> {
     let mut entries = Vec::new();
     for entry in fs::read_dir(shelf)? {
         let entry = entry?;
-        entries.push((entry.metadata()?.modified()?.elapsed().unwrap_or_default(), entry.path()));
+        entries.push((
+            entry.metadata()?.modified()?.elapsed().unwrap_or_default(),
+            entry.path(),
+        ));
     }
     entries.sort();
     for (_, path) in entries.iter().skip(KEPT).filter(|(idle, _)| *idle > IDLE) {
@@ -76,12 +80,17 @@ mod tests {
                 anyhow::ensure!(works);
                 Ok(())
             };
-            cache.entry("thing", Key::of("same"), "building", fill).await
+            cache
+                .entry("thing", Key::of("same"), "building", fill)
+                .await
         };
         build("broken", false).await.unwrap_err();
         build("first", true).await.unwrap();
         let entry = build("second", true).await.unwrap();
-        let names: Vec<_> = fs::read_dir(entry).unwrap().map(|file| file.unwrap().file_name()).collect();
+        let names: Vec<_> = fs::read_dir(entry)
+            .unwrap()
+            .map(|file| file.unwrap().file_name())
+            .collect();
         assert_eq!(names, ["first"]);
     }
 }

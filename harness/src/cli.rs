@@ -103,7 +103,12 @@ impl Cli {
             Command::Check { paths } => say!("{} scenarios are sound", load::all(paths)?.len()),
             Command::List { paths } => {
                 for file in load::all(paths)? {
-                    let tags: String = file.scenario.tags.iter().map(|tag| format!(" [{tag}]")).collect();
+                    let tags: String = file
+                        .scenario
+                        .tags
+                        .iter()
+                        .map(|tag| format!(" [{tag}]"))
+                        .collect();
                     say!("{}{tags}\n    {}", file.name(), file.scenario.about.trim());
                 }
             }
@@ -112,15 +117,25 @@ impl Cli {
             Command::Kubectl { args } => {
                 let running = Lab::new(&self.places)?.running()?;
                 let mut kubectl = std::process::Command::new(&running.kubectl);
-                return Err(kubectl.env("KUBECONFIG", running.cluster.kubeconfig()).args(args).exec())
-                    .context("running kubectl");
+                return Err(kubectl
+                    .env("KUBECONFIG", running.cluster.kubeconfig())
+                    .args(args)
+                    .exec())
+                .context("running kubectl");
             }
             Command::Croft { args } => {
                 let kubeconfig = Lab::new(&self.places)?.running()?.cluster.kubeconfig();
-                let mut plugin = std::process::Command::new(plugin::find().context(plugin::MISSING)?);
-                return Err(plugin.env("KUBECONFIG", kubeconfig).args(args).exec()).context("running kubectl-croft");
+                let mut plugin =
+                    std::process::Command::new(plugin::find().context(plugin::MISSING)?);
+                return Err(plugin.env("KUBECONFIG", kubeconfig).args(args).exec())
+                    .context("running kubectl-croft");
             }
-            _ => return tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(self.run_async()),
+            _ => {
+                return tokio::runtime::Builder::new_current_thread()
+                    .enable_all()
+                    .build()?
+                    .block_on(self.run_async());
+            }
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -141,22 +156,38 @@ impl Cli {
                 let cluster = lab.running()?.cluster;
                 // Opens the connection, if it has lapsed.
                 cluster.run(name, Script::new("true")).await?;
-                return Err(cluster.shell(name, &Script::new(command.join(" ")))?.as_std_mut().exec().into());
+                return Err(cluster
+                    .shell(name, &Script::new(command.join(" ")))?
+                    .as_std_mut()
+                    .exec()
+                    .into());
             }
             Command::Image { reference, tools } => {
                 doctor::require_root()?;
                 let image = match tools {
                     true => lab.builder.tools(reference).await?,
-                    false => lab.builder.agent(&lab.agent_binary(), Some(reference.clone())).await?,
+                    false => {
+                        lab.builder
+                            .agent(&lab.agent_binary(), Some(reference.clone()))
+                            .await?
+                    }
                 };
                 if doctor::docker_answers() {
-                    progress::step(&format!("loading {reference} into Docker"), image.load_into_docker()).await?;
+                    progress::step(
+                        &format!("loading {reference} into Docker"),
+                        image.load_into_docker(),
+                    )
+                    .await?;
                 }
                 say!("{}", image.archive.display());
             }
             Command::Helm => say!("{}", lab.builder.helm().await?.display()),
             Command::Doctor => {
-                return Ok(if doctor::report(&lab).await? { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+                return Ok(if doctor::report(&lab).await? {
+                    ExitCode::SUCCESS
+                } else {
+                    ExitCode::FAILURE
+                });
             }
             _ => unreachable!("done without a runtime"),
         }

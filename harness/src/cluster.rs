@@ -125,6 +125,9 @@ pub trait Cluster: Send + Sync {
         let input = std::fs::read(file).with_context(|| format!("reading {}", file.display()))?;
         // Opens the connection, if it has lapsed.
         self.run(node, Script::new("true")).await?;
-        output(&mut self.shell(node, &script)?, &input, PATIENCE * 3).await?.success().map(drop)
+        output(&mut self.shell(node, &script)?, &input, PATIENCE * 3)
+            .await?
+            .success()
+            .map(drop)
     }
 }

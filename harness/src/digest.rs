@@ -8,7 +8,11 @@ use anyhow::{Context, Result};
 use ring::digest::{Context as Hasher, SHA256};
 
 pub fn hex(bytes: impl AsRef<[u8]>) -> String {
-    bytes.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    bytes
+        .as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// A hash over texts, files and folders.
@@ -32,12 +36,18 @@ impl Key {
         let metadata = fs::metadata(path).with_context(reading)?;
         if !metadata.is_dir() {
             let executable = metadata.permissions().mode() & 0o100 != 0;
-            return Ok(self.and([u8::from(executable)]).and(fs::read(path).with_context(reading)?));
+            return Ok(self
+                .and([u8::from(executable)])
+                .and(fs::read(path).with_context(reading)?));
         }
-        let mut names = fs::read_dir(path)?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
+        let mut names = fs::read_dir(path)?
+            .map(|entry| Ok(entry?.file_name()))
+            .collect::<Result<Vec<_>>>()?;
         names.sort();
         for name in names {
-            self = self.and(name.as_encoded_bytes()).and_path(&path.join(name))?;
+            self = self
+                .and(name.as_encoded_bytes())
+                .and_path(&path.join(name))?;
         }
         Ok(self.and("/"))
     }
@@ -55,10 +65,15 @@ mod tests {
     fn a_folder_is_known_by_its_content_alone() {
         let key = |files: &[(&str, &str)]| {
             let folder = tempfile::tempdir().unwrap();
-            files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+            files
+                .iter()
+                .for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
             Key::of("").and_path(folder.path()).unwrap().short()
         };
-        assert_eq!(key(&[("a", "1"), ("b", "2")]), key(&[("b", "2"), ("a", "1")]));
+        assert_eq!(
+            key(&[("a", "1"), ("b", "2")]),
+            key(&[("b", "2"), ("a", "1")])
+        );
         assert_ne!(key(&[("a", "1")]), key(&[("a", "2")]));
         assert_ne!(key(&[("a", "1")]), key(&[("b", "1")]));
     }

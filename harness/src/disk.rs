@@ -53,15 +53,25 @@ pub struct Disk {
 
 impl Disk {
     pub fn pool() -> Self {
-        Self { name: POOL.into(), bytes: 20 << 30, format: Format::Xfs, path: "/var/lib/croft".into() }
+        Self {
+            name: POOL.into(),
+            bytes: 20 << 30,
+            format: Format::Xfs,
+            path: "/var/lib/croft".into(),
+        }
     }
 
     /// Makes a blank image. It is never cached: formatting is as quick as copying, and gives a UUID of its own.
     pub async fn create(&self, image: &Path) -> Result<()> {
-        File::create_new(image).with_context(|| format!("creating {}", image.display()))?.set_len(self.bytes)?;
+        File::create_new(image)
+            .with_context(|| format!("creating {}", image.display()))?
+            .set_len(self.bytes)?;
         let mut mkfs = match self.format {
             Format::Xfs | Format::XfsNoquota | Format::XfsNoenforce => command("mkfs.xfs", ["-q"]),
-            Format::Ext4 => command("mkfs.ext4", ["-q", "-b", "4096", "-I", "256", "-O", "quota,project"]),
+            Format::Ext4 => command(
+                "mkfs.ext4",
+                ["-q", "-b", "4096", "-I", "256", "-O", "quota,project"],
+            ),
             Format::Raw => return Ok(()),
         };
         run(mkfs.arg(image)).await.map(drop)
@@ -81,15 +91,26 @@ pub fn mount_image(image: &Path, target: &Path, options: &str) -> Result<()> {
         }
     };
     let path = device.path().context("the loop device has no path")?;
-    mount(Some(&path), target, Some("xfs"), MsFlags::empty(), Some(options))
-        .with_context(|| format!("mounting {} with {options}", image.display()))
+    mount(
+        Some(&path),
+        target,
+        Some("xfs"),
+        MsFlags::empty(),
+        Some(options),
+    )
+    .with_context(|| format!("mounting {} with {options}", image.display()))
 }
 
 /// Whether this machine's own kernel can enforce XFS project quotas. Only a mount can tell.
 pub async fn host_has_quotas() -> Result<bool> {
     let scratch = tempfile::tempdir()?;
     let (image, target) = (scratch.path().join("image"), scratch.path().join("mount"));
-    Disk { bytes: 300 << 20, ..Disk::pool() }.create(&image).await?;
+    Disk {
+        bytes: 300 << 20,
+        ..Disk::pool()
+    }
+    .create(&image)
+    .await?;
     let quotas = mount_image(&image, &target, "prjquota").is_ok();
     if !quotas {
         mount_image(&image, &target, "noquota")?;

@@ -11,8 +11,12 @@ use crate::disk;
 use crate::lab::Lab;
 
 /// Programs, each with the Debian package that has it.
-const EVERY_LAB: &[(&str, &str)] =
-    &[("mmdebstrap", "mmdebstrap"), ("mkfs.xfs", "xfsprogs"), ("unshare", "util-linux"), ("tar", "tar")];
+const EVERY_LAB: &[(&str, &str)] = &[
+    ("mmdebstrap", "mmdebstrap"),
+    ("mkfs.xfs", "xfsprogs"),
+    ("unshare", "util-linux"),
+    ("tar", "tar"),
+];
 const QEMU_LAB: &[(&str, &str)] = &[
     (QEMU, "qemu-system-x86"),
     ("qemu-img", "qemu-utils"),
@@ -25,11 +29,15 @@ const QEMU_LAB: &[(&str, &str)] = &[
 const KIND_LAB: &[(&str, &str)] = &[("docker", "docker.io"), ("jq", "jq")];
 
 pub fn is_on_path(program: &str) -> bool {
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|dir| dir.join(program).is_file())
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .any(|dir| dir.join(program).is_file())
 }
 
 pub fn docker_answers() -> bool {
-    Command::new("docker").arg("info").output().is_ok_and(|said| said.status.success())
+    Command::new("docker")
+        .arg("info")
+        .output()
+        .is_ok_and(|said| said.status.success())
 }
 
 /// kind runs privileged containers, for which Docker asks for every capability. An engine that
@@ -37,8 +45,16 @@ pub fn docker_answers() -> bool {
 fn capability_that_docker_lacks() -> Option<u32> {
     let read = |path: &str| std::fs::read_to_string(path).ok();
     let status = read(&format!("/proc/{}/status", read("/run/docker.pid")?.trim()))?;
-    let bounds = u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("CapBnd:"))?.trim(), 16).ok()?;
-    (0..=read("/proc/sys/kernel/cap_last_cap")?.trim().parse().ok()?).find(|bit| bounds & 1 << bit == 0)
+    let bounds = u64::from_str_radix(
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("CapBnd:"))?
+            .trim(),
+        16,
+    )
+    .ok()?;
+    (0..=read("/proc/sys/kernel/cap_last_cap")?.trim().parse().ok()?)
+        .find(|bit| bounds & 1 << bit == 0)
 }
 
 /// Each thing that a backend needs and this machine lacks, with its remedy.
@@ -48,9 +64,13 @@ fn obstacles(backend: Backend) -> Vec<String> {
         Backend::Kind => (KIND_LAB, "/dev/loop-control", "loop"),
         Backend::Existing => return Vec::new(),
     };
-    let missing = EVERY_LAB.iter().chain(programs).filter(|(program, _)| !is_on_path(program));
-    let mut found: Vec<_> =
-        missing.map(|(program, package)| format!("{program} is missing: sudo apt-get install {package}")).collect();
+    let missing = EVERY_LAB
+        .iter()
+        .chain(programs)
+        .filter(|(program, _)| !is_on_path(program));
+    let mut found: Vec<_> = missing
+        .map(|(program, package)| format!("{program} is missing: sudo apt-get install {package}"))
+        .collect();
     if !Path::new(device).exists() {
         found.push(format!("{device} is missing: sudo modprobe {module}"));
     }
@@ -65,12 +85,19 @@ fn obstacles(backend: Backend) -> Vec<String> {
 
 pub fn require(backend: Backend) -> Result<()> {
     let obstacles = obstacles(backend);
-    ensure!(obstacles.is_empty(), "this machine cannot start the lab:\n  {}", obstacles.join("\n  "));
+    ensure!(
+        obstacles.is_empty(),
+        "this machine cannot start the lab:\n  {}",
+        obstacles.join("\n  ")
+    );
     Ok(())
 }
 
 pub fn require_root() -> Result<()> {
-    ensure!(nix::unistd::geteuid().is_root(), "the lab needs root: use the just recipes, which call sudo");
+    ensure!(
+        nix::unistd::geteuid().is_root(),
+        "the lab needs root: use the just recipes, which call sudo"
+    );
     Ok(())
 }
 
@@ -82,21 +109,29 @@ pub async fn report(lab: &Lab) -> Result<bool> {
     if qemu.is_empty() {
         match Accelerator::remembered(&lab.builder.cache).await? {
             Some(accelerator) => say!("qemu      yes: every scenario, {accelerator}"),
-            None => say!("qemu      yes: every scenario; a trial boot at the first `up` decides on KVM"),
+            None => {
+                say!("qemu      yes: every scenario; a trial boot at the first `up` decides on KVM")
+            }
         }
     } else {
         say!("qemu      no: {}", qemu.join(indent));
     }
     if kind.is_empty() {
         match disk::host_has_quotas().await {
-            Ok(true) => say!("kind      yes: all but the scenarios that need power, disks or network faults"),
+            Ok(true) => say!(
+                "kind      yes: all but the scenarios that need power, disks or network faults"
+            ),
             Ok(false) => {
-                say!("kind      yes, but this kernel has no XFS quotas: scenarios that need them are skipped")
+                say!(
+                    "kind      yes, but this kernel has no XFS quotas: scenarios that need them are skipped"
+                )
             }
             Err(error) => say!("kind      no: {error:#}"),
         }
         if let Some(bit) = capability_that_docker_lacks() {
-            say!("          Docker lacks capability {bit}, so it may be unable to start kind's privileged nodes");
+            say!(
+                "          Docker lacks capability {bit}, so it may be unable to start kind's privileged nodes"
+            );
         }
         if !is_on_path("kind") {
             say!("          kind is missing: sudo apt-get install kind, or use --kind-image local");
@@ -106,7 +141,10 @@ pub async fn report(lab: &Lab) -> Result<bool> {
     }
     say!("existing  yes: give --kubeconfig");
     match lab.find()? {
-        Some(running) => say!("lab       running, with nodes {}", running.cluster.nodes().join(", ")),
+        Some(running) => say!(
+            "lab       running, with nodes {}",
+            running.cluster.nodes().join(", ")
+        ),
         None => say!("lab       not running"),
     }
     Ok(qemu.is_empty())

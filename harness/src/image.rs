@@ -38,10 +38,21 @@ impl Builder {
     /// The folder of Kubernetes programs for a version. A path to such a folder stands for itself.
     pub async fn kubernetes(&self, version: &str) -> Result<PathBuf> {
         if !version.contains('/') {
-            return self.download("kubernetes", version.trim_start_matches('v')).await;
+            return self
+                .download("kubernetes", version.trim_start_matches('v'))
+                .await;
         }
-        for program in ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl"] {
-            ensure!(Path::new(version).join(program).is_file(), "the folder {version} has no {program}");
+        for program in [
+            "kube-apiserver",
+            "kube-controller-manager",
+            "kube-scheduler",
+            "kubelet",
+            "kubectl",
+        ] {
+            ensure!(
+                Path::new(version).join(program).is_file(),
+                "the folder {version} has no {program}"
+            );
         }
         Ok(fs::canonicalize(version)?)
     }
@@ -55,13 +66,26 @@ impl Builder {
             let mut download = command(self.checkout.join("ci/download"), [tool, version]);
             run_within(download.arg(out), LONGEST_BUILD).await.map(drop)
         };
-        Ok(self.cache.entry(tool, Key::of(version), &format!("fetching {tool} {version}"), fetch).await?.join("bin"))
+        Ok(self
+            .cache
+            .entry(
+                tool,
+                Key::of(version),
+                &format!("fetching {tool} {version}"),
+                fetch,
+            )
+            .await?
+            .join("bin"))
     }
 
     /// The Debian root that the other images draw on.
     pub async fn base(&self) -> Result<PathBuf> {
         let build = async |out: &Path| self.script("base", [out]).await;
-        Ok(self.cache.entry("base", self.key("base")?, "building the Debian root", build).await?.join("root"))
+        Ok(self
+            .cache
+            .entry("base", self.key("base")?, "building the Debian root", build)
+            .await?
+            .join("root"))
     }
 
     pub async fn tools(&self, reference: &str) -> Result<Image> {
@@ -71,48 +95,94 @@ impl Builder {
     /// An image that only some scenarios need. Its tag is the hash of its definition.
     pub async fn extra(&self, name: &str) -> Result<Image> {
         let tag = self.container_key(name, None)?.short();
-        self.container(name, format!("lab.local/{name}:{tag}"), &[], None).await
+        self.container(name, format!("lab.local/{name}:{tag}"), &[], None)
+            .await
     }
 
     /// The agent's image. Unless `reference` names it, its tag is the hash of its content.
     pub async fn agent(&self, binary: &Path, reference: Option<String>) -> Result<Image> {
-        ensure!(binary.is_file(), "the agent is not at {}: build it with `just build`", binary.display());
+        ensure!(
+            binary.is_file(),
+            "the agent is not at {}: build it with `just build`",
+            binary.display()
+        );
         let tag = self.container_key("agent", Some(binary))?.short();
         let reference = reference.unwrap_or(format!("lab.local/croft:{tag}"));
-        self.container("agent", reference, &["/usr/bin/croft"], Some(binary)).await
+        self.container("agent", reference, &["/usr/bin/croft"], Some(binary))
+            .await
     }
 
     /// A folder with a QEMU node's `kernel`, `initrd` and `root.img`.
     pub async fn node(&self, kubernetes: &Path) -> Result<PathBuf> {
-        let pause = self.container("pause", PAUSE.into(), &["/bin/sleep", "2147483647"], None).await?.archive;
-        let (base, tools, kubelet) = (self.base().await?, self.tools(TOOLS).await?.archive, kubernetes.join("kubelet"));
-        let key = self.key("node")?.and(bytes(&pause)).and(bytes(&tools)).and_path(&kubelet)?;
-        let build = async |out: &Path| self.script("node", [&base, &kubelet, out, &pause, &tools]).await;
-        self.cache.entry("node", key, "building the node image", build).await
+        let pause = self
+            .container("pause", PAUSE.into(), &["/bin/sleep", "2147483647"], None)
+            .await?
+            .archive;
+        let (base, tools, kubelet) = (
+            self.base().await?,
+            self.tools(TOOLS).await?.archive,
+            kubernetes.join("kubelet"),
+        );
+        let key = self
+            .key("node")?
+            .and(bytes(&pause))
+            .and(bytes(&tools))
+            .and_path(&kubelet)?;
+        let build = async |out: &Path| {
+            self.script("node", [&base, &kubelet, out, &pause, &tools])
+                .await
+        };
+        self.cache
+            .entry("node", key, "building the node image", build)
+            .await
     }
 
     /// A folder with the `kind` program and a node image for it, as `rootfs.tar` and `changes`.
     pub async fn kind_node(&self, kubernetes: &Path) -> Result<PathBuf> {
-        let key = self.key("kind-node")?.and_path(&kubernetes.join("kubelet"))?;
+        let key = self
+            .key("kind-node")?
+            .and_path(&kubernetes.join("kubelet"))?;
         let build = async |out: &Path| self.script("kind-node", [kubernetes, out]).await;
-        self.cache.entry("kind-node", key, "building a node image for kind", build).await
+        self.cache
+            .entry("kind-node", key, "building a node image for kind", build)
+            .await
     }
 
-    async fn container(&self, name: &str, reference: String, entry: &[&str], input: Option<&Path>) -> Result<Image> {
+    async fn container(
+        &self,
+        name: &str,
+        reference: String,
+        entry: &[&str],
+        input: Option<&Path>,
+    ) -> Result<Image> {
         let base = self.base().await?;
         let build = async |out: &Path| {
             let root = out.join("root");
             fs::create_dir(&root)?;
-            self.script(name, [Some(&*base), input, Some(&root)].into_iter().flatten()).await?;
+            self.script(
+                name,
+                [Some(&*base), input, Some(&root)].into_iter().flatten(),
+            )
+            .await?;
             archive::pack(&root, &reference, entry, &out.join("image.tar"))
         };
-        let key = self.container_key(name, input)?.and(&reference).and(entry.join(" "));
-        let archive = self.cache.entry(name, key, &format!("building {reference}"), build).await?.join("image.tar");
+        let key = self
+            .container_key(name, input)?
+            .and(&reference)
+            .and(entry.join(" "));
+        let archive = self
+            .cache
+            .entry(name, key, &format!("building {reference}"), build)
+            .await?
+            .join("image.tar");
         Ok(Image { reference, archive })
     }
 
     fn container_key(&self, name: &str, input: Option<&Path>) -> Result<Key> {
-        let key = self.key(name)?.and(self.key("base")?.short()).and_path(&self.definition("copy-programs"))?;
+        let key = self
+            .key(name)?
+            .and(self.key("base")?.short())
+            .and_path(&self.definition("copy-programs"))?;
         input.into_iter().try_fold(key, Key::and_path)
     }
 
@@ -121,19 +191,35 @@ impl Builder {
     }
 
     fn key(&self, name: &str) -> Result<Key> {
-        Key::of(name).and_path(&self.definition(name)).context("run this in a checkout of croft, or give --checkout")
+        Key::of(name)
+            .and_path(&self.definition(name))
+            .context("run this in a checkout of croft, or give --checkout")
     }
 
     /// Runs a definition's build script in namespaces of its own, so that its mounts and daemons end with it.
-    async fn script(&self, name: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<()> {
-        let mut build = command("unshare", ["--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]);
-        run_within(build.arg(self.definition(name).join("build")).args(args), LONGEST_BUILD).await.map(drop)
+    async fn script(
+        &self,
+        name: &str,
+        args: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    ) -> Result<()> {
+        let mut build = command(
+            "unshare",
+            ["--mount", "--pid", "--fork", "--mount-proc", "--kill-child"],
+        );
+        run_within(
+            build.arg(self.definition(name).join("build")).args(args),
+            LONGEST_BUILD,
+        )
+        .await
+        .map(drop)
     }
 }
 
 impl Image {
     pub async fn load_into_docker(&self) -> Result<()> {
-        run(command("docker", ["load", "--input"]).arg(&self.archive)).await.map(drop)
+        run(command("docker", ["load", "--input"]).arg(&self.archive))
+            .await
+            .map(drop)
     }
 }
 

@@ -10,7 +10,11 @@ pub struct Interrupt(watch::Receiver<u8>);
 impl Interrupt {
     pub fn listen() -> Result<Self> {
         let (count, receiver) = watch::channel(0u8);
-        for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        for kind in [
+            SignalKind::interrupt(),
+            SignalKind::terminate(),
+            SignalKind::hangup(),
+        ] {
             let (mut signals, count) = (signal(kind)?, count.clone());
             tokio::spawn(async move {
                 while signals.recv().await.is_some() {

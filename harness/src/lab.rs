@@ -32,7 +32,13 @@ pub struct Places {
     #[arg(long, global = true, value_name = "DIR")]
     checkout: Option<PathBuf>,
     /// Where built images and fetched programs are kept
-    #[arg(long, global = true, env = "CROFT_LAB_CACHE", default_value = "/var/cache/croft-lab", value_name = "DIR")]
+    #[arg(
+        long,
+        global = true,
+        env = "CROFT_LAB_CACHE",
+        default_value = "/var/cache/croft-lab",
+        value_name = "DIR"
+    )]
     cache: PathBuf,
 }
 
@@ -84,12 +90,24 @@ pub struct Lab {
 impl Lab {
     pub fn new(places: &Places) -> Result<Self> {
         let here = std::env::current_dir()?;
-        let found = || here.ancestors().find(|dir| dir.join("images/node/build").exists()).unwrap_or(&here);
+        let found = || {
+            here.ancestors()
+                .find(|dir| dir.join("images/node/build").exists())
+                .unwrap_or(&here)
+        };
         let checkout = places.checkout.as_deref().unwrap_or_else(found);
-        let checkout = fs::canonicalize(checkout).with_context(|| format!("finding {}", checkout.display()))?;
+        let checkout = fs::canonicalize(checkout)
+            .with_context(|| format!("finding {}", checkout.display()))?;
         let id = Key::of(checkout.as_os_str().as_encoded_bytes()).short();
-        let builder = Builder { checkout, cache: Cache(std::path::absolute(&places.cache)?) };
-        Ok(Self { builder, name: format!("croft-{id}"), dir: Path::new(LABS).join(id) })
+        let builder = Builder {
+            checkout,
+            cache: Cache(std::path::absolute(&places.cache)?),
+        };
+        Ok(Self {
+            builder,
+            name: format!("croft-{id}"),
+            dir: Path::new(LABS).join(id),
+        })
     }
 
     pub fn target(&self) -> PathBuf {
@@ -97,17 +115,25 @@ impl Lab {
     }
 
     pub fn agent_binary(&self) -> PathBuf {
-        let target = std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| self.target(), PathBuf::from);
+        let target =
+            std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| self.target(), PathBuf::from);
         target.join("x86_64-unknown-linux-gnu/release/croft")
     }
 
     /// Writes generated scenarios into a folder of their own, in place of any that are there, and returns their paths.
-    pub fn generate(&self, folder: &str, files: impl Iterator<Item = (String, String)>) -> Result<Vec<PathBuf>> {
+    pub fn generate(
+        &self,
+        folder: &str,
+        files: impl Iterator<Item = (String, String)>,
+    ) -> Result<Vec<PathBuf>> {
         let folder = self.target().join("scenarios").join(folder);
         if folder.exists() {
-            fs::remove_dir_all(&folder).with_context(|| format!("removing {}", folder.display()))?;
+            fs::remove_dir_all(&folder)
+                .with_context(|| format!("removing {}", folder.display()))?;
         }
-        let folder = folder.strip_prefix(std::env::current_dir()?).unwrap_or(&folder);
+        let folder = folder
+            .strip_prefix(std::env::current_dir()?)
+            .unwrap_or(&folder);
         let write = |(name, text)| {
             let path = folder.join(format!("{name}.yaml"));
             caller::write(&path, text, 0o644).map(|()| path)
@@ -120,27 +146,39 @@ impl Lab {
         doctor::require_root()?;
         let lock = File::open(self.builder.checkout.join("images/node"))
             .context("run this in a checkout of croft, or give --checkout or --kubeconfig")?;
-        lock.try_lock()
-            .ok()
-            .context("another croft-lab is using this checkout's lab: wait for it, or stop it with Ctrl-C")?;
+        lock.try_lock().ok().context(
+            "another croft-lab is using this checkout's lab: wait for it, or stop it with Ctrl-C",
+        )?;
         Ok(lock)
     }
 
     pub fn find(&self) -> Result<Option<Running>> {
         doctor::require_root()?;
-        let Ok(saved) = fs::read(self.dir.join("lab.json")) else { return Ok(None) };
-        let Saved { machines, version, kubectl } =
-            serde_json::from_slice(&saved).context("the lab was started by another version: run `just down`")?;
+        let Ok(saved) = fs::read(self.dir.join("lab.json")) else {
+            return Ok(None);
+        };
+        let Saved {
+            machines,
+            version,
+            kubectl,
+        } = serde_json::from_slice(&saved)
+            .context("the lab was started by another version: run `just down`")?;
         let (backend, cluster): (_, Arc<dyn Cluster>) = match machines {
             Machines::Qemu(qemu) if qemu.is_running() => (Backend::Qemu, Arc::new(qemu)),
             Machines::Kind(kind) if kind.is_running() => (Backend::Kind, Arc::new(kind)),
             _ => return Ok(None),
         };
-        Ok(Some(Running { cluster, kubectl, backend, version }))
+        Ok(Some(Running {
+            cluster,
+            kubectl,
+            backend,
+            version,
+        }))
     }
 
     pub fn running(&self) -> Result<Running> {
-        self.find()?.context("no lab is running: start one with `just up`")
+        self.find()?
+            .context("no lab is running: start one with `just up`")
     }
 
     /// Starts the lab unless it is running, and installs the current agent unless it is installed.
@@ -169,11 +207,24 @@ impl Lab {
         let ready = async {
             agent::await_ready(&api, &cluster.nodes()).await?;
             let class = Id::new("StorageClass", "", "local");
-            wait::until(agent::START_UP, || api.get(&class)).await.map(drop)
+            wait::until(agent::START_UP, || api.get(&class))
+                .await
+                .map(drop)
         };
         // A run that was killed may have left an agent stopped.
-        for node in api.select("Node", "", ListParams::default().labels(agent::STOPPED_LABEL)).await? {
-            api.patch(&Id::of(&node), &json!({ "metadata": { "labels": { agent::STOPPED_LABEL: null } } })).await?;
+        for node in api
+            .select(
+                "Node",
+                "",
+                ListParams::default().labels(agent::STOPPED_LABEL),
+            )
+            .await?
+        {
+            api.patch(
+                &Id::of(&node),
+                &json!({ "metadata": { "labels": { agent::STOPPED_LABEL: null } } }),
+            )
+            .await?;
         }
         if installer.is_installed(&json!({}))? {
             ready.await?;
@@ -183,7 +234,11 @@ impl Lab {
                 installer.install(&json!({})).await?;
                 ready.await
             };
-            progress::step(&format!("installing {}", installer.image.reference), install).await?;
+            progress::step(
+                &format!("installing {}", installer.image.reference),
+                install,
+            )
+            .await?;
         }
         Ok((running, installer))
     }
@@ -191,21 +246,36 @@ impl Lab {
     async fn start(&self, shape: &Shape) -> Result<Running> {
         // What a killed harness or a reboot of the host left.
         self.down().await?;
-        let version = shape.kubernetes.clone().unwrap_or(DEFAULT_KUBERNETES.into());
+        let version = shape
+            .kubernetes
+            .clone()
+            .unwrap_or(DEFAULT_KUBERNETES.into());
         let kubernetes = self.builder.kubernetes(&version).await?;
         let kubectl = kubernetes.join("kubectl");
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.dir)?;
         let nodes = shape.nodes.unwrap_or(2);
         let machines = match shape.backend.unwrap_or(Backend::Qemu) {
-            Backend::Qemu => {
-                Machines::Qemu(Qemu::start(&self.dir, &self.name, nodes, kubernetes, &self.builder).await?)
+            Backend::Qemu => Machines::Qemu(
+                Qemu::start(&self.dir, &self.name, nodes, kubernetes, &self.builder).await?,
+            ),
+            Backend::Kind => Machines::Kind(
+                Kind::start(&self.dir, &self.name, shape, &kubernetes, &self.builder).await?,
+            ),
+            Backend::Existing => {
+                bail!("the existing backend needs --kubeconfig, and only runs scenarios")
             }
-            Backend::Kind => {
-                Machines::Kind(Kind::start(&self.dir, &self.name, shape, &kubernetes, &self.builder).await?)
-            }
-            Backend::Existing => bail!("the existing backend needs --kubeconfig, and only runs scenarios"),
         };
-        fs::write(self.dir.join("lab.json"), serde_json::to_vec(&Saved { machines, version, kubectl })?)?;
+        fs::write(
+            self.dir.join("lab.json"),
+            serde_json::to_vec(&Saved {
+                machines,
+                version,
+                kubectl,
+            })?,
+        )?;
         let running = self.running()?;
 
         let kubeconfig = self.target().join("lab/kubeconfig");
@@ -224,7 +294,14 @@ impl Lab {
         self.remove_annex().await?;
         let kubernetes = self.builder.kubernetes(&self.running()?.version).await?;
         fs::create_dir(self.annex())?;
-        Qemu::start(&self.annex(), &format!("{}-annex", self.name), 0, kubernetes, &self.builder).await
+        Qemu::start(
+            &self.annex(),
+            &format!("{}-annex", self.name),
+            0,
+            kubernetes,
+            &self.builder,
+        )
+        .await
     }
 
     pub async fn remove_annex(&self) -> Result<()> {
@@ -256,10 +333,18 @@ impl Running {
         let nodes = self.cluster.nodes().len();
         ensure!(
             shape.backend.is_none_or(|backend| backend == self.backend)
-                && shape.nodes.is_none_or(|wanted| usize::from(wanted) == nodes)
-                && shape.kubernetes.as_ref().is_none_or(|version| *version == self.version),
+                && shape
+                    .nodes
+                    .is_none_or(|wanted| usize::from(wanted) == nodes)
+                && shape
+                    .kubernetes
+                    .as_ref()
+                    .is_none_or(|version| *version == self.version),
             "a {} lab with {nodes} nodes and Kubernetes {} is running: stop it first with `just down`",
-            self.backend.to_possible_value().unwrap_or_else(|| "?".into()).get_name(),
+            self.backend
+                .to_possible_value()
+                .unwrap_or_else(|| "?".into())
+                .get_name(),
             self.version,
         );
         Ok(self)

@@ -45,7 +45,10 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(lab: &Path) -> Self {
-        Self { entries: lab.join("ledger"), logs: lab.join("logs") }
+        Self {
+            entries: lab.join("ledger"),
+            logs: lab.join("logs"),
+        }
     }
 
     /// Call it before making the thing: undoing what was never made is harmless.
@@ -58,10 +61,17 @@ impl Ledger {
     }
 
     /// Starts a daemon that outlives this process, in place of any earlier one of that name.
-    pub async fn start(&self, name: &str, argv: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<()> {
+    pub async fn start(
+        &self,
+        name: &str,
+        argv: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    ) -> Result<()> {
         self.undo(name).await?;
         fs::create_dir_all(&self.logs)?;
-        let log = File::options().create(true).append(true).open(self.log(name))?;
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.log(name))?;
         let child = command("setsid", argv)
             .kill_on_drop(false)
             .current_dir("/")
@@ -71,7 +81,13 @@ impl Ledger {
             .spawn()
             .with_context(|| format!("starting {name}"))?;
         let pid = i32::try_from(child.id().context("the process has no id")?)?;
-        self.record(name, &Trace::Process { pid, birth: birth(pid).unwrap_or_default() })
+        self.record(
+            name,
+            &Trace::Process {
+                pid,
+                birth: birth(pid).unwrap_or_default(),
+            },
+        )
     }
 
     pub fn log(&self, name: &str) -> PathBuf {
@@ -84,7 +100,9 @@ impl Ledger {
 
     /// That of a daemon, while it runs.
     pub fn pid(&self, name: &str) -> Option<i32> {
-        let Trace::Process { pid, birth: then } = self.read(name)? else { return None };
+        let Trace::Process { pid, birth: then } = self.read(name)? else {
+            return None;
+        };
         (birth(pid)? == then).then_some(pid)
     }
 
@@ -95,9 +113,17 @@ impl Ledger {
         within: Duration,
         ready: impl Fn() -> F,
     ) -> Result<()> {
-        let look = || async { if self.is_running(name) { ready().await.map(|()| true) } else { Ok(false) } };
+        let look = || async {
+            if self.is_running(name) {
+                ready().await.map(|()| true)
+            } else {
+                Ok(false)
+            }
+        };
         let log = || tail(&fs::read_to_string(self.log(name)).unwrap_or_default(), 10);
-        let alive = wait::until(within, look).await.with_context(|| format!("{name} is not ready:\n{}", log()))?;
+        let alive = wait::until(within, look)
+            .await
+            .with_context(|| format!("{name} is not ready:\n{}", log()))?;
         ensure!(alive, "{name} exited:\n{}", log());
         Ok(())
     }
@@ -107,15 +133,25 @@ impl Ledger {
     }
 
     pub async fn undo(&self, name: &str) -> Result<()> {
-        let Some(trace) = self.read(name) else { return Ok(()) };
-        trace.undo().await.with_context(|| format!("removing {name}"))?;
+        let Some(trace) = self.read(name) else {
+            return Ok(());
+        };
+        trace
+            .undo()
+            .await
+            .with_context(|| format!("removing {name}"))?;
         Ok(fs::remove_file(self.entries.join(name))?)
     }
 
     /// Undoes all that it can. What fails stays recorded, for another try.
     pub async fn undo_all(&self) -> Result<()> {
-        let Ok(entries) = fs::read_dir(&self.entries) else { return Ok(()) };
-        let mut names: Vec<_> = entries.flatten().map(|entry| entry.file_name().display().to_string()).collect();
+        let Ok(entries) = fs::read_dir(&self.entries) else {
+            return Ok(());
+        };
+        let mut names: Vec<_> = entries
+            .flatten()
+            .map(|entry| entry.file_name().display().to_string())
+            .collect();
         names.sort_by_cached_key(|name| self.read(name));
         let mut outcome = Ok(());
         for name in names {
@@ -138,11 +174,22 @@ impl Trace {
                 };
                 wait::until(Duration::from_secs(30), end).await?;
             }
-            Self::KindCluster { kind, name, kubeconfig } => {
-                run(command(kind, ["delete", "cluster", "--name", name, "--kubeconfig"]).arg(kubeconfig)).await?;
+            Self::KindCluster {
+                kind,
+                name,
+                kubeconfig,
+            } => {
+                run(
+                    command(kind, ["delete", "cluster", "--name", name, "--kubeconfig"])
+                        .arg(kubeconfig),
+                )
+                .await?;
             }
             Self::DockerNetwork(name) => {
-                if run(&mut command("docker", ["network", "inspect", name])).await.is_ok() {
+                if run(&mut command("docker", ["network", "inspect", name]))
+                    .await
+                    .is_ok()
+                {
                     run(&mut command("docker", ["network", "rm", name])).await?;
                 }
             }
@@ -170,7 +217,12 @@ fn birth(pid: i32) -> Option<String> {
     if state == "Z" && threads == "1" {
         return None;
     }
-    Some(format!("{} {started}", fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim()))
+    Some(format!(
+        "{} {started}",
+        fs::read_to_string("/proc/sys/kernel/random/boot_id")
+            .ok()?
+            .trim()
+    ))
 }
 
 #[cfg(test)]
@@ -180,9 +232,14 @@ mod tests {
     #[tokio::test]
     async fn another_process_can_end_a_recorded_daemon() {
         let lab = tempfile::tempdir().unwrap();
-        Ledger::new(lab.path()).start("sleeper", ["sleep", "600"]).await.unwrap();
+        Ledger::new(lab.path())
+            .start("sleeper", ["sleep", "600"])
+            .await
+            .unwrap();
         let later = Ledger::new(lab.path());
-        let Some(Trace::Process { pid, .. }) = later.read("sleeper") else { panic!("not recorded") };
+        let Some(Trace::Process { pid, .. }) = later.read("sleeper") else {
+            panic!("not recorded")
+        };
         assert!(later.is_running("sleeper"));
         later.undo_all().await.unwrap();
         assert_eq!(birth(pid), None);
@@ -194,7 +251,15 @@ mod tests {
         let mut stranger = command("sleep", ["600"]).spawn().unwrap();
         let pid = i32::try_from(stranger.id().unwrap()).unwrap();
         let ledger = Ledger::new(lab.path());
-        ledger.record("old", &Trace::Process { pid, birth: "an earlier boot".into() }).unwrap();
+        ledger
+            .record(
+                "old",
+                &Trace::Process {
+                    pid,
+                    birth: "an earlier boot".into(),
+                },
+            )
+            .unwrap();
         ledger.undo_all().await.unwrap();
         assert_eq!(stranger.try_wait().unwrap(), None);
     }

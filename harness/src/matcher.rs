@@ -19,42 +19,78 @@ impl Mismatches {
     pub fn add(&mut self, field: &str, expected: impl Display, found: impl Display) -> &mut Self {
         let mut found = found.to_string();
         if found.len() > LONGEST_QUOTE {
-            found = format!("...{}", &found[found.ceil_char_boundary(found.len() - LONGEST_QUOTE)..]);
+            found = format!(
+                "...{}",
+                &found[found.ceil_char_boundary(found.len() - LONGEST_QUOTE)..]
+            );
         }
-        self.0.push((field.into(), expected.to_string(), if found.is_empty() { "nothing".into() } else { found }));
+        self.0.push((
+            field.into(),
+            expected.to_string(),
+            if found.is_empty() {
+                "nothing".into()
+            } else {
+                found
+            },
+        ));
         self
     }
 
-    pub fn equal(&mut self, field: &str, expected: Option<impl Display>, found: impl Display) -> &mut Self {
+    pub fn equal(
+        &mut self,
+        field: &str,
+        expected: Option<impl Display>,
+        found: impl Display,
+    ) -> &mut Self {
         match expected {
-            Some(expected) if expected.to_string() != found.to_string() => self.add(field, expected, found),
+            Some(expected) if expected.to_string() != found.to_string() => {
+                self.add(field, expected, found)
+            }
             _ => self,
         }
     }
 
     /// For an enum whose variants are spelt as Kubernetes spells them.
-    pub fn word(&mut self, field: &str, expected: Option<impl fmt::Debug>, found: &str) -> &mut Self {
+    pub fn word(
+        &mut self,
+        field: &str,
+        expected: Option<impl fmt::Debug>,
+        found: &str,
+    ) -> &mut Self {
         self.equal(field, expected.map(|word| format!("{word:?}")), found)
     }
 
-    pub fn amount(&mut self, field: &str, expected: &Option<Amount>, found: Option<u128>) -> &mut Self {
+    pub fn amount(
+        &mut self,
+        field: &str,
+        expected: &Option<Amount>,
+        found: Option<u128>,
+    ) -> &mut Self {
         match (expected, found) {
             (Some(expected), None) => self.add(field, expected, ""),
-            (Some(expected), Some(found)) if !expected.admits(found) => self.add(field, expected, spell(found)),
+            (Some(expected), Some(found)) if !expected.admits(found) => {
+                self.add(field, expected, spell(found))
+            }
             _ => self,
         }
     }
 
     pub fn contains(&mut self, field: &str, expected: Option<&str>, found: &str) -> &mut Self {
         match expected {
-            Some(expected) if !found.contains(expected) => self.add(field, format!("to hold {expected:?}"), found),
+            Some(expected) if !found.contains(expected) => {
+                self.add(field, format!("to hold {expected:?}"), found)
+            }
             _ => self,
         }
     }
 
     pub fn ending(&mut self, command: Command, ended: &Output) -> &mut Self {
         let said = ended.text();
-        let status = format!("exit status {}{}{said}", ended.status, if said.is_empty() { "" } else { ": " });
+        let status = format!(
+            "exit status {}{}{said}",
+            ended.status,
+            if said.is_empty() { "" } else { ": " }
+        );
         match (command.fails, command.status.unwrap_or(0)) {
             (Some(errno), _) if ended.status == 0 || !said.contains(errno.message()) => {
                 self.add("result", format!("{errno:?}").to_uppercase(), status)
@@ -64,7 +100,11 @@ impl Mismatches {
             }
             _ => self,
         }
-        .equal("output", command.output.as_deref().map(str::trim), said.trim())
+        .equal(
+            "output",
+            command.output.as_deref().map(str::trim),
+            said.trim(),
+        )
         .contains("output", command.contains.as_deref(), &said)
     }
 
@@ -74,15 +114,25 @@ impl Mismatches {
         match (expected, found) {
             (Value::Object(fields), Value::Object(_) | Value::Null) if !fields.is_empty() => {
                 for (key, expected) in fields {
-                    self.partial(format!("{path}.{key}").trim_start_matches('.'), expected, &found[key]);
+                    self.partial(
+                        format!("{path}.{key}").trim_start_matches('.'),
+                        expected,
+                        &found[key],
+                    );
                 }
             }
             (Value::Array(wanted), Value::Array(present)) if !wanted.is_empty() => {
-                for item in wanted.iter().filter(|item| !present.iter().any(|candidate| fits(item, candidate))) {
+                for item in wanted
+                    .iter()
+                    .filter(|item| !present.iter().any(|candidate| fits(item, candidate)))
+                {
                     // Conditions are told apart by type, so the one of that type is the one that differs.
-                    match present.iter().find(|candidate| item["type"].is_string() && candidate["type"] == item["type"])
-                    {
-                        Some(twin) => self.partial(&format!("{path}[{}]", plain(&item["type"])), item, twin),
+                    match present.iter().find(|candidate| {
+                        item["type"].is_string() && candidate["type"] == item["type"]
+                    }) {
+                        Some(twin) => {
+                            self.partial(&format!("{path}[{}]", plain(&item["type"])), item, twin)
+                        }
                         None => self.add(path, format!("an item like {item}"), found),
                     };
                 }
@@ -96,7 +146,11 @@ impl Mismatches {
     }
 
     pub fn verdict(&mut self) -> Result<()> {
-        if self.0.is_empty() { Ok(()) } else { Err(std::mem::take(self).into()) }
+        if self.0.is_empty() {
+            Ok(())
+        } else {
+            Err(std::mem::take(self).into())
+        }
     }
 }
 
@@ -113,8 +167,9 @@ impl std::error::Error for Mismatches {}
 
 impl Display for Mismatches {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let lines =
-            self.0.iter().map(|(field, expected, found)| format!("{field:<9} expected {expected}, found {found}"));
+        let lines = self.0.iter().map(|(field, expected, found)| {
+            format!("{field:<9} expected {expected}, found {found}")
+        });
         out.write_str(&lines.collect::<Vec<_>>().join("\n"))
     }
 }
@@ -144,6 +199,11 @@ mod tests {
             "finalizers": ["x"],
             "conditions": [{"type": "A", "status": "True"}, {"type": "B", "status": "False"}],
         });
-        assert_eq!(Mismatches::default().partial("", &expected, &found).to_string(), difference);
+        assert_eq!(
+            Mismatches::default()
+                .partial("", &expected, &found)
+                .to_string(),
+            difference
+        );
     }
 }

@@ -41,8 +41,22 @@ impl Kind {
             ("SMALL", if isolated { "300Mi" } else { "4Mi" }),
             ("LARGE", if isolated { "400Mi" } else { "8Mi" }),
             (", ON_NODE", if block { "" } else { ", path: kept" }),
-            ("IN_POD", if block { "path: /dev/data" } else { "path: /data/kept" }),
-            ("USE", if block { "devices: { /dev/data: data }" } else { "mounts: { /data: data }" }),
+            (
+                "IN_POD",
+                if block {
+                    "path: /dev/data"
+                } else {
+                    "path: /data/kept"
+                },
+            ),
+            (
+                "USE",
+                if block {
+                    "devices: { /dev/data: data }"
+                } else {
+                    "mounts: { /data: data }"
+                },
+            ),
         ]
     }
 }
@@ -84,19 +98,34 @@ impl Operation {
 
 pub async fn run(lab: &Lab, suite: &Suite) -> Result<ExitCode> {
     let list = process::run(&mut command(lab.agent_binary(), ["crash-points"])).await;
-    let cells = cells(&list.context("asking the agent, which `just build` builds, for its crash points")?)?;
-    Ok(suite.by_node().run(lab, &lab.generate("matrix", cells.into_iter())?).await?.status)
+    let cells =
+        cells(&list.context("asking the agent, which `just build` builds, for its crash points")?)?;
+    Ok(suite
+        .by_node()
+        .run(lab, &lab.generate("matrix", cells.into_iter())?)
+        .await?
+        .status)
 }
 
 /// The name and the text of each scenario. Pure.
 fn cells(list: &str) -> Result<Vec<(String, String)>> {
-    let points: Vec<Point> = serde_json::from_str(list).context("reading the agent's crash points")?;
+    let points: Vec<Point> =
+        serde_json::from_str(list).context("reading the agent's crash points")?;
     ensure!(!points.is_empty(), "the agent lists no crash point");
     let (mut cells, mut names) = (Vec::new(), BTreeSet::new());
     for point @ Point { name, kinds, .. } in &points {
-        ensure!(is_point(name), "the crash point {name:?} has a name that no file can have");
-        ensure!(names.insert(name), "the agent lists the crash point {name} twice");
-        ensure!(!kinds.is_empty(), "the crash point {name} is for no kind of volume");
+        ensure!(
+            is_point(name),
+            "the crash point {name:?} has a name that no file can have"
+        );
+        ensure!(
+            names.insert(name),
+            "the agent lists the crash point {name} twice"
+        );
+        ensure!(
+            !kinds.is_empty(),
+            "the crash point {name} is for no kind of volume"
+        );
         for kind in kinds {
             cells.extend(point.cells(*kind)?);
         }
@@ -106,23 +135,53 @@ fn cells(list: &str) -> Result<Vec<(String, String)>> {
 
 impl Point {
     fn cells(&self, kind: Kind) -> Result<Vec<(String, String)>> {
-        let Self { name, operation, after_write, .. } = self;
-        let (verb, noun) = (format!("{operation:?}").to_lowercase(), format!("{kind:?}").to_lowercase());
-        let template = operation.template(kind).with_context(|| format!("no scenario can {verb} {noun} volumes"))?;
+        let Self {
+            name,
+            operation,
+            after_write,
+            ..
+        } = self;
+        let (verb, noun) = (
+            format!("{operation:?}").to_lowercase(),
+            format!("{kind:?}").to_lowercase(),
+        );
+        let template = operation
+            .template(kind)
+            .with_context(|| format!("no scenario can {verb} {noun} volumes"))?;
         let template = template.replace(&format!("# {noun}: "), "");
-        let template = kind.words().iter().fold(template, |text, (word, meaning)| text.replace(word, meaning));
+        let template = kind.words().iter().fold(template, |text, (word, meaning)| {
+            text.replace(word, meaning)
+        });
 
         let arm = format!("- arm-crash: {{ node: a, point: '{name}' }}");
         let kill = ("kill", format!("- kill-agent: {{ node: a, at: '{name}' }}"));
-        let cut = ("power-cut", format!("- power-cut: {{ node: a, at: '{name}' }}\n  - power-on: {{ node: a }}"));
+        let cut = (
+            "power-cut",
+            format!("- power-cut: {{ node: a, at: '{name}' }}\n  - power-on: {{ node: a }}"),
+        );
         let cell = |(crash, steps): (&str, String)| {
-            let cell =
-                if kind == Kind::Directory { format!("{name}-{crash}") } else { format!("{name}-{noun}-{crash}") };
-            let body = template.replace("CELL", &cell).replace("# ARM", &arm).replace("# CRASH", &steps);
-            let about = format!("After a {crash} at {name}, the operation completes and nothing is lost or leaked.");
-            (cell, format!("about: {about}\ntags: [{verb}, {noun}, {crash}]\n{body}"))
+            let cell = if kind == Kind::Directory {
+                format!("{name}-{crash}")
+            } else {
+                format!("{name}-{noun}-{crash}")
+            };
+            let body = template
+                .replace("CELL", &cell)
+                .replace("# ARM", &arm)
+                .replace("# CRASH", &steps);
+            let about = format!(
+                "After a {crash} at {name}, the operation completes and nothing is lost or leaked."
+            );
+            (
+                cell,
+                format!("about: {about}\ntags: [{verb}, {noun}, {crash}]\n{body}"),
+            )
         };
-        Ok([kill].into_iter().chain(after_write.then_some(cut)).map(cell).collect())
+        Ok([kill]
+            .into_iter()
+            .chain(after_write.then_some(cut))
+            .map(cell)
+            .collect())
     }
 }
 
@@ -148,14 +207,28 @@ mod tests {
         #[values("create", "expand", "publish", "unpublish", "delete", "clone")] operation: &str,
     ) {
         let describe = |(name, text): &(String, String)| {
-            let scenario = Checked::parse(name.as_ref(), text.as_bytes()).unwrap().scenario;
-            let block = scenario.steps.iter().any(|step| matches!(&step.value, Step::Claim(claim) if claim.block));
-            format!("{name} {} {block} {}", scenario.tags[1], text.contains("isolation: image"))
+            let scenario = Checked::parse(name.as_ref(), text.as_bytes())
+                .unwrap()
+                .scenario;
+            let block = scenario
+                .steps
+                .iter()
+                .any(|step| matches!(&step.value, Step::Claim(claim) if claim.block));
+            format!(
+                "{name} {} {block} {}",
+                scenario.tags[1],
+                text.contains("isolation: image")
+            )
         };
-        let cells = cells(&for_kinds(operation, &["directory", "block", "image"]).to_string()).unwrap();
+        let cells =
+            cells(&for_kinds(operation, &["directory", "block", "image"]).to_string()).unwrap();
         assert_eq!(
             cells.iter().map(describe).collect::<Vec<_>>(),
-            ["x-kill directory false false", "x-block-kill block true false", "x-isolated-kill isolated false true"]
+            [
+                "x-kill directory false false",
+                "x-block-kill block true false",
+                "x-isolated-kill isolated false true"
+            ]
         );
     }
 
@@ -163,17 +236,28 @@ mod tests {
     fn each_point_gets_a_kill_and_each_write_a_power_cut(
         #[values("create", "expand", "publish", "unpublish", "delete", "clean", "clone")] operation: &str,
     ) {
-        let list = json!([point("read", operation, false), point("wrote", operation, true)]);
+        let list = json!([
+            point("read", operation, false),
+            point("wrote", operation, true)
+        ]);
         let crash = |(name, text): &(String, String)| {
             let file = Checked::parse(name.as_ref(), text.as_bytes()).unwrap();
-            let crashes = file.scenario.steps.iter().filter_map(|step| match &step.value {
-                Step::KillAgent(kill) => Some(format!("kill at {}", kill.at.as_deref()?)),
-                Step::PowerCut(cut) => Some(format!("cut at {}", cut.at.as_deref()?)),
-                _ => None,
-            });
+            let crashes = file
+                .scenario
+                .steps
+                .iter()
+                .filter_map(|step| match &step.value {
+                    Step::KillAgent(kill) => Some(format!("kill at {}", kill.at.as_deref()?)),
+                    Step::PowerCut(cut) => Some(format!("cut at {}", cut.at.as_deref()?)),
+                    _ => None,
+                });
             crashes.collect::<String>()
         };
-        let crashes: Vec<_> = cells(&list.to_string()).unwrap().iter().map(crash).collect();
+        let crashes: Vec<_> = cells(&list.to_string())
+            .unwrap()
+            .iter()
+            .map(crash)
+            .collect();
         assert_eq!(crashes, ["kill at read", "kill at wrote", "cut at wrote"]);
     }
 

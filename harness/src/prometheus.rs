@@ -10,7 +10,10 @@ pub struct Series {
 
 /// The series of one metric.
 pub fn series(exposition: &str, name: &str) -> Vec<Series> {
-    exposition.lines().filter_map(|line| parse(line.strip_prefix(name)?)).collect()
+    exposition
+        .lines()
+        .filter_map(|line| parse(line.strip_prefix(name)?))
+        .collect()
 }
 
 fn parse(after_name: &str) -> Option<Series> {
@@ -24,7 +27,11 @@ fn parse(after_name: &str) -> Option<Series> {
             loop {
                 match characters.next()? {
                     '"' => break,
-                    '\\' => value.push(characters.next().map(|escaped| if escaped == 'n' { '\n' } else { escaped })?),
+                    '\\' => value.push(
+                        characters
+                            .next()
+                            .map(|escaped| if escaped == 'n' { '\n' } else { escaped })?,
+                    ),
                     character => value.push(character),
                 }
             }
@@ -33,7 +40,10 @@ fn parse(after_name: &str) -> Option<Series> {
         }
         rest = &rest[1..];
     }
-    Some(Series { labels, value: rest.strip_prefix(' ')?.split(' ').next()?.parse().ok()? })
+    Some(Series {
+        labels,
+        value: rest.strip_prefix(' ')?.split(' ').next()?.parse().ok()?,
+    })
 }
 
 #[cfg(test)]
@@ -44,7 +54,16 @@ mod tests {
     fn only_the_named_metric_is_read() {
         let text = "# HELP used x\nused 1\nused_total 2\nused{a=\"x\\\"} 9\",b=\"\"} 6.7108864e+07 1700000000\n";
         let labels = BTreeMap::from([("a".into(), "x\"} 9".into()), ("b".into(), String::new())]);
-        let expected = [Series { labels: BTreeMap::new(), value: 1.0 }, Series { labels, value: 67_108_864.0 }];
+        let expected = [
+            Series {
+                labels: BTreeMap::new(),
+                value: 1.0,
+            },
+            Series {
+                labels,
+                value: 67_108_864.0,
+            },
+        ];
         assert_eq!(series(text, "used"), expected);
     }
 }

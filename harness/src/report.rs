@@ -59,26 +59,40 @@ impl Failure {
                 format!("{path}:{}\n{}", steps[at].line, file.source(at)),
             ),
         };
-        Self { moment, location, cause: format!("{error:#}"), ..Self::default() }
+        Self {
+            moment,
+            location,
+            cause: format!("{error:#}"),
+            ..Self::default()
+        }
     }
 
     fn details(&self, rerun: &str) -> String {
         let mut text = format!("{}\n\n{}\n", self.location, self.cause);
-        let mut row = |name: &str, value: &str| _ = writeln!(text, "{name:<9} {}", value.replace('\n', "\n          "));
+        let mut row = |name: &str, value: &str| {
+            _ = writeln!(text, "{name:<9} {}", value.replace('\n', "\n          "))
+        };
         self.events.iter().for_each(|event| row("event", event));
         self.afterwards.iter().for_each(|error| row("then", error));
         if !self.nodes.is_empty() {
             row("nodes", &self.nodes.join(", "));
         }
-        self.evidence.iter().for_each(|folder| row("evidence", &format!("{}/", relative(folder).display())));
-        self.kept.iter().for_each(|namespace| row("kept", &format!("namespace {namespace}")));
+        self.evidence
+            .iter()
+            .for_each(|folder| row("evidence", &format!("{}/", relative(folder).display())));
+        self.kept
+            .iter()
+            .for_each(|namespace| row("kept", &format!("namespace {namespace}")));
         row("rerun", rerun);
         text
     }
 }
 
 fn relative(path: &Path) -> &Path {
-    std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok()).unwrap_or(path)
+    std::env::current_dir()
+        .ok()
+        .and_then(|here| path.strip_prefix(here).ok())
+        .unwrap_or(path)
 }
 
 pub struct Reporter {
@@ -89,7 +103,11 @@ pub struct Reporter {
 impl Reporter {
     fn details(&self, outcome: &Outcome, failure: &Failure) -> String {
         let path = outcome.path.display().to_string();
-        failure.details(&format!("{} {}", self.rerun, shlex::try_quote(&path).unwrap_or_default()))
+        failure.details(&format!(
+            "{} {}",
+            self.rerun,
+            shlex::try_quote(&path).unwrap_or_default()
+        ))
     }
 
     pub fn print(&self, outcome: &Outcome) {
@@ -98,7 +116,11 @@ impl Reporter {
             Verdict::Passed => say!("PASS {label} ({took})"),
             Verdict::Skipped(reason) => say!("SKIP {label}: {reason}"),
             Verdict::Failed(failure) => {
-                say!("FAIL {label}, {}, after {took}\n{}", failure.moment, indent(&self.details(outcome, failure)));
+                say!(
+                    "FAIL {label}, {}, after {took}\n{}",
+                    failure.moment,
+                    indent(&self.details(outcome, failure))
+                );
             }
         }
     }
@@ -115,7 +137,9 @@ impl Reporter {
                 }
                 Verdict::Failed(failure) => {
                     let mut status = TestCaseStatus::non_success(NonSuccessKind::Failure);
-                    status.set_message(&failure.cause).set_description(self.details(outcome, failure));
+                    status
+                        .set_message(&failure.cause)
+                        .set_description(self.details(outcome, failure));
                     status
                 }
             };
@@ -143,9 +167,14 @@ pub fn summarise(outcomes: &[Outcome]) -> (usize, usize) {
             }
         }
     }
-    reasons.iter().for_each(|(reason, count)| say!("skipped {count}: {reason}"));
+    reasons
+        .iter()
+        .for_each(|(reason, count)| say!("skipped {count}: {reason}"));
     let skipped: usize = reasons.values().sum();
-    say!("{} passed, {failed} failed, {skipped} skipped", outcomes.len() - failed - skipped);
+    say!(
+        "{} passed, {failed} failed, {skipped} skipped",
+        outcomes.len() - failed - skipped
+    );
     (failed, skipped)
 }
 
@@ -168,5 +197,13 @@ pub fn step_done(said: &str, took: Duration) {
 }
 
 fn indent(text: &str) -> String {
-    text.lines().map(|line| if line.is_empty() { "\n".into() } else { format!("  {line}\n") }).collect()
+    text.lines()
+        .map(|line| {
+            if line.is_empty() {
+                "\n".into()
+            } else {
+                format!("  {line}\n")
+            }
+        })
+        .collect()
 }

@@ -63,7 +63,9 @@ pub struct Options {
 }
 
 fn existing_file(path: &str) -> Result<PathBuf, &'static str> {
-    Some(PathBuf::from(path)).filter(|path| path.is_file()).ok_or("there is no such file")
+    Some(PathBuf::from(path))
+        .filter(|path| path.is_file())
+        .ok_or("there is no such file")
 }
 
 /// What every scenario of a run shares.
@@ -97,34 +99,79 @@ impl Bench {
         let api = Arc::new(Api::connect(&cluster.kubeconfig()).await?);
         let auditor = Arc::new(Auditor::new(&*cluster, &api, options.audit_patience.0).await?);
         let (floor, halted, overlaps) = Default::default();
-        Ok(Self { cluster, api, installer, builder, auditor, options, evidence, interrupt, floor, halted, overlaps })
+        Ok(Self {
+            cluster,
+            api,
+            installer,
+            builder,
+            auditor,
+            options,
+            evidence,
+            interrupt,
+            floor,
+            halted,
+            overlaps,
+        })
     }
 
     /// Runs the plan, telling `finished` of each outcome as it comes.
     pub async fn run(&self, plan: &[Entry<'_>], finished: impl Fn(&Outcome)) -> Vec<Outcome> {
-        let jobs = if self.options.narrate { 1 } else { self.options.jobs.into() };
+        let jobs = if self.options.narrate {
+            1
+        } else {
+            self.options.jobs.into()
+        };
         let trials = plan.iter().map(|entry| self.take_turn(entry, &finished));
-        futures::stream::iter(trials).buffer_unordered(jobs).collect().await
+        futures::stream::iter(trials)
+            .buffer_unordered(jobs)
+            .collect()
+            .await
     }
 
     /// Runs scenarios that each keep to their one node, one on every node at a time. Any that stop the API server follow.
-    pub async fn run_by_node(&self, plan: &[Entry<'_>], finished: impl Fn(&Outcome)) -> Vec<Outcome> {
-        let nodes = self.cluster.nodes().into_iter().take(self.options.jobs.into());
+    pub async fn run_by_node(
+        &self,
+        plan: &[Entry<'_>],
+        finished: impl Fn(&Outcome),
+    ) -> Vec<Outcome> {
+        let nodes = self
+            .cluster
+            .nodes()
+            .into_iter()
+            .take(self.options.jobs.into());
         let views: Option<Vec<_>> = nodes.map(|node| self.cluster.only(&node)).collect();
-        let Some(views) = views.filter(|_| !self.options.narrate) else { return self.run(plan, finished).await };
-        let stops_api =
-            |entry: &&Entry| entry.file.scenario.steps.iter().any(|step| matches!(step.value, Step::StopApi(_)));
+        let Some(views) = views.filter(|_| !self.options.narrate) else {
+            return self.run(plan, finished).await;
+        };
+        let stops_api = |entry: &&Entry| {
+            entry
+                .file
+                .scenario
+                .steps
+                .iter()
+                .any(|step| matches!(step.value, Step::StopApi(_)))
+        };
         let (last, first): (Vec<_>, Vec<_>) = plan.iter().partition(stops_api);
         let next = AtomicUsize::new(0);
         let lane = async |cluster| {
-            let (bench, mut outcomes) = (Self { cluster, floor: Arc::default(), ..self.clone() }, Vec::new());
+            let (bench, mut outcomes) = (
+                Self {
+                    cluster,
+                    floor: Arc::default(),
+                    ..self.clone()
+                },
+                Vec::new(),
+            );
             while let Some(entry) = first.get(next.fetch_add(1, Ordering::Relaxed)) {
                 outcomes.push(bench.take_turn(entry, &finished).await);
             }
             outcomes
         };
-        let mut outcomes: Vec<_> =
-            futures::future::join_all(views.into_iter().map(lane)).await.into_iter().flatten().collect();
+        let mut outcomes: Vec<_> = futures::future::join_all(views.into_iter().map(lane))
+            .await
+            .into_iter()
+            .flatten()
+            .collect();
         for entry in last {
             outcomes.push(self.take_turn(entry, &finished).await);
         }
@@ -135,10 +182,15 @@ impl Bench {
         let attempt = async || {
             let started = Instant::now();
             let verdict = self.attempt(entry).await;
-            let outcome =
-                Outcome { label: entry.label.clone(), path: entry.file.path.clone(), verdict, took: started.elapsed() };
+            let outcome = Outcome {
+                label: entry.label.clone(),
+                path: entry.file.path.clone(),
+                verdict,
+                took: started.elapsed(),
+            };
             if matches!(outcome.verdict, Verdict::Failed(_)) && self.options.keep {
-                self.halted.get_or_init(|| format!("{} failed and was kept", entry.label));
+                self.halted
+                    .get_or_init(|| format!("{} failed and was kept", entry.label));
             }
             finished(&outcome);
             outcome
@@ -167,13 +219,26 @@ impl Bench {
 
     async fn attempt(&self, entry: &Entry<'_>) -> Verdict {
         let file = entry.file;
-        let halted = self.interrupt.has_come().then(|| "interrupted".into()).or(self.halted.get().cloned());
+        let halted = self
+            .interrupt
+            .has_come()
+            .then(|| "interrupted".into())
+            .or(self.halted.get().cloned());
         if let Some(reason) = halted.or_else(|| self.lacks(&file.requirements)) {
             return Verdict::Skipped(reason);
         }
         // Spreads scenarios over the nodes, in a way that a rerun of one of them repeats.
-        let turn = file.name().bytes().map(u64::from).fold(self.options.seed, u64::wrapping_add) % 1000;
-        match plan::cast(&file.scenario, &self.cluster.nodes(), usize::try_from(turn).unwrap_or(0)) {
+        let turn = file
+            .name()
+            .bytes()
+            .map(u64::from)
+            .fold(self.options.seed, u64::wrapping_add)
+            % 1000;
+        match plan::cast(
+            &file.scenario,
+            &self.cluster.nodes(),
+            usize::try_from(turn).unwrap_or(0),
+        ) {
             Some(nodes) => Box::pin(trial::run(self, file, &entry.label, nodes)).await,
             None => Verdict::Skipped(format!("it needs {} nodes", file.scenario.nodes.len())),
         }
@@ -181,16 +246,30 @@ impl Bench {
 
     fn lacks(&self, requirements: &Requirements) -> Option<String> {
         let programs = [
-            (requirements.plugin && plugin::find().is_none(), plugin::MISSING),
-            (requirements.csi_sanity && self.options.csi_sanity.is_none(), programs::NO_SANITY),
+            (
+                requirements.plugin && plugin::find().is_none(),
+                plugin::MISSING,
+            ),
+            (
+                requirements.csi_sanity && self.options.csi_sanity.is_none(),
+                programs::NO_SANITY,
+            ),
         ];
-        let missing = programs.into_iter().find_map(|(missing, reason)| missing.then(|| reason.into()));
-        requirements.needs.iter().find_map(|need| self.cluster.lacks(*need)).or(missing)
+        let missing = programs
+            .into_iter()
+            .find_map(|(missing, reason)| missing.then(|| reason.into()));
+        requirements
+            .needs
+            .iter()
+            .find_map(|need| self.cluster.lacks(*need))
+            .or(missing)
     }
 
     /// Whether every scenario of the run arms a crash point.
     fn serves_crash_points(&self) -> bool {
-        self.installer.as_ref().is_some_and(|installer| installer.crash_points)
+        self.installer
+            .as_ref()
+            .is_some_and(|installer| installer.crash_points)
     }
 
     pub fn overlaps(&self) -> usize {
@@ -202,7 +281,9 @@ impl Bench {
             return;
         }
         if let Err(error) = Box::pin(heal::heal(self)).await {
-            self.halted.get_or_init(|| format!("the lab is beyond repair after {}: {error:#}", after.label));
+            self.halted.get_or_init(|| {
+                format!("the lab is beyond repair after {}: {error:#}", after.label)
+            });
         }
     }
 

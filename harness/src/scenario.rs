@@ -94,7 +94,13 @@ fields! { ExtraDisk {
 }}
 
 fn one_node() -> Vec<(Name, Node)> {
-    vec![(Name { value: "a".into(), line: 1 }, Node::default())]
+    vec![(
+        Name {
+            value: "a".into(),
+            line: 1,
+        },
+        Node::default(),
+    )]
 }
 
 /// Keeps the order of declaration, which decides the cluster's node that each name stands for.
@@ -119,5 +125,8 @@ fn in_order<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(Name, Nod
 /// The JSON Schema of the format.
 pub fn schema() -> String {
     let generator = schemars::generate::SchemaSettings::draft07().into_generator();
-    format!("{:#}", generator.into_root_schema_for::<Scenario>().to_value())
+    format!(
+        "{:#}",
+        generator.into_root_schema_for::<Scenario>().to_value()
+    )
 }

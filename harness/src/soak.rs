@@ -36,17 +36,28 @@ impl Soak {
         let seed = self.suite.seed();
         let rounds = rounds(seed, self.operations.try_into()?, self.faults.try_into()?)?;
         let width = rounds.len().to_string().len();
-        let files =
-            rounds.iter().zip(1..).map(|(round, number)| (format!("round-{number:0width$}"), round.text.clone()));
+        let files = rounds
+            .iter()
+            .zip(1..)
+            .map(|(round, number)| (format!("round-{number:0width$}"), round.text.clone()));
         let paths = lab.generate(&format!("soak/seed-{seed}"), files)?;
         let summary = self.suite.by_node().run(lab, &paths).await?;
 
-        let passed =
-            || summary.passed.iter().filter_map(|file| rounds.get(paths.iter().position(|path| path == file)?));
-        let (operations, faults): (usize, usize) =
-            (passed().map(|round| round.operations).sum(), passed().map(|round| round.faults).sum());
+        let passed = || {
+            summary
+                .passed
+                .iter()
+                .filter_map(|file| rounds.get(paths.iter().position(|path| path == file)?))
+        };
+        let (operations, faults): (usize, usize) = (
+            passed().map(|round| round.operations).sum(),
+            passed().map(|round| round.faults).sum(),
+        );
         say!("The rounds that passed had {operations} operations and {faults} faults.");
-        say!("In all rounds, {} faults found a volume still to be made, grown or deleted.", summary.overlaps);
+        say!(
+            "In all rounds, {} faults found a volume still to be made, grown or deleted.",
+            summary.overlaps
+        );
         if summary.overlaps == 0 && faults >= FAULTS_SURE_TO_OVERLAP {
             say!("No fault interrupted any work, so this soak proves little.");
             return Ok(ExitCode::FAILURE);
@@ -87,7 +98,11 @@ mod tests {
     use crate::scenario::load::Checked;
 
     fn text(seed: u64, operations: usize, faults: usize) -> String {
-        rounds(seed, operations, faults).unwrap().into_iter().map(|round| round.text).collect()
+        rounds(seed, operations, faults)
+            .unwrap()
+            .into_iter()
+            .map(|round| round.text)
+            .collect()
     }
 
     #[rstest]
@@ -100,7 +115,10 @@ mod tests {
                 Checked::parse("round.yaml".as_ref(), round.text.as_bytes()).unwrap();
             }
             assert!(rounds.iter().map(|round| round.operations).sum::<usize>() >= size.0);
-            assert_eq!(rounds.iter().map(|round| round.faults).sum::<usize>(), size.1);
+            assert_eq!(
+                rounds.iter().map(|round| round.faults).sum::<usize>(),
+                size.1
+            );
         }
     }
 
@@ -113,9 +131,23 @@ mod tests {
     #[test]
     fn a_full_soak_has_every_operation_and_every_fault() {
         let text = text(0, 2000, 100);
-        let operations =
-            ["- claim:", "- write:", "- verify:", "- resize:", "- delete:", "- pod:", "volume-of:", "ENOSPC"];
-        let faults = ["- kill-agent:", "- power-cut:", "- stop-api:", "- cut-network:", "- restart-kubelet:"];
+        let operations = [
+            "- claim:",
+            "- write:",
+            "- verify:",
+            "- resize:",
+            "- delete:",
+            "- pod:",
+            "volume-of:",
+            "ENOSPC",
+        ];
+        let faults = [
+            "- kill-agent:",
+            "- power-cut:",
+            "- stop-api:",
+            "- cut-network:",
+            "- restart-kubelet:",
+        ];
         let kinds = ["block: true", "class: isolated", "from:"];
         for words in operations.iter().chain(&faults).chain(&kinds) {
             assert!(text.matches(words).count() >= 5, "{words}");
@@ -124,6 +156,8 @@ mod tests {
 
     #[test]
     fn more_faults_than_fit_are_refused() {
-        assert!(rounds(0, 50, 6).is_err_and(|error| error.to_string().contains("room for 5 faults")));
+        assert!(
+            rounds(0, 50, 6).is_err_and(|error| error.to_string().contains("room for 5 faults"))
+        );
     }
 }

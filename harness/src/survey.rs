@@ -55,7 +55,10 @@ impl<'a> Backing<'a> {
     /// The path is as the agent's container saw it, so only its end is known.
     pub fn of(file: &'a str) -> Self {
         let file = file.trim_end_matches(" (deleted)");
-        match file.rsplit_once("/volumes/").and_then(|(_, rest)| rest.split_once('/')) {
+        match file
+            .rsplit_once("/volumes/")
+            .and_then(|(_, rest)| rest.split_once('/'))
+        {
             Some((volume, "image")) => Self::Volume(volume),
             Some((volume, name)) if name.starts_with("loop") => Self::Device(volume),
             _ => Self::Other,
@@ -83,19 +86,31 @@ pub struct Mount {
 
 impl Pool {
     pub fn quota(&self, volume: &str) -> Option<Quota> {
-        self.quotas.get(&self.volumes.get(volume)?.filter(|project| *project != 0)?).copied()
+        self.quotas
+            .get(&self.volumes.get(volume)?.filter(|project| *project != 0)?)
+            .copied()
     }
 
     /// The bytes that a volume may hold. A file's length counts only if all of it is allocated, under the right quota.
     pub fn limit(&self, volume: &str) -> Result<Option<u128>> {
         let quota = self.quota(volume).map(|quota| quota.limit);
-        let Some(File { length, allocated }) = self.files.get(volume).copied() else { return Ok(quota) };
+        let Some(File { length, allocated }) = self.files.get(volume).copied() else {
+            return Ok(quota);
+        };
         let mut mismatches = Mismatches::default();
         if allocated < length {
-            mismatches.add("allocated", format!("all {} of {volume}", spell(length)), spell(allocated));
+            mismatches.add(
+                "allocated",
+                format!("all {} of {volume}", spell(length)),
+                spell(allocated),
+            );
         }
         if quota != Some(2 * length + SPARE) {
-            let expected = format!("{} for the {} of {volume}", spell(2 * length + SPARE), spell(length));
+            let expected = format!(
+                "{} for the {} of {volume}",
+                spell(2 * length + SPARE),
+                spell(length)
+            );
             mismatches.add("quota", expected, quota.map(spell).unwrap_or_default());
         }
         mismatches.verdict().map(|()| Some(length))
@@ -108,7 +123,8 @@ pub fn script(settings: &Settings) -> Script {
 
 impl Survey {
     pub async fn take(cluster: &dyn Cluster, node: &str, settings: &Settings) -> Result<Self> {
-        Self::parse(&cluster.run(node, script(settings)).await?).with_context(|| format!("surveying {node}"))
+        Self::parse(&cluster.run(node, script(settings)).await?)
+            .with_context(|| format!("surveying {node}"))
     }
 
     pub fn parse(report: &str) -> Result<Self> {
@@ -133,7 +149,11 @@ impl Survey {
     fn read(&mut self, section: &str, pool: &str, line: &str) -> Option<()> {
         let pool = self.pools.get_mut(pool);
         match section {
-            "records" => _ = pool?.records.insert(line.strip_suffix(".json").unwrap_or(line).into()),
+            "records" => {
+                _ = pool?
+                    .records
+                    .insert(line.strip_suffix(".json").unwrap_or(line).into())
+            }
             "volumes" => _ = pool?.volumes.insert(line.into(), None),
             "projects" => {
                 // A directory made since the listing is not in it, nor are `.` and `..`.
@@ -145,23 +165,48 @@ impl Survey {
                 // The name, the length, the number of blocks and their size.
                 let mut fields = line.split(' ');
                 let (name, mut number) = (fields.next()?, || fields.next()?.parse::<u128>().ok());
-                pool?.files.insert(name.into(), File { length: number()?, allocated: number()? * number()? });
+                pool?.files.insert(
+                    name.into(),
+                    File {
+                        length: number()?,
+                        allocated: number()? * number()?,
+                    },
+                );
             }
             "quotas" => {
                 // #id, then for KiB and for inodes: used, soft, hard, warnings, [grace].
                 let (id, rest) = line.strip_prefix('#')?.split_once(' ')?;
                 let (blocks, inodes) = rest.split_once(']')?;
-                let column = |text: &str, index| text.split_whitespace().nth(index)?.parse::<u128>().ok();
+                let column =
+                    |text: &str, index| text.split_whitespace().nth(index)?.parse::<u128>().ok();
                 let (used, limit) = (column(blocks, 0)? * 1024, column(blocks, 2)? * 1024);
-                let quota = Quota { used, limit, inodes: column(inodes, 0)?, inode_limit: column(inodes, 2)? };
+                let quota = Quota {
+                    used,
+                    limit,
+                    inodes: column(inodes, 0)?,
+                    inode_limit: column(inodes, 2)?,
+                };
                 pool?.quotas.insert(id.parse().ok()?, quota);
             }
             "mounts" => {
-                let mut fields = line.split(' ').skip(2).map(|path| path.replace("\\040", " "));
+                let mut fields = line
+                    .split(' ')
+                    .skip(2)
+                    .map(|path| path.replace("\\040", " "));
                 let source = line.split_once(" - ")?.1.split(' ').nth(1)?.into();
-                self.mounts.push(Mount { device: fields.next()?, root: fields.next()?, point: fields.next()?, source });
+                self.mounts.push(Mount {
+                    device: fields.next()?,
+                    root: fields.next()?,
+                    point: fields.next()?,
+                    source,
+                });
             }
-            "loops" => _ = self.loops.insert(line.split('/').nth(3)?.into(), line.split_once(':')?.1.into()),
+            "loops" => {
+                _ = self.loops.insert(
+                    line.split('/').nth(3)?.into(),
+                    line.split_once(':')?.1.into(),
+                )
+            }
             "kernel" => self.kernel.push(line.into()),
             _ => return None,
         }
@@ -184,7 +229,12 @@ mod tests {
     #[test]
     fn a_volume_is_joined_to_its_quota() {
         let survey = Survey::parse(REPORT).unwrap();
-        let quota = Quota { used: 64 << 20, limit: 64 << 20, inodes: 2, inode_limit: 32768 };
+        let quota = Quota {
+            used: 64 << 20,
+            limit: 64 << 20,
+            inodes: 2,
+            inode_limit: 32768,
+        };
         assert_eq!(survey.pools["/pool"].quota("pvc-1"), Some(quota));
         assert_eq!(survey.loops["loop3"], "/a:b");
     }
@@ -192,10 +242,17 @@ mod tests {
     #[rstest::rstest]
     #[case::directory("", "Ok(Some(67108864))")]
     #[case::file("pvc-1 25165824 49152 512", "Ok(Some(25165824))")]
-    #[case::with_a_hole("pvc-1 25165824 47104 512", "allocated expected all 24Mi of pvc-1, found 23Mi")]
-    #[case::wrong_quota("pvc-1 8388608 16384 512", "quota     expected 32Mi for the 8Mi of pvc-1, found 64Mi")]
+    #[case::with_a_hole(
+        "pvc-1 25165824 47104 512",
+        "allocated expected all 24Mi of pvc-1, found 23Mi"
+    )]
+    #[case::wrong_quota(
+        "pvc-1 8388608 16384 512",
+        "quota     expected 32Mi for the 8Mi of pvc-1, found 64Mi"
+    )]
     fn a_file_sets_the_limit_if_it_is_sound(#[case] file: &str, #[case] expected: &str) {
-        let survey = Survey::parse(&REPORT.replace("@quotas", &format!("@files\n{file}\n@quotas"))).unwrap();
+        let survey =
+            Survey::parse(&REPORT.replace("@quotas", &format!("@files\n{file}\n@quotas"))).unwrap();
         let limit = format!("{:?}", survey.pools["/pool"].limit("pvc-1"));
         assert!(limit.contains(expected), "{limit}");
     }

@@ -11,7 +11,10 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(750);
 const LONGEST_LOOK: Duration = Duration::from_secs(150);
 
 /// Looks until `look` succeeds. When time runs out, the error is that of the last look.
-pub async fn until<T, F: Future<Output = Result<T>>>(within: Duration, look: impl Fn() -> F) -> Result<T> {
+pub async fn until<T, F: Future<Output = Result<T>>>(
+    within: Duration,
+    look: impl Fn() -> F,
+) -> Result<T> {
     let deadline = Instant::now() + within;
     let mut pause = FIRST_PAUSE;
     loop {
@@ -24,7 +27,10 @@ pub async fn until<T, F: Future<Output = Result<T>>>(within: Duration, look: imp
 }
 
 /// Demands that `look` succeed every time for the whole of `period`.
-pub async fn throughout<F: Future<Output = Result<()>>>(period: Duration, look: impl Fn() -> F) -> Result<()> {
+pub async fn throughout<F: Future<Output = Result<()>>>(
+    period: Duration,
+    look: impl Fn() -> F,
+) -> Result<()> {
     let end = Instant::now() + period;
     while Instant::now() < end {
         sleep(LONGEST_PAUSE.min(period / 10)).await;
@@ -34,7 +40,9 @@ pub async fn throughout<F: Future<Output = Result<()>>>(period: Duration, look: 
 }
 
 async fn bounded<T>(look: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(LONGEST_LOOK, look).await.unwrap_or_else(|_| anyhow::bail!("no answer in {LONGEST_LOOK:?}"))
+    timeout(LONGEST_LOOK, look)
+        .await
+        .unwrap_or_else(|_| anyhow::bail!("no answer in {LONGEST_LOOK:?}"))
 }
 
 #[cfg(test)]
@@ -54,21 +62,27 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn until_stops_at_the_first_success() {
         let looks = Cell::new(0);
-        until(Duration::from_secs(60), || count(&looks, |n| n == 5)).await.unwrap();
+        until(Duration::from_secs(60), || count(&looks, |n| n == 5))
+            .await
+            .unwrap();
         assert_eq!(looks.get(), 5);
     }
 
     #[tokio::test(start_paused = true)]
     async fn until_reports_the_last_look() {
         let looks = Cell::new(0);
-        let error = until(Duration::from_secs(5), || count(&looks, |_| false)).await.unwrap_err();
+        let error = until(Duration::from_secs(5), || count(&looks, |_| false))
+            .await
+            .unwrap_err();
         assert_eq!(error.to_string(), format!("look {}", looks.get()));
     }
 
     #[tokio::test(start_paused = true)]
     async fn throughout_fails_on_a_single_lapse() {
         let looks = Cell::new(0);
-        let error = throughout(Duration::from_secs(5), || count(&looks, |n| n != 4)).await.unwrap_err();
+        let error = throughout(Duration::from_secs(5), || count(&looks, |n| n != 4))
+            .await
+            .unwrap_err();
         assert_eq!(error.to_string(), "look 4");
     }
 }

@@ -26,7 +26,10 @@ pub struct Located<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Located<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Spanned::deserialize(deserializer).map(|spanned| Self { value: spanned.value, line: spanned.referenced.line() })
+        Spanned::deserialize(deserializer).map(|spanned| Self {
+            value: spanned.value,
+            line: spanned.referenced.line(),
+        })
     }
 }
 
@@ -45,9 +48,16 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
         budget.enforce_alias_anchor_ratio = false;
     }
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-        let (line, mut message) = (error.location().map_or(1, |at| at.line().max(1)), explain(&error));
+        let (line, mut message) = (
+            error.location().map_or(1, |at| at.line().max(1)),
+            explain(&error),
+        );
         // Pasted from a web page, it looks like a space and is not one to YAML.
-        if text.lines().zip(1..).any(|(source, number)| number == line && source.contains('\u{a0}')) {
+        if text
+            .lines()
+            .zip(1..)
+            .any(|(source, number)| number == line && source.contains('\u{a0}'))
+        {
             message += " (this line holds a no-break space: retype its spaces)";
         }
         Problem { line, message }
@@ -76,8 +86,13 @@ fn explain(error: &Error) -> String {
 
 /// Says that `word` is not one of `valid`, and which of them is nearest.
 pub fn unknown<'a>(what: &str, word: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
-    let likeness = |other: &&str| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &other.to_lowercase());
-    match valid.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+    let likeness = |other: &&str| {
+        strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &other.to_lowercase())
+    };
+    match valid
+        .into_iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+    {
         Some(nearest) => format!("unknown {what} `{word}`; did you mean `{nearest}`?"),
         None => format!("unknown {what} `{word}`; there is none here"),
     }

@@ -27,7 +27,11 @@ pub enum Request {
 
 /// Unknown fields are refused, so that an older agent never does half of what a newer plugin meant.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", rename_all_fields = "camelCase", deny_unknown_fields)]
+#[serde(
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase",
+    deny_unknown_fields
+)]
 pub enum Work {
     /// Answers with [`Measured`], for a class with these parameters.
     Measure {
@@ -157,18 +161,43 @@ pub struct Volume {
 }
 
 impl From<Stored> for Volume {
-    fn from(Stored { pool, pool_uuid, fs_type, record }: Stored) -> Self {
-        Self { pool, pool_uuid, fs_type: fs_type.map(String::from), record, used: None, mounted: false }
+    fn from(
+        Stored {
+            pool,
+            pool_uuid,
+            fs_type,
+            record,
+        }: Stored,
+    ) -> Self {
+        Self {
+            pool,
+            pool_uuid,
+            fs_type: fs_type.map(String::from),
+            record,
+            used: None,
+            mounted: false,
+        }
     }
 }
 
 impl Volume {
     pub fn address(&self) -> Address {
-        Address { pool: self.pool.clone(), pool_uuid: self.pool_uuid, handle: self.record.handle.clone() }
+        Address {
+            pool: self.pool.clone(),
+            pool_uuid: self.pool_uuid,
+            handle: self.record.handle.clone(),
+        }
     }
 
     pub fn stored(&self) -> Stored {
-        let fs_type = ["xfs", "ext4"].into_iter().find(|kind| self.fs_type.as_deref() == Some(kind));
-        Stored { pool: self.pool.clone(), pool_uuid: self.pool_uuid, fs_type, record: self.record.clone() }
+        let fs_type = ["xfs", "ext4"]
+            .into_iter()
+            .find(|kind| self.fs_type.as_deref() == Some(kind));
+        Stored {
+            pool: self.pool.clone(),
+            pool_uuid: self.pool_uuid,
+            fs_type,
+            record: self.record.clone(),
+        }
     }
 }

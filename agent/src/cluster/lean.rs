@@ -5,8 +5,8 @@ use std::{borrow::Cow, collections::BTreeMap, fmt::Debug};
 
 use k8s_openapi::{
     api::core::v1::{
-        PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec, PersistentVolumeClaimStatus,
-        PersistentVolumeSpec, PersistentVolumeStatus,
+        PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec,
+        PersistentVolumeClaimStatus, PersistentVolumeSpec, PersistentVolumeStatus,
     },
     apimachinery::pkg::apis::meta::v1::Time,
 };
@@ -25,7 +25,11 @@ impl Parts for PersistentVolume {
     type Status = PersistentVolumeStatus;
 
     fn join(metadata: ObjectMeta, spec: Option<Self::Spec>, status: Option<Self::Status>) -> Self {
-        Self { metadata, spec, status }
+        Self {
+            metadata,
+            spec,
+            status,
+        }
     }
 }
 
@@ -34,7 +38,11 @@ impl Parts for PersistentVolumeClaim {
     type Status = PersistentVolumeClaimStatus;
 
     fn join(metadata: ObjectMeta, spec: Option<Self::Spec>, status: Option<Self::Status>) -> Self {
-        Self { metadata, spec, status }
+        Self {
+            metadata,
+            spec,
+            status,
+        }
     }
 }
 
@@ -64,7 +72,11 @@ struct Metadata {
 
 impl<'de, K: Parts> Deserialize<'de> for Lean<K> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let Object { metadata: read, spec, status } = Object::deserialize(from)?;
+        let Object {
+            metadata: read,
+            spec,
+            status,
+        } = Object::deserialize(from)?;
         let metadata = ObjectMeta {
             name: read.name,
             namespace: read.namespace,
@@ -118,9 +130,12 @@ mod tests {
 
     #[test]
     fn only_what_no_decision_reads_is_dropped() {
-        let metadata = json!({"resourceVersion": "7", "creationTimestamp": TIME, "deletionTimestamp": TIME});
-        let kept: PersistentVolume =
-            patched(volume("Bound", &json!({ "metadata": metadata })), &json!({"metadata": {"labels": null}}));
+        let metadata =
+            json!({"resourceVersion": "7", "creationTimestamp": TIME, "deletionTimestamp": TIME});
+        let kept: PersistentVolume = patched(
+            volume("Bound", &json!({ "metadata": metadata })),
+            &json!({"metadata": {"labels": null}}),
+        );
         let extra = json!({"metadata": {"labels": {"a": "b"}, "managedFields": [{"manager": "x", "fieldsV1": {}}]}});
         assert_eq!(*patched::<Lean<PersistentVolume>>(&kept, &extra).0, kept);
     }

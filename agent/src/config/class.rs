@@ -42,20 +42,29 @@ impl<'de> Deserialize<'de> for IsDefault {
             Value::Bool(true) => Ok(Self::Yes),
             Value::Bool(false) => Ok(Self::No),
             word if word == "auto" => Ok(Self::Auto),
-            other => Err(D::Error::custom(format!("default is {other}; use auto, true or false"))),
+            other => Err(D::Error::custom(format!(
+                "default is {other}; use auto, true or false"
+            ))),
         }
     }
 }
 
 impl ClassConfig {
     pub(super) fn local() -> Self {
-        Self { name: LOCAL.into(), ..Self::default() }
+        Self {
+            name: LOCAL.into(),
+            ..Self::default()
+        }
     }
 
     /// Where nothing is said, `local` stands in as the default unless another of `all` asks to be.
     pub fn is_default(&self, all: &[Self]) -> IsDefault {
         let stands_in = self.name == LOCAL && !all.iter().any(Self::asks_to_be_default);
-        self.default.unwrap_or(if stands_in { IsDefault::Auto } else { IsDefault::No })
+        self.default.unwrap_or(if stands_in {
+            IsDefault::Auto
+        } else {
+            IsDefault::No
+        })
     }
 
     fn asks_to_be_default(&self) -> bool {
@@ -68,7 +77,13 @@ pub(super) fn check(classes: &[ClassConfig]) -> Result<()> {
     for ClassConfig { name, .. } in classes {
         ensure!(names.insert(name), "two storageClasses are named {name}");
     }
-    let defaults = classes.iter().filter(|class| class.asks_to_be_default()).count();
-    ensure!(defaults <= 1, "only one of storageClasses may have default: true or default: auto");
+    let defaults = classes
+        .iter()
+        .filter(|class| class.asks_to_be_default())
+        .count();
+    ensure!(
+        defaults <= 1,
+        "only one of storageClasses may have default: true or default: auto"
+    );
     Ok(())
 }

@@ -19,12 +19,21 @@ pub struct ScanConfig {
 impl Default for ScanConfig {
     fn default() -> Self {
         let files_per_second = NonZeroU32::new(1000).expect("it is not zero");
-        Self { every: Duration::from_hours(6), files_per_second, repair: false }
+        Self {
+            every: Duration::from_hours(6),
+            files_per_second,
+            repair: false,
+        }
     }
 }
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let text = String::deserialize(deserializer)?;
-    let parsed = text.parse::<SignedDuration>().ok().and_then(|parsed| parsed.try_into().ok());
-    parsed.ok_or_else(|| D::Error::custom(format!("{text:?} is not a duration such as 0s, 30m or 6h")))
+    let parsed = text
+        .parse::<SignedDuration>()
+        .ok()
+        .and_then(|parsed| parsed.try_into().ok());
+    parsed.ok_or_else(|| {
+        D::Error::custom(format!("{text:?} is not a duration such as 0s, 30m or 6h"))
+    })
 }

@@ -10,8 +10,8 @@ use tonic::{Code, Request, Response, Result, Status};
 
 use super::{
     proto::{
-        Empty, ExpandRequest, Expanded, NodeCapabilities, NodeCapability, NodeInfo, PublishRequest, Stats,
-        StatsRequest, UnpublishRequest,
+        Empty, ExpandRequest, Expanded, NodeCapabilities, NodeCapability, NodeInfo, PublishRequest,
+        Stats, StatsRequest, UnpublishRequest,
         node_capability::{Kind, Rpc},
         node_server,
     },
@@ -41,7 +41,12 @@ struct Mounter {
 
 impl Service {
     pub fn new(kubelet_dir: PathBuf, node: Node, pools: Arc<Pools>) -> Self {
-        Self(Arc::new(Mounter { kubelet_dir, node, pools, locks: VolumeLocks::default() }))
+        Self(Arc::new(Mounter {
+            kubelet_dir,
+            node,
+            pools,
+            locks: VolumeLocks::default(),
+        }))
     }
 
     async fn answer<Q: Send + 'static, A: Send + 'static>(
@@ -54,22 +59,29 @@ impl Service {
         let started = Instant::now();
         let answer = blocking(move || work(&mounter, &request)).await;
         metrics::observe(call, started, answer.as_ref().err().map(reason));
-        answer
-            .map(Response::new)
-            .inspect_err(|status| tracing::warn!(call, code = ?status.code(), "{}", status.message()))
+        answer.map(Response::new).inspect_err(
+            |status| tracing::warn!(call, code = ?status.code(), "{}", status.message()),
+        )
     }
 }
 
 impl Mounter {
     fn publish(&self, request: &PublishRequest) -> Result<Empty> {
-        let request::Publish { id, target: path, hint, access } = request::publish(request)?;
+        let request::Publish {
+            id,
+            target: path,
+            hint,
+            access,
+        } = request::publish(request)?;
         let _held = self.lock(&id)?;
         let target = Target::resolve(&self.kubelet_dir, &path)?;
         let (pool, stored) = self.locate(&id, &hint)?;
         if let Some(misfit) = request::misfit(&stored.record, access.block) {
             return Err(Status::failed_precondition(misfit));
         }
-        pool.lend(&id, |source| target.publish(&id, source, access.options, access.exclusive))??;
+        pool.lend(&id, |source| {
+            target.publish(&id, source, access.options, access.exclusive)
+        })??;
         tracing::info!(volume = %id, path = %path.display(), "published");
         Ok(Empty {})
     }
@@ -84,7 +96,12 @@ impl Mounter {
 
     fn stats(&self, request: &StatsRequest) -> Result<Stats> {
         let (id, path) = request::subject(&request.volume_id, &request.volume_path)?;
-        stats::read(&self.pools, &id, &self.hint(&id), &self.mounted(&id, &path)?)
+        stats::read(
+            &self.pools,
+            &id,
+            &self.hint(&id),
+            &self.mounted(&id, &path)?,
+        )
     }
 
     fn expand(&self, request: &ExpandRequest) -> Result<Expanded> {
@@ -92,21 +109,33 @@ impl Mounter {
         self.mounted(&id, &path)?;
         let (pool, stored) = self.locate(&id, &self.hint(&id))?;
         let size = request::size(request.capacity_range, stored.record.limit.bytes, MIN_UNIT)?;
-        Ok(Expanded { capacity_bytes: signed(pool.grow(&id, size)?.0) })
+        Ok(Expanded {
+            capacity_bytes: signed(pool.grow(&id, size)?.0),
+        })
     }
 
     fn lock(&self, id: &VolumeId) -> Result<Held<'_>> {
-        self.locks.acquire(id).ok_or_else(|| Status::aborted(format!("another operation is running on volume {id}")))
+        self.locks
+            .acquire(id)
+            .ok_or_else(|| Status::aborted(format!("another operation is running on volume {id}")))
     }
 
     fn locate(&self, id: &VolumeId, hint: &Hint) -> Result<(Arc<Pool>, Stored)> {
         let found = self.pools.locate(id, hint)?;
-        found.ok_or_else(|| Status::not_found(format!("there is no volume {id} on node {}", self.node.name)))
+        found.ok_or_else(|| {
+            Status::not_found(format!(
+                "there is no volume {id} on node {}",
+                self.node.name
+            ))
+        })
     }
 
     /// Spares a call that names no pool from asking every disk, one of which may hang.
     fn hint(&self, id: &VolumeId) -> Hint {
-        Hint { pool: lock(&self.pools.bound).get(id).cloned().flatten(), uuid: None }
+        Hint {
+            pool: lock(&self.pools.bound).get(id).cloned().flatten(),
+            uuid: None,
+        }
     }
 
     fn mounted(&self, id: &VolumeId, path: &Path) -> Result<Target> {
@@ -114,7 +143,9 @@ impl Mounter {
             Err(mount::Error::Outside(..)) => return Err(not_mounted(id, path)),
             target => target?,
         };
-        let holds = target.mount()?.is_some_and(|mount| mount.may_be(id, &self.pools.devices()));
+        let holds = target
+            .mount()?
+            .is_some_and(|mount| mount.may_be(id, &self.pools.devices()));
         holds.then_some(target).ok_or_else(|| not_mounted(id, path))
     }
 }
@@ -136,31 +167,55 @@ fn reason(status: &Status) -> &'static str {
 
 #[tonic::async_trait]
 impl node_server::Node for Service {
-    async fn node_publish_volume(&self, request: Request<PublishRequest>) -> Result<Response<Empty>> {
+    async fn node_publish_volume(
+        &self,
+        request: Request<PublishRequest>,
+    ) -> Result<Response<Empty>> {
         self.answer("publish", request, Mounter::publish).await
     }
 
-    async fn node_unpublish_volume(&self, request: Request<UnpublishRequest>) -> Result<Response<Empty>> {
+    async fn node_unpublish_volume(
+        &self,
+        request: Request<UnpublishRequest>,
+    ) -> Result<Response<Empty>> {
         self.answer("unpublish", request, Mounter::unpublish).await
     }
 
-    async fn node_get_volume_stats(&self, request: Request<StatsRequest>) -> Result<Response<Stats>> {
+    async fn node_get_volume_stats(
+        &self,
+        request: Request<StatsRequest>,
+    ) -> Result<Response<Stats>> {
         self.answer("stats", request, Mounter::stats).await
     }
 
-    async fn node_expand_volume(&self, request: Request<ExpandRequest>) -> Result<Response<Expanded>> {
+    async fn node_expand_volume(
+        &self,
+        request: Request<ExpandRequest>,
+    ) -> Result<Response<Expanded>> {
         self.answer("expand", request, Mounter::expand).await
     }
 
     async fn node_get_capabilities(&self, _: Request<Empty>) -> Result<Response<NodeCapabilities>> {
         // Without the last, kubelet sends ReadWriteOnce and ReadWriteOncePod as the same mode.
-        let kinds = [Kind::GetVolumeStats, Kind::ExpandVolume, Kind::VolumeCondition, Kind::SingleNodeMultiWriter];
-        let capabilities = kinds.map(|kind| NodeCapability { rpc: Some(Rpc { kind: kind.into() }) }).into();
+        let kinds = [
+            Kind::GetVolumeStats,
+            Kind::ExpandVolume,
+            Kind::VolumeCondition,
+            Kind::SingleNodeMultiWriter,
+        ];
+        let capabilities = kinds
+            .map(|kind| NodeCapability {
+                rpc: Some(Rpc { kind: kind.into() }),
+            })
+            .into();
         Ok(Response::new(NodeCapabilities { capabilities }))
     }
 
     async fn node_get_info(&self, _: Request<Empty>) -> Result<Response<NodeInfo>> {
         let node = &self.0.node;
-        Ok(Response::new(NodeInfo { node_id: node.name.clone(), accessible_topology: Some(request::topology(node)) }))
+        Ok(Response::new(NodeInfo {
+            node_id: node.name.clone(),
+            accessible_topology: Some(request::topology(node)),
+        }))
     }
 }

@@ -36,9 +36,13 @@ impl Registration for Service {
         }))
     }
 
-    async fn notify_registration_status(&self, request: Request<Outcome>) -> Result<Response<Empty>> {
+    async fn notify_registration_status(
+        &self,
+        request: Request<Outcome>,
+    ) -> Result<Response<Empty>> {
         let sent = self.outcomes.send(request.into_inner());
-        sent.map(|()| Response::new(Empty {})).map_err(|_| tonic::Status::unavailable("this socket was replaced"))
+        sent.map(|()| Response::new(Empty {}))
+            .map_err(|_| tonic::Status::unavailable("this socket was replaced"))
     }
 }
 
@@ -51,19 +55,34 @@ pub async fn register(kubelet_dir: PathBuf, status: Status) -> anyhow::Result<()
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
-    timeout(PATIENCE, serving).await.context("the CSI socket is not serving")?;
+    timeout(PATIENCE, serving)
+        .await
+        .context("the CSI socket is not serving")?;
 
     // Kubelet sends the percent-encoded path as the HTTP/2 authority, which is valid only before an `@`.
-    let path = kubelet_dir.join("plugins_registry").join(format!("{DRIVER}@reg.sock"));
-    let waiting =
-        format!("kubelet has not registered {}; check that it runs, and the setting kubeletDir", path.display());
+    let path = kubelet_dir
+        .join("plugins_registry")
+        .join(format!("{DRIVER}@reg.sock"));
+    let waiting = format!(
+        "kubelet has not registered {}; check that it runs, and the setting kubeletDir",
+        path.display()
+    );
     status.down(waiting.clone());
     let (outcomes, mut received) = mpsc::unbounded_channel();
-    let server = socket::serve(path, Routes::new(RegistrationServer::new(Service { endpoint, outcomes })))?;
+    let server = socket::serve(
+        path,
+        Routes::new(RegistrationServer::new(Service { endpoint, outcomes })),
+    )?;
     let follow = async {
-        let Ok(mut next) = timeout(PATIENCE, received.recv()).await else { bail!(waiting) };
+        let Ok(mut next) = timeout(PATIENCE, received.recv()).await else {
+            bail!(waiting)
+        };
         while let Some(outcome) = next {
-            ensure!(outcome.registered, "kubelet refused the registration: {}", outcome.error);
+            ensure!(
+                outcome.registered,
+                "kubelet refused the registration: {}",
+                outcome.error
+            );
             status.up();
             next = received.recv().await;
         }

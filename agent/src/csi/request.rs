@@ -35,9 +35,14 @@ pub struct Access {
 
 /// Why a volume cannot be used as a block device, or as a filesystem, if it cannot.
 pub fn misfit(record: &Record, block: bool) -> Option<String> {
-    let (id, kind, wanted) = (&record.handle, record.mode.kind(), if block { "Block" } else { "Filesystem" });
-    (block != (record.mode == volume::Mode::Block))
-        .then(|| format!("volume {id} is of the kind {kind}, and cannot be used with volumeMode {wanted}"))
+    let (id, kind, wanted) = (
+        &record.handle,
+        record.mode.kind(),
+        if block { "Block" } else { "Filesystem" },
+    );
+    (block != (record.mode == volume::Mode::Block)).then(|| {
+        format!("volume {id} is of the kind {kind}, and cannot be used with volumeMode {wanted}")
+    })
 }
 
 pub fn is_block(capability: &VolumeCapability) -> bool {
@@ -53,16 +58,28 @@ pub fn subject(id: &str, path: &str) -> Result<(VolumeId, PathBuf)> {
     match (id, path) {
         ("", _) => Err(required("the volume id")),
         (_, "") => Err(required("the path")),
-        _ => Ok((VolumeId::new(id).map_err(|error| Status::invalid_argument(error.to_string()))?, path.into())),
+        _ => Ok((
+            VolumeId::new(id).map_err(|error| Status::invalid_argument(error.to_string()))?,
+            path.into(),
+        )),
     }
 }
 
 pub fn publish(request: &PublishRequest) -> Result<Publish> {
     let (id, target) = subject(&request.volume_id, &request.target_path)?;
-    let capability = request.volume_capability.as_ref().ok_or_else(|| required("the volume capability"))?;
+    let capability = request
+        .volume_capability
+        .as_ref()
+        .ok_or_else(|| required("the volume capability"))?;
     let access = access(capability, request.readonly)?;
-    let hint = Hint::parse(|key| request.volume_context.get(key)).map_err(Status::invalid_argument)?;
-    Ok(Publish { id, target, hint, access })
+    let hint =
+        Hint::parse(|key| request.volume_context.get(key)).map_err(Status::invalid_argument)?;
+    Ok(Publish {
+        id,
+        target,
+        hint,
+        access,
+    })
 }
 
 /// Why a volume cannot have all of these capabilities, if it cannot.
@@ -70,12 +87,21 @@ pub fn unsupported(capabilities: &[VolumeCapability]) -> Result<Option<String>> 
     if capabilities.is_empty() {
         return Err(required("a volume capability"));
     }
-    Ok(capabilities.iter().find_map(|capability| access(capability, false).err()).map(|status| status.message().into()))
+    Ok(capabilities
+        .iter()
+        .find_map(|capability| access(capability, false).err())
+        .map(|status| status.message().into()))
 }
 
 fn access(capability: &VolumeCapability, read_only: bool) -> Result<Access> {
-    let flags: &[String] = match capability.access_type.as_ref().ok_or_else(|| required("the access type"))? {
-        AccessType::Mount(mount) if matches!(mount.fs_type.as_str(), "" | "xfs" | "ext4") => &mount.mount_flags,
+    let flags: &[String] = match capability
+        .access_type
+        .as_ref()
+        .ok_or_else(|| required("the access type"))?
+    {
+        AccessType::Mount(mount) if matches!(mount.fs_type.as_str(), "" | "xfs" | "ext4") => {
+            &mount.mount_flags
+        }
         AccessType::Mount(mount) => {
             return Err(Status::failed_precondition(format!(
                 "fsType {} is not supported; use xfs or ext4",
@@ -89,18 +115,29 @@ fn access(capability: &VolumeCapability, read_only: bool) -> Result<Access> {
         Mode::SingleNodeMultiWriter => (false, false),
         Mode::SingleNodeWriter | Mode::SingleNodeSingleWriter => (true, false),
         Mode::SingleNodeReaderOnly => (true, true),
-        mode @ (Mode::MultiNodeReaderOnly | Mode::MultiNodeSingleWriter | Mode::MultiNodeMultiWriter) => {
-            let message = format!("access mode {} is not supported: a volume is on one node", mode.as_str_name());
+        mode @ (Mode::MultiNodeReaderOnly
+        | Mode::MultiNodeSingleWriter
+        | Mode::MultiNodeMultiWriter) => {
+            let message = format!(
+                "access mode {} is not supported: a volume is on one node",
+                mode.as_str_name()
+            );
             return Err(Status::failed_precondition(message));
         }
     };
     let options = Options::parse(flags, read_only || reader);
     let options = options.map_err(|error| Status::invalid_argument(error.to_string()))?;
-    Ok(Access { block: is_block(capability), options, exclusive })
+    Ok(Access {
+        block: is_block(capability),
+        options,
+        exclusive,
+    })
 }
 
 pub fn topology(node: &Node) -> Topology {
-    Topology { segments: [(TOPOLOGY_LABEL.into(), node.topology.clone())].into() }
+    Topology {
+        segments: [(TOPOLOGY_LABEL.into(), node.topology.clone())].into(),
+    }
 }
 
 pub fn signed(count: u64) -> i64 {
@@ -109,14 +146,18 @@ pub fn signed(count: u64) -> i64 {
 
 /// The size to grow to, for a volume that has `current` now and whose sizes are multiples of `unit`.
 pub fn size(range: Option<CapacityRange>, current: Bytes, unit: u64) -> Result<Bytes> {
-    let CapacityRange { required_bytes, limit_bytes } = range.unwrap_or_default();
+    let CapacityRange {
+        required_bytes,
+        limit_bytes,
+    } = range.unwrap_or_default();
     let (Ok(least), Ok(most)) = (u64::try_from(required_bytes), u64::try_from(limit_bytes)) else {
         return Err(Status::invalid_argument("a size cannot be negative"));
     };
     match Bytes(least).round_up(unit).max(current) {
-        size if most != 0 && size.0 > most => {
-            Err(Status::out_of_range(format!("the volume would have {size}, above the limit of {}", Bytes(most))))
-        }
+        size if most != 0 && size.0 > most => Err(Status::out_of_range(format!(
+            "the volume would have {size}, above the limit of {}",
+            Bytes(most)
+        ))),
         size => Ok(size),
     }
 }
@@ -150,7 +191,10 @@ impl From<pool::Error> for Status {
             | Fault::Incomplete(_)
             | Fault::Mounted(..)
             | Fault::Kept(..) => Code::FailedPrecondition,
-            Fault::NoProjectId | Fault::LimitIgnored { .. } | Fault::Draining(..) | Fault::Io { .. } => Code::Internal,
+            Fault::NoProjectId
+            | Fault::LimitIgnored { .. }
+            | Fault::Draining(..)
+            | Fault::Io { .. } => Code::Internal,
         };
         Self::new(code, error.to_string())
     }
@@ -158,7 +202,9 @@ impl From<pool::Error> for Status {
 
 impl From<mount::Error> for Status {
     fn from(error: mount::Error) -> Self {
-        use mount::Error::{DifferentOptions, InUse, Io, NoParent, Occupied, Outside, ReadOnlyPool};
+        use mount::Error::{
+            DifferentOptions, InUse, Io, NoParent, Occupied, Outside, ReadOnlyPool,
+        };
         let code = match error {
             Outside(..) => Code::InvalidArgument,
             Occupied(_) | DifferentOptions(_) => Code::AlreadyExists,

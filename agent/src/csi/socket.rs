@@ -56,7 +56,8 @@ pub fn listen(path: PathBuf) -> Result<(UnixListener, SocketFile)> {
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
         Ok((listener, fs::symlink_metadata(&path)?.ino()))
     };
-    let (listener, inode) = bind().with_context(|| format!("cannot listen on {}", path.display()))?;
+    let (listener, inode) =
+        bind().with_context(|| format!("cannot listen on {}", path.display()))?;
     Ok((listener, SocketFile { path, inode }))
 }
 

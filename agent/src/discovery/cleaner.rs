@@ -19,7 +19,9 @@ use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
 };
-use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, flistxattr, fremovexattr, memfd_create, syncfs};
+use rustix::fs::{
+    FallocateFlags, MemfdFlags, fallocate, flistxattr, fremovexattr, memfd_create, syncfs,
+};
 
 use super::disk::{CHUNK, Disk};
 use crate::{crash::Point, kernel, tree};
@@ -40,20 +42,30 @@ pub enum Cleaner {
 
 impl Cleaner {
     pub fn parse(command: &[String]) -> Result<Self> {
-        let Some((program, arguments)) = command.split_first() else { return Ok(Self::Zero) };
+        let Some((program, arguments)) = command.split_first() else {
+            return Ok(Self::Zero);
+        };
         let passes = |default| match arguments.first() {
             None => Ok(default),
             Some(text) => {
                 let passes = text.parse().ok().filter(|passes| *passes > 0);
-                passes.with_context(|| format!("{program} takes a number of passes above 0, not {text:?}"))
+                passes.with_context(|| {
+                    format!("{program} takes a number of passes above 0, not {text:?}")
+                })
             }
         };
         Ok(match program.as_str() {
             "/scripts/fsclean.sh" => Self::Zero,
             "/scripts/quick_reset.sh" => Self::Signatures,
             "/scripts/blkdiscard.sh" => Self::Discard,
-            "/scripts/dd_zero.sh" => Self::Overwrite { random: 0, zeros: passes(1)? },
-            "/scripts/shred.sh" => Self::Overwrite { random: passes(3)?, zeros: 1 },
+            "/scripts/dd_zero.sh" => Self::Overwrite {
+                random: 0,
+                zeros: passes(1)?,
+            },
+            "/scripts/shred.sh" => Self::Overwrite {
+                random: passes(3)?,
+                zeros: 1,
+            },
             _ => Self::Command(command.into()),
         })
     }
@@ -66,14 +78,20 @@ impl Cleaner {
         if disk.root.is_some() || matches!(self, Self::Command(_)) {
             return finish(disk, stop);
         }
-        let device = Device { file: disk.open(true, libc::O_EXCL)?, disk, stop };
+        let device = Device {
+            file: disk.open(true, libc::O_EXCL)?,
+            disk,
+            stop,
+        };
         match *self {
-            Self::Discard => {
-                device.strides(|start, length| match kernel::discard(device.file.as_fd(), start, length) {
-                    Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => device.zero(start, length),
+            Self::Discard => device.strides(|start, length| {
+                match kernel::discard(device.file.as_fd(), start, length) {
+                    Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
+                        device.zero(start, length)
+                    }
                     other => other,
-                })?
-            }
+                }
+            })?,
             Self::Overwrite { random, zeros } => {
                 (0..random).try_for_each(|_| device.overwrite("/dev/urandom"))?;
                 (0..zeros).try_for_each(|_| device.overwrite("/dev/zero"))?;
@@ -94,7 +112,11 @@ impl Cleaner {
 
 /// The variable that tells a command what to clean.
 pub fn variable(disk: &Disk) -> &'static str {
-    if disk.root.is_some() { "LOCAL_PV_FILESYSTEM" } else { "LOCAL_PV_BLKDEVICE" }
+    if disk.root.is_some() {
+        "LOCAL_PV_FILESYSTEM"
+    } else {
+        "LOCAL_PV_BLKDEVICE"
+    }
 }
 
 /// What a cleaning Job does. The path may lead elsewhere by the time that its pod starts.
@@ -112,7 +134,10 @@ pub(super) fn finish(disk: &Disk, stop: &AtomicBool) -> Result<()> {
     let (folder, mut names) = (disk.folder()?, vec![0_u8; 1 << 16]);
     tree::empty(&folder, Point::CleanTreeBegun, stop)?;
     let length = flistxattr(&folder, &mut names[..]).unwrap_or(0);
-    for name in names[..length].split(|byte| *byte == 0).filter(|name| name.starts_with(b"user.")) {
+    for name in names[..length]
+        .split(|byte| *byte == 0)
+        .filter(|name| name.starts_with(b"user."))
+    {
         fremovexattr(&folder, name)?;
     }
     Point::CleanEmptied.reach();
@@ -161,9 +186,17 @@ fn run(command: &[String], disk: &Disk, timeout: Duration, stop: &AtomicBool) ->
     let (program, started) = (&command[0], Instant::now());
     let mut output = File::from(memfd_create("cleaner", MemfdFlags::CLOEXEC)?);
     let mut child = Command::new(program);
-    child.args(&command[1..]).env(variable(disk), &disk.path).process_group(0);
-    child.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
-    let mut child = child.spawn().with_context(|| format!("cannot run {program}"))?;
+    child
+        .args(&command[1..])
+        .env(variable(disk), &disk.path)
+        .process_group(0);
+    child
+        .stdin(Stdio::null())
+        .stdout(output.try_clone()?)
+        .stderr(output.try_clone()?);
+    let mut child = child
+        .spawn()
+        .with_context(|| format!("cannot run {program}"))?;
     let ending = loop {
         match child.try_wait()? {
             Some(status) => break Some(status),
@@ -180,6 +213,9 @@ fn run(command: &[String], disk: &Disk, timeout: Duration, stop: &AtomicBool) ->
     match ending {
         Some(status) if status.success() => Ok(()),
         Some(status) => bail!("{program} ended with {status}: {}", said.trim()),
-        None => bail!("{program} was killed unfinished (cleanerTimeout is {timeout:?}): {}", said.trim()),
+        None => bail!(
+            "{program} was killed unfinished (cleanerTimeout is {timeout:?}): {}",
+            said.trim()
+        ),
     }
 }

@@ -48,7 +48,10 @@ impl Desk {
 
     /// An order that discovery does not take up in time lapses, so that it cannot strike later.
     pub async fn clean(&self, identity: String) -> Result<()> {
-        ensure!(lock(&self.withheld).contains_key(&identity), "the {identity} is not withheld");
+        ensure!(
+            lock(&self.withheld).contains_key(&identity),
+            "the {identity} is not withheld"
+        );
         let (order, answer) = oneshot::channel();
         lock(&self.orders).insert(identity.clone(), order);
         let answer = timeout(PATIENCE, answer).await.ok().and_then(Result::ok);
@@ -62,10 +65,24 @@ impl Desk {
 }
 
 impl Discovery<'_> {
-    pub(super) fn list_withheld(&self, path: &Path, class: &Class, disk: &Disk, error: &anyhow::Error) {
-        let (volume, identity) = (pv::name(path, &self.agent.node.name, &class.name), disk.identity.clone());
-        let listed =
-            Withheld { volume, path: path.into(), identity, size: Bytes(disk.size), reason: format!("{error:#}") };
+    pub(super) fn list_withheld(
+        &self,
+        path: &Path,
+        class: &Class,
+        disk: &Disk,
+        error: &anyhow::Error,
+    ) {
+        let (volume, identity) = (
+            pv::name(path, &self.agent.node.name, &class.name),
+            disk.identity.clone(),
+        );
+        let listed = Withheld {
+            volume,
+            path: path.into(),
+            identity,
+            size: Bytes(disk.size),
+            reason: format!("{error:#}"),
+        };
         lock(&self.desk.withheld).insert(disk.identity.clone(), listed);
     }
 
@@ -73,20 +90,46 @@ impl Discovery<'_> {
     /// Returns whether there was one.
     pub(super) async fn take_order(&mut self, path: &Path, class: &Class, disk: &Disk) -> bool {
         let order = lock(&self.desk.orders).remove(&disk.identity);
-        let Some(order) = order.filter(|order| !order.is_closed()) else { return false };
-        let (volume, identity) = (pv::name(path, &self.agent.node.name, &class.name), disk.identity.clone());
-        let (copy, kubelet, name) = (disk.clone(), self.agent.config.kubelet_dir.clone(), volume.clone());
+        let Some(order) = order.filter(|order| !order.is_closed()) else {
+            return false;
+        };
+        let (volume, identity) = (
+            pv::name(path, &self.agent.node.name, &class.name),
+            disk.identity.clone(),
+        );
+        let (copy, kubelet, name) = (
+            disk.clone(),
+            self.agent.config.kubelet_dir.clone(),
+            volume.clone(),
+        );
         let release = async {
-            ensure!(!class.block || disk.root.is_none(), "it is a filesystem, in a class for block devices");
+            ensure!(
+                !class.block || disk.root.is_none(),
+                "it is a filesystem, in a class for block devices"
+            );
             bounded(&disk.path, move || copy.check_idle(&kubelet, &name)).await?;
             let state = State::Released;
             self.records
-                .save(Record { format: FORMAT, identity, state, volume, uid: None, claim: None, sample: None })
+                .save(Record {
+                    format: FORMAT,
+                    identity,
+                    state,
+                    volume,
+                    uid: None,
+                    claim: None,
+                    sample: None,
+                })
                 .await?;
             tracing::info!(audit = true, path = %path.display(), "purging the {}", disk.identity);
             Ok(())
         };
-        order.send(release.await.with_context(|| format!("cannot clean {}", path.display()))).ok();
+        order
+            .send(
+                release
+                    .await
+                    .with_context(|| format!("cannot clean {}", path.display())),
+            )
+            .ok();
         true
     }
 }

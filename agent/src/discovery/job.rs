@@ -27,13 +27,28 @@ pub fn name(record: &Record) -> String {
     format!("cleanup-{}", record.volume)
 }
 
-pub fn build(agent: &Agent, settings: &Settings, class: &Class, disk: &Disk, record: &Record) -> Result<Job> {
+pub fn build(
+    agent: &Agent,
+    settings: &Settings,
+    class: &Class,
+    disk: &Disk,
+    record: &Record,
+) -> Result<Job> {
     let own = agent.install.image.clone();
-    let chosen = std::env::var("JOB_CONTAINER_IMAGE").ok().filter(|image| !image.is_empty());
+    let chosen = std::env::var("JOB_CONTAINER_IMAGE")
+        .ok()
+        .filter(|image| !image.is_empty());
     let (image, command) = match &class.cleaner {
         Cleaner::Command(command) => (chosen.or(own), command.clone()),
         _ => {
-            let start = ["/usr/bin/croft", "clean", "--identity", &disk.identity, "--"].map(String::from);
+            let start = [
+                "/usr/bin/croft",
+                "clean",
+                "--identity",
+                &disk.identity,
+                "--",
+            ]
+            .map(String::from);
             (own.or(chosen), [&start[..], &class.command].concat())
         }
     };
@@ -76,9 +91,17 @@ pub async fn run(api: &Api<Job>, job: &Job, timeout: Duration, stop: &AtomicBool
             && found.metadata.deletion_timestamp.is_none()
             && !has(found, "Failed")
     };
-    if !call("read the cleaning Job", api.get_opt(&name)).await?.as_ref().is_some_and(same) {
+    if !call("read the cleaning Job", api.get_opt(&name))
+        .await?
+        .as_ref()
+        .is_some_and(same)
+    {
         remove(api, &name).await?;
-        call("create the cleaning Job", api.create(&PostParams::default(), job)).await?;
+        call(
+            "create the cleaning Job",
+            api.create(&PostParams::default(), job),
+        )
+        .await?;
     }
     while !stop.load(Ordering::Relaxed) && started.elapsed() < timeout {
         let found = call("read the cleaning Job", api.get(&name)).await?;
@@ -94,7 +117,10 @@ pub async fn run(api: &Api<Job>, job: &Job, timeout: Duration, stop: &AtomicBool
 }
 
 fn has(job: &Job, condition: &str) -> bool {
-    let mut conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let mut conditions = job
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
     conditions.any(|found| found.type_ == condition && found.status == "True")
 }
 
@@ -114,9 +140,15 @@ pub async fn dismiss(api: &Api<Job>, name: &str) -> Result<bool> {
             other => other,
         }
     };
-    let Some(job) = call("read the cleaning Job", find).await? else { return Ok(true) };
+    let Some(job) = call("read the cleaning Job", find).await? else {
+        return Ok(true);
+    };
     if job.metadata.deletion_timestamp.is_none() {
-        call("delete the cleaning Job", api.delete(name, &DeleteParams::foreground())).await?;
+        call(
+            "delete the cleaning Job",
+            api.delete(name, &DeleteParams::foreground()),
+        )
+        .await?;
     }
     Ok(false)
 }

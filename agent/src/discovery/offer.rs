@@ -26,7 +26,8 @@ use crate::crash::Point;
 
 type Entries = BTreeMap<PathBuf, Entry>;
 
-pub(super) const REMEDY: &str = "erase it with kubectl croft purge to have it published, or make a PV for it by hand";
+pub(super) const REMEDY: &str =
+    "erase it with kubectl croft purge to have it published, or make a PV for it by hand";
 
 fn disk_at<'a>(entries: &'a Entries, path: &Path) -> Option<&'a Disk> {
     entries.get(path)?.disk.as_ref().ok()?.as_ref()
@@ -44,24 +45,38 @@ impl Discovery<'_> {
         if let Some((name, _)) = pools.iter().find(|(_, device)| disk.covers(*device)) {
             return Some(format!("the pool {name}"));
         }
-        let mut others = self.volumes.values().filter(|other| own.is_none_or(|own| own.uid != other.uid));
+        let mut others = self
+            .volumes
+            .values()
+            .filter(|other| own.is_none_or(|own| own.uid != other.uid));
         let volume = others.find(|other| {
             self.identity_of(other).or(other.identity.as_ref()) == Some(&disk.identity)
                 || disk_at(entries, &other.path).is_some_and(|theirs| theirs.overlaps(disk))
         });
         // A disk that waits to be cleaned may have no PV.
         let awaits_cleaning = |other: &&Disk| {
-            let released = self.records.all.get(&other.identity).is_some_and(|it| it.state == State::Released);
+            let released = self
+                .records
+                .all
+                .get(&other.identity)
+                .is_some_and(|it| it.state == State::Released);
             own.is_none() && released && other.identity != disk.identity && other.overlaps(disk)
         };
-        let unclean = || entries.keys().filter_map(|path| disk_at(entries, path)).find(awaits_cleaning);
+        let unclean = || {
+            entries
+                .keys()
+                .filter_map(|path| disk_at(entries, path))
+                .find(awaits_cleaning)
+        };
         volume
             .map(|other| format!("the PV {}", other.name))
             .or_else(|| unclean().map(|it| format!("the {}", it.identity)))
     }
 
     pub(super) async fn offer(&mut self, path: &Path, class: &Class, disk: &Disk) -> Result<()> {
-        let (Some(node), started) = (self.node.clone(), Instant::now()) else { return Ok(()) };
+        let (Some(node), started) = (self.node.clone(), Instant::now()) else {
+            return Ok(());
+        };
         ensure!(
             !class.block || disk.root.is_none(),
             "it is a filesystem, and class {} is for block devices",
@@ -76,7 +91,11 @@ impl Discovery<'_> {
                 let hint = self.memory.data.get(&disk.identity).copied();
                 let worker = work::read_through(disk.clone(), record.clone(), hint.unwrap_or(0));
                 self.memory.workers.insert(disk.identity.clone(), worker);
-                ensure!(hint.is_none(), "it holds data from the time of the PV {}; {REMEDY}", record.volume);
+                ensure!(
+                    hint.is_none(),
+                    "it holds data from the time of the PV {}; {REMEDY}",
+                    record.volume
+                );
                 return Ok(());
             }
             _ => {}
@@ -84,52 +103,108 @@ impl Discovery<'_> {
         if let Some(record) = &earlier {
             // One can outlive its worker, if the release is taken back while the agent is down.
             let jobs = Api::namespaced(self.client.clone(), &self.agent.install.namespace);
-            ensure!(job::dismiss(&jobs, &job::name(record)).await?, "a cleaning Job for it has yet to end");
+            ensure!(
+                job::dismiss(&jobs, &job::name(record)).await?,
+                "a cleaning Job for it has yet to end"
+            );
         }
         let name = pv::name(path, &self.agent.node.name, &class.name);
-        let (copy, kubelet, volume) = (disk.clone(), self.agent.config.kubelet_dir.clone(), name.clone());
+        let (copy, kubelet, volume) = (
+            disk.clone(),
+            self.agent.config.kubelet_dir.clone(),
+            name.clone(),
+        );
         bounded(&disk.path, move || copy.check_idle(&kubelet, &volume)).await?;
-        let stored =
-            call("read its StorageClass", Api::<StorageClass>::all(self.client.clone()).get(&class.name)).await?;
+        let stored = call(
+            "read its StorageClass",
+            Api::<StorageClass>::all(self.client.clone()).get(&class.name),
+        )
+        .await?;
         let object = pv::build(path, disk, (class, &stored), &node, &self.settings)?;
 
         let (identity, sample) = (disk.identity.clone(), content.sample);
-        let record =
-            Record { format: FORMAT, identity, state: State::Offered, volume: name, uid: None, claim: None, sample };
+        let record = Record {
+            format: FORMAT,
+            identity,
+            state: State::Offered,
+            volume: name,
+            uid: None,
+            claim: None,
+            sample,
+        };
         self.records.save(record.clone()).await?;
         Point::CleanOfferRecorded.reach_async().await;
         self.memory.proven.remove(&disk.identity);
-        let created =
-            match call("create its PV", Api::all(self.client.clone()).create(&PostParams::default(), &object)).await {
-                Ok(created) => created,
-                // After any other failure the PV may exist, so the record must go on saying so.
-                Err(error) if cluster::is_refusal(&error) => {
-                    self.records.save(Record { state: State::Clean, ..record }).await?;
-                    bail!("{error:#}");
-                }
-                Err(error) => return Err(error),
-            };
+        let created = match call(
+            "create its PV",
+            Api::all(self.client.clone()).create(&PostParams::default(), &object),
+        )
+        .await
+        {
+            Ok(created) => created,
+            // After any other failure the PV may exist, so the record must go on saying so.
+            Err(error) if cluster::is_refusal(&error) => {
+                self.records
+                    .save(Record {
+                        state: State::Clean,
+                        ..record
+                    })
+                    .await?;
+                bail!("{error:#}");
+            }
+            Err(error) => return Err(error),
+        };
         Point::CleanPvCreated.reach_async().await;
-        let volume = self.recognise(created).context("the PV was changed as it was created")?;
+        let volume = self
+            .recognise(created)
+            .context("the PV was changed as it was created")?;
         self.volumes.insert(volume.uid.clone(), volume.clone());
-        self.records.save(Record { uid: Some(volume.uid), ..record }).await?;
+        self.records
+            .save(Record {
+                uid: Some(volume.uid),
+                ..record
+            })
+            .await?;
         tracing::info!(volume = volume.name, path = %path.display(), "published the {}", disk.identity);
         let labels = vec![metrics::mode(class.block)];
         metrics::DISCOVERED.get_or_create(&labels).inc();
-        metrics::DISCOVERY_SECONDS.get_or_create(&labels).observe(started.elapsed().as_secs_f64());
+        metrics::DISCOVERY_SECONDS
+            .get_or_create(&labels)
+            .observe(started.elapsed().as_secs_f64());
         Ok(())
     }
 
     /// A device can come back resized or partitioned anew, and so under a new identity, with a tenant's data on it.
     async fn inherit_doubt(&mut self, disk: &Disk) -> Result<()> {
-        let trusted = self.records.all.get(&disk.identity).is_none_or(|record| record.state == State::Clean);
-        let has_volume = |record: &Record| record.uid.as_ref().is_some_and(|uid| self.volumes.contains_key(uid));
-        let mut kin = self.records.all.values().filter(|other| disk.shares_drive_with(&other.identity));
+        let trusted = self
+            .records
+            .all
+            .get(&disk.identity)
+            .is_none_or(|record| record.state == State::Clean);
+        let has_volume = |record: &Record| {
+            record
+                .uid
+                .as_ref()
+                .is_some_and(|uid| self.volumes.contains_key(uid))
+        };
+        let mut kin = self
+            .records
+            .all
+            .values()
+            .filter(|other| disk.shares_drive_with(&other.identity));
         match kin.find(|other| other.state != State::Clean && !has_volume(other)) {
             Some(used) if trusted && !self.memory.proven.contains(&disk.identity) => {
                 let (identity, volume) = (disk.identity.clone(), used.volume.clone());
                 let state = State::Used;
-                let doubt = Record { format: FORMAT, identity, state, volume, uid: None, claim: None, sample: None };
+                let doubt = Record {
+                    format: FORMAT,
+                    identity,
+                    state,
+                    volume,
+                    uid: None,
+                    claim: None,
+                    sample: None,
+                };
                 self.records.save(doubt).await
             }
             _ => Ok(()),
@@ -144,15 +219,33 @@ impl Discovery<'_> {
         let (copy, writes) = (disk.clone(), disk.writes());
         // Reading only after a write lets an idle disk sleep.
         let written = writes.is_none() || self.memory.writes.get(&disk.identity) != writes.as_ref();
-        let look = move || Ok((copy.is_claimed(), if written { copy.content()?.sample } else { None }));
-        let Ok((claimed, sample)) = bounded(&disk.path, look).await else { return Ok(false) };
+        let look = move || {
+            Ok((
+                copy.is_claimed(),
+                if written {
+                    copy.content()?.sample
+                } else {
+                    None
+                },
+            ))
+        };
+        let Ok((claimed, sample)) = bounded(&disk.path, look).await else {
+            return Ok(false);
+        };
         if claimed || sample.is_some() && record.sample.is_some() && sample != record.sample {
             return Ok(true);
         }
         if record.sample.is_none() {
-            self.records.save(Record { sample, ..record.clone() }).await?;
+            self.records
+                .save(Record {
+                    sample,
+                    ..record.clone()
+                })
+                .await?;
         }
-        self.memory.writes.extend(writes.map(|writes| (disk.identity.clone(), writes)));
+        self.memory
+            .writes
+            .extend(writes.map(|writes| (disk.identity.clone(), writes)));
         Ok(false)
     }
 }

@@ -36,9 +36,17 @@ struct Subject<'a> {
 
 impl Discovery<'_> {
     pub(super) async fn pass(&mut self) -> Result<()> {
-        let paths = self.volumes.values().map(|volume| (volume.path.clone(), volume.class.clone())).collect();
+        let paths = self
+            .volumes
+            .values()
+            .map(|volume| (volume.path.clone(), volume.class.clone()))
+            .collect();
         let entries = scan::entries(&self.settings, paths).await?;
-        let pools = if entries.is_empty() { Vec::new() } else { scan::pools(&self.agent.config).await? };
+        let pools = if entries.is_empty() {
+            Vec::new()
+        } else {
+            scan::pools(&self.agent.config).await?
+        };
         for volume in self.volumes.clone().values() {
             self.match_up(volume, &entries[&volume.path]).await?;
         }
@@ -46,7 +54,11 @@ impl Discovery<'_> {
         let mut unpublished = BTreeSet::new();
         let (mut cleaning, mut capacity) = (BTreeSet::new(), [0_u64; 2]);
         for (path, entry) in &entries {
-            let volume = self.volumes.values().find(|volume| volume.path == *path).cloned();
+            let volume = self
+                .volumes
+                .values()
+                .find(|volume| volume.path == *path)
+                .cloned();
             let (class, disk) = match (&entry.class, &entry.disk) {
                 (Some(class), Ok(Some(disk))) => (class, disk),
                 (_, Err(error)) => {
@@ -56,7 +68,10 @@ impl Discovery<'_> {
                 _ => continue,
             };
             let record = self.records.all.get(&disk.identity).cloned();
-            if !volume.as_ref().map_or(entry.wanted, |volume| self.manages(volume)) {
+            if !volume
+                .as_ref()
+                .map_or(entry.wanted, |volume| self.manages(volume))
+            {
                 continue;
             }
             match volume.as_ref().map(|volume| self.identity_of(volume)) {
@@ -64,7 +79,10 @@ impl Discovery<'_> {
                 Some(Some(identity)) if *identity != disk.identity => continue,
                 Some(None) => {
                     let other = record.map_or("none".into(), |record| record.volume);
-                    let error = anyhow!("its PV is not that of the {}, which is {other}", disk.identity);
+                    let error = anyhow!(
+                        "its PV is not that of the {}, which is {other}",
+                        disk.identity
+                    );
                     self.withhold(path, Some(disk), &error).await;
                     continue;
                 }
@@ -72,8 +90,11 @@ impl Discovery<'_> {
             }
             capacity[usize::from(class.block)] += volume.as_ref().map_or(0, |_| disk.size);
             let rival = self.rival(disk, volume.as_ref(), &entries, &pools);
-            let step =
-                plan::step(record.as_ref().map(|it| it.state), volume.as_ref().map(|it| it.phase), rival.is_some());
+            let step = plan::step(
+                record.as_ref().map(|it| it.state),
+                volume.as_ref().map(|it| it.phase),
+                rival.is_some(),
+            );
             if step == Step::Clean {
                 cleaning.insert(&disk.identity);
             }
@@ -83,23 +104,53 @@ impl Discovery<'_> {
                 }
                 unpublished.insert(&disk.identity);
             }
-            self.carry_out(step, Subject { path, class, disk, volume, record, rival }).await?;
+            self.carry_out(
+                step,
+                Subject {
+                    path,
+                    class,
+                    disk,
+                    volume,
+                    record,
+                    rival,
+                },
+            )
+            .await?;
         }
         self.desk.retain(|identity| unpublished.contains(identity));
-        for (identity, worker) in self.memory.workers.iter().filter(|(_, worker)| worker.cleans) {
+        for (identity, worker) in self
+            .memory
+            .workers
+            .iter()
+            .filter(|(_, worker)| worker.cleans)
+        {
             let unchanged = self.records.all.get(identity) == Some(&worker.record);
-            worker.stop.fetch_or(!unchanged || !cleaning.contains(identity), Ordering::Relaxed);
+            worker.stop.fetch_or(
+                !unchanged || !cleaning.contains(identity),
+                Ordering::Relaxed,
+            );
         }
         for (block, bytes) in [false, true].into_iter().zip(capacity) {
-            metrics::CAPACITY.get_or_create(&vec![metrics::mode(block)]).set(bytes.try_into().unwrap_or(i64::MAX));
+            metrics::CAPACITY
+                .get_or_create(&vec![metrics::mode(block)])
+                .set(bytes.try_into().unwrap_or(i64::MAX));
         }
         Ok(())
     }
 
     async fn carry_out(&mut self, step: Step, subject: Subject<'_>) -> Result<()> {
-        let Subject { path, class, disk, volume, record, rival } = subject;
+        let Subject {
+            path,
+            class,
+            disk,
+            volume,
+            record,
+            rival,
+        } = subject;
         let busy = self.memory.workers.contains_key(&disk.identity);
-        let waits = |retries: &super::Retries, key: &str| retries.get(key).is_some_and(|it| Instant::now() < it.1);
+        let waits = |retries: &super::Retries, key: &str| {
+            retries.get(key).is_some_and(|it| Instant::now() < it.1)
+        };
         let key = format!("{} {}", path.display(), disk.identity);
         match (step, &volume, record) {
             (Step::Offer, ..) if !busy && !waits(&self.memory.retries, &key) => {
@@ -112,13 +163,34 @@ impl Discovery<'_> {
                     }
                 }
             }
-            (Step::Clean, _, Some(record)) if !busy && !waits(&self.memory.retries, &retry_key(&record)) => {
+            (Step::Clean, _, Some(record))
+                if !busy && !waits(&self.memory.retries, &retry_key(&record)) =>
+            {
                 if let Some(volume) = &volume {
-                    self.events.normal(&volume.object, "VolumeDelete", &format!("cleaning {}", path.display())).await;
+                    self.events
+                        .normal(
+                            &volume.object,
+                            "VolumeDelete",
+                            &format!("cleaning {}", path.display()),
+                        )
+                        .await;
                 }
-                let (client, agent, settings) = (self.client.clone(), self.agent.clone(), self.settings.clone());
-                let work = Cleaning { client, agent, settings, class: class.clone(), disk: disk.clone(), record };
-                self.memory.workers.insert(disk.identity.clone(), work.start());
+                let (client, agent, settings) = (
+                    self.client.clone(),
+                    self.agent.clone(),
+                    self.settings.clone(),
+                );
+                let work = Cleaning {
+                    client,
+                    agent,
+                    settings,
+                    class: class.clone(),
+                    disk: disk.clone(),
+                    record,
+                };
+                self.memory
+                    .workers
+                    .insert(disk.identity.clone(), work.start());
             }
             (Step::DeleteVolume, Some(volume), _) => {
                 self.delete(volume).await;
@@ -128,8 +200,12 @@ impl Discovery<'_> {
                 self.delete(volume).await
             }
             (Step::Doubt, Some(volume), _) => {
-                let error = anyhow!("not cleaned, since croft never saw this PV bound; delete the PV, then {REMEDY}");
-                self.events.warning(&volume.object, "VolumeFailedDelete", &error).await;
+                let error = anyhow!(
+                    "not cleaned, since croft never saw this PV bound; delete the PV, then {REMEDY}"
+                );
+                self.events
+                    .warning(&volume.object, "VolumeFailedDelete", &error)
+                    .await;
             }
             (Step::Contested, ..) => {
                 let error = anyhow!("it is the same storage as {}", rival.unwrap_or_default());
@@ -143,17 +219,45 @@ impl Discovery<'_> {
     /// Ties a PV to the disk at its path, or deals with that disk being gone.
     async fn match_up(&mut self, volume: &Volume, entry: &Entry) -> Result<()> {
         self.follow(volume, false).await?;
-        let expected = self.identity_of(volume).or(volume.identity.as_ref()).cloned();
-        let Ok(found) = &entry.disk else { return Ok(()) };
-        let found = found.as_ref().filter(|disk| expected.as_ref().is_none_or(|expected| *expected == disk.identity));
+        let expected = self
+            .identity_of(volume)
+            .or(volume.identity.as_ref())
+            .cloned();
+        let Ok(found) = &entry.disk else {
+            return Ok(());
+        };
+        let found = found.as_ref().filter(|disk| {
+            expected
+                .as_ref()
+                .is_none_or(|expected| *expected == disk.identity)
+        });
         if let Some(disk) = found {
             let earlier = self.records.all.get(&disk.identity);
-            if !earlier.and_then(|record| record.uid.as_ref()).is_some_and(|uid| self.volumes.contains_key(uid)) {
-                let state = if volume.ours { plan::adopt(earlier, volume.phase) } else { State::Unproven };
+            if !earlier
+                .and_then(|record| record.uid.as_ref())
+                .is_some_and(|uid| self.volumes.contains_key(uid))
+            {
+                let state = if volume.ours {
+                    plan::adopt(earlier, volume.phase)
+                } else {
+                    State::Unproven
+                };
                 let sample = earlier.and_then(|record| record.sample.clone());
-                let (identity, name, uid) = (disk.identity.clone(), volume.name.clone(), Some(volume.uid.clone()));
+                let (identity, name, uid) = (
+                    disk.identity.clone(),
+                    volume.name.clone(),
+                    Some(volume.uid.clone()),
+                );
                 self.records
-                    .save(Record { format: FORMAT, identity, state, volume: name, uid, claim: None, sample })
+                    .save(Record {
+                        format: FORMAT,
+                        identity,
+                        state,
+                        volume: name,
+                        uid,
+                        claim: None,
+                        sample,
+                    })
                     .await?;
                 self.follow(volume, false).await?;
             }
@@ -161,13 +265,18 @@ impl Discovery<'_> {
         if !self.manages(volume) {
             return Ok(());
         }
-        if volume.phase == Phase::Free && (found.is_none() || !self.settings.has_class(&volume.class)) {
+        if volume.phase == Phase::Free
+            && (found.is_none() || !self.settings.has_class(&volume.class))
+        {
             self.delete(volume).await;
         } else if found.is_none() {
             let (path, expected) = (volume.path.display(), expected.unwrap_or("disk".into()));
-            let error =
-                anyhow!("the {expected} is not at {path}, or no class covers that; restore it before using this PV");
-            self.events.warning(&volume.object, "VolumeDiskMissing", &error).await;
+            let error = anyhow!(
+                "the {expected} is not at {path}, or no class covers that; restore it before using this PV"
+            );
+            self.events
+                .warning(&volume.object, "VolumeDiskMissing", &error)
+                .await;
         }
         Ok(())
     }
@@ -178,15 +287,22 @@ impl Discovery<'_> {
     }
 
     pub(super) fn identity_of(&self, volume: &Volume) -> Option<&String> {
-        self.records.of_volume(&volume.uid).map(|record| &record.identity)
+        self.records
+            .of_volume(&volume.uid)
+            .map(|record| &record.identity)
     }
 
     /// Records what workers have finished.
     async fn collect(&mut self) -> Result<()> {
-        for (identity, mut worker) in
-            self.memory.workers.extract_if(.., |_, it| it.task.is_finished()).collect::<Vec<_>>()
+        for (identity, mut worker) in self
+            .memory
+            .workers
+            .extract_if(.., |_, it| it.task.is_finished())
+            .collect::<Vec<_>>()
         {
-            let outcome = (&mut worker.task).await.unwrap_or_else(|panic| Err(panic.into()));
+            let outcome = (&mut worker.task)
+                .await
+                .unwrap_or_else(|panic| Err(panic.into()));
             match outcome {
                 _ if self.records.all.get(&identity) != Some(&worker.record) => {}
                 Ok(Outcome::DataAt(offset)) => drop(self.memory.data.insert(identity, offset)),
@@ -194,28 +310,60 @@ impl Discovery<'_> {
                     self.memory.data.remove(&identity);
                     self.memory.proven.insert(identity);
                     self.memory.retries.remove(&retry_key(&worker.record));
-                    self.records.save(Record { state: State::Clean, sample, ..worker.record }).await?;
+                    self.records
+                        .save(Record {
+                            state: State::Clean,
+                            sample,
+                            ..worker.record
+                        })
+                        .await?;
                     Point::CleanRecorded.reach_async().await;
                 }
                 Err(error) if worker.cleans => {
                     self.postpone(retry_key(&worker.record), work::backoff);
-                    self.failed(&worker.record, error.context("cleaning failed, and will be tried again")).await;
+                    self.failed(
+                        &worker.record,
+                        error.context("cleaning failed, and will be tried again"),
+                    )
+                    .await;
                 }
                 Err(_) => drop(self.memory.data.insert(identity, 0)),
             }
         }
         let timeout = self.settings.cleaner_timeout;
-        for worker in self.memory.workers.values().filter(|it| it.cleans && it.started.elapsed() > timeout) {
-            self.failed(&worker.record, anyhow!("cleaning has taken over {timeout:?}; the disk stays withheld")).await;
+        for worker in self
+            .memory
+            .workers
+            .values()
+            .filter(|it| it.cleans && it.started.elapsed() > timeout)
+        {
+            self.failed(
+                &worker.record,
+                anyhow!("cleaning has taken over {timeout:?}; the disk stays withheld"),
+            )
+            .await;
         }
         Ok(())
     }
 
     async fn failed(&self, record: &Record, error: anyhow::Error) {
-        match (record.uid.as_ref().and_then(|uid| self.volumes.get(uid)), &self.node) {
-            (Some(volume), _) => self.events.warning(&volume.object, "VolumeFailedDelete", &error).await,
+        match (
+            record.uid.as_ref().and_then(|uid| self.volumes.get(uid)),
+            &self.node,
+        ) {
+            (Some(volume), _) => {
+                self.events
+                    .warning(&volume.object, "VolumeFailedDelete", &error)
+                    .await
+            }
             (None, Some(node)) => {
-                self.events.warning(node, "VolumeFailedDelete", &error.context(record.volume.clone())).await
+                self.events
+                    .warning(
+                        node,
+                        "VolumeFailedDelete",
+                        &error.context(record.volume.clone()),
+                    )
+                    .await
             }
             (None, None) => tracing::warn!(volume = record.volume, "{error:#}"),
         }
@@ -226,17 +374,30 @@ impl Discovery<'_> {
         if volume.object.metadata.deletion_timestamp.is_some() {
             return;
         }
-        let (api, how) = (Api::<PersistentVolume>::all(self.client.clone()), cluster::exactly(&volume.object, true));
+        let (api, how) = (
+            Api::<PersistentVolume>::all(self.client.clone()),
+            cluster::exactly(&volume.object, true),
+        );
         match call("delete the PV", api.delete(&volume.name, &how)).await {
             Ok(_) => tracing::info!(audit = true, volume = volume.name, "deleted static PV"),
             Err(error) if cluster::is_gone(&error) => {}
-            Err(error) => self.events.warning(&volume.object, "VolumeFailedDelete", &error).await,
+            Err(error) => {
+                self.events
+                    .warning(&volume.object, "VolumeFailedDelete", &error)
+                    .await
+            }
         }
     }
 
     fn postpone(&mut self, key: String, backoff: fn(u32) -> std::time::Duration) {
-        let failures = self.memory.retries.get(&key).map_or(1, |(failures, _)| failures.saturating_add(1));
-        self.memory.retries.insert(key, (failures, Instant::now() + backoff(failures)));
+        let failures = self
+            .memory
+            .retries
+            .get(&key)
+            .map_or(1, |(failures, _)| failures.saturating_add(1));
+        self.memory
+            .retries
+            .insert(key, (failures, Instant::now() + backoff(failures)));
     }
 }
 

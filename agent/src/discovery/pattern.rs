@@ -4,7 +4,10 @@
 
 enum Token {
     Star,
-    Set { negated: bool, ranges: Vec<(char, char)> },
+    Set {
+        negated: bool,
+        ranges: Vec<(char, char)>,
+    },
 }
 
 pub fn is_valid(patterns: &str) -> bool {
@@ -13,26 +16,40 @@ pub fn is_valid(patterns: &str) -> bool {
 
 pub fn matches(patterns: &str, name: &str) -> bool {
     let name: Vec<_> = name.chars().collect();
-    patterns.split(',').filter_map(|pattern| tokens(pattern.trim())).any(|tokens| fits(&tokens, &name))
+    patterns
+        .split(',')
+        .filter_map(|pattern| tokens(pattern.trim()))
+        .any(|tokens| fits(&tokens, &name))
 }
 
 fn tokens(pattern: &str) -> Option<Vec<Token>> {
     let (mut rest, mut tokens) = (pattern.chars().peekable(), Vec::new());
-    let literal = |c, rest: &mut dyn Iterator<Item = char>| if c == '\\' { rest.next() } else { Some(c) };
+    let literal =
+        |c, rest: &mut dyn Iterator<Item = char>| if c == '\\' { rest.next() } else { Some(c) };
     while let Some(c) = rest.next() {
         tokens.push(match c {
             '*' => Token::Star,
-            '?' => Token::Set { negated: true, ranges: Vec::new() },
+            '?' => Token::Set {
+                negated: true,
+                ranges: Vec::new(),
+            },
             '[' => {
                 let (negated, mut ranges) = (rest.next_if_eq(&'^').is_some(), Vec::new());
                 while ranges.is_empty() || rest.next_if_eq(&']').is_none() {
                     let low = literal(rest.next()?, &mut rest)?;
-                    let high = if rest.next_if_eq(&'-').is_some() { literal(rest.next()?, &mut rest)? } else { low };
+                    let high = if rest.next_if_eq(&'-').is_some() {
+                        literal(rest.next()?, &mut rest)?
+                    } else {
+                        low
+                    };
                     ranges.push((low, high));
                 }
                 Token::Set { negated, ranges }
             }
-            _ => Token::Set { negated: false, ranges: vec![literal(c, &mut rest).map(|c| (c, c))?] },
+            _ => Token::Set {
+                negated: false,
+                ranges: vec![literal(c, &mut rest).map(|c| (c, c))?],
+            },
         });
     }
     Some(tokens)
@@ -43,10 +60,20 @@ fn fits(tokens: &[Token], name: &[char]) -> bool {
     let mut lengths = vec![0];
     for token in tokens {
         lengths = match token {
-            Token::Star => lengths.first().into_iter().flat_map(|shortest| *shortest..=name.len()).collect(),
+            Token::Star => lengths
+                .first()
+                .into_iter()
+                .flat_map(|shortest| *shortest..=name.len())
+                .collect(),
             Token::Set { negated, ranges } => {
-                let takes = |c: &char| ranges.iter().any(|(low, high)| (low..=high).contains(&c)) != *negated;
-                lengths.into_iter().filter(|at| name.get(*at).is_some_and(takes)).map(|at| at + 1).collect()
+                let takes = |c: &char| {
+                    ranges.iter().any(|(low, high)| (low..=high).contains(&c)) != *negated
+                };
+                lengths
+                    .into_iter()
+                    .filter(|at| name.get(*at).is_some_and(takes))
+                    .map(|at| at + 1)
+                    .collect()
             }
         };
     }

@@ -34,8 +34,13 @@ pub fn follow(state: State, phase: Phase, same_claim: bool, gone: bool) -> State
 
 /// The state with which a record starts to follow a PV that it did not know.
 pub fn adopt(earlier: Option<&Record>, phase: Phase) -> State {
-    match (earlier.map(|record| (record.state, record.uid.is_some())), phase) {
-        (Some((State::Offered, false)), _) | (None | Some((State::Clean, _)), Phase::Free) => State::Offered,
+    match (
+        earlier.map(|record| (record.state, record.uid.is_some())),
+        phase,
+    ) {
+        (Some((State::Offered, false)), _) | (None | Some((State::Clean, _)), Phase::Free) => {
+            State::Offered
+        }
         _ => State::Unproven,
     }
 }
@@ -58,7 +63,8 @@ pub enum Step {
 /// For a disk that is present. `phase` is that of its own PV.
 pub fn step(state: Option<State>, phase: Option<Phase>, contested: bool) -> Step {
     match (state, phase) {
-        (Some(State::Clean), Some(Phase::Discarded)) | (Some(State::Released), Some(Phase::Free)) => Step::DeleteVolume,
+        (Some(State::Clean), Some(Phase::Discarded))
+        | (Some(State::Released), Some(Phase::Free)) => Step::DeleteVolume,
         (_, Some(Phase::Free)) if contested => Step::DeleteVolume,
         _ if contested => Step::Contested,
         (Some(State::Released), None | Some(Phase::Discarded)) => Step::Clean,
@@ -82,7 +88,9 @@ pub fn admit(record: Option<&Record>, content: &Content) -> Admission {
     let clean = record.filter(|record| record.state == State::Clean);
     match content.holds {
         // A command may leave a fresh filesystem behind.
-        _ if content.sample.is_some() && clean.is_some_and(|clean| clean.sample == content.sample) => {
+        _ if content.sample.is_some()
+            && clean.is_some_and(|clean| clean.sample == content.sample) =>
+        {
             Admission::Publish
         }
         Some(what) => Admission::Holds(what),
@@ -99,7 +107,15 @@ mod tests {
 
     fn record(state: State, uid: Option<&str>) -> Record {
         let (identity, volume) = Default::default();
-        Record { format: 1, identity, state, volume, uid: uid.map(Into::into), claim: None, sample: Some("a".into()) }
+        Record {
+            format: 1,
+            identity,
+            state,
+            volume,
+            uid: uid.map(Into::into),
+            claim: None,
+            sample: Some("a".into()),
+        }
     }
 
     #[rstest]
@@ -115,7 +131,13 @@ mod tests {
     #[case::withdrawn(Offered, Free, true, true, Clean)]
     #[case::restored_from_a_backup(Unproven, Discarded, true, false, Unproven)]
     #[case::taken_over(Unproven, Bound, true, false, Used)]
-    fn following(#[case] from: State, #[case] phase: Phase, #[case] same: bool, #[case] gone: bool, #[case] to: State) {
+    fn following(
+        #[case] from: State,
+        #[case] phase: Phase,
+        #[case] same: bool,
+        #[case] gone: bool,
+        #[case] to: State,
+    ) {
         assert_eq!(follow(from, phase, same, gone), to);
     }
 
@@ -143,7 +165,12 @@ mod tests {
     #[case(Some(Offered), Some(Free), true, Step::DeleteVolume)]
     #[case(Some(Clean), Some(Discarded), false, Step::DeleteVolume)]
     #[case(Some(Unproven), Some(Discarded), false, Step::Doubt)]
-    fn steps(#[case] state: Option<State>, #[case] phase: Option<Phase>, #[case] contested: bool, #[case] next: Step) {
+    fn steps(
+        #[case] state: Option<State>,
+        #[case] phase: Option<Phase>,
+        #[case] contested: bool,
+        #[case] next: Step,
+    ) {
         assert_eq!(step(state, phase, contested), next);
     }
 
@@ -162,7 +189,16 @@ mod tests {
         #[case] sample: Option<&str>,
         #[case] expected: Admission,
     ) {
-        let content = Content { holds, sample: sample.map(Into::into) };
-        assert_eq!(admit(state.map(|state| record(state, Some("uid"))).as_ref(), &content), expected);
+        let content = Content {
+            holds,
+            sample: sample.map(Into::into),
+        };
+        assert_eq!(
+            admit(
+                state.map(|state| record(state, Some("uid"))).as_ref(),
+                &content
+            ),
+            expected
+        );
     }
 }

@@ -56,23 +56,30 @@ impl Records {
         for name in folder.names()? {
             let name = name?.to_string_lossy().into_owned();
             if let Some(content) = folder.read(&name)?.filter(|_| name.ends_with(".json")) {
-                let record: Record =
-                    decode(&content, FORMAT).map_err(|fault| anyhow!("disks/{name} in stateDir {fault}"))?;
+                let record: Record = decode(&content, FORMAT)
+                    .map_err(|fault| anyhow!("disks/{name} in stateDir {fault}"))?;
                 all.insert(record.identity.clone(), record);
             }
         }
-        Ok(Self { folder: folder.into(), all })
+        Ok(Self {
+            folder: folder.into(),
+            all,
+        })
     }
 
     pub fn of_volume(&self, uid: &str) -> Option<&Record> {
-        self.all.values().find(|record| record.uid.as_deref() == Some(uid))
+        self.all
+            .values()
+            .find(|record| record.uid.as_deref() == Some(uid))
     }
 
     /// Durable on return.
     pub async fn save(&mut self, record: Record) -> Result<()> {
         if self.all.get(&record.identity) != Some(&record) {
             let (folder, copy) = (self.folder.clone(), record.clone());
-            let written = blocking(move || folder.write(&format!("{}.json", hash(&copy.identity)), &copy)).await;
+            let written =
+                blocking(move || folder.write(&format!("{}.json", hash(&copy.identity)), &copy))
+                    .await;
             written.context("cannot write a disk's record in stateDir")?;
             self.all.insert(record.identity.clone(), record);
         }

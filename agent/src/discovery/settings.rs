@@ -19,9 +19,22 @@ use crate::duration;
 
 pub type Files = BTreeMap<String, String>;
 
-const CLASS_KEYS: [&str; 8] =
-    ["hostDir", "mountDir", "blockCleanerCommand", "volumeMode", "fsType", "namePattern", "selector", "accessMode"];
-const ACCESS_MODES: [&str; 4] = ["ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany", "ReadWriteMany"];
+const CLASS_KEYS: [&str; 8] = [
+    "hostDir",
+    "mountDir",
+    "blockCleanerCommand",
+    "volumeMode",
+    "fsType",
+    "namePattern",
+    "selector",
+    "accessMode",
+];
+const ACCESS_MODES: [&str; 4] = [
+    "ReadWriteOnce",
+    "ReadWriteOncePod",
+    "ReadOnlyMany",
+    "ReadWriteMany",
+];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
@@ -69,13 +82,21 @@ struct Written {
 
 /// Reads through `..data` where there is one, so that all keys come from one version of the ConfigMap.
 pub fn read(folder: &Path) -> Result<Files> {
-    let version = || folder.join("..data").canonicalize().unwrap_or_else(|_| folder.into());
+    let version = || {
+        folder
+            .join("..data")
+            .canonicalize()
+            .unwrap_or_else(|_| folder.into())
+    };
     let (source, mut files) = (version(), Files::new());
-    for entry in fs::read_dir(&source).with_context(|| format!("cannot list {}", folder.display()))? {
+    for entry in
+        fs::read_dir(&source).with_context(|| format!("cannot list {}", folder.display()))?
+    {
         let entry = entry?;
         let key = entry.file_name().to_string_lossy().into_owned();
         if !key.starts_with("..") && !entry.path().is_dir() {
-            let text = fs::read_to_string(entry.path()).with_context(|| format!("cannot read {key}"))?;
+            let text =
+                fs::read_to_string(entry.path()).with_context(|| format!("cannot read {key}"))?;
             files.insert(key, text);
         }
     }
@@ -86,7 +107,10 @@ pub fn read(folder: &Path) -> Result<Files> {
 
 impl Settings {
     pub fn parse(files: &Files) -> Result<Self> {
-        let mut settings = Self { cleaner_timeout: Duration::from_secs(24 * 3600), ..Self::default() };
+        let mut settings = Self {
+            cleaner_timeout: Duration::from_secs(24 * 3600),
+            ..Self::default()
+        };
         let (mut remove_taint, mut taint) = (false, String::new());
         for (key, text) in files {
             let mut take = || {
@@ -107,16 +131,23 @@ impl Settings {
                         Duration::ZERO => {}
                         timeout => settings.cleaner_timeout = timeout,
                     },
-                    _ => settings.warnings.push(format!("the key {key} is unknown, and ignored")),
+                    _ => settings
+                        .warnings
+                        .push(format!("the key {key} is unknown, and ignored")),
                 }
                 anyhow::Ok(())
             };
             take().with_context(|| key.clone())?;
         }
-        ensure!(!remove_taint || !taint.is_empty(), "removeNodeNotReadyTaint needs provisionerNotReadyNodeTaintKey");
+        ensure!(
+            !remove_taint || !taint.is_empty(),
+            "removeNodeNotReadyTaint needs provisionerNotReadyNodeTaintKey"
+        );
         settings.taint = remove_taint.then_some(taint);
         if settings.alpha_annotation {
-            settings.warnings.push("useAlphaAPI is obsolete: PVs get its annotation beside the real affinity".into());
+            settings.warnings.push(
+                "useAlphaAPI is obsolete: PVs get its annotation beside the real affinity".into(),
+            );
         }
         Ok(settings)
     }
@@ -127,11 +158,17 @@ impl Settings {
 
     fn take_classes(&mut self, text: &str) -> Result<()> {
         for (name, keys) in yaml::<BTreeMap<String, Option<BTreeMap<String, IgnoredAny>>>>(text)? {
-            let unknown = keys.unwrap_or_default().into_keys().filter(|key| !CLASS_KEYS.contains(&key.as_str()));
-            self.warnings.extend(unknown.map(|key| format!("class {name}: the key {key} is unknown, and ignored")));
+            let unknown = keys
+                .unwrap_or_default()
+                .into_keys()
+                .filter(|key| !CLASS_KEYS.contains(&key.as_str()));
+            self.warnings.extend(
+                unknown.map(|key| format!("class {name}: the key {key} is unknown, and ignored")),
+            );
         }
         for (name, written) in yaml::<BTreeMap<String, Option<Written>>>(text)? {
-            let class = Class::new(&name, written.unwrap_or_default()).with_context(|| format!("class {name}"))?;
+            let class = Class::new(&name, written.unwrap_or_default())
+                .with_context(|| format!("class {name}"))?;
             if matches!(class.cleaner, Cleaner::Signatures | Cleaner::Discard) {
                 self.warnings.push(format!(
                     "class {name}: {} can leave a tenant's data readable; drop blockCleanerCommand to zero devices",
@@ -149,16 +186,26 @@ impl Class {
         let given = |value: Option<String>| value.filter(|value| !value.is_empty());
         let folder = |key: &str, value| {
             let path = PathBuf::from(given(value).with_context(|| format!("{key} is missing"))?);
-            let plain = path.is_absolute() && path.components().all(|part| part != Component::ParentDir);
+            let plain =
+                path.is_absolute() && path.components().all(|part| part != Component::ParentDir);
             ensure!(plain, "{key} must be an absolute path without ..");
             Ok(path.components().collect())
         };
-        ensure!(written.block_cleaner_command != Some(Vec::new()), "blockCleanerCommand is an empty list");
+        ensure!(
+            written.block_cleaner_command != Some(Vec::new()),
+            "blockCleanerCommand is an empty list"
+        );
         let command = written.block_cleaner_command.unwrap_or_default();
         let access_mode = given(written.access_mode).unwrap_or(ACCESS_MODES[0].into());
-        ensure!(ACCESS_MODES.contains(&&*access_mode), "accessMode is {access_mode}; use one of {ACCESS_MODES:?}");
+        ensure!(
+            ACCESS_MODES.contains(&&*access_mode),
+            "accessMode is {access_mode}; use one of {ACCESS_MODES:?}"
+        );
         let pattern = given(written.name_pattern).unwrap_or("*".into());
-        ensure!(pattern::is_valid(&pattern), "namePattern {pattern} is malformed");
+        ensure!(
+            pattern::is_valid(&pattern),
+            "namePattern {pattern} is malformed"
+        );
         Ok(Self {
             name: name.into(),
             host_dir: folder("hostDir", written.host_dir)?,
@@ -179,8 +226,8 @@ impl Class {
 }
 
 fn yaml<T: DeserializeOwned + Default>(text: &str) -> Result<T> {
-    let value: Option<T> =
-        serde_saphyr::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| anyhow!("{error}"))?;
+    let value: Option<T> = serde_saphyr::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| anyhow!("{error}"))?;
     Ok(value.unwrap_or_default())
 }
 
@@ -214,51 +261,105 @@ mod tests {
     }
 
     #[rstest]
-    #[case("a:\n  hostDir: /h\n  mountDir: /m\n  blockCleanerCommand:\n  - /scripts/shred.sh\n  - 2\n")]
+    #[case(
+        "a:\n  hostDir: /h\n  mountDir: /m\n  blockCleanerCommand:\n  - /scripts/shred.sh\n  - 2\n"
+    )]
     #[case(
         "\u{feff}  a:\r\n    hostDir: /h/\r\n    mountDir: //m/\r\n    blockCleanerCommand: [/scripts/shred.sh, '2']"
     )]
-    #[case("a: {hostDir: /h, mountDir: /m, fsType: '', volumeMode: , blockCleanerCommand: [/scripts/shred.sh, 2]}")]
+    #[case(
+        "a: {hostDir: /h, mountDir: /m, fsType: '', volumeMode: , blockCleanerCommand: [/scripts/shred.sh, 2]}"
+    )]
     fn spellings_of_a_class_read_the_same(#[case] text: &str) {
-        let Settings { classes, warnings, .. } = parse("storageClassMap", text).unwrap();
-        let Class { host_dir, mount_dir, cleaner, block, fs_type, .. } = &classes[0];
-        assert_eq!((host_dir.to_str(), mount_dir.to_str(), block, fs_type), (Some("/h"), Some("/m"), &false, &None));
-        assert_eq!((cleaner, warnings.len()), (&Cleaner::Overwrite { random: 2, zeros: 1 }, 0));
+        let Settings {
+            classes, warnings, ..
+        } = parse("storageClassMap", text).unwrap();
+        let Class {
+            host_dir,
+            mount_dir,
+            cleaner,
+            block,
+            fs_type,
+            ..
+        } = &classes[0];
+        assert_eq!(
+            (host_dir.to_str(), mount_dir.to_str(), block, fs_type),
+            (Some("/h"), Some("/m"), &false, &None)
+        );
+        assert_eq!(
+            (cleaner, warnings.len()),
+            (
+                &Cleaner::Overwrite {
+                    random: 2,
+                    zeros: 1
+                },
+                0
+            )
+        );
     }
 
     #[rstest]
     #[case("mountDir: /m", "hostDir is missing")]
     #[case("hostDir: /h", "mountDir is missing")]
     #[case("hostDir: h, mountDir: /m", "hostDir must be an absolute")]
-    #[case("hostDir: /h, mountDir: /m, blockCleanerCommand: []", "blockCleanerCommand is an empty list")]
-    #[case("hostDir: /h, mountDir: /m, blockCleanerCommand: [/scripts/dd_zero.sh, 0]", "/scripts/dd_zero.sh takes")]
+    #[case(
+        "hostDir: /h, mountDir: /m, blockCleanerCommand: []",
+        "blockCleanerCommand is an empty list"
+    )]
+    #[case(
+        "hostDir: /h, mountDir: /m, blockCleanerCommand: [/scripts/dd_zero.sh, 0]",
+        "/scripts/dd_zero.sh takes"
+    )]
     #[case("hostDir: /h, mountDir: /m, volumeMode: block", "volumeMode is block")]
     #[case("hostDir: /h, mountDir: /m, namePattern: '[a'", "namePattern")]
     fn an_error_names_the_class(#[case] fields: &str, #[case] words: &str) {
-        let error = format!("{:#}", parse("storageClassMap", &format!("fast: {{{fields}}}")).unwrap_err());
+        let error = format!(
+            "{:#}",
+            parse("storageClassMap", &format!("fast: {{{fields}}}")).unwrap_err()
+        );
         assert!(error.contains(&format!("class fast: {words}")), "{error}");
     }
 
     #[rstest]
     #[case("colour", "red", "colour is unknown")]
     #[case("useAlphaAPI", "true", "obsolete")]
-    #[case("storageClassMap", "a: {hostDir: /h, mountDir: /m, fstype: xfs}", "fstype is unknown")]
-    #[case("storageClassMap", "a: {hostDir: /h, mountDir: /m, blockCleanerCommand: [/scripts/quick_reset.sh]}", "data")]
+    #[case(
+        "storageClassMap",
+        "a: {hostDir: /h, mountDir: /m, fstype: xfs}",
+        "fstype is unknown"
+    )]
+    #[case(
+        "storageClassMap",
+        "a: {hostDir: /h, mountDir: /m, blockCleanerCommand: [/scripts/quick_reset.sh]}",
+        "data"
+    )]
     fn doubtful_settings_get_a_warning(#[case] key: &str, #[case] text: &str, #[case] words: &str) {
         assert!(parse(key, text).unwrap().warnings[0].contains(words));
     }
 
     #[rstest]
     fn an_empty_key_is_an_absent_one(
-        #[values("storageClassMap", "labelsForPV", "jobTolerations", "minResyncPeriod", "cleanerTimeout")] key: &str,
+        #[values(
+            "storageClassMap",
+            "labelsForPV",
+            "jobTolerations",
+            "minResyncPeriod",
+            "cleanerTimeout"
+        )]
+        key: &str,
         #[values("", "\r\n", "# nothing\n")] text: &str,
     ) {
-        assert_eq!(parse(key, text).unwrap(), Settings::parse(&Files::new()).unwrap());
+        assert_eq!(
+            parse(key, text).unwrap(),
+            Settings::parse(&Files::new()).unwrap()
+        );
     }
 
     #[test]
     fn label_values_keep_their_spelling() {
-        let labels = parse("labelsForPV", "a: 1.10\nb: no\nc: 007").unwrap().labels;
+        let labels = parse("labelsForPV", "a: 1.10\nb: no\nc: 007")
+            .unwrap()
+            .labels;
         assert_eq!(Vec::from_iter(labels.values()), ["1.10", "no", "007"]);
     }
 

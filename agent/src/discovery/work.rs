@@ -48,7 +48,13 @@ pub fn read_through(disk: Disk, record: Record, hint: u64) -> Worker {
         Some(offset) => Ok(Outcome::DataAt(offset)),
         None => Ok(Outcome::Clean(disk.content()?.sample)),
     });
-    Worker { record, cleans: false, started: Instant::now(), stop: Arc::default(), task }
+    Worker {
+        record,
+        cleans: false,
+        started: Instant::now(),
+        stop: Arc::default(),
+        task,
+    }
 }
 
 pub struct Cleaning {
@@ -62,7 +68,11 @@ pub struct Cleaning {
 
 impl Cleaning {
     pub fn start(self) -> Worker {
-        let (record, started, stop) = (self.record.clone(), Instant::now(), Arc::<AtomicBool>::default());
+        let (record, started, stop) = (
+            self.record.clone(),
+            Instant::now(),
+            Arc::<AtomicBool>::default(),
+        );
         let flag = stop.clone();
         let task = tokio::spawn(async move {
             let kind = if self.by_job() { "job" } else { "process" };
@@ -73,21 +83,36 @@ impl Cleaning {
             if outcome.is_ok() {
                 metrics::SUCCEEDED.inc();
                 metrics::DELETED.get_or_create(&labels).inc();
-                let capacity = ("capacity", format!("{}G", self.disk.size.div_ceil(500 << 30) * 500));
-                let command = ("cleanup_command", self.class.command.first().cloned().unwrap_or_default());
+                let capacity = (
+                    "capacity",
+                    format!("{}G", self.disk.size.div_ceil(500 << 30) * 500),
+                );
+                let command = (
+                    "cleanup_command",
+                    self.class.command.first().cloned().unwrap_or_default(),
+                );
                 let labels = [labels, vec![capacity, command]].concat();
-                metrics::DELETE_SECONDS.get_or_create(&labels).observe(started.elapsed().as_secs_f64());
+                metrics::DELETE_SECONDS
+                    .get_or_create(&labels)
+                    .observe(started.elapsed().as_secs_f64());
             } else {
                 metrics::FAILED.inc();
                 metrics::DELETE_FAILED.get_or_create(&labels).inc();
             }
             outcome
         });
-        Worker { record, cleans: true, started, stop, task }
+        Worker {
+            record,
+            cleans: true,
+            started,
+            stop,
+            task,
+        }
     }
 
     fn by_job(&self) -> bool {
-        self.settings.jobs && (self.disk.root.is_none() || matches!(self.class.cleaner, Cleaner::Command(_)))
+        self.settings.jobs
+            && (self.disk.root.is_none() || matches!(self.class.cleaner, Cleaner::Command(_)))
     }
 
     async fn run(&self, stop: Arc<AtomicBool>) -> Result<Outcome> {
@@ -96,25 +121,52 @@ impl Cleaning {
         if !by_job {
             job::remove(&jobs, &job::name(&self.record)).await?;
         }
-        let (disk, kubelet, name) =
-            (self.disk.clone(), self.agent.config.kubelet_dir.clone(), self.record.volume.clone());
+        let (disk, kubelet, name) = (
+            self.disk.clone(),
+            self.agent.config.kubelet_dir.clone(),
+            self.record.volume.clone(),
+        );
         blocking(move || disk.check_idle(&kubelet, &name)).await?;
-        if let Some(live) = call("read the PV", Api::all(self.client.clone()).get_opt(&self.record.volume)).await? {
-            let live = Volume::new(live, &self.agent.node.name, "").context("its PV is no longer this node's")?;
+        if let Some(live) = call(
+            "read the PV",
+            Api::all(self.client.clone()).get_opt(&self.record.volume),
+        )
+        .await?
+        {
+            let live = Volume::new(live, &self.agent.node.name, "")
+                .context("its PV is no longer this node's")?;
             let same = Some(live.uid) == self.record.uid && live.claim == self.record.claim;
-            ensure!(same && live.phase == Phase::Discarded, "its PV is no longer released");
+            ensure!(
+                same && live.phase == Phase::Discarded,
+                "its PV is no longer released"
+            );
         }
-        let Record { volume, claim, identity, .. } = &self.record;
+        let Record {
+            volume,
+            claim,
+            identity,
+            ..
+        } = &self.record;
         tracing::info!(audit = true, volume, claim, path = %self.disk.path.display(), "erasing the {identity}");
         Point::CleanConfirmed.reach_async().await;
         if by_job {
-            let job = job::build(&self.agent, &self.settings, &self.class, &self.disk, &self.record)?;
+            let job = job::build(
+                &self.agent,
+                &self.settings,
+                &self.class,
+                &self.disk,
+                &self.record,
+            )?;
             job::run(&jobs, &job, timeout, &stop).await?;
         }
         let (disk, cleaner) = (self.disk.clone(), self.class.cleaner.clone());
         blocking(move || {
             ensure!(!stop.load(Ordering::Relaxed), "it was stopped");
-            if by_job { cleaner::finish(&disk, &stop) } else { cleaner.clean(&disk, timeout, &stop) }?;
+            if by_job {
+                cleaner::finish(&disk, &stop)
+            } else {
+                cleaner.clean(&disk, timeout, &stop)
+            }?;
             Ok(Outcome::Clean(disk.content()?.sample))
         })
         .await

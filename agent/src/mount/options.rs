@@ -1,8 +1,9 @@
 //! The mount options that a bind mount can honour.
 
 use linux_raw_sys::general::{
-    MOUNT_ATTR__ATIME, MOUNT_ATTR_NOATIME, MOUNT_ATTR_NODEV, MOUNT_ATTR_NODIRATIME, MOUNT_ATTR_NOEXEC,
-    MOUNT_ATTR_NOSUID, MOUNT_ATTR_NOSYMFOLLOW, MOUNT_ATTR_RDONLY, MOUNT_ATTR_RELATIME, MOUNT_ATTR_STRICTATIME,
+    MOUNT_ATTR__ATIME, MOUNT_ATTR_NOATIME, MOUNT_ATTR_NODEV, MOUNT_ATTR_NODIRATIME,
+    MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_NOSYMFOLLOW, MOUNT_ATTR_RDONLY,
+    MOUNT_ATTR_RELATIME, MOUNT_ATTR_STRICTATIME,
 };
 
 /// Each option with the bits that it decides, and their value.
@@ -12,7 +13,11 @@ const OPTIONS: [(&str, u32, u32); 10] = [
     ("nosuid", MOUNT_ATTR_NOSUID, MOUNT_ATTR_NOSUID),
     ("nodev", MOUNT_ATTR_NODEV, MOUNT_ATTR_NODEV),
     ("noexec", MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOEXEC),
-    ("nosymfollow", MOUNT_ATTR_NOSYMFOLLOW, MOUNT_ATTR_NOSYMFOLLOW),
+    (
+        "nosymfollow",
+        MOUNT_ATTR_NOSYMFOLLOW,
+        MOUNT_ATTR_NOSYMFOLLOW,
+    ),
     ("nodiratime", MOUNT_ATTR_NODIRATIME, MOUNT_ATTR_NODIRATIME),
     ("noatime", MOUNT_ATTR__ATIME, MOUNT_ATTR_NOATIME),
     ("relatime", MOUNT_ATTR__ATIME, MOUNT_ATTR_RELATIME),
@@ -35,13 +40,21 @@ pub struct Unsupported(String);
 
 impl Options {
     pub fn parse(options: &[String], read_only: bool) -> Result<Self, Unsupported> {
-        let mut names = options.iter().flat_map(|list| list.split(',')).chain(read_only.then_some("ro"));
-        names.try_fold(Self::default(), |all, name| all.with(name).ok_or_else(|| Unsupported(name.into())))
+        let mut names = options
+            .iter()
+            .flat_map(|list| list.split(','))
+            .chain(read_only.then_some("ro"));
+        names.try_fold(Self::default(), |all, name| {
+            all.with(name).ok_or_else(|| Unsupported(name.into()))
+        })
     }
 
     fn with(self, name: &str) -> Option<Self> {
         let (_, mask, bits) = OPTIONS.iter().find(|(known, ..)| *known == name)?;
-        Some(Self { mask: self.mask | mask, bits: self.bits & !mask | bits })
+        Some(Self {
+            mask: self.mask | mask,
+            bits: self.bits & !mask | bits,
+        })
     }
 
     pub(super) fn read_only(self) -> bool {
@@ -51,8 +64,13 @@ impl Options {
     /// Whether a mount with these flags in the mount table is what was asked for.
     pub(super) fn met_by(self, flags: &[String]) -> bool {
         // The table shows strictatime as the absence of the other two.
-        let strict = Self { mask: 0, bits: MOUNT_ATTR_STRICTATIME };
-        let actual = flags.iter().fold(strict, |all, flag| all.with(flag).unwrap_or(all));
+        let strict = Self {
+            mask: 0,
+            bits: MOUNT_ATTR_STRICTATIME,
+        };
+        let actual = flags
+            .iter()
+            .fold(strict, |all, flag| all.with(flag).unwrap_or(all));
         actual.bits & (self.mask | MOUNT_ATTR_RDONLY) == self.bits
     }
 }
@@ -71,8 +89,18 @@ mod tests {
     #[case::last_atime_wins("strictatime,noatime", true, "ro,noatime", true)]
     #[case::strictatime_is_unspoken("strictatime", false, "rw", true)]
     #[case::other_atime("relatime", false, "rw", false)]
-    fn compares_with_a_mount(#[case] asked: &str, #[case] read_only: bool, #[case] flags: &str, #[case] met: bool) {
+    fn compares_with_a_mount(
+        #[case] asked: &str,
+        #[case] read_only: bool,
+        #[case] flags: &str,
+        #[case] met: bool,
+    ) {
         let flags: Vec<_> = flags.split(',').map(String::from).collect();
-        assert_eq!(Options::parse(&[asked.into()], read_only).unwrap().met_by(&flags), met);
+        assert_eq!(
+            Options::parse(&[asked.into()], read_only)
+                .unwrap()
+                .met_by(&flags),
+            met
+        );
     }
 }

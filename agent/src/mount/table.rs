@@ -41,25 +41,40 @@ impl Mount {
     /// As [`reaches`](Self::reaches), or else the directory may have been moved since it was mounted: it is on
     /// one of the pools' `devices`, and is no other volume.
     pub fn may_be(&self, id: &VolumeId, devices: &[u64]) -> bool {
-        let is_another = self.volumes().any(|name| !name.to_string_lossy().starts_with(id.as_str()));
-        self.reaches(id) || ((devices.contains(&self.device) || self.image.is_some()) && !is_another)
+        let is_another = self
+            .volumes()
+            .any(|name| !name.to_string_lossy().starts_with(id.as_str()));
+        self.reaches(id)
+            || ((devices.contains(&self.device) || self.image.is_some()) && !is_another)
     }
 
     /// Each name that follows `volumes` in its paths.
     fn volumes(&self) -> impl Iterator<Item = &OsStr> {
-        let pairs = self.image.iter().chain([&self.root]).flat_map(|path| path.iter().zip(path.iter().skip(1)));
-        pairs.filter(|(folder, _)| *folder == "volumes").map(|(_, name)| name)
+        let pairs = self
+            .image
+            .iter()
+            .chain([&self.root])
+            .flat_map(|path| path.iter().zip(path.iter().skip(1)));
+        pairs
+            .filter(|(folder, _)| *folder == "volumes")
+            .map(|(_, name)| name)
     }
 }
 
 pub fn read() -> io::Result<Vec<Mount>> {
     let table = std::fs::read("/proc/self/mountinfo")?;
-    let lines = table.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
+    let lines = table
+        .split(|byte| *byte == b'\n')
+        .filter(|line| !line.is_empty());
     let mut images = BTreeMap::new();
     let read = |line| {
         // A line that is skipped could be the one that says a volume is in use.
-        let mount = parse(line).ok_or_else(|| io::Error::other("malformed line in /proc/self/mountinfo"))?;
-        let image = images.entry(mount.device).or_insert_with(|| device::image_behind(mount.device)).clone();
+        let mount = parse(line)
+            .ok_or_else(|| io::Error::other("malformed line in /proc/self/mountinfo"))?;
+        let image = images
+            .entry(mount.device)
+            .or_insert_with(|| device::image_behind(mount.device))
+            .clone();
         Ok(Mount { image, ..mount })
     };
     lines.map(read).collect()
@@ -78,7 +93,11 @@ fn parse(line: &[u8]) -> Option<Mount> {
         root: unescape(fields.next()?)?,
         point: unescape(fields.next()?)?,
         image: None,
-        flags: str::from_utf8(fields.next()?).ok()?.split(',').map(String::from).collect(),
+        flags: str::from_utf8(fields.next()?)
+            .ok()?
+            .split(',')
+            .map(String::from)
+            .collect(),
     })
 }
 
@@ -107,9 +126,14 @@ mod tests {
     #[case("/volumes/ab", false)]
     #[case("/", false)]
     fn finds_mounts_of_a_volume(#[case] root: &str, #[case] expected: bool) {
-        let mount =
-            parse(format!(r"9 1 7:3 {root} /a\040b\134 ro,noatime shared:1 - xfs /dev/x rw").as_bytes()).unwrap();
-        assert_eq!((mount.device, mount.point.to_str()), (0x703, Some(r"/a b\")));
+        let mount = parse(
+            format!(r"9 1 7:3 {root} /a\040b\134 ro,noatime shared:1 - xfs /dev/x rw").as_bytes(),
+        )
+        .unwrap();
+        assert_eq!(
+            (mount.device, mount.point.to_str()),
+            (0x703, Some(r"/a b\"))
+        );
         assert_eq!(mount.flags, ["ro", "noatime"]);
         assert_eq!(mount.reaches(&VolumeId::new("a").unwrap()), expected);
     }

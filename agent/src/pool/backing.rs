@@ -38,9 +38,14 @@ pub struct Backing {
 impl Backing {
     pub fn open(record: &Record, directory: &Folder) -> Result<Self, Fault> {
         let id = record.handle.clone();
-        let file = optional(directory.file(FILE, OFlags::RDWR)).map_err(failed(format!("open the file of {id}")))?;
+        let file = optional(directory.file(FILE, OFlags::RDWR))
+            .map_err(failed(format!("open the file of {id}")))?;
         let file = file.filter(|file| file.metadata().is_ok_and(|found| found.len() > 0));
-        Ok(Self { file: file.ok_or_else(|| Fault::FileMissing(id.clone()))?, id, mode: record.mode })
+        Ok(Self {
+            file: file.ok_or_else(|| Fault::FileMissing(id.clone()))?,
+            id,
+            mode: record.mode,
+        })
     }
 
     /// Fills an empty directory with a file that reads as zeros, or holds a new XFS.
@@ -50,7 +55,10 @@ impl Backing {
         if record.mode == Mode::Image {
             this.require_space(size)?;
             let path = format!("/proc/{}/fd/{}", std::process::id(), this.file.as_raw_fd());
-            let format = this.file.set_len(size.0).and_then(|()| format::run(path.as_ref(), &this.file));
+            let format = this
+                .file
+                .set_len(size.0)
+                .and_then(|()| format::run(path.as_ref(), &this.file));
             format.map_err(this.failed("format"))?;
             Point::CreateFileFormatted.reach();
         }
@@ -58,7 +66,8 @@ impl Backing {
         this.extend(size)?;
         Point::CreateFileAllocated.reach();
         if record.mode == Mode::Image {
-            this.give_root(record.ownership).map_err(this.failed("set the owner of"))?;
+            this.give_root(record.ownership)
+                .map_err(this.failed("set the owner of"))?;
             Point::CreateRootOwned.reach();
         }
         directory.sync().map_err(this.failed("sync"))
@@ -78,7 +87,8 @@ impl Backing {
         // What the source has never written is not shared, and would be holes.
         copy.allocate(0, record.limit.bytes)?;
         if !share {
-            copy::write_data(&self.file, &copy.file, length.0, &0.into()).map_err(self.failed("copy"))?;
+            copy::write_data(&self.file, &copy.file, length.0, &0.into())
+                .map_err(self.failed("copy"))?;
         }
         copy.extend(record.limit.bytes)?;
         copy.announce_size()?;
@@ -102,7 +112,12 @@ impl Backing {
         let length = self.length()?;
         if self.require_space(length)? > 0 {
             for at in (0..length.0.div_ceil(REFILL_STEP)).map(|step| step * REFILL_STEP) {
-                let filled = fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, at, REFILL_STEP.min(length.0 - at));
+                let filled = fs::fallocate(
+                    &self.file,
+                    FallocateFlags::KEEP_SIZE,
+                    at,
+                    REFILL_STEP.min(length.0 - at),
+                );
                 filled.map_err(self.failed("fill the holes in"))?;
             }
         }
@@ -111,7 +126,8 @@ impl Backing {
 
     /// The one device on this file. The caller holds the volume's lock, so nothing else attaches another.
     pub fn device(&self) -> Result<Loop, Fault> {
-        self.attach().map_err(self.failed("attach a loop device to"))
+        self.attach()
+            .map_err(self.failed("attach a loop device to"))
     }
 
     pub fn attached(&self) -> Result<Option<Loop>, Fault> {
@@ -119,17 +135,24 @@ impl Backing {
     }
 
     pub fn length(&self) -> Result<Bytes, Fault> {
-        Ok(Bytes(self.file.metadata().map_err(self.failed("inspect"))?.len()))
+        Ok(Bytes(
+            self.file.metadata().map_err(self.failed("inspect"))?.len(),
+        ))
     }
 
     fn blank(record: &Record, directory: &Folder) -> Result<Self, Fault> {
         let (id, mode) = (record.handle.clone(), record.mode);
         let file = directory.file(FILE, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL);
-        Ok(Self { file: file.map_err(failed(format!("create the file of {id}")))?, id, mode })
+        Ok(Self {
+            file: file.map_err(failed(format!("create the file of {id}")))?,
+            id,
+            mode,
+        })
     }
 
     fn attach(&self) -> io::Result<Loop> {
-        let device = Loop::find(&self.file, Some(&self.id))?.map_or_else(|| Loop::attach(&self.file), Ok)?;
+        let device =
+            Loop::find(&self.file, Some(&self.id))?.map_or_else(|| Loop::attach(&self.file), Ok)?;
         device.refuse_discards();
         Ok(device)
     }
@@ -137,16 +160,30 @@ impl Backing {
     /// Returns what the file lacks of `size`. Trying for too much would fill the pool for a moment, and
     /// fail other volumes' writes.
     fn require_space(&self, size: Bytes) -> Result<u64, Fault> {
-        let taken = self.file.metadata().map_err(self.failed("inspect"))?.blocks() * 512;
+        let taken = self
+            .file
+            .metadata()
+            .map_err(self.failed("inspect"))?
+            .blocks()
+            * 512;
         let space = fs::fstatvfs(&self.file).map_err(failed("read the free space"))?;
-        let (lacking, free) = (size.0.saturating_sub(taken), space.f_bavail.saturating_mul(space.f_frsize));
-        if lacking > free.saturating_sub(HEADROOM / 2) { Err(Fault::NotAllocated(size)) } else { Ok(lacking) }
+        let (lacking, free) = (
+            size.0.saturating_sub(taken),
+            space.f_bavail.saturating_mul(space.f_frsize),
+        );
+        if lacking > free.saturating_sub(HEADROOM / 2) {
+            Err(Fault::NotAllocated(size))
+        } else {
+            Ok(lacking)
+        }
     }
 
     /// Allocates from `start` up to `size`, and leaves the length as it is.
     fn allocate(&self, start: u64, size: Bytes) -> Result<(), Fault> {
         self.require_space(size)?;
-        let Err(error) = fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, start, size.0 - start) else {
+        let Err(error) =
+            fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, start, size.0 - start)
+        else {
             return Ok(());
         };
         // A failed allocation keeps what it got, until the file is truncated.
@@ -158,13 +195,18 @@ impl Backing {
     }
 
     fn extend(&self, size: Bytes) -> Result<(), Fault> {
-        self.file.set_len(size.0).and_then(|()| self.file.sync_all()).map_err(self.failed("set the size of"))
+        self.file
+            .set_len(size.0)
+            .and_then(|()| self.file.sync_all())
+            .map_err(self.failed("set the size of"))
     }
 
     fn announce_size(&self) -> Result<(), Fault> {
         let size = self.length()?;
         let announce = || {
-            Loop::serving(&self.id)?.iter().try_for_each(Loop::refresh)?;
+            Loop::serving(&self.id)?
+                .iter()
+                .try_for_each(Loop::refresh)?;
             if self.mode == Mode::Image {
                 let root = self.root()?;
                 if kernel::xfs_size(root.as_fd())?.0 + (1 << 20) <= size.0 {
@@ -179,8 +221,14 @@ impl Backing {
 
     /// So that a clone has what was written before it was asked for, synced or not.
     fn flush(&self) -> io::Result<()> {
-        let Some(device) = Loop::find(&self.file, Some(&self.id))? else { return Ok(()) };
-        if self.mode == Mode::Image { Ok(fs::syncfs(self.root()?)?) } else { device.flush() }
+        let Some(device) = Loop::find(&self.file, Some(&self.id))? else {
+            return Ok(());
+        };
+        if self.mode == Mode::Image {
+            Ok(fs::syncfs(self.root()?)?)
+        } else {
+            device.flush()
+        }
     }
 
     fn give_root(&self, ownership: Ownership) -> io::Result<()> {
@@ -197,6 +245,9 @@ impl Backing {
     fn failed<E: Into<io::Error>>(&self, action: &str) -> impl FnOnce(E) -> Fault + use<E> {
         let action = format!("{action} volume {}", self.id);
         // Not `Fault::Failed`: what has shut down may be the volume's own filesystem.
-        |cause| Fault::Io { action, cause: cause.into() }
+        |cause| Fault::Io {
+            action,
+            cause: cause.into(),
+        }
     }
 }

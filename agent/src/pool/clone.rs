@@ -32,11 +32,19 @@ fn may_share(used: Amount, limit: Amount) -> bool {
 
 impl Pool {
     /// As [`create`](Self::create), with the content of the volume `source` in the pool `from`.
-    pub fn create_from(&self, request: &Request, from: &Self, source: &VolumeId) -> Result<Stored, Error> {
+    pub fn create_from(
+        &self,
+        request: &Request,
+        from: &Self,
+        source: &VolumeId,
+    ) -> Result<Stored, Error> {
         from.with_volume(source, |source_disk| {
             Ok(self.with_volume(&request.handle, |disk| {
                 self.require_fit_for_promises(disk.filesystem)?;
-                if disk.find(&request.handle)?.is_none_or(|record| record.state == State::Creating) {
+                if disk
+                    .find(&request.handle)?
+                    .is_none_or(|record| record.state == State::Creating)
+                {
                     let original = Original::hold(source_disk, source, disk, request.mode)?;
                     let record = self.begin(disk, request, Some(source))?;
                     Point::CloneRecordWritten.reach();
@@ -57,33 +65,58 @@ impl Original {
     fn hold(disk: &Disk, id: &VolumeId, target: &Disk, mode: Mode) -> Result<Self, Fault> {
         let (record, directory) = disk.complete(id)?;
         if record.mode != mode {
-            return Err(Fault::Kept(id.clone(), "it is of another kind than its clone"));
+            return Err(Fault::Kept(
+                id.clone(),
+                "it is of another kind than its clone",
+            ));
         }
-        let shareable = disk.filesystem.device == target.filesystem.device && disk.has_reflinks()?;
+        let shareable =
+            disk.filesystem.device == target.filesystem.device && disk.has_reflinks()?;
         // Reflinking a tree is atomic for one file at a time.
         if mode == Mode::Directory || !shareable {
-            disk.require_unmounted(&record).map_err(|fault| match fault {
-                Fault::Mounted(id, place) => Fault::SourceInUse(id, place),
-                other => other,
-            })?;
+            disk.require_unmounted(&record)
+                .map_err(|fault| match fault {
+                    Fault::Mounted(id, place) => Fault::SourceInUse(id, place),
+                    other => other,
+                })?;
         }
-        Ok(Self { record, directory, shareable })
+        Ok(Self {
+            record,
+            directory,
+            shareable,
+        })
     }
 
     fn copy_to(&self, disk: &Disk, record: &Record, directory: &Folder) -> Result<(), Fault> {
         let (id, limit) = (&self.record.handle, record.limit);
         if record.mode != Mode::Directory {
-            return Backing::open(&self.record, &self.directory)?.copy_to(record, directory, self.shareable);
+            return Backing::open(&self.record, &self.directory)?.copy_to(
+                record,
+                directory,
+                self.shareable,
+            );
         }
-        let used = copy::measure(&self.directory).map_err(failed(format!("read volume {id}")))?.used;
+        let used = copy::measure(&self.directory)
+            .map_err(failed(format!("read volume {id}")))?
+            .used;
         // The same files can take a few blocks more, and a write reserves more than it ends up using.
         let slack = limit.bytes.0 / 16 + (4 << 20);
         if used.bytes.0 > limit.bytes.0 + slack / 2 || used.inodes > limit.inodes {
-            return Err(Fault::TooSmall(id.clone(), used.smallest_size(record.bytes_per_inode)));
+            return Err(Fault::TooSmall(
+                id.clone(),
+                used.smallest_size(record.bytes_per_inode),
+            ));
         }
-        disk.apply_limit(record.project_id, Amount { bytes: Bytes(limit.bytes.0 + slack), ..limit })?;
+        disk.apply_limit(
+            record.project_id,
+            Amount {
+                bytes: Bytes(limit.bytes.0 + slack),
+                ..limit
+            },
+        )?;
         let share = self.shareable && may_share(used, self.record.limit);
-        copy::copy(&self.directory, directory, share, &0.into()).map_err(failed(format!("copy volume {id}")))?;
+        copy::copy(&self.directory, directory, share, &0.into())
+            .map_err(failed(format!("copy volume {id}")))?;
         disk.apply_limit(record.project_id, limit)
     }
 }

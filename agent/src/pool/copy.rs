@@ -41,17 +41,30 @@ pub struct Measure {
 }
 
 pub fn measure(root: &Folder) -> io::Result<Measure> {
-    let (mut used, mut linked, mut hash) = (Amount::default(), HashSet::new(), Context::new(&SHA256));
+    let (mut used, mut linked, mut hash) =
+        (Amount::default(), HashSet::new(), Context::new(&SHA256));
     walk(root, None, &mut |Visit { source, .. }| {
         let stat = &source.stat;
         if !source.is_linked() || linked.insert(stat.stx_ino) {
-            used = Amount { bytes: Bytes(used.bytes.0 + stat.stx_blocks * 512), inodes: used.inodes + 1 };
+            used = Amount {
+                bytes: Bytes(used.bytes.0 + stat.stx_blocks * 512),
+                inodes: used.inodes + 1,
+            };
         }
-        let changed = [stat.stx_ctime.tv_sec.cast_unsigned(), stat.stx_ctime.tv_nsec.into()];
-        changed.iter().chain(&[stat.stx_ino, stat.stx_size]).for_each(|number| hash.update(&number.to_le_bytes()));
+        let changed = [
+            stat.stx_ctime.tv_sec.cast_unsigned(),
+            stat.stx_ctime.tv_nsec.into(),
+        ];
+        changed
+            .iter()
+            .chain(&[stat.stx_ino, stat.stx_size])
+            .for_each(|number| hash.update(&number.to_le_bytes()));
         Ok(())
     })?;
-    Ok(Measure { used, fingerprint: crate::names::hash(hash.finish().as_ref()) })
+    Ok(Measure {
+        used,
+        fingerprint: crate::names::hash(hash.finish().as_ref()),
+    })
 }
 
 /// Fills the empty directory `to`, and gives it the attributes of `from`. It is durable on return, and an
@@ -59,31 +72,42 @@ pub fn measure(root: &Folder) -> io::Result<Measure> {
 /// the bytes copied.
 pub fn copy(from: &Folder, to: &Folder, share: bool, done: &AtomicU64) -> io::Result<()> {
     let mut linked = HashMap::new();
-    walk(from, Some(Target { folder: to, make: true }), &mut |Visit { source, target, path }| {
-        let (parent, name) = (target.unwrap_or(to), source.name);
-        if source.is_linked() {
-            if let Some(first) = linked.get(&source.stat.stx_ino) {
-                return Ok(fs::linkat(to, first, parent, name, AtFlags::empty())?);
-            }
-            linked.insert(source.stat.stx_ino, path.to_owned());
-        }
-        match source.kind() {
-            FileType::Directory => {}
-            FileType::Symlink => fs::symlinkat(source.link()?, parent, name)?,
-            FileType::RegularFile => {
-                let copy = parent.file(name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
-                let original = source.open()?;
-                if share {
-                    reflink(&original, &copy)?;
-                } else {
-                    write_data(&original, &copy, source.stat.stx_size, done)?;
+    walk(
+        from,
+        Some(Target {
+            folder: to,
+            make: true,
+        }),
+        &mut |Visit {
+                  source,
+                  target,
+                  path,
+              }| {
+            let (parent, name) = (target.unwrap_or(to), source.name);
+            if source.is_linked() {
+                if let Some(first) = linked.get(&source.stat.stx_ino) {
+                    return Ok(fs::linkat(to, first, parent, name, AtFlags::empty())?);
                 }
-                Point::CloneTreeBegun.reach();
+                linked.insert(source.stat.stx_ino, path.to_owned());
             }
-            special => fs::mknodat(parent, name, special, Mode::RUSR, source.device())?,
-        }
-        source.imprint(parent)
-    })?;
+            match source.kind() {
+                FileType::Directory => {}
+                FileType::Symlink => fs::symlinkat(source.link()?, parent, name)?,
+                FileType::RegularFile => {
+                    let copy = parent.file(name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
+                    let original = source.open()?;
+                    if share {
+                        reflink(&original, &copy)?;
+                    } else {
+                        write_data(&original, &copy, source.stat.stx_size, done)?;
+                    }
+                    Point::CloneTreeBegun.reach();
+                }
+                special => fs::mknodat(parent, name, special, Mode::RUSR, source.device())?,
+            }
+            source.imprint(parent)
+        },
+    )?;
     Ok(fs::syncfs(to)?)
 }
 
@@ -92,7 +116,9 @@ pub fn reflink(from: &File, to: &File) -> io::Result<()> {
     // By default each small write to a shared block reserves 128 KiB for as long as the file is open, so a
     // database would soon take up to twice its size.
     let block = u32::try_from(fs::fstatvfs(to)?.f_frsize).map_err(io::Error::other)?;
-    [from, to].into_iter().try_for_each(|file| kernel::set_cow_size(file.as_fd(), block))?;
+    [from, to]
+        .into_iter()
+        .try_for_each(|file| kernel::set_cow_size(file.as_fd(), block))?;
     Ok(fs::ioctl_ficlone(to, from)?)
 }
 
@@ -107,7 +133,10 @@ pub fn write_data(from: &File, to: &File, length: u64, done: &AtomicU64) -> io::
         let end = fs::seek(from, fs::SeekFrom::Hole(start))?;
         at = start;
         while at < end {
-            buffer.resize(usize::try_from(end - at).map_or(CHUNK, |left| left.min(CHUNK)), 0);
+            buffer.resize(
+                usize::try_from(end - at).map_or(CHUNK, |left| left.min(CHUNK)),
+                0,
+            );
             from.read_exact_at(&mut buffer, at)?;
             to.write_all_at(&buffer, at)?;
             done.fetch_add(buffer.len() as u64, Ordering::Relaxed);
@@ -154,28 +183,41 @@ fn descend(
     depth: usize,
     visit: &mut Visitor,
 ) -> io::Result<()> {
-    let at = |path: &Path, error: io::Error| io::Error::new(error.kind(), format!("{path:?}: {error}"));
+    let at =
+        |path: &Path, error: io::Error| io::Error::new(error.kind(), format!("{path:?}: {error}"));
     path.push(OsStr::from_bytes(name.to_bytes()));
     let source = Entry::at(parent, name).map_err(|error| at(path, error))?;
     if source.kind() == FileType::Directory {
         let open = || {
             if depth > MAX_DEPTH {
-                return Err(io::Error::other(format!("it is more than {MAX_DEPTH} directories deep")));
+                return Err(io::Error::other(format!(
+                    "it is more than {MAX_DEPTH} directories deep"
+                )));
             }
             if let Some(Target { folder, make: true }) = target.filter(|_| depth > 0) {
                 fs::mkdirat(folder, name, Mode::RWXU)?;
             }
             let folder = parent.child(name)?;
-            Ok((sorted_names(&folder)?, folder, target.map(|target| target.folder.child(name)).transpose()?))
+            Ok((
+                sorted_names(&folder)?,
+                folder,
+                target.map(|target| target.folder.child(name)).transpose()?,
+            ))
         };
         let (names, folder, twin) = open().map_err(|error| at(path, error))?;
-        let inner = target.zip(twin.as_ref()).map(|(target, folder)| Target { folder, ..target });
+        let inner = target
+            .zip(twin.as_ref())
+            .map(|(target, folder)| Target { folder, ..target });
         for name in names {
             descend(&folder, &name, inner, path, depth + 1, visit)?;
         }
     }
-    visit(Visit { source: &source, target: target.map(|target| target.folder), path })
-        .map_err(|error| at(path, error))?;
+    visit(Visit {
+        source: &source,
+        target: target.map(|target| target.folder),
+        path,
+    })
+    .map_err(|error| at(path, error))?;
     path.pop();
     Ok(())
 }

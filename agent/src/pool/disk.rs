@@ -48,9 +48,21 @@ impl Filesystem {
         let inspect = || -> io::Result<Self> {
             let magic = u32::try_from(fs::fstatfs(folder)?.f_type);
             let (xfs, ext4) = (magic == Ok(XFS_SUPER_MAGIC), magic == Ok(EXT4_SUPER_MAGIC));
-            let quotas = if xfs || ext4 { kernel::quotas(folder.as_fd())? } else { Quotas::Off };
-            let read_only = fs::fstatvfs(folder)?.f_flag.contains(fs::StatVfsMountFlags::RDONLY);
-            Ok(Self { device: fs::fstat(folder)?.st_dev, xfs, ext4, quotas, read_only })
+            let quotas = if xfs || ext4 {
+                kernel::quotas(folder.as_fd())?
+            } else {
+                Quotas::Off
+            };
+            let read_only = fs::fstatvfs(folder)?
+                .f_flag
+                .contains(fs::StatVfsMountFlags::RDONLY);
+            Ok(Self {
+                device: fs::fstat(folder)?.st_dev,
+                xfs,
+                ext4,
+                quotas,
+                read_only,
+            })
         };
         inspect().map_err(failed("inspect the filesystem"))
     }
@@ -70,7 +82,9 @@ impl Filesystem {
             Quotas::Enforced => return Ok(()),
             Quotas::Counted => "they are only counted",
             Quotas::Off if self.xfs => "they are off",
-            Quotas::Off if self.ext4 => "the filesystem is ext4 without them, so the disk may not be mounted",
+            Quotas::Off if self.ext4 => {
+                "the filesystem is ext4 without them, so the disk may not be mounted"
+            }
             Quotas::Off => "the filesystem is neither XFS nor ext4, so the disk may not be mounted",
         }))
     }
@@ -85,23 +99,39 @@ pub struct Disk {
 
 /// The volume that an entry of `records/` or `volumes/` belongs to.
 pub fn handle_of(name: &CStr) -> Option<VolumeId> {
-    VolumeId::new(name.to_str().ok()?.trim_end_matches(UNFINISHED).trim_end_matches(RECORD)).ok()
+    VolumeId::new(
+        name.to_str()
+            .ok()?
+            .trim_end_matches(UNFINISHED)
+            .trim_end_matches(RECORD),
+    )
+    .ok()
 }
 
 impl Disk {
     pub fn open(root: &Folder, uuid: Uuid, filesystem: Filesystem) -> Result<Self, Fault> {
         let child = |name| root.child(name).map_err(failed(format!("open {name}/")));
-        Ok(Self { uuid, filesystem, records: child(RECORDS)?, volumes: child(VOLUMES)? })
+        Ok(Self {
+            uuid,
+            filesystem,
+            records: child(RECORDS)?,
+            volumes: child(VOLUMES)?,
+        })
     }
 
     /// Reads past the page cache, from which a dead or hung disk would seem well.
     pub fn read_from_device(&self) -> Result<(), Fault> {
         let mut buffer = [0_u8; 8192];
         let start = buffer.as_ptr().align_offset(4096);
-        let file = self.records.file(format!("../{}", identity::FILE), OFlags::DIRECT | OFlags::NOATIME);
+        let file = self.records.file(
+            format!("../{}", identity::FILE),
+            OFlags::DIRECT | OFlags::NOATIME,
+        );
         match file.and_then(|file| file.read_at(&mut buffer[start..start + 4096], 0)) {
             // Not every filesystem has direct I/O.
-            Err(error) if error.kind() != io::ErrorKind::InvalidInput => Err(failed("read from the disk")(error)),
+            Err(error) if error.kind() != io::ErrorKind::InvalidInput => {
+                Err(failed("read from the disk")(error))
+            }
             _ => Ok(()),
         }
     }
@@ -112,11 +142,13 @@ impl Disk {
 
     /// ext4 has a fixed number. Some filesystems give no figure.
     pub fn lacks_inodes(&self) -> Result<bool, Fault> {
-        self.space().map(|space| space.f_files > 0 && space.f_favail == 0)
+        self.space()
+            .map(|space| space.f_files > 0 && space.f_favail == 0)
     }
 
     pub fn has_reflinks(&self) -> Result<bool, Fault> {
-        Ok(self.filesystem.xfs && kernel::xfs_has_reflinks(self.volumes.as_fd()).map_err(failed("inspect the XFS"))?)
+        Ok(self.filesystem.xfs
+            && kernel::xfs_has_reflinks(self.volumes.as_fd()).map_err(failed("inspect the XFS"))?)
     }
 
     /// Every handle that has a record, an unfinished one or a directory.
@@ -135,16 +167,27 @@ impl Disk {
     pub fn find(&self, id: &VolumeId) -> Result<Option<Record>, Fault> {
         let set_aside = |problem| Fault::SetAside(id.clone(), problem);
         let content = self.records.read(&format!("{id}{RECORD}"));
-        let Some(content) = content.map_err(|error| set_aside(format!("cannot be read ({error})")))? else {
-            return if self.directory(id)?.is_some() { Err(set_aside("is missing".into())) } else { Ok(None) };
+        let Some(content) =
+            content.map_err(|error| set_aside(format!("cannot be read ({error})")))?
+        else {
+            return if self.directory(id)?.is_some() {
+                Err(set_aside("is missing".into()))
+            } else {
+                Ok(None)
+            };
         };
         let record: Record = decode(&content, Record::FORMAT).map_err(set_aside)?;
         if record.handle != *id {
             return Err(set_aside(format!("describes {}", record.handle)));
         }
         // Either of these would lift the limit, and a foreign id would change someone else's.
-        if record.limit.bytes.0 == 0 || record.limit.inodes == 0 || !PROJECT_IDS.contains(&record.project_id.0) {
-            return Err(set_aside("is corrupt (a limit or the project id is out of range)".into()));
+        if record.limit.bytes.0 == 0
+            || record.limit.inodes == 0
+            || !PROJECT_IDS.contains(&record.project_id.0)
+        {
+            return Err(set_aside(
+                "is corrupt (a limit or the project id is out of range)".into(),
+            ));
         }
         Ok(Some(record))
     }
@@ -155,13 +198,19 @@ impl Disk {
         match record.state {
             State::Creating => Err(Fault::Incomplete(id.clone())),
             State::Deleting => Err(Fault::Deleting(id.clone())),
-            State::Complete => Ok((record, self.directory(id)?.ok_or_else(|| Fault::DataMissing(id.clone()))?)),
+            State::Complete => Ok((
+                record,
+                self.directory(id)?
+                    .ok_or_else(|| Fault::DataMissing(id.clone()))?,
+            )),
         }
     }
 
     /// A directory that was restored by copying is in no project, and so would have no limit.
     pub fn require_tag(&self, record: &Record, directory: &Folder) -> Result<(), Fault> {
-        let project = || kernel::project(directory.as_fd()).map_err(failed(format!("inspect {}", record.handle)));
+        let project = || {
+            kernel::project(directory.as_fd()).map_err(failed(format!("inspect {}", record.handle)))
+        };
         if self.filesystem.quotas == Quotas::Off || project()? == Some(record.project_id) {
             return Ok(());
         }
@@ -174,12 +223,16 @@ impl Disk {
 
     pub fn save_via(&self, record: &Record, staged: Option<Point>) -> Result<(), Fault> {
         let name = format!("{}{RECORD}", record.handle);
-        self.records.write_via(&name, record, staged).map_err(failed(format!("write {RECORDS}/{name}")))
+        self.records
+            .write_via(&name, record, staged)
+            .map_err(failed(format!("write {RECORDS}/{name}")))
     }
 
     pub fn discard_unfinished(&self, id: &VolumeId) -> Result<(), Fault> {
         let name = format!("{id}{RECORD}{UNFINISHED}");
-        self.records.remove(&name).map_err(failed(format!("remove {RECORDS}/{name}")))
+        self.records
+            .remove(&name)
+            .map_err(failed(format!("remove {RECORDS}/{name}")))
     }
 
     pub fn directory(&self, id: &VolumeId) -> Result<Option<Folder>, Fault> {
@@ -191,7 +244,8 @@ impl Disk {
         if self.filesystem.quotas == Quotas::Off {
             return Ok(Quota::default());
         }
-        kernel::quota(self.volumes.as_fd(), project).map_err(failed(format!("read the quota of project {}", project.0)))
+        kernel::quota(self.volumes.as_fd(), project)
+            .map_err(failed(format!("read the quota of project {}", project.0)))
     }
 
     /// Sets a limit and reads it back. The record is what makes it durable: limits are reapplied from it.
@@ -223,7 +277,13 @@ impl Disk {
         drop(directory);
         // If that fails too, the record stays, and the next attempt or the rollback removes it.
         filled.inspect_err(|_| drop(self.destroy(&record)))?;
-        self.save_via(&Record { state: State::Complete, ..record }, Some(Point::CreateCompletionStaged))
+        self.save_via(
+            &Record {
+                state: State::Complete,
+                ..record
+            },
+            Some(Point::CreateCompletionStaged),
+        )
     }
 
     /// Makes the directory that a record describes. A crash leaves it absent or empty.
@@ -267,21 +327,39 @@ impl Disk {
 
     pub fn remove_record(&self, id: &VolumeId) -> Result<(), Fault> {
         self.discard_unfinished(id)?;
-        let removed = self.records.remove(&format!("{id}{RECORD}")).and_then(|()| self.records.sync());
+        let removed = self
+            .records
+            .remove(&format!("{id}{RECORD}"))
+            .and_then(|()| self.records.sync());
         removed.map_err(failed(format!("remove the record of {id}")))
     }
 
     /// A file-backed volume is in use for as long as it has a loop device.
-    pub fn require_unmounted(&self, Record { handle: id, mode, .. }: &Record) -> Result<(), Fault> {
+    pub fn require_unmounted(
+        &self,
+        Record {
+            handle: id, mode, ..
+        }: &Record,
+    ) -> Result<(), Fault> {
         let mut device = None;
         if *mode != Mode::Directory {
             let held = mount::release_devices(id).and_then(|()| Loop::serving(id));
-            device = held.map_err(failed(format!("detach the loop devices of {id}")))?.pop().map(|device| device.path);
+            device = held
+                .map_err(failed(format!("detach the loop devices of {id}")))?
+                .pop()
+                .map(|device| device.path);
         }
         let mut mounts = table::read().map_err(failed("read the mount table"))?;
-        mounts.retain(|mount| mount.reaches(id) && (device.is_some() || mount.device == self.filesystem.device));
+        mounts.retain(|mount| {
+            mount.reaches(id) && (device.is_some() || mount.device == self.filesystem.device)
+        });
         // A mount also shows under the host prefix; the shorter path is the one that the host knows.
-        match mounts.into_iter().map(|mount| mount.point).min_by_key(|point| point.as_os_str().len()).or(device) {
+        match mounts
+            .into_iter()
+            .map(|mount| mount.point)
+            .min_by_key(|point| point.as_os_str().len())
+            .or(device)
+        {
             Some(place) => Err(Fault::Mounted(id.clone(), place)),
             None => Ok(()),
         }
@@ -297,15 +375,27 @@ impl Disk {
     }
 
     fn mark_deleting(&self, record: &Record) -> Result<(), Fault> {
-        match self.save_via(&Record { state: State::Deleting, ..record.clone() }, Some(Point::DeleteMarkStaged)) {
+        match self.save_via(
+            &Record {
+                state: State::Deleting,
+                ..record.clone()
+            },
+            Some(Point::DeleteMarkStaged),
+        ) {
             Err(Fault::Io { cause, .. }) if cause.kind() == io::ErrorKind::StorageFull => {}
             other => return other,
         }
         // Freeing space must not need any: overwrite the one word, which lies within the first sector.
         let name = format!("{}{RECORD}", record.handle);
         let overwrite = || {
-            let (key, content) = (br#""state": ""#, self.records.read(&name)?.unwrap_or_default());
-            let at = content.windows(key.len()).position(|window| window == key).ok_or(io::ErrorKind::StorageFull)?;
+            let (key, content) = (
+                br#""state": ""#,
+                self.records.read(&name)?.unwrap_or_default(),
+            );
+            let at = content
+                .windows(key.len())
+                .position(|window| window == key)
+                .ok_or(io::ErrorKind::StorageFull)?;
             let file = self.records.file(&name, OFlags::WRONLY)?;
             file.write_all_at(b"deleting", (at + key.len()) as u64)?;
             file.sync_data()

@@ -27,22 +27,32 @@ pub struct Error {
 pub enum Fault {
     #[error("the directory does not exist; mount the pool's disk there")]
     NoDirectory,
-    #[error("the disk is missing: expected pool {0} but found no pool.json; mount the original disk")]
+    #[error(
+        "the disk is missing: expected pool {0} but found no pool.json; mount the original disk"
+    )]
     Missing(Uuid),
-    #[error("a different disk is mounted: expected pool {expected} but found {found}; mount the original disk")]
+    #[error(
+        "a different disk is mounted: expected pool {expected} but found {found}; mount the original disk"
+    )]
     Swapped { expected: Uuid, found: Uuid },
-    #[error("the disk is missing or blank, and is not initialised until the API server has listed this node's volumes")]
+    #[error(
+        "the disk is missing or blank, and is not initialised until the API server has listed this node's volumes"
+    )]
     Unconfirmed,
     #[error("nothing is mounted at its mountPoint {0}; mount the pool's disk there")]
     NotMounted(PathBuf),
-    #[error("its filesystem is read-only; look in the kernel's log for why, and mount it for writing")]
+    #[error(
+        "its filesystem is read-only; look in the kernel's log for why, and mount it for writing"
+    )]
     ReadOnly,
     #[error(
         "its filesystem has shut down or its disk has failed (cannot {0}: {1}); look in the kernel's log, then stop \
          the pods that use it, unmount it, repair it and mount it again"
     )]
     Failed(String, io::Error),
-    #[error("the disk has not answered for {0:?}; look in the kernel's log, and check that it is not frozen")]
+    #[error(
+        "the disk has not answered for {0:?}; look in the kernel's log, and check that it is not frozen"
+    )]
     Hung(Duration),
     #[error("its image {0} {1}")]
     Image(PathBuf, String),
@@ -56,13 +66,20 @@ pub enum Fault {
     NotEnforced(&'static str),
     #[error("usage is not counted, because the filesystem is mounted without prjquota")]
     NotCounted,
-    #[error("it shares a filesystem with pool {0}, so the same space would be promised twice; give each its own")]
+    #[error(
+        "it shares a filesystem with pool {0}, so the same space would be promised twice; give each its own"
+    )]
     SharedFilesystem(String),
     #[error(
         "not enough space for {wanted}: the largest size that fits is {largest} ({total} in all, {promised} \
          promised to volumes and their inodes); ask for less, delete volumes or grow the filesystem"
     )]
-    NoRoom { wanted: Bytes, largest: Bytes, total: Bytes, promised: Bytes },
+    NoRoom {
+        wanted: Bytes,
+        largest: Bytes,
+        total: Bytes,
+        promised: Bytes,
+    },
     #[error("volume {0} is too full: the smallest size that holds it is {1}")]
     TooSmall(VolumeId, Bytes),
     #[error(
@@ -79,17 +96,27 @@ pub enum Fault {
     LimitIgnored { set: Amount, read: Amount },
     #[error("there is no volume {0}")]
     NoVolume(VolumeId),
-    #[error("volume {0} is set aside with its data untouched, because its record {1}; restore records/{0}.json")]
+    #[error(
+        "volume {0} is set aside with its data untouched, because its record {1}; restore records/{0}.json"
+    )]
     SetAside(VolumeId, String),
     #[error(
         "volume {id} is set aside with its data untouched, because it has the project id of volume {twin}; \
          mend the one that was restored, and no other at the same time: in its record set projectId to {free}, \
          and run xfs_io -c 'chproj -R {free}' -c 'chattr -D +P' on its directory"
     )]
-    Twin { id: VolumeId, twin: VolumeId, free: u32 },
-    #[error("the directory of volume {0} is gone, and is not replaced by an empty one; restore volumes/{0}")]
+    Twin {
+        id: VolumeId,
+        twin: VolumeId,
+        free: u32,
+    },
+    #[error(
+        "the directory of volume {0} is gone, and is not replaced by an empty one; restore volumes/{0}"
+    )]
     DataMissing(VolumeId),
-    #[error("the file of volume {0} is gone, and is not replaced by a blank one; restore volumes/{0}/image")]
+    #[error(
+        "the file of volume {0} is gone, and is not replaced by a blank one; restore volumes/{0}/image"
+    )]
     FileMissing(VolumeId),
     #[error(
         "the directory of volume {0} is outside its quota, and is not mounted without a limit; \
@@ -136,13 +163,21 @@ impl Fault {
             | Self::Image(..)
             | Self::BadIdentity { .. }
             | Self::SharedFilesystem(_) => "pool_unavailable",
-            Self::NotEnforced(_) | Self::NotCounted | Self::Untagged(..) | Self::LimitIgnored { .. } => "not_enforced",
+            Self::NotEnforced(_)
+            | Self::NotCounted
+            | Self::Untagged(..)
+            | Self::LimitIgnored { .. } => "not_enforced",
             Self::NoRoom { .. } | Self::NotAllocated(_) | Self::NoProjectId => "no_room",
             Self::NoVolume(_) | Self::Deleting(_) => "not_found",
-            Self::SetAside(..) | Self::Twin { .. } | Self::DataMissing(_) | Self::FileMissing(_) => "damaged",
-            Self::Incomplete(_) | Self::Busy(_) | Self::Mounted(..) | Self::SourceInUse(..) | Self::Draining(..) => {
-                "busy"
-            }
+            Self::SetAside(..)
+            | Self::Twin { .. }
+            | Self::DataMissing(_)
+            | Self::FileMissing(_) => "damaged",
+            Self::Incomplete(_)
+            | Self::Busy(_)
+            | Self::Mounted(..)
+            | Self::SourceInUse(..)
+            | Self::Draining(..) => "busy",
             Self::Kept(..) | Self::TooSmall(..) => "refused",
             Self::Io { .. } => "io",
         }
@@ -150,7 +185,11 @@ impl Fault {
 
     /// Whether a new volume had better be made on another node than wait for this one.
     pub fn rules_out_node(&self) -> bool {
-        !matches!(self, Self::Unconfirmed) && matches!(self.reason(), "pool_unavailable" | "not_enforced" | "no_room")
+        !matches!(self, Self::Unconfirmed)
+            && matches!(
+                self.reason(),
+                "pool_unavailable" | "not_enforced" | "no_room"
+            )
     }
 }
 
@@ -175,7 +214,10 @@ pub(super) fn failed<E: Into<io::Error>>(action: impl Into<String>) -> impl FnOn
         let cause = cause.into();
         match Errno::from_io_error(&cause) {
             Some(Errno::IO) => Fault::Failed(action.into(), cause),
-            _ => Fault::Io { action: action.into(), cause },
+            _ => Fault::Io {
+                action: action.into(),
+                cause,
+            },
         }
     }
 }

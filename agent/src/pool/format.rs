@@ -15,21 +15,32 @@ pub fn run(path: &Path, file: &File) -> io::Result<()> {
         let mut command = Command::new("mkfs.xfs");
         // A pool budgets inodes with each volume, and an isolated volume's take its own space.
         command.args(["-q", "-K", &format!("-ssize={SECTOR}"), "-imaxpct=100"]);
-        command.arg("-mreflink=1,bigtime=1,inobtcount=1,rmapbt=0").args(options).arg(path);
+        command
+            .arg("-mreflink=1,bigtime=1,inobtcount=1,rmapbt=0")
+            .args(options)
+            .arg(path);
         // The agent's image sets no PATH of its own.
-        let output = command.env("PATH", "/usr/local/sbin:/usr/sbin:/sbin:/usr/bin:/bin").output();
+        let output = command
+            .env("PATH", "/usr/local/sbin:/usr/sbin:/sbin:/usr/bin:/bin")
+            .output();
         output.map_err(|error| io::Error::other(format!("cannot run mkfs.xfs: {error}")))
     };
-    let understood = |option: &&str| mkfs(&["-N", option]).is_ok_and(|trial| trial.status.success());
+    let understood =
+        |option: &&str| mkfs(&["-N", option]).is_ok_and(|trial| trial.status.success());
     let output = mkfs(&TOO_NEW.into_iter().filter(understood).collect::<Vec<_>>())?;
     if !output.status.success() {
         let said = String::from_utf8_lossy(&output.stderr);
-        return Err(io::Error::other(format!("mkfs.xfs failed: {}", said.lines().next().unwrap_or_default())));
+        return Err(io::Error::other(format!(
+            "mkfs.xfs failed: {}",
+            said.lines().next().unwrap_or_default()
+        )));
     }
     let mut features = [0; 8];
     file.read_exact_at(&mut features, FEATURES_AT)?;
     match u64::from_be_bytes(features) & !KNOWN_TO_5_14 {
         0 => Ok(()),
-        newer => Err(io::Error::other(format!("mkfs.xfs turned on features {newer:#x}, which Linux 5.14 lacks"))),
+        newer => Err(io::Error::other(format!(
+            "mkfs.xfs turned on features {newer:#x}, which Linux 5.14 lacks"
+        ))),
     }
 }

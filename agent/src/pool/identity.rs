@@ -32,10 +32,18 @@ pub fn plan(
     remembered: Option<Uuid>,
     in_volumes: Option<&BTreeSet<Uuid>>,
 ) -> Result<Step, Fault> {
-    let named = |known: &BTreeSet<Uuid>| on_disk.filter(|uuid| known.contains(uuid)).or(known.first().copied());
+    let named = |known: &BTreeSet<Uuid>| {
+        on_disk
+            .filter(|uuid| known.contains(uuid))
+            .or(known.first().copied())
+    };
     match (on_disk, remembered.or_else(|| in_volumes.and_then(named))) {
-        (Some(found), Some(expected)) if found != expected => Err(Fault::Swapped { expected, found }),
-        (Some(found), _) if remembered.is_none() && in_volumes.is_some() => Ok(Step::Remember(found)),
+        (Some(found), Some(expected)) if found != expected => {
+            Err(Fault::Swapped { expected, found })
+        }
+        (Some(found), _) if remembered.is_none() && in_volumes.is_some() => {
+            Ok(Step::Remember(found))
+        }
         // With no state and no API, what is on the disk can still be mounted: each PV names its own pool.
         (Some(found), _) => Ok(Step::Serve(found)),
         (None, Some(expected)) => Err(Fault::Missing(expected)),
@@ -46,13 +54,26 @@ pub fn plan(
 
 /// `shown` is what messages call the file.
 pub fn read(folder: &Folder, name: &str, shown: &str) -> Result<Option<Uuid>, Fault> {
-    let Some(content) = folder.read(name).map_err(failed(format!("read {shown}")))? else { return Ok(None) };
+    let Some(content) = folder.read(name).map_err(failed(format!("read {shown}")))? else {
+        return Ok(None);
+    };
     let identity = decode::<Identity>(&content, FORMAT);
-    identity.map(|identity| Some(identity.uuid)).map_err(|problem| Fault::BadIdentity { file: shown.into(), problem })
+    identity
+        .map(|identity| Some(identity.uuid))
+        .map_err(|problem| Fault::BadIdentity {
+            file: shown.into(),
+            problem,
+        })
 }
 
 pub fn write(folder: &Folder, name: &str, uuid: Uuid) -> std::io::Result<()> {
-    folder.write(name, &Identity { format: FORMAT, uuid })
+    folder.write(
+        name,
+        &Identity {
+            format: FORMAT,
+            uuid,
+        },
+    )
 }
 
 #[cfg(test)]
@@ -81,7 +102,14 @@ mod tests {
         #[case] in_volumes: Option<Vec<Uuid>>,
         #[case] expected: Result<Step, &str>,
     ) {
-        match (plan(on_disk, remembered, in_volumes.map(BTreeSet::from_iter).as_ref()), expected) {
+        match (
+            plan(
+                on_disk,
+                remembered,
+                in_volumes.map(BTreeSet::from_iter).as_ref(),
+            ),
+            expected,
+        ) {
             (Err(fault), Err(words)) => assert!(fault.to_string().contains(words), "{fault}"),
             (step, expected) => assert_eq!(step.ok(), expected.ok()),
         }

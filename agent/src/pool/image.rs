@@ -9,7 +9,10 @@ use std::{
 };
 
 use rustix::{
-    fs::{FallocateFlags, FlockOperation, OFlags, RenameFlags, fallocate, flock, fstatvfs, renameat_with},
+    fs::{
+        FallocateFlags, FlockOperation, OFlags, RenameFlags, fallocate, flock, fstatvfs,
+        renameat_with,
+    },
     io::Errno,
     mount::{MountFlags, mount},
 };
@@ -75,19 +78,25 @@ impl Image {
         }
         *mounted = None;
         let folder = self.lock()?;
-        let file = optional(folder.file(&self.name, OFlags::RDWR)).map_err(failed("open the image"))?;
+        let file =
+            optional(folder.file(&self.name, OFlags::RDWR)).map_err(failed("open the image"))?;
         let device = file
             .as_ref()
             .map_or(Ok(None), |file| Loop::find(file, None))
             .map_err(failed("look for the image's loop device"))?;
-        *mounted = device.as_ref().map(|device| device.number).filter(|number| Some(*number) == at_point());
+        *mounted = device
+            .as_ref()
+            .map(|device| device.number)
+            .filter(|number| Some(*number) == at_point());
         if mounted.is_none() {
             self.require_vacancy()?;
             let file = match file {
                 Some(file) => file,
                 None => self.create(&folder, is_new)?,
             };
-            let device = device.map_or_else(|| Loop::attach(&file), Ok).map_err(failed("attach a loop device"))?;
+            let device = device
+                .map_or_else(|| Loop::attach(&file), Ok)
+                .map_err(failed("attach a loop device"))?;
             self.mount_from(&device)?;
             *mounted = Some(device.number);
         }
@@ -98,15 +107,20 @@ impl Image {
     /// crash leaves undone is done the next time. Nothing ever shrinks.
     pub fn fit(&self) -> Result<(), Fault> {
         let folder = self.lock()?;
-        let file = optional(folder.file(&self.name, OFlags::RDWR)).map_err(failed("open the image"))?;
-        let file = file.ok_or_else(|| self.fault("was deleted while mounted; copy the data out before a reboot"))?;
+        let file =
+            optional(folder.file(&self.name, OFlags::RDWR)).map_err(failed("open the image"))?;
+        let file = file.ok_or_else(|| {
+            self.fault("was deleted while mounted; copy the data out before a reboot")
+        })?;
         let found = file.metadata().map_err(failed("inspect the image"))?;
         let size = self.size.unwrap_or_default().max(Bytes(found.len()));
         let lacking = size.0.saturating_sub(found.blocks() * 512);
         if lacking > 0 || size.0 > found.len() {
             // A failed allocation keeps what it got, and would leave the node's disk full.
             if lacking > space(&folder)?.1 {
-                return Err(self.fault(format!("cannot take up {size}, as its filesystem lacks the space; free some")));
+                return Err(self.fault(format!(
+                    "cannot take up {size}, as its filesystem lacks the space; free some"
+                )));
             }
             allocate(&file, size).map_err(failed("allocate the image"))?;
         }
@@ -115,7 +129,9 @@ impl Image {
             if kernel::xfs_size(root.as_fd())?.0 + MIB <= size.0 {
                 let on = rustix::fs::fstat(&root)?.st_dev;
                 let device = Loop::find(&file, None)?.filter(|device| device.number == on);
-                device.ok_or_else(|| io::Error::other("it is not what is mounted"))?.refresh()?;
+                device
+                    .ok_or_else(|| io::Error::other("it is not what is mounted"))?
+                    .refresh()?;
                 kernel::grow_xfs(root.as_fd(), size)?;
                 tracing::info!(image = %self.shown.display(), %size, "grew an image");
             }
@@ -131,7 +147,8 @@ impl Image {
     /// The folder of images, which no other agent can work in until it is closed.
     fn lock(&self) -> Result<Folder, Fault> {
         let folder = make_durably(&self.folder).map_err(failed("open the folder of images"))?;
-        flock(&folder, FlockOperation::LockExclusive).map_err(failed("lock the folder of images"))?;
+        flock(&folder, FlockOperation::LockExclusive)
+            .map_err(failed("lock the folder of images"))?;
         Ok(folder)
     }
 
@@ -140,22 +157,34 @@ impl Image {
         let point = make_durably(&self.point).map_err(failed("create the directory"))?;
         if is_mount_point(&self.point).map_err(failed("inspect the directory"))? {
             let advice = "to use that disk set type: filesystem, or else choose another path";
-            return Err(self.fault(format!("is not mounted, because the path is already a mount point; {advice}")));
+            return Err(self.fault(format!(
+                "is not mounted, because the path is already a mount point; {advice}"
+            )));
         }
         if !point.is_empty().map_err(failed("list the directory"))? {
-            return Err(self.fault("is not mounted, because the directory is not empty; empty it or choose another"));
+            return Err(self.fault(
+                "is not mounted, because the directory is not empty; empty it or choose another",
+            ));
         }
         Ok(())
     }
 
     /// The image gets its name last, so a crash leaves only a file that never held data.
-    fn create(&self, folder: &Folder, is_new: impl FnOnce() -> Result<(), Fault>) -> Result<File, Fault> {
+    fn create(
+        &self,
+        folder: &Folder,
+        is_new: impl FnOnce() -> Result<(), Fault>,
+    ) -> Result<File, Fault> {
         is_new().map_err(|fault| match fault {
-            Fault::Missing(uuid) => self.fault(format!("is missing, and pool {uuid} is not made afresh; restore it")),
+            Fault::Missing(uuid) => self.fault(format!(
+                "is missing, and pool {uuid} is not made afresh; restore it"
+            )),
             other => other,
         })?;
         let unfinished = format!("{}{UNFINISHED}", self.name);
-        folder.remove(&unfinished).map_err(failed("remove an unfinished image"))?;
+        folder
+            .remove(&unfinished)
+            .map_err(failed("remove an unfinished image"))?;
         let (total, free) = space(folder)?;
         let size = first_size(self.size, total, free).ok_or_else(|| {
             self.fault("is not made, as its filesystem lacks the space; free some, lower size or move stateDir")
@@ -165,19 +194,35 @@ impl Image {
             file.set_len(size.0)?;
             format::run(&self.folder.join(&unfinished), &file)?;
             allocate(&file, size)?;
-            renameat_with(folder, &unfinished, folder, &self.name, RenameFlags::NOREPLACE)?;
+            renameat_with(
+                folder,
+                &unfinished,
+                folder,
+                &self.name,
+                RenameFlags::NOREPLACE,
+            )?;
             folder.sync()?;
             // A loop device goes by the name that its file was opened with.
             folder.file(&self.name, OFlags::RDWR)
         };
-        let file = create().inspect_err(|_| drop(folder.remove(&unfinished))).map_err(failed("create the image"))?;
+        let file = create()
+            .inspect_err(|_| drop(folder.remove(&unfinished)))
+            .map_err(failed("create the image"))?;
         tracing::info!(image = %self.shown.display(), %size, "created an image");
         Ok(file)
     }
 
     fn mount_from(&self, device: &Loop) -> Result<(), Fault> {
         device.refuse_discards();
-        let with = |options| mount(&device.path, &self.point, "xfs", MountFlags::empty(), options);
+        let with = |options| {
+            mount(
+                &device.path,
+                &self.point,
+                "xfs",
+                MountFlags::empty(),
+                options,
+            )
+        };
         match with(c"prjquota") {
             Err(Errno::INVAL) if !self.enforce => with(c"noquota"),
             other => other,
@@ -191,7 +236,10 @@ impl Image {
 /// The size of a folder's filesystem, and its free space.
 fn space(folder: &Folder) -> Result<(u64, u64), Fault> {
     let found = fstatvfs(folder).map_err(failed("read the free space"))?;
-    Ok((found.f_blocks.saturating_mul(found.f_frsize), found.f_bavail.saturating_mul(found.f_frsize)))
+    Ok((
+        found.f_blocks.saturating_mul(found.f_frsize),
+        found.f_bavail.saturating_mul(found.f_frsize),
+    ))
 }
 
 fn allocate(file: &File, size: Bytes) -> io::Result<()> {
@@ -212,9 +260,16 @@ mod tests {
     #[case::near_eviction(None, 15_500, None)]
     #[case::as_asked(Some(18_000), 19_000, Some(18_000))]
     #[case::never_less_than_asked(Some(20_000), 19_000, None)]
-    fn sizes_a_new_image(#[case] wanted: Option<u64>, #[case] free: u64, #[case] expected: Option<u64>) {
+    fn sizes_a_new_image(
+        #[case] wanted: Option<u64>,
+        #[case] free: u64,
+        #[case] expected: Option<u64>,
+    ) {
         let bytes = |mebibytes| Bytes(mebibytes * MIB);
-        assert_eq!(first_size(wanted.map(bytes), 100_000 * MIB, free * MIB), expected.map(bytes));
+        assert_eq!(
+            first_size(wanted.map(bytes), 100_000 * MIB, free * MIB),
+            expected.map(bytes)
+        );
     }
 
     proptest! {

@@ -32,7 +32,9 @@ use crate::{
     volume::{FILE, Mode, ProjectId, Record, State, VolumeId},
 };
 
-const ENTRIES: WatchFlags = WatchFlags::CREATE.union(WatchFlags::DELETE).union(WatchFlags::MOVE);
+const ENTRIES: WatchFlags = WatchFlags::CREATE
+    .union(WatchFlags::DELETE)
+    .union(WatchFlags::MOVE);
 const SPOT_CHECKS: usize = 8;
 
 #[derive(Default)]
@@ -80,7 +82,10 @@ impl Index {
             Some(changed) => self.doubted.extend(changed),
             None => {
                 watch = Watch::start(disk, place).inspect_err(report_unwatched).ok();
-                *self = Self { doubted: disk.handles()?, ..Self::default() };
+                *self = Self {
+                    doubted: disk.handles()?,
+                    ..Self::default()
+                };
             }
         }
         for id in take(&mut self.doubted) {
@@ -91,7 +96,10 @@ impl Index {
             };
             let has_file = entry.record.as_ref().is_some_and(has_file);
             // Its file could have gone just before the watch began.
-            let watched = !has_file || watch.as_mut().is_some_and(|watch| watch.follow(disk, &id) == Some(false));
+            let watched = !has_file
+                || watch
+                    .as_mut()
+                    .is_some_and(|watch| watch.follow(disk, &id) == Some(false));
             if entry.damage.is_some() || !watched {
                 self.doubted.insert(id.clone());
             }
@@ -113,39 +121,69 @@ impl Index {
 
     /// Doubts a few volumes, and the next few the next time.
     pub fn spot_check(&mut self) {
-        self.checked = if self.checked < self.entries.len() { self.checked } else { 0 };
-        self.doubted.extend(self.entries.keys().skip(self.checked).take(SPOT_CHECKS).cloned());
+        self.checked = if self.checked < self.entries.len() {
+            self.checked
+        } else {
+            0
+        };
+        self.doubted.extend(
+            self.entries
+                .keys()
+                .skip(self.checked)
+                .take(SPOT_CHECKS)
+                .cloned(),
+        );
         self.checked += SPOT_CHECKS;
     }
 
     /// Reads what every volume uses.
     pub fn count(&mut self, disk: &Disk) -> Result<(), Fault> {
         let before = activity(disk)?;
-        self.entries.values_mut().try_for_each(|entry| entry.count(disk))?;
+        self.entries
+            .values_mut()
+            .try_for_each(|entry| entry.count(disk))?;
         self.counted_at = Some(before);
         Ok(())
     }
 
     /// As [`count`](Self::count), unless the filesystem has as much free as it had the last time.
     pub fn count_if_active(&mut self, disk: &Disk) -> Result<(), Fault> {
-        if self.counted_at == Some(activity(disk)?) { Ok(()) } else { self.count(disk) }
+        if self.counted_at == Some(activity(disk)?) {
+            Ok(())
+        } else {
+            self.count(disk)
+        }
     }
 }
 
 impl Entry {
     fn count(&mut self, disk: &Disk) -> Result<(), Fault> {
-        let found = self.project.map(|project| disk.quota(project)).transpose()?.unwrap_or_default();
+        let found = self
+            .project
+            .map(|project| disk.quota(project))
+            .transpose()?
+            .unwrap_or_default();
         // A volume that is set aside keeps its promise, as far as the kernel remembers it.
-        self.quota = Quota { limit: self.record.as_ref().map_or(found.limit, |record| record.limit), ..found };
-        let differs = |record: &Record| record.state == State::Complete && record.quota() != found.limit;
-        self.has_wrong_limit = disk.filesystem.quotas != Quotas::Off && self.record.as_ref().is_some_and(differs);
+        self.quota = Quota {
+            limit: self
+                .record
+                .as_ref()
+                .map_or(found.limit, |record| record.limit),
+            ..found
+        };
+        let differs =
+            |record: &Record| record.state == State::Complete && record.quota() != found.limit;
+        self.has_wrong_limit =
+            disk.filesystem.quotas != Quotas::Off && self.record.as_ref().is_some_and(differs);
         if let Some(record) = self.record.as_ref().filter(|record| has_file(record)) {
             let file = file_of(disk, &record.handle);
-            self.lacks_blocks = file.is_some_and(|file| file.st_blocks.cast_unsigned() * 512 < record.limit.bytes.0);
+            self.lacks_blocks = file
+                .is_some_and(|file| file.st_blocks.cast_unsigned() * 512 < record.limit.bytes.0);
             if file.is_none() && self.damage.is_none() {
                 self.damage = examine(disk, &record.handle).damage;
             } else if file.is_some() {
-                self.damage.take_if(|(_, fault)| matches!(fault, Fault::FileMissing(_)));
+                self.damage
+                    .take_if(|(_, fault)| matches!(fault, Fault::FileMissing(_)));
             }
         }
         Ok(())
@@ -155,8 +193,15 @@ impl Entry {
 impl Watch {
     fn start(disk: &Disk, place: Place) -> io::Result<Self> {
         let reports = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-        let watch = Self { reports, place, folders: BTreeMap::new() };
-        watch.add(&disk.records, ENTRIES | WatchFlags::MODIFY | WatchFlags::ATTRIB)?;
+        let watch = Self {
+            reports,
+            place,
+            folders: BTreeMap::new(),
+        };
+        watch.add(
+            &disk.records,
+            ENTRIES | WatchFlags::MODIFY | WatchFlags::ATTRIB,
+        )?;
         watch.add(&disk.volumes, ENTRIES)?;
         Ok(watch)
     }
@@ -195,17 +240,24 @@ impl Watch {
 fn report_unwatched(error: &io::Error) {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
-        tracing::warn!("cannot watch a pool ({error}), which slows it; raise fs.inotify.max_user_instances")
+        tracing::warn!(
+            "cannot watch a pool ({error}), which slows it; raise fs.inotify.max_user_instances"
+        )
     });
 }
 
 fn place(disk: &Disk) -> io::Result<Place> {
     let [records, volumes] = [fs::fstat(&disk.records)?, fs::fstat(&disk.volumes)?];
-    Ok((disk.uuid, disk.filesystem.quotas, [records, volumes].map(|found| (found.st_dev, found.st_ino))))
+    Ok((
+        disk.uuid,
+        disk.filesystem.quotas,
+        [records, volumes].map(|found| (found.st_dev, found.st_ino)),
+    ))
 }
 
 fn activity(disk: &Disk) -> Result<(u64, u64), Fault> {
-    disk.space().map(|space| (space.f_bfree, space.f_files.saturating_sub(space.f_ffree)))
+    disk.space()
+        .map(|space| (space.f_bfree, space.f_files.saturating_sub(space.f_ffree)))
 }
 
 pub fn has_file(record: &Record) -> bool {
@@ -213,7 +265,9 @@ pub fn has_file(record: &Record) -> bool {
 }
 
 fn file_of(disk: &Disk, id: &VolumeId) -> Option<fs::Stat> {
-    fs::statat(disk.directory(id).ok()??, FILE, AtFlags::SYMLINK_NOFOLLOW).ok().filter(|file| file.st_size > 0)
+    fs::statat(disk.directory(id).ok()??, FILE, AtFlags::SYMLINK_NOFOLLOW)
+        .ok()
+        .filter(|file| file.st_size > 0)
 }
 
 fn examine(disk: &Disk, id: &VolumeId) -> Entry {
@@ -221,24 +275,42 @@ fn examine(disk: &Disk, id: &VolumeId) -> Entry {
         Ok(None) => Entry::default(),
         Ok(Some(record)) => {
             let (damage, project) = (damage(disk, &record), Some(record.project_id));
-            Entry { record: Some(record), damage, project, ..Entry::default() }
+            Entry {
+                record: Some(record),
+                damage,
+                project,
+                ..Entry::default()
+            }
         }
         Err(fault) => {
-            let project = disk.directory(id).ok().flatten().and_then(|folder| kernel::project(folder.as_fd()).ok()?);
-            Entry { damage: Some((Damage::Record, fault)), project, ..Entry::default() }
+            let project = disk
+                .directory(id)
+                .ok()
+                .flatten()
+                .and_then(|folder| kernel::project(folder.as_fd()).ok()?);
+            Entry {
+                damage: Some((Damage::Record, fault)),
+                project,
+                ..Entry::default()
+            }
         }
     }
 }
 
 fn damage(disk: &Disk, record: &Record) -> Option<(Damage, Fault)> {
     let id = (record.state == State::Complete).then_some(&record.handle)?;
-    match disk.directory(id).and_then(|found| found.ok_or_else(|| Fault::DataMissing(id.clone()))) {
-        Ok(directory) => {
-            disk.require_tag(record, &directory).err().map(|fault| (Damage::Project, fault)).or_else(|| {
+    match disk
+        .directory(id)
+        .and_then(|found| found.ok_or_else(|| Fault::DataMissing(id.clone())))
+    {
+        Ok(directory) => disk
+            .require_tag(record, &directory)
+            .err()
+            .map(|fault| (Damage::Project, fault))
+            .or_else(|| {
                 let lacks_file = has_file(record) && file_of(disk, id).is_none();
                 lacks_file.then(|| (Damage::Directory, Fault::FileMissing(id.clone())))
-            })
-        }
+            }),
         Err(fault) => Some((Damage::Directory, fault)),
     }
 }

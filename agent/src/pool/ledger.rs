@@ -32,7 +32,10 @@ pub struct Ledger {
 
 /// The space that a volume takes once it has used up `amount`.
 fn cost(amount: Amount) -> u64 {
-    amount.bytes.0.saturating_add(amount.inodes.saturating_mul(INODE_BYTES))
+    amount
+        .bytes
+        .0
+        .saturating_add(amount.inodes.saturating_mul(INODE_BYTES))
 }
 
 fn beyond(amount: Amount, base: Amount) -> Amount {
@@ -45,13 +48,24 @@ fn beyond(amount: Amount, base: Amount) -> Amount {
 /// The limit for `size`, of a volume that holds `current` now.
 fn limit_for(current: Amount, size: Bytes, bytes_per_inode: Bytes) -> Amount {
     let limit = Amount::for_size(size, bytes_per_inode);
-    Amount { inodes: limit.inodes.max(current.inodes), ..limit }
+    Amount {
+        inodes: limit.inodes.max(current.inodes),
+        ..limit
+    }
 }
 
 /// In whole mebibytes, which read better and outlast small changes in free space.
 fn largest(room: u64, current: Amount, bytes_per_inode: Bytes) -> Bytes {
-    let fits = |size| cost(beyond(limit_for(current, Bytes(size * MIB), bytes_per_inode), current)) <= room;
-    let (mut low, mut high) = (0, room.saturating_add(current.bytes.0).min(Bytes::MAX.0) / MIB + 1);
+    let fits = |size| {
+        cost(beyond(
+            limit_for(current, Bytes(size * MIB), bytes_per_inode),
+            current,
+        )) <= room
+    };
+    let (mut low, mut high) = (
+        0,
+        room.saturating_add(current.bytes.0).min(Bytes::MAX.0) / MIB + 1,
+    );
     while high - low > 1 {
         let middle = low + (high - low) / 2;
         *(if fits(middle) { &mut low } else { &mut high }) = middle;
@@ -66,7 +80,10 @@ pub fn largest_volume(room: Bytes, bytes_per_inode: Bytes) -> Bytes {
 
 impl Ledger {
     fn sum(&self, amount: impl Fn(&Quota) -> Amount) -> u64 {
-        self.volumes.iter().map(|volume| cost(amount(volume))).fold(0, u64::saturating_add)
+        self.volumes
+            .iter()
+            .map(|volume| cost(amount(volume)))
+            .fold(0, u64::saturating_add)
     }
 
     /// What the volumes and their inodes would take if all were full.
@@ -83,8 +100,13 @@ impl Ledger {
     /// keeps it. The cap, which is more than XFS keeps, bounds the harm of a reading taken during a deletion.
     pub fn measure_overhead(&self) -> Bytes {
         let files = self.sum(|volume| volume.used).saturating_add(self.others.0);
-        let unexplained = self.total.0.saturating_sub(self.free.0).saturating_sub(files);
-        self.overhead.max(Bytes(unexplained.min(self.total.0 / 25 + 64 * MIB)))
+        let unexplained = self
+            .total
+            .0
+            .saturating_sub(self.free.0)
+            .saturating_sub(files);
+        self.overhead
+            .max(Bytes(unexplained.min(self.total.0 / 25 + 64 * MIB)))
     }
 
     /// What can still be promised. It leaves out the reserve, and whatever others have stored.
@@ -92,15 +114,40 @@ impl Ledger {
         let kept = self.reserve.0.saturating_add(HEADROOM);
         let within_limit = |volume: &Quota| beyond(volume.limit, beyond(volume.limit, volume.used));
         // Shared blocks are charged to each owner, so free and used space can add up to more than there is.
-        let most = self.total.0.saturating_sub(self.others.0).saturating_sub(self.overhead.0).max(self.free.0);
-        let for_volumes = self.free.0.saturating_add(self.sum(within_limit)).min(most).saturating_sub(kept);
-        #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it rounds down, and saturates")]
+        let most = self
+            .total
+            .0
+            .saturating_sub(self.others.0)
+            .saturating_sub(self.overhead.0)
+            .max(self.free.0);
+        let for_volumes = self
+            .free
+            .0
+            .saturating_add(self.sum(within_limit))
+            .min(most)
+            .saturating_sub(kept);
+        #[expect(
+            clippy::cast_possible_truncation,
+            clippy::cast_sign_loss,
+            reason = "it rounds down, and saturates"
+        )]
         let extra = (for_volumes as f64 * (self.overcommit - 1.0)) as u64;
-        if self.free.0 <= kept { 0 } else { for_volumes.saturating_add(extra).saturating_sub(self.promised().0) }
+        if self.free.0 <= kept {
+            0
+        } else {
+            for_volumes
+                .saturating_add(extra)
+                .saturating_sub(self.promised().0)
+        }
     }
 
     /// The limit for a volume of `size` that holds `current` now (zero for a new one), if it fits.
-    pub fn admit(&self, current: Amount, size: Bytes, bytes_per_inode: Bytes) -> Result<Amount, Fault> {
+    pub fn admit(
+        &self,
+        current: Amount,
+        size: Bytes,
+        bytes_per_inode: Bytes,
+    ) -> Result<Amount, Fault> {
         // A limit of zero would mean no limit.
         let (room, wanted) = (self.room(), size.max(Bytes(1)).round_up(self.unit));
         let limit = limit_for(current, wanted, bytes_per_inode);
@@ -126,15 +173,30 @@ mod tests {
     const DENSITY: Bytes = Bytes(2048);
 
     fn amount(mebibytes: u64) -> Amount {
-        Amount { bytes: Bytes(mebibytes * MIB), inodes: mebibytes * 512 }
+        Amount {
+            bytes: Bytes(mebibytes * MIB),
+            inodes: mebibytes * 512,
+        }
     }
 
     /// Room for 800Mi of volumes with their inodes, when all is free.
     fn ledger(free: u64, volumes: &[(u64, u64)]) -> Ledger {
-        let volumes = volumes.iter().map(|(limit, used)| Quota { limit: amount(*limit), used: amount(*used) });
+        let volumes = volumes.iter().map(|(limit, used)| Quota {
+            limit: amount(*limit),
+            used: amount(*used),
+        });
         let (total, free) = (Bytes(1016 * MIB), Bytes(free * MIB));
         let (others, overhead, reserve) = Default::default();
-        Ledger { total, free, others, overhead, reserve, overcommit: 1.0, unit: 4096, volumes: volumes.collect() }
+        Ledger {
+            total,
+            free,
+            others,
+            overhead,
+            reserve,
+            overcommit: 1.0,
+            unit: 4096,
+            volumes: volumes.collect(),
+        }
     }
 
     #[rstest]
@@ -142,8 +204,16 @@ mod tests {
     #[case::rounded_up(4097, 8192, 1024)]
     #[case::exact(64 * MIB, 64 * MIB, 32768)]
     fn sets_limits(#[case] size: u64, #[case] bytes: u64, #[case] inodes: u64) {
-        let limit = ledger(1016, &[]).admit(Amount::default(), Bytes(size), DENSITY).unwrap();
-        assert_eq!(limit, Amount { bytes: Bytes(bytes), inodes });
+        let limit = ledger(1016, &[])
+            .admit(Amount::default(), Bytes(size), DENSITY)
+            .unwrap();
+        assert_eq!(
+            limit,
+            Amount {
+                bytes: Bytes(bytes),
+                inodes
+            }
+        );
     }
 
     #[rstest]
@@ -159,11 +229,21 @@ mod tests {
     #[case::overcommit_ends_at_a_full_disk(Ledger { overcommit: 2.0, ..ledger(16, &[(800, 800)]) }, 0, 0)]
     #[case::growing(ledger(1016, &[(400, 0), (100, 0)]), 400, 700)]
     #[case::growing_on_a_full_disk(ledger(0, &[(400, 0)]), 400, 400)]
-    fn names_the_largest_size_that_fits(#[case] ledger: Ledger, #[case] current: u64, #[case] expected: u64) {
+    fn names_the_largest_size_that_fits(
+        #[case] ledger: Ledger,
+        #[case] current: u64,
+        #[case] expected: u64,
+    ) {
         for size in [Bytes((expected + 1) * MIB), Bytes::MAX] {
-            let Err(Fault::NoRoom { largest, .. }) = ledger.admit(amount(current), size, DENSITY) else { panic!() };
+            let Err(Fault::NoRoom { largest, .. }) = ledger.admit(amount(current), size, DENSITY)
+            else {
+                panic!()
+            };
             assert_eq!(largest, Bytes(expected * MIB));
-            assert!(expected == 0 || ledger.admit(amount(current), largest, DENSITY).unwrap() == amount(expected));
+            assert!(
+                expected == 0
+                    || ledger.admit(amount(current), largest, DENSITY).unwrap() == amount(expected)
+            );
         }
     }
 

@@ -15,19 +15,25 @@ use crate::{
 };
 
 impl Pool {
-    pub(super) fn with_disk<T>(&self, work: impl FnOnce(&Disk) -> Result<T, Fault>) -> Result<T, Error> {
+    pub(super) fn with_disk<T>(
+        &self,
+        work: impl FnOnce(&Disk) -> Result<T, Fault>,
+    ) -> Result<T, Error> {
         self.require_answers().map_err(|fault| self.error(fault))?;
         let disk = self.open();
         match &disk {
             Ok(disk) => lock(&self.devices).insert(self.name().into(), disk.filesystem.device),
             Err(_) => lock(&self.devices).remove(self.name()),
         };
-        disk.and_then(|disk| work(&disk)).map_err(|fault| self.error(fault))
+        disk.and_then(|disk| work(&disk))
+            .map_err(|fault| self.error(fault))
     }
 
     fn open(&self) -> Result<Disk, Fault> {
         if let Some(image) = &self.image {
-            image.mount(|| identity::plan(None, self.remembered()?, lock(&self.in_volumes).as_ref()).map(drop))?;
+            image.mount(|| {
+                identity::plan(None, self.remembered()?, lock(&self.in_volumes).as_ref()).map(drop)
+            })?;
         }
         if let (Some(point), Some(shown)) = (&self.mount_point, &self.config.mount_point)
             && !folder::is_mount_point(point).map_err(failed("inspect the mountPoint"))?
@@ -57,13 +63,16 @@ impl Pool {
 
     pub(super) fn remember(&self, uuid: Uuid) -> Result<(), Fault> {
         let name = format!("{}.json", self.name());
-        let written = make_durably(&self.state).and_then(|state| identity::write(&state, &name, uuid));
+        let written =
+            make_durably(&self.state).and_then(|state| identity::write(&state, &name, uuid));
         written.map_err(failed(format!("write {}", self.state_shown)))
     }
 
     pub(super) fn remembered(&self) -> Result<Option<Uuid>, Fault> {
         match optional(Folder::open(&self.state)).map_err(failed("open the state folder"))? {
-            Some(state) => identity::read(&state, &format!("{}.json", self.name()), &self.state_shown),
+            Some(state) => {
+                identity::read(&state, &format!("{}.json", self.name()), &self.state_shown)
+            }
             None => Ok(None),
         }
     }
@@ -73,9 +82,16 @@ impl Pool {
         // This is also what keeps a new pool off the filesystem underneath a disk that is not mounted yet.
         self.require_fit_for_promises(filesystem)?;
         for name in [RECORDS, VOLUMES] {
-            if !root.make_child(name).and_then(|child| child.is_empty()).map_err(failed(format!("create {name}/")))? {
+            if !root
+                .make_child(name)
+                .and_then(|child| child.is_empty())
+                .map_err(failed(format!("create {name}/")))?
+            {
                 let problem = format!("is missing although {name}/ is not empty");
-                return Err(Fault::BadIdentity { file: identity::FILE.into(), problem });
+                return Err(Fault::BadIdentity {
+                    file: identity::FILE.into(),
+                    problem,
+                });
             }
         }
         let uuid = Uuid::new_v4();
@@ -93,7 +109,10 @@ impl Pool {
             filesystem.require_enforcement()?;
         }
         let mut devices = lock(&self.devices);
-        if let Some((other, _)) = devices.iter().find(|(name, on)| *name != self.name() && **on == filesystem.device) {
+        if let Some((other, _)) = devices
+            .iter()
+            .find(|(name, on)| *name != self.name() && **on == filesystem.device)
+        {
             return Err(Fault::SharedFilesystem(other.clone()));
         }
         devices.insert(self.name().into(), filesystem.device);

@@ -34,7 +34,11 @@ struct Prober {
 impl Prober {
     fn start() -> io::Result<Self> {
         let (work, queue) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
-        Ok(Self { work, thread: thread::Builder::new().spawn(move || queue.into_iter().for_each(|look| look()))? })
+        Ok(Self {
+            work,
+            thread: thread::Builder::new()
+                .spawn(move || queue.into_iter().for_each(|look| look()))?,
+        })
     }
 }
 
@@ -49,9 +53,13 @@ impl Pool {
         self.require_answers().map_err(|fault| self.error(fault))?;
         let (pool, (answer, answered)) = (self.clone(), mpsc::channel());
         let idle = lock(&self.probers).idle.pop();
-        let prober =
-            idle.map_or_else(Prober::start, Ok).map_err(|error| self.error(failed("start a thread")(error)))?;
-        prober.work.send(Box::new(move || drop(answer.send(look(&pool))))).ok();
+        let prober = idle
+            .map_or_else(Prober::start, Ok)
+            .map_err(|error| self.error(failed("start a thread")(error)))?;
+        prober
+            .work
+            .send(Box::new(move || drop(answer.send(look(&pool)))))
+            .ok();
         let outcome = answered.recv_timeout(PATIENCE);
         let mut probers = lock(&self.probers);
         match outcome {
@@ -60,7 +68,9 @@ impl Pool {
                 probers.idle.truncate(SPARE);
                 outcome
             }
-            Err(RecvTimeoutError::Disconnected) => panic!("a look at pool {} panicked", self.name()),
+            Err(RecvTimeoutError::Disconnected) => {
+                panic!("a look at pool {} panicked", self.name())
+            }
             Err(RecvTimeoutError::Timeout) => {
                 probers.overdue.push(prober.thread);
                 Err(self.error(Fault::Hung(PATIENCE)))
@@ -71,7 +81,11 @@ impl Pool {
     pub(super) fn require_answers(&self) -> Result<(), Fault> {
         let overdue = &mut lock(&self.probers).overdue;
         overdue.retain(|thread| !thread.is_finished());
-        if overdue.is_empty() { Ok(()) } else { Err(Fault::Hung(PATIENCE)) }
+        if overdue.is_empty() {
+            Ok(())
+        } else {
+            Err(Fault::Hung(PATIENCE))
+        }
     }
 }
 
@@ -82,10 +96,19 @@ mod tests {
 
     #[test]
     fn no_look_starts_while_one_is_overdue() {
-        let pools = Pools::new(&Config::parse("pools: [{name: p, type: filesystem, path: /p}]").unwrap());
+        let pools =
+            Pools::new(&Config::parse("pools: [{name: p, type: filesystem, path: /p}]").unwrap());
         let (pool, (answer, hang)) = (pools.named("p").unwrap(), mpsc::channel::<()>());
-        lock(&pool.probers).overdue.push(thread::spawn(move || hang.into_iter().for_each(drop)));
-        assert!(matches!(pool.probe(|_| Ok(())), Err(Error { fault: Fault::Hung(_), .. })));
+        lock(&pool.probers)
+            .overdue
+            .push(thread::spawn(move || hang.into_iter().for_each(drop)));
+        assert!(matches!(
+            pool.probe(|_| Ok(())),
+            Err(Error {
+                fault: Fault::Hung(_),
+                ..
+            })
+        ));
         drop(answer);
         while !lock(&pool.probers).overdue[0].is_finished() {
             thread::yield_now();

@@ -23,7 +23,9 @@ impl Pool {
         let read = || {
             self.require_answers()?;
             let root = optional(Folder::open(&self.root)).map_err(failed("open the directory"))?;
-            let found = root.map_or(Ok(None), |root| identity::read(&root, identity::FILE, identity::FILE))?;
+            let found = root.map_or(Ok(None), |root| {
+                identity::read(&root, identity::FILE, identity::FILE)
+            })?;
             Ok((self.remembered()?, found))
         };
         read().map_err(|fault| self.error(fault))
@@ -33,7 +35,12 @@ impl Pool {
     /// seen Bound to it again. A deletion that was decided a moment ago fails on that.
     pub fn keep(&self, id: &VolumeId) -> Result<Stored, Error> {
         self.with_volume(id, |disk| {
-            let record = Record { pv_uid: None, deleted_at: None, exposed: true, ..disk.complete(id)?.0 };
+            let record = Record {
+                pv_uid: None,
+                deleted_at: None,
+                exposed: true,
+                ..disk.complete(id)?.0
+            };
             disk.save(&record)?;
             Ok(self.stored(disk, record))
         })
@@ -74,7 +81,13 @@ impl Pool {
             // Anything else is the folder underneath a disk that is not mounted.
             let point = self.mount_point.as_ref().unwrap_or(&self.root);
             if !folder::is_mount_point(point).map_err(failed("inspect the mount point"))? {
-                return Err(Fault::NotMounted(self.config.mount_point.as_ref().unwrap_or(&self.config.path).clone()));
+                return Err(Fault::NotMounted(
+                    self.config
+                        .mount_point
+                        .as_ref()
+                        .unwrap_or(&self.config.path)
+                        .clone(),
+                ));
             }
             let root = optional(Folder::open(&self.root)).map_err(failed("open the directory"))?;
             let root = root.ok_or(Fault::NoDirectory)?;
@@ -82,7 +95,11 @@ impl Pool {
             let uuid = match (seen, identity::read(&root, identity::FILE, identity::FILE)?) {
                 (None, None) => self.initialise(&root, Filesystem::of(&root)?)?,
                 (seen, Some(found)) if seen == Some(found) => found,
-                _ => return Err(failed("accept the disk")(std::io::Error::other("it has changed; look again"))),
+                _ => {
+                    return Err(failed("accept the disk")(std::io::Error::other(
+                        "it has changed; look again",
+                    )));
+                }
             };
             self.remember(uuid)?;
             tracing::info!(audit = true, pool = self.name(), %uuid, "accepted a disk");
@@ -94,7 +111,9 @@ impl Pool {
 
 fn used(disk: &Disk, record: &Record, directory: &Folder) -> Result<Amount, Fault> {
     match disk.filesystem.quotas {
-        Quotas::Off => Ok(copy::measure(directory).map_err(failed(format!("measure {}", record.handle)))?.used),
+        Quotas::Off => Ok(copy::measure(directory)
+            .map_err(failed(format!("measure {}", record.handle)))?
+            .used),
         _ => Ok(disk.quota(record.project_id)?.used),
     }
 }

@@ -44,14 +44,25 @@ pub struct Scan {
 
 impl Pool {
     /// Takes a scan up to `entries` further. It never follows a link or crosses a mount.
-    pub fn scan(&self, id: &VolumeId, scan: &mut Scan, entries: u32, repair: bool) -> Result<(), Error> {
+    pub fn scan(
+        &self,
+        id: &VolumeId,
+        scan: &mut Scan,
+        entries: u32,
+        repair: bool,
+    ) -> Result<(), Error> {
         self.with_disk(|disk| {
             let (record, top) = disk.complete(id)?;
             if repair {
                 self.require_own_project(disk, &record)?;
             }
             scan.done |= !disk.filesystem.has_projects();
-            let mut walk = Walk { until: scan.seen + u64::from(entries), scan, project: record.project_id, repair };
+            let mut walk = Walk {
+                until: scan.seen + u64::from(entries),
+                scan,
+                project: record.project_id,
+                repair,
+            };
             while !walk.scan.done && walk.scan.seen < walk.until {
                 walk.advance(&top).map_err(failed(format!("scan {id}")))?;
             }
@@ -80,15 +91,22 @@ impl Walk<'_> {
             return Ok(());
         };
         let offset = *offset;
-        let folder = self.scan.trail.iter().try_fold(top.child(".")?, |above, (name, _)| above.child(name));
+        let folder = self
+            .scan
+            .trail
+            .iter()
+            .try_fold(top.child(".")?, |above, (name, _)| above.child(name));
         if let Some(folder) = unless_changed(folder)? {
             let mut entries = Dir::new(folder.file(".", OFlags::DIRECTORY | OFlags::NOATIME)?)?;
             entries.seek(offset)?;
             for entry in entries {
-                let Some(entry) = unless_changed(entry.map_err(io::Error::from))? else { break };
+                let Some(entry) = unless_changed(entry.map_err(io::Error::from))? else {
+                    break;
+                };
                 let (name, depth) = (entry.file_name(), self.scan.trail.len());
                 self.scan.trail[depth - 1].1 = entry.offset();
-                if !matches!(name.to_bytes(), b"." | b"..") && unless_changed(self.visit(&folder, name))? == Some(true)
+                if !matches!(name.to_bytes(), b"." | b"..")
+                    && unless_changed(self.visit(&folder, name))? == Some(true)
                 {
                     if depth < MAX_DEPTH {
                         self.scan.trail.push((name.into(), 0));
@@ -109,15 +127,29 @@ impl Walk<'_> {
     /// Checks one entry, and returns whether it is a directory.
     fn visit(&mut self, folder: &Folder, name: &CStr) -> io::Result<bool> {
         self.scan.seen += 1;
-        let Some((file, is_directory)) = open_plain(folder, name)? else { return Ok(false) };
+        let Some((file, is_directory)) = open_plain(folder, name)? else {
+            return Ok(false);
+        };
         let (project, inherits) = kernel::membership(file.as_fd())?;
         if project != self.project || (is_directory && !inherits) {
             self.scan.strays += 1;
-            let above = self.scan.trail.iter().skip(1).map(|(name, _)| name.as_c_str());
-            let path = || above.chain([name]).map(CStr::to_string_lossy).collect::<Vec<_>>().join("/");
+            let above = self
+                .scan
+                .trail
+                .iter()
+                .skip(1)
+                .map(|(name, _)| name.as_c_str());
+            let path = || {
+                above
+                    .chain([name])
+                    .map(CStr::to_string_lossy)
+                    .collect::<Vec<_>>()
+                    .join("/")
+            };
             self.scan.example.get_or_insert_with(path);
             // One that cannot be changed stays in the report, and the rest are still put back.
-            if self.repair && kernel::set_project(file.as_fd(), self.project, is_directory).is_ok() {
+            if self.repair && kernel::set_project(file.as_fd(), self.project, is_directory).is_ok()
+            {
                 self.scan.repaired += 1;
             }
         }

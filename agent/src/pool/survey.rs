@@ -48,7 +48,13 @@ pub enum Damage {
 
 impl Survey {
     pub(crate) fn record(&self, id: &VolumeId) -> Option<&Record> {
-        Some(&self.volumes[self.volumes.binary_search_by(|(record, _)| record.handle.cmp(id)).ok()?].0)
+        Some(
+            &self.volumes[self
+                .volumes
+                .binary_search_by(|(record, _)| record.handle.cmp(id))
+                .ok()?]
+            .0,
+        )
     }
 }
 
@@ -68,25 +74,52 @@ impl Pool {
             drop(Admission::open(self, disk)?);
             let mut index = lock(&self.index);
             let ledger = admission::ledger(&mut index, disk, &self.config, Index::count_if_active)?;
-            let (mut volumes, mut damaged, mut untidy) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
+            let (mut volumes, mut damaged, mut untidy) =
+                (Vec::new(), BTreeMap::new(), BTreeSet::new());
             let describe = |fault: &Fault| error::describe(self.name(), &self.config.path, fault);
             let twins = index.twins(disk);
             for (id, entry) in &index.entries {
-                damaged.extend(entry.damage.as_ref().map(|(damage, fault)| (id.clone(), (*damage, describe(fault)))));
+                damaged.extend(
+                    entry
+                        .damage
+                        .as_ref()
+                        .map(|(damage, fault)| (id.clone(), (*damage, describe(fault)))),
+                );
                 untidy.extend(entry.lacks_blocks.then(|| id.clone()));
                 if let Some(record) = &entry.record {
-                    let counted = disk.filesystem.quotas != Quotas::Off && record.mode == Mode::Directory;
+                    let counted =
+                        disk.filesystem.quotas != Quotas::Off && record.mode == Mode::Directory;
                     let used = (counted && !twins.contains_key(id)).then_some(entry.quota.used);
                     volumes.push((record.clone(), used));
                 }
             }
-            damaged.extend(twins.into_iter().map(|(id, fault)| (id, (Damage::Record, describe(&fault)))));
+            damaged.extend(
+                twins
+                    .into_iter()
+                    .map(|(id, fault)| (id, (Damage::Record, describe(&fault)))),
+            );
             drop(index);
             untidy.extend(survey_devices(&mut volumes)?);
-            let exhausted = if ledger.is_full() { Some("space") } else { disk.lacks_inodes()?.then_some("inodes") };
-            let (size, used) = (ledger.total, Bytes(ledger.total.0.saturating_sub(ledger.free.0)));
+            let exhausted = if ledger.is_full() {
+                Some("space")
+            } else {
+                disk.lacks_inodes()?.then_some("inodes")
+            };
+            let (size, used) = (
+                ledger.total,
+                Bytes(ledger.total.0.saturating_sub(ledger.free.0)),
+            );
             let (promised, room) = (ledger.promised(), Bytes(ledger.room()));
-            Ok(Survey { size, used, promised, room, exhausted, volumes, untidy, damaged })
+            Ok(Survey {
+                size,
+                used,
+                promised,
+                room,
+                exhausted,
+                volumes,
+                untidy,
+                damaged,
+            })
         })
     }
 
@@ -98,7 +131,10 @@ impl Pool {
     /// The sound volumes whose limit was not their record's, when last counted. One that was growing may be among them.
     pub(crate) fn wrongly_limited(&self) -> Vec<VolumeId> {
         let index = lock(&self.index);
-        let wrong = index.entries.iter().filter(|(_, entry)| entry.has_wrong_limit && entry.damage.is_none());
+        let wrong = index
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.has_wrong_limit && entry.damage.is_none());
         wrong.map(|(id, _)| id.clone()).collect()
     }
 
@@ -107,7 +143,11 @@ impl Pool {
         self.with_disk(|disk| {
             let mut index = lock(&self.index);
             index.refresh(disk)?;
-            Ok(index.entries.values().filter_map(|entry| entry.record.clone()).collect())
+            Ok(index
+                .entries
+                .values()
+                .filter_map(|entry| entry.record.clone())
+                .collect())
         })
     }
 
@@ -115,13 +155,18 @@ impl Pool {
     pub fn vitals(&self, id: &VolumeId) -> Result<Vitals, Error> {
         self.with_disk(|disk| {
             let (record, directory) = disk.complete(id)?;
-            disk.require_tag(&record, &directory).inspect_err(|_| lock(&self.index).doubt(id))?;
+            disk.require_tag(&record, &directory)
+                .inspect_err(|_| lock(&self.index).doubt(id))?;
             if disk.filesystem.quotas == Quotas::Off {
                 return Err(Fault::NotCounted);
             }
             let found = fs::fstat(directory).map_err(failed(format!("inspect {id}")))?;
             let used = disk.quota(record.project_id)?.used;
-            Ok(Vitals { used, limit: record.limit, directory: (found.st_dev, found.st_ino) })
+            Ok(Vitals {
+                used,
+                limit: record.limit,
+                directory: (found.st_dev, found.st_ino),
+            })
         })
     }
 
@@ -129,17 +174,32 @@ impl Pool {
     pub fn devices_of(&self, id: &VolumeId) -> Result<Vec<u64>, Error> {
         self.with_disk(|disk| {
             let (record, directory) = disk.complete(id)?;
-            let Some(own) = Backing::open(&record, &directory)?.attached()? else { return Ok(Vec::new()) };
+            let Some(own) = Backing::open(&record, &directory)?.attached()? else {
+                return Ok(Vec::new());
+            };
             let all = Loop::serving(id).map_err(failed("list the loop devices"))?;
-            Ok(all.iter().filter(|view| view.is_on(&own)).chain([&own]).map(|device| device.number).collect())
+            Ok(all
+                .iter()
+                .filter(|view| view.is_on(&own))
+                .chain([&own])
+                .map(|device| device.number)
+                .collect())
         })
     }
 
     /// Whether the volume is empty and mounted nowhere.
     pub fn is_idle(&self, id: &VolumeId) -> Result<bool, Error> {
         self.with_disk(|disk| {
-            let empty = disk.complete(id)?.1.is_empty().map_err(failed(format!("list {id}")))?;
-            Ok(empty && !table::read().map_err(failed("read the mount table"))?.iter().any(|mount| mount.reaches(id)))
+            let empty = disk
+                .complete(id)?
+                .1
+                .is_empty()
+                .map_err(failed(format!("list {id}")))?;
+            Ok(empty
+                && !table::read()
+                    .map_err(failed("read the mount table"))?
+                    .iter()
+                    .any(|mount| mount.reaches(id)))
         })
     }
 }
@@ -154,10 +214,15 @@ fn survey_devices(volumes: &mut [(Record, Option<Amount>)]) -> Result<Vec<Volume
     let mounts = table::read().map_err(failed("read the mount table"))?;
     for (record, used) in volumes.iter_mut().filter(|(record, _)| has_file(record)) {
         let (id, size) = (&record.handle, record.limit.bytes);
-        let unused = |(owner, name): &(_, String)| owner == id && !mounts.iter().any(|mount| mount.binds(id, name));
+        let unused = |(owner, name): &(_, String)| {
+            owner == id && !mounts.iter().any(|mount| mount.binds(id, name))
+        };
         untidy.extend(kept.iter().any(unused).then(|| id.clone()));
         if record.mode == Mode::Image {
-            *used = mounts.iter().filter(|mount| mount.is_filesystem_of(id)).find_map(|mount| used_inside(mount, size));
+            *used = mounts
+                .iter()
+                .filter(|mount| mount.is_filesystem_of(id))
+                .find_map(|mount| used_inside(mount, size));
         }
     }
     Ok(untidy)
@@ -165,7 +230,17 @@ fn survey_devices(volumes: &mut [(Record, Option<Amount>)]) -> Result<Vec<Volume
 
 /// All of `size` that a pod can no longer write to, so the filesystem's own share too.
 fn used_inside(mount: &Mount, size: Bytes) -> Option<Amount> {
-    let point = fs::open(&mount.point, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, fs::Mode::empty()).ok()?;
-    let space = fs::fstatvfs(&point).ok().filter(|_| fs::fstat(&point).is_ok_and(|it| it.st_dev == mount.device))?;
-    Some(Amount { bytes: Bytes(size.0.saturating_sub(space.f_bavail * space.f_frsize)), inodes: 0 })
+    let point = fs::open(
+        &mount.point,
+        OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        fs::Mode::empty(),
+    )
+    .ok()?;
+    let space = fs::fstatvfs(&point)
+        .ok()
+        .filter(|_| fs::fstat(&point).is_ok_and(|it| it.st_dev == mount.device))?;
+    Some(Amount {
+        bytes: Bytes(size.0.saturating_sub(space.f_bavail * space.f_frsize)),
+        inodes: 0,
+    })
 }

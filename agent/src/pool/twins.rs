@@ -27,17 +27,31 @@ impl Index {
         let mut seen = BTreeSet::new();
         let projects = self.entries.values().filter_map(|entry| entry.project);
         let repeated: BTreeSet<_> = projects.filter(|project| !seen.insert(*project)).collect();
-        let records = self.entries.values().filter_map(|entry| entry.record.as_ref());
+        let records = self
+            .entries
+            .values()
+            .filter_map(|entry| entry.record.as_ref());
         let suspects = records.filter(|record| repeated.contains(&record.project_id));
-        suspects.filter_map(|record| Some((record.handle.clone(), self.objection(disk, record)?))).collect()
+        suspects
+            .filter_map(|record| Some((record.handle.clone(), self.objection(disk, record)?)))
+            .collect()
     }
 
     fn objection(&self, disk: &Disk, record: &Record) -> Option<Fault> {
-        let is_sound = self.entries.get(&record.handle).is_some_and(|entry| entry.damage.is_none());
+        let is_sound = self
+            .entries
+            .get(&record.handle)
+            .is_some_and(|entry| entry.damage.is_none());
         let (twin, _) = self.entries.iter().find(|(id, other)| {
-            let is_leaving = other.record.as_ref().is_some_and(|other| other.state == State::Deleting);
+            let is_leaving = other
+                .record
+                .as_ref()
+                .is_some_and(|other| other.state == State::Deleting);
             // A damaged volume may still be mounted, and so need its limit.
-            let is_outside = matches!(other.damage, Some((_, Fault::Untagged(..) | Fault::DataMissing(_))));
+            let is_outside = matches!(
+                other.damage,
+                Some((_, Fault::Untagged(..) | Fault::DataMissing(_)))
+            );
             let gives_way = is_leaving || (is_sound && is_outside);
             other.project == Some(record.project_id) && **id != record.handle && !gives_way
         })?;
@@ -45,7 +59,15 @@ impl Index {
             return None;
         }
         // New volumes take the lowest ids, so the advice stays good.
-        let is_free = |id: &u32| self.entries.values().all(|entry| entry.project != Some(ProjectId(*id)));
-        Some(Fault::Twin { id: record.handle.clone(), twin: twin.clone(), free: PROJECT_IDS.rev().find(is_free)? })
+        let is_free = |id: &u32| {
+            self.entries
+                .values()
+                .all(|entry| entry.project != Some(ProjectId(*id)))
+        };
+        Some(Fault::Twin {
+            id: record.handle.clone(),
+            twin: twin.clone(),
+            free: PROJECT_IDS.rev().find(is_free)?,
+        })
     }
 }

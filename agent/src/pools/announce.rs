@@ -32,15 +32,28 @@ pub async fn announce((node, pools): (Node, Arc<Pools>), status: Status) -> Resu
                 // A volume that hovers at its limit is told so once an hour.
                 let cause = format!("{:?} {message}", condition.is_abnormal().then_some(since));
                 for object in pools.audience(&node, pool, subject) {
-                    events.send(object, "Warning", &format!("{condition:?}"), &cause, message).await;
+                    events
+                        .send(
+                            object,
+                            "Warning",
+                            &format!("{condition:?}"),
+                            &cause,
+                            message,
+                        )
+                        .await;
                 }
-                faulty.extend(condition.is_abnormal().then(|| (pool.clone(), volume.clone())));
+                faulty.extend(
+                    condition
+                        .is_abnormal()
+                        .then(|| (pool.clone(), volume.clone())),
+                );
             }
         }
         // Nothing is known of the volumes of a pool that is unusable.
         let is_mended = |(pool, volume): &(String, Option<VolumeId>)| {
             let lasts = |(about, condition): &Subject| about == volume && condition.is_abnormal();
-            all.get(pool).is_some_and(|health| health.room.is_some() && !health.troubles.keys().any(lasts))
+            all.get(pool)
+                .is_some_and(|health| health.room.is_some() && !health.troubles.keys().any(lasts))
         };
         for (pool, volume) in faulty.extract_if(.., is_mended).collect::<Vec<_>>() {
             let (reason, message) = match &volume {
@@ -52,7 +65,9 @@ pub async fn announce((node, pools): (Node, Arc<Pools>), status: Status) -> Resu
             };
             let cause = format!("{:?} {message}", std::time::SystemTime::now());
             for object in pools.audience(&node, &pool, &(volume, Condition::PoolUnusable)) {
-                events.send(object, "Normal", reason, &cause, &message).await;
+                events
+                    .send(object, "Normal", reason, &cause, &message)
+                    .await;
             }
         }
         timeout(REMIND, changes.changed()).await.ok();
@@ -61,18 +76,35 @@ pub async fn announce((node, pools): (Node, Arc<Pools>), status: Status) -> Resu
 
 impl Pools {
     /// A volume's claim, or the Node if it has none. What ails a pool concerns the Node and all its claims.
-    fn audience(&self, node: &Node, pool: &str, (volume, condition): &Subject) -> Vec<ObjectReference> {
+    fn audience(
+        &self,
+        node: &Node,
+        pool: &str,
+        (volume, condition): &Subject,
+    ) -> Vec<ObjectReference> {
         let volumes = match volume {
             Some(id) => Vec::from_iter(lock(&self.bound).contains_key(id).then(|| id.clone())),
             None if condition.is_abnormal() => self.bound_in(pool),
             None => Vec::new(),
         };
         let claims = lock(&self.claims);
-        let mut objects: Vec<_> = volumes.iter().filter_map(|id| claims.get(id)).map(Events::about).collect();
+        let mut objects: Vec<_> = volumes
+            .iter()
+            .filter_map(|id| claims.get(id))
+            .map(Events::about)
+            .collect();
         if volume.is_none() || objects.is_empty() {
             // Like kubelet's, these events give the name as the UID, which is what `kubectl describe` looks for.
             let (kind, name) = (Some("Node".into()), Some(node.name.clone()));
-            objects.insert(0, ObjectReference { kind, uid: name.clone(), name, ..ObjectReference::default() });
+            objects.insert(
+                0,
+                ObjectReference {
+                    kind,
+                    uid: name.clone(),
+                    name,
+                    ..ObjectReference::default()
+                },
+            );
         }
         objects
     }

@@ -25,7 +25,13 @@ pub enum Condition {
 impl Condition {
     /// A fault, as opposed to what comes and goes in ordinary use.
     pub fn is_abnormal(self) -> bool {
-        !matches!(self, Self::PoolResizeFailed | Self::VolumeFull | Self::VolumeOutOfInodes | Self::VolumeQuotaRepaired)
+        !matches!(
+            self,
+            Self::PoolResizeFailed
+                | Self::VolumeFull
+                | Self::VolumeOutOfInodes
+                | Self::VolumeQuotaRepaired
+        )
     }
 }
 
@@ -45,20 +51,38 @@ pub struct Health {
 impl Health {
     /// Unless it has to be `exact`, room that moved by under 1% is left as it was: other users of the
     /// filesystem would otherwise cause a write to the API at every look.
-    pub fn next(&self, room: Option<Bytes>, exact: bool, findings: Findings, now: SystemTime) -> Self {
-        let close = |old: &Bytes| !exact && room.is_some_and(|new| old.0.abs_diff(new.0) <= old.0 / 100);
+    pub fn next(
+        &self,
+        room: Option<Bytes>,
+        exact: bool,
+        findings: Findings,
+        now: SystemTime,
+    ) -> Self {
+        let close =
+            |old: &Bytes| !exact && room.is_some_and(|new| old.0.abs_diff(new.0) <= old.0 / 100);
         let troubles = findings.into_iter().map(|(subject, message)| {
-            let since = self.troubles.get(&subject).filter(|old| old.0 == message).map_or(now, |old| old.1);
+            let since = self
+                .troubles
+                .get(&subject)
+                .filter(|old| old.0 == message)
+                .map_or(now, |old| old.1);
             (subject, (message, since))
         });
-        Self { room: self.room.filter(close).or(room), troubles: troubles.collect() }
+        Self {
+            room: self.room.filter(close).or(room),
+            troubles: troubles.collect(),
+        }
     }
 
     /// The fault that a volume of this pool suffers from.
     pub fn fault(&self, id: &VolumeId) -> Option<&str> {
-        let concerns =
-            |(volume, condition): &Subject| condition.is_abnormal() && volume.as_ref().is_none_or(|it| it == id);
-        self.troubles.iter().find(|(subject, _)| concerns(subject)).map(|(_, (message, _))| message.as_str())
+        let concerns = |(volume, condition): &Subject| {
+            condition.is_abnormal() && volume.as_ref().is_none_or(|it| it == id)
+        };
+        self.troubles
+            .iter()
+            .find(|(subject, _)| concerns(subject))
+            .map(|(_, (message, _))| message.as_str())
     }
 }
 
@@ -73,7 +97,8 @@ pub fn findings(pool: &str, survey: &Survey, bound: &[VolumeId], scanned: &Findi
         );
         found.insert((None, Condition::PoolFull), message);
     }
-    let mut add = |id: &VolumeId, condition, message| found.insert((Some(id.clone()), condition), message);
+    let mut add =
+        |id: &VolumeId, condition, message| found.insert((Some(id.clone()), condition), message);
     for (id, (damage, message)) in &survey.damaged {
         let condition = match damage {
             Damage::Record => Condition::VolumeSetAside,
@@ -82,28 +107,46 @@ pub fn findings(pool: &str, survey: &Survey, bound: &[VolumeId], scanned: &Findi
         };
         add(id, condition, message.clone());
     }
-    let present: BTreeMap<_, _> =
-        survey.volumes.iter().map(|(record, used)| (&record.handle, (record, used))).collect();
-    for id in bound.iter().filter(|id| !present.contains_key(id) && !survey.damaged.contains_key(id)) {
-        let message = format!("volume {id} is gone from pool {pool}; restore volumes/{id} and records/{id}.json");
+    let present: BTreeMap<_, _> = survey
+        .volumes
+        .iter()
+        .map(|(record, used)| (&record.handle, (record, used)))
+        .collect();
+    for id in bound
+        .iter()
+        .filter(|id| !present.contains_key(id) && !survey.damaged.contains_key(id))
+    {
+        let message = format!(
+            "volume {id} is gone from pool {pool}; restore volumes/{id} and records/{id}.json"
+        );
         add(id, Condition::VolumeDataMissing, message);
     }
-    for (id, (record, used)) in present.iter().filter(|(_, (record, _))| record.state == State::Complete) {
+    for (id, (record, used)) in present
+        .iter()
+        .filter(|(_, (record, _))| record.state == State::Complete)
+    {
         // A write can fail just short of the limit, and leave a little unused.
         let spent = |used: u64, limit: u64| used >= limit - limit / 50;
         let (Amount { bytes, inodes }, used) = (record.limit, used.unwrap_or_default());
         if spent(used.bytes.0, bytes.0) {
             let advice = "delete files, or raise the claim's request";
-            add(id, Condition::VolumeFull, format!("volume {id} has used 98% or more of its {bytes}; {advice}"));
+            add(
+                id,
+                Condition::VolumeFull,
+                format!("volume {id} has used 98% or more of its {bytes}; {advice}"),
+            );
         }
         if spent(used.inodes, inodes) {
             let advice = "delete files, or raise the claim's request, which raises this limit too";
-            let message = format!("volume {id} has used 98% or more of its {inodes} inodes; {advice}");
+            let message =
+                format!("volume {id} has used 98% or more of its {inodes} inodes; {advice}");
             add(id, Condition::VolumeOutOfInodes, message);
         }
     }
     let is_sound = |id: &VolumeId| present.contains_key(id) && !survey.damaged.contains_key(id);
-    let still_here = scanned.iter().filter(|((id, _), _)| id.as_ref().is_some_and(is_sound));
+    let still_here = scanned
+        .iter()
+        .filter(|((id, _), _)| id.as_ref().is_some_and(is_sound));
     found.extend(still_here.map(|(subject, message)| (subject.clone(), message.clone())));
     found
 }
@@ -117,23 +160,42 @@ pub fn of_restored_limit(id: &VolumeId, size: Bytes) -> String {
 
 /// What a finished scan has to report.
 pub fn of_scan(id: &VolumeId, scan: &Scan) -> Option<(Condition, String)> {
-    let example: String = scan.example.iter().flat_map(|path| path.chars()).take(200).collect();
+    let example: String = scan
+        .example
+        .iter()
+        .flat_map(|path| path.chars())
+        .take(200)
+        .collect();
     let (condition, rest) = match scan {
-        Scan { strays: 0, too_deep: 0, .. } => return None,
-        Scan { strays, repaired, .. } if strays > repaired => (
+        Scan {
+            strays: 0,
+            too_deep: 0,
+            ..
+        } => return None,
+        Scan {
+            strays, repaired, ..
+        } if strays > repaired => (
             Condition::VolumeQuotaEscaped,
             format!(
                 "has {strays} files or directories outside its quota, such as {example:?}, and {repaired} were put back; \
                  set scan.repair to have them put back, and hostUsers: false on the pod to prevent it"
             ),
         ),
-        Scan { strays, too_deep: 0, .. } => (
+        Scan {
+            strays,
+            too_deep: 0,
+            ..
+        } => (
             Condition::VolumeQuotaRepaired,
-            format!("had {strays} files or directories outside its quota, such as {example:?}, and all were put back"),
+            format!(
+                "had {strays} files or directories outside its quota, such as {example:?}, and all were put back"
+            ),
         ),
         Scan { too_deep, .. } => (
             Condition::VolumeQuotaEscaped,
-            format!("has {too_deep} directories over {MAX_DEPTH} levels deep, which cannot be checked; flatten them"),
+            format!(
+                "has {too_deep} directories over {MAX_DEPTH} levels deep, which cannot be checked; flatten them"
+            ),
         ),
     };
     Some((condition, format!("volume {id} {rest}")))
@@ -153,10 +215,31 @@ mod tests {
 
     /// Its one volume has 2Gi and 1048576 inodes.
     fn survey(mebibytes: u64, inodes: u64) -> Survey {
-        let (zero, used) = (Bytes(0), Amount { bytes: Bytes(mebibytes << 20), inodes });
-        let volumes = vec![(Record { state: State::Complete, ..record() }, Some(used))];
+        let (zero, used) = (
+            Bytes(0),
+            Amount {
+                bytes: Bytes(mebibytes << 20),
+                inodes,
+            },
+        );
+        let volumes = vec![(
+            Record {
+                state: State::Complete,
+                ..record()
+            },
+            Some(used),
+        )];
         let (exhausted, untidy, damaged) = Default::default();
-        Survey { size: zero, used: zero, promised: zero, room: zero, exhausted, volumes, untidy, damaged }
+        Survey {
+            size: zero,
+            used: zero,
+            promised: zero,
+            room: zero,
+            exhausted,
+            volumes,
+            untidy,
+            damaged,
+        }
     }
 
     #[rstest]
@@ -169,9 +252,18 @@ mod tests {
         Survey { volumes: vec![], damaged: [(id(), (Damage::Record, String::new()))].into(), ..survey(0, 0) },
         &[VolumeSetAside]
     )]
-    fn tells_each_condition_from_the_others(#[case] survey: Survey, #[case] expected: &[Condition]) {
+    fn tells_each_condition_from_the_others(
+        #[case] survey: Survey,
+        #[case] expected: &[Condition],
+    ) {
         let found = findings("p", &survey, &[id()], &Findings::new());
-        assert_eq!(found.keys().map(|(_, condition)| *condition).collect::<Vec<_>>(), expected);
+        assert_eq!(
+            found
+                .keys()
+                .map(|(_, condition)| *condition)
+                .collect::<Vec<_>>(),
+            expected
+        );
     }
 
     #[rstest]
@@ -179,16 +271,38 @@ mod tests {
     #[case::after_a_promise_or_a_refusal(Some(995), true, Some(995))]
     #[case::grown(Some(1011), false, Some(1011))]
     #[case::unusable(None, false, None)]
-    fn reports_room_that_has_really_moved(#[case] room: Option<u64>, #[case] exact: bool, #[case] told: Option<u64>) {
-        let before = Health { room: Some(Bytes(1000)), ..Health::default() };
-        assert_eq!(before.next(room.map(Bytes), exact, Findings::new(), SystemTime::UNIX_EPOCH).room, told.map(Bytes));
+    fn reports_room_that_has_really_moved(
+        #[case] room: Option<u64>,
+        #[case] exact: bool,
+        #[case] told: Option<u64>,
+    ) {
+        let before = Health {
+            room: Some(Bytes(1000)),
+            ..Health::default()
+        };
+        assert_eq!(
+            before
+                .next(
+                    room.map(Bytes),
+                    exact,
+                    Findings::new(),
+                    SystemTime::UNIX_EPOCH
+                )
+                .room,
+            told.map(Bytes)
+        );
     }
 
     #[test]
     fn a_spell_lasts_while_its_message_does() {
         let look = |before: &Health, message: &str, second| {
             let now = SystemTime::UNIX_EPOCH + Duration::from_secs(second);
-            before.next(None, false, [((None, PoolUnusable), message.into())].into(), now)
+            before.next(
+                None,
+                false,
+                [((None, PoolUnusable), message.into())].into(),
+                now,
+            )
         };
         let first = look(&Health::default(), "missing", 1);
         assert_eq!(look(&first, "missing", 2), first);

@@ -19,7 +19,9 @@ pub const TIME: &str = "2030-01-01T00:00:00Z";
 
 pub fn patched<T: DeserializeOwned>(base: impl Serialize, patch: &Value) -> T {
     fn merge(base: &mut Value, patch: &Value) {
-        let Some(fields) = patch.as_object() else { return patch.clone_into(base) };
+        let Some(fields) = patch.as_object() else {
+            return patch.clone_into(base);
+        };
         for (key, value) in fields {
             merge(&mut base[key], value);
         }
@@ -42,8 +44,7 @@ pub fn id() -> VolumeId {
 
 /// Waiting on `node()`.
 pub fn claim(patch: &Value) -> PersistentVolumeClaim {
-    let annotations =
-        json!({ claim::SELECTED_NODE: "node1", "volume.kubernetes.io/storage-provisioner": "croft.local" });
+    let annotations = json!({ claim::SELECTED_NODE: "node1", "volume.kubernetes.io/storage-provisioner": "croft.local" });
     let base = json!({
         "metadata": { "namespace": "db", "name": "data", "uid": "c1", "annotations": annotations },
         "spec": { "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "2Gi" } } },
@@ -52,22 +53,51 @@ pub fn claim(patch: &Value) -> PersistentVolumeClaim {
 }
 
 pub fn class(patch: &Value) -> StorageClass {
-    patched(json!({ "metadata": { "name": "local" }, "provisioner": "croft.local" }), patch)
+    patched(
+        json!({ "metadata": { "name": "local" }, "provisioner": "croft.local" }),
+        patch,
+    )
 }
 
 /// The volume of `claim()`, which has adopted `volume()`.
 pub fn record() -> Record {
-    let (_, request) = claim::plan(&id(), &claim(&json!({})), &class(&json!({})), &node(), &["default"]).unwrap();
-    let record = Record::new(&request, ProjectId(1), Amount::for_size(request.size, request.bytes_per_inode));
-    Record { pv_uid: Some("v1".into()), exposed: true, ..record }
+    let (_, request) = claim::plan(
+        &id(),
+        &claim(&json!({})),
+        &class(&json!({})),
+        &node(),
+        &["default"],
+    )
+    .unwrap();
+    let record = Record::new(
+        &request,
+        ProjectId(1),
+        Amount::for_size(request.size, request.bytes_per_inode),
+    );
+    Record {
+        pv_uid: Some("v1".into()),
+        exposed: true,
+        ..record
+    }
 }
 
 pub fn volume(phase: &str, patch: &Value) -> PersistentVolume {
     let built = pv::build(
-        &Stored { pool: "default".into(), pool_uuid: Uuid::nil(), fs_type: Some("xfs"), record: record() },
+        &Stored {
+            pool: "default".into(),
+            pool_uuid: Uuid::nil(),
+            fs_type: Some("xfs"),
+            record: record(),
+        },
         &node(),
     );
-    patched(patched::<Value>(built, &json!({ "metadata": { "uid": "v1" }, "status": { "phase": phase } })), patch)
+    patched(
+        patched::<Value>(
+            built,
+            &json!({ "metadata": { "uid": "v1" }, "status": { "phase": phase } }),
+        ),
+        patch,
+    )
 }
 
 /// A patch that moves a PV to another node.

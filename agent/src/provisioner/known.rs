@@ -29,7 +29,8 @@ pub struct Known {
 impl Known {
     /// `None` for a PV of another driver or node.
     pub fn new(volume: &PersistentVolume, node: &Node) -> Option<Self> {
-        let placement = Some(pv::placement(volume, node)).filter(|placement| *placement != Placement::Elsewhere)?;
+        let placement = Some(pv::placement(volume, node))
+            .filter(|placement| *placement != Placement::Elsewhere)?;
         Some(Self {
             uid: volume.uid().unwrap_or_default(),
             name: volume.name_any(),
@@ -41,7 +42,9 @@ impl Known {
             awaits_deletion: pv::awaits_deletion(volume),
             policy: pv::policy(volume).map(String::from),
             has_right_finalizer: pv::guard(volume) == Step::Nothing,
-            text: serde_json::to_string(volume).expect("a PV can be written as JSON").into(),
+            text: serde_json::to_string(volume)
+                .expect("a PV can be written as JSON")
+                .into(),
         })
     }
 
@@ -55,7 +58,11 @@ impl Known {
 
     /// Whether the record agrees with this PV, so that only a change to one of them can bring work.
     pub fn is_settled_with(&self, record: &Record) -> bool {
-        let said = (Some(&record.origin.claim), Some(&record.origin.reclaim_policy), None);
+        let said = (
+            Some(&record.origin.claim),
+            Some(&record.origin.reclaim_policy),
+            None,
+        );
         let follows = (self.claim.as_ref(), self.policy.as_ref(), record.deleted_at) == said;
         record.state == State::Complete
             && record.pv_uid.as_ref() == Some(&self.uid)
@@ -81,21 +88,47 @@ mod tests {
             json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}),
             json!({"spec": {"claimRef": {"uid": "c2"}}}),
         ];
-        let of_record =
-            [json!({"pvUid": "v2"}), json!({"deletedAt": 1}), json!({"origin": {"reclaimPolicy": "Retain"}})];
-        let (mut volumes, mut records) =
-            (vec![volume(phase, &json!({}))], vec![Record { state: State::Complete, ..record() }]);
+        let of_record = [
+            json!({"pvUid": "v2"}),
+            json!({"deletedAt": 1}),
+            json!({"origin": {"reclaimPolicy": "Retain"}}),
+        ];
+        let (mut volumes, mut records) = (
+            vec![volume(phase, &json!({}))],
+            vec![Record {
+                state: State::Complete,
+                ..record()
+            }],
+        );
         for patch in &of_volume {
-            volumes.extend(volumes.clone().iter().map(|volume| patched::<PersistentVolume>(volume, patch)));
+            volumes.extend(
+                volumes
+                    .clone()
+                    .iter()
+                    .map(|volume| patched::<PersistentVolume>(volume, patch)),
+            );
         }
         for patch in &of_record {
-            records.extend(records.clone().iter().map(|record| patched::<Record>(record, patch)));
+            records.extend(
+                records
+                    .clone()
+                    .iter()
+                    .map(|record| patched::<Record>(record, patch)),
+            );
         }
-        let mut pairs: Vec<_> = volumes.iter().flat_map(|volume| records.iter().map(move |it| (volume, it))).collect();
-        pairs.retain(|(volume, record)| Known::new(volume, &node()).unwrap().is_settled_with(record));
+        let mut pairs: Vec<_> = volumes
+            .iter()
+            .flat_map(|volume| records.iter().map(move |it| (volume, it)))
+            .collect();
+        pairs.retain(|(volume, record)| {
+            Known::new(volume, &node()).unwrap().is_settled_with(record)
+        });
         assert!(!pairs.is_empty());
         for (volume, record) in pairs {
-            assert_eq!(pv::plan(volume, &[], pv::Holding::Present(record), &node()), Step::Nothing);
+            assert_eq!(
+                pv::plan(volume, &[], pv::Holding::Present(record), &node()),
+                Step::Nothing
+            );
             assert_eq!(pv::news(volume, record), None);
         }
     }

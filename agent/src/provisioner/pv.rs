@@ -2,8 +2,8 @@
 
 use k8s_openapi::{
     api::core::v1::{
-        CSIPersistentVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, ObjectReference,
-        PersistentVolume, PersistentVolumeSpec, VolumeNodeAffinity,
+        CSIPersistentVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
+        ObjectReference, PersistentVolume, PersistentVolumeSpec, VolumeNodeAffinity,
     },
     apimachinery::pkg::api::resource::Quantity,
 };
@@ -64,7 +64,11 @@ pub enum Obstacle {
 }
 
 pub fn source(pv: &PersistentVolume) -> Option<&CSIPersistentVolumeSource> {
-    pv.spec.as_ref()?.csi.as_ref().filter(|csi| csi.driver == DRIVER)
+    pv.spec
+        .as_ref()?
+        .csi
+        .as_ref()
+        .filter(|csi| csi.driver == DRIVER)
 }
 
 pub fn handle(pv: &PersistentVolume) -> Option<VolumeId> {
@@ -76,17 +80,32 @@ pub fn hint(pv: &PersistentVolume) -> Result<Hint, String> {
 }
 
 pub fn claim_uid(pv: &PersistentVolume) -> Option<&str> {
-    pv.spec.as_ref()?.claim_ref.as_ref()?.uid.as_deref().filter(|uid| !uid.is_empty())
+    pv.spec
+        .as_ref()?
+        .claim_ref
+        .as_ref()?
+        .uid
+        .as_deref()
+        .filter(|uid| !uid.is_empty())
 }
 
 pub fn claim(pv: &PersistentVolume) -> Option<Claim> {
     let reference = pv.spec.as_ref()?.claim_ref.clone()?;
-    Some(Claim { namespace: reference.namespace?, name: reference.name?, uid: reference.uid? })
+    Some(Claim {
+        namespace: reference.namespace?,
+        name: reference.name?,
+        uid: reference.uid?,
+    })
 }
 
 pub fn placement(pv: &PersistentVolume, node: &Node) -> Placement {
-    let required = pv.spec.as_ref().and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
-    let terms = required.iter().flat_map(|selector| &selector.node_selector_terms);
+    let required = pv
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
+    let terms = required
+        .iter()
+        .flat_map(|selector| &selector.node_selector_terms);
     let rules = terms.flat_map(|term| term.match_expressions.iter().flatten());
     let ours = rules.filter(|rule| rule.key == TOPOLOGY_LABEL && rule.operator == "In");
     let nodes: Vec<_> = ours.flat_map(|rule| rule.values.iter().flatten()).collect();
@@ -99,15 +118,28 @@ pub fn placement(pv: &PersistentVolume, node: &Node) -> Placement {
 }
 
 pub fn capacity(pv: &PersistentVolume) -> Option<Bytes> {
-    pv.spec.as_ref()?.capacity.as_ref()?.get("storage")?.0.parse().ok()
+    pv.spec
+        .as_ref()?
+        .capacity
+        .as_ref()?
+        .get("storage")?
+        .0
+        .parse()
+        .ok()
 }
 
 pub fn in_phase(pv: &PersistentVolume, phase: &str) -> bool {
-    pv.status.as_ref().and_then(|status| status.phase.as_deref()) == Some(phase)
+    pv.status
+        .as_ref()
+        .and_then(|status| status.phase.as_deref())
+        == Some(phase)
 }
 
 pub fn policy(pv: &PersistentVolume) -> Option<&str> {
-    pv.spec.as_ref()?.persistent_volume_reclaim_policy.as_deref()
+    pv.spec
+        .as_ref()?
+        .persistent_volume_reclaim_policy
+        .as_deref()
 }
 
 fn deletes(pv: &PersistentVolume) -> bool {
@@ -124,8 +156,15 @@ pub fn awaits_deletion(pv: &PersistentVolume) -> bool {
 }
 
 /// `all` holds every PV that names the volume, and may include `pv`.
-pub fn plan(pv: &PersistentVolume, all: &[PersistentVolume], holding: Holding, node: &Node) -> Step {
-    let mut others = all.iter().filter(|other| other.metadata.uid != pv.metadata.uid);
+pub fn plan(
+    pv: &PersistentVolume,
+    all: &[PersistentVolume],
+    holding: Holding,
+    node: &Node,
+) -> Step {
+    let mut others = all
+        .iter()
+        .filter(|other| other.metadata.uid != pv.metadata.uid);
     let terminating = pv.metadata.deletion_timestamp.is_some();
     let bound = in_phase(pv, "Bound");
 
@@ -140,7 +179,9 @@ pub fn plan(pv: &PersistentVolume, all: &[PersistentVolume], holding: Holding, n
         let unrecorded = !record.exposed
             && pv.name_any() == record.handle.as_str()
             && claim_uid(pv) == Some(&record.origin.claim.uid);
-        let taken = others.clone().any(|other| other.metadata.uid == record.pv_uid && in_phase(other, "Bound"));
+        let taken = others
+            .clone()
+            .any(|other| other.metadata.uid == record.pv_uid && in_phase(other, "Bound"));
         if unrecorded || (bound && !taken) {
             return Step::Adopt;
         }
@@ -151,8 +192,12 @@ pub fn plan(pv: &PersistentVolume, all: &[PersistentVolume], holding: Holding, n
             _ if terminating && !is_guarded(pv) => Step::Nothing,
             Holding::Unknown => Step::Hold(Obstacle::Unreadable),
             Holding::Gone => Step::Retire,
-            Holding::Present(record) if record.pv_uid != pv.metadata.uid && terminating => Step::DropFinalizer,
-            Holding::Present(record) if record.pv_uid != pv.metadata.uid => Step::Hold(Obstacle::Stranger),
+            Holding::Present(record) if record.pv_uid != pv.metadata.uid && terminating => {
+                Step::DropFinalizer
+            }
+            Holding::Present(record) if record.pv_uid != pv.metadata.uid => {
+                Step::Hold(Obstacle::Stranger)
+            }
             Holding::Present(_) if others.next().is_some() => Step::Hold(Obstacle::Shared),
             Holding::Present(_) => Step::Destroy,
         };
@@ -162,7 +207,10 @@ pub fn plan(pv: &PersistentVolume, all: &[PersistentVolume], holding: Holding, n
 
 /// What the finalizer of a PV that awaits no deletion calls for.
 pub fn guard(pv: &PersistentVolume) -> Step {
-    let (bound, terminating) = (in_phase(pv, "Bound"), pv.metadata.deletion_timestamp.is_some());
+    let (bound, terminating) = (
+        in_phase(pv, "Bound"),
+        pv.metadata.deletion_timestamp.is_some(),
+    );
     // A PV that is deleted while it is not bound will never be released.
     let needs_guard = deletes(pv) && (bound || !terminating);
     match (needs_guard, is_guarded(pv)) {
@@ -175,24 +223,46 @@ pub fn guard(pv: &PersistentVolume) -> Step {
 /// The claim and reclaim policy of the volume's own Bound PV, if its record says otherwise.
 pub fn news(pv: &PersistentVolume, record: &Record) -> Option<(Claim, String)> {
     let (claim, policy) = (claim(pv)?, policy(pv)?.to_owned());
-    let own = in_phase(pv, "Bound") && record.pv_uid == pv.metadata.uid && record.state == State::Complete;
+    let own = in_phase(pv, "Bound")
+        && record.pv_uid == pv.metadata.uid
+        && record.state == State::Complete;
     let changed = (&claim, &policy) != (&record.origin.claim, &record.origin.reclaim_policy);
     (own && (changed || record.deleted_at.is_some())).then_some((claim, policy))
 }
 
 /// The PV for a volume, reserved for its claim. It is made from the disk's record alone.
-pub fn build(Stored { pool, pool_uuid, fs_type, record }: &Stored, node: &Node) -> PersistentVolume {
+pub fn build(
+    Stored {
+        pool,
+        pool_uuid,
+        fs_type,
+        record,
+    }: &Stored,
+    node: &Node,
+) -> PersistentVolume {
     let origin = record.origin.clone();
     let on_this_node = NodeSelectorRequirement {
         key: TOPOLOGY_LABEL.into(),
         operator: "In".into(),
         values: Some(vec![node.topology.clone()]),
     };
-    let term = NodeSelectorTerm { match_expressions: Some(vec![on_this_node]), match_fields: None };
-    let attributes = [(POOL_ATTRIBUTE.into(), pool.clone()), (POOL_UUID_ATTRIBUTE.into(), pool_uuid.to_string())];
+    let term = NodeSelectorTerm {
+        match_expressions: Some(vec![on_this_node]),
+        match_fields: None,
+    };
+    let attributes = [
+        (POOL_ATTRIBUTE.into(), pool.clone()),
+        (POOL_UUID_ATTRIBUTE.into(), pool_uuid.to_string()),
+    ];
     let metadata = ObjectMeta {
         name: Some(record.handle.to_string()),
-        labels: Some([(TOPOLOGY_LABEL.into(), node.topology.clone()), (DYNAMIC_LABEL.into(), "true".into())].into()),
+        labels: Some(
+            [
+                (TOPOLOGY_LABEL.into(), node.topology.clone()),
+                (DYNAMIC_LABEL.into(), "true".into()),
+            ]
+            .into(),
+        ),
         annotations: Some([(PROVISIONED_BY.into(), DRIVER.into())].into()),
         finalizers: (origin.reclaim_policy == "Delete").then(|| vec![FINALIZER.into()]),
         ..ObjectMeta::default()
@@ -200,7 +270,14 @@ pub fn build(Stored { pool, pool_uuid, fs_type, record }: &Stored, node: &Node) 
     let spec = PersistentVolumeSpec {
         capacity: Some([("storage".into(), Quantity(record.limit.bytes.to_string()))].into()),
         access_modes: Some(origin.access_modes),
-        volume_mode: Some(if record.mode == Mode::Block { "Block" } else { "Filesystem" }.into()),
+        volume_mode: Some(
+            if record.mode == Mode::Block {
+                "Block"
+            } else {
+                "Filesystem"
+            }
+            .into(),
+        ),
         storage_class_name: Some(origin.class),
         persistent_volume_reclaim_policy: Some(origin.reclaim_policy),
         mount_options: Some(origin.mount_options).filter(|options| !options.is_empty()),
@@ -219,10 +296,18 @@ pub fn build(Stored { pool, pool_uuid, fs_type, record }: &Stored, node: &Node) 
             volume_attributes: Some(attributes.into()),
             ..CSIPersistentVolumeSource::default()
         }),
-        node_affinity: Some(VolumeNodeAffinity { required: Some(NodeSelector { node_selector_terms: vec![term] }) }),
+        node_affinity: Some(VolumeNodeAffinity {
+            required: Some(NodeSelector {
+                node_selector_terms: vec![term],
+            }),
+        }),
         ..PersistentVolumeSpec::default()
     };
-    PersistentVolume { metadata, spec: Some(spec), status: None }
+    PersistentVolume {
+        metadata,
+        spec: Some(spec),
+        status: None,
+    }
 }
 
 #[cfg(test)]

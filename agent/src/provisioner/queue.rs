@@ -24,7 +24,10 @@ impl Queue {
     }
 
     pub fn start_due(&mut self, now: Instant) -> Vec<VolumeId> {
-        let due = self.0.iter_mut().filter(|(_, entry)| !entry.running && entry.due.is_some_and(|due| due <= now));
+        let due = self
+            .0
+            .iter_mut()
+            .filter(|(_, entry)| !entry.running && entry.due.is_some_and(|due| due <= now));
         due.map(|(id, entry)| {
             (entry.running, entry.due) = (true, None);
             id.clone()
@@ -33,16 +36,31 @@ impl Queue {
     }
 
     pub fn next_due(&self) -> Option<Instant> {
-        self.0.values().filter(|entry| !entry.running).filter_map(|entry| entry.due).min()
+        self.0
+            .values()
+            .filter(|entry| !entry.running)
+            .filter_map(|entry| entry.due)
+            .min()
     }
 
     /// Returns how many times in a row the volume's work has now failed.
     pub fn finish(&mut self, id: &VolumeId, succeeded: bool, now: Instant) -> u32 {
         let entry = self.0.remove(id).unwrap_or_default();
-        let failures = if succeeded { 0 } else { entry.failures.saturating_add(1) };
+        let failures = if succeeded {
+            0
+        } else {
+            entry.failures.saturating_add(1)
+        };
         let due = entry.due.or((!succeeded).then(|| now + backoff(failures)));
         if due.is_some() {
-            self.0.insert(id.clone(), Entry { running: false, due, failures });
+            self.0.insert(
+                id.clone(),
+                Entry {
+                    running: false,
+                    due,
+                    failures,
+                },
+            );
         }
         failures
     }
@@ -62,7 +80,10 @@ mod tests {
         queue.add([id("a"), id("a")], now);
         assert_eq!(queue.start_due(now), [id("a")]);
         queue.add([id("a"), id("b")], now);
-        assert_eq!((queue.start_due(now), queue.next_due()), (vec![id("b")], None));
+        assert_eq!(
+            (queue.start_due(now), queue.next_due()),
+            (vec![id("b")], None)
+        );
         queue.finish(&id("a"), true, now);
         queue.finish(&id("b"), true, now);
         assert_eq!(queue.start_due(now), [id("a")]);

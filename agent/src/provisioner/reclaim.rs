@@ -28,7 +28,12 @@ use crate::{
 const FAILED: &str = "VolumeFailedDelete";
 
 impl Provisioner {
-    pub(super) async fn tend(&self, id: &VolumeId, volume: &PersistentVolume, all: &[PersistentVolume]) -> Result<()> {
+    pub(super) async fn tend(
+        &self,
+        id: &VolumeId,
+        volume: &PersistentVolume,
+        all: &[PersistentVolume],
+    ) -> Result<()> {
         let mut found = self.locate_for(id, volume).await;
         let plan = |found: &Result<Option<(_, pool::Stored)>>| {
             let holding = match found {
@@ -48,7 +53,9 @@ impl Provisioner {
             };
             if let Err(error) = blocking(adopt).await.map_err(anyhow::Error::from) {
                 if stated.is_some() {
-                    self.events.warning(volume, "VolumeResizeFailed", &error).await;
+                    self.events
+                        .warning(volume, "VolumeResizeFailed", &error)
+                        .await;
                 }
                 return Err(error);
             }
@@ -57,7 +64,8 @@ impl Provisioner {
 
         let (outcome, retry) = match (plan(&found), found) {
             (Step::Nothing, Ok(Some((pool, stored)))) => {
-                if let (id, Some((claim, policy))) = (id.clone(), pv::news(volume, &stored.record)) {
+                if let (id, Some((claim, policy))) = (id.clone(), pv::news(volume, &stored.record))
+                {
                     blocking(move || pool.follow(&id, claim, policy)).await?;
                 }
                 return self.undo_false_starts(&stored).await;
@@ -65,10 +73,13 @@ impl Provisioner {
             (Step::AddFinalizer, _) => return self.set_finalizer(volume, true).await,
             (Step::DropFinalizer, _) => return self.set_finalizer(volume, false).await,
             (Step::Retire, _) => (self.retire(volume).await, true),
-            (Step::Destroy, Ok(Some((pool, stored)))) => {
-                (measured("delete", self.destroy(pool, &stored.record, volume)).await, true)
+            (Step::Destroy, Ok(Some((pool, stored)))) => (
+                measured("delete", self.destroy(pool, &stored.record, volume)).await,
+                true,
+            ),
+            (Step::Hold(Obstacle::Unreadable), Err(error)) => {
+                (measured("delete", async { Err(error) }).await, true)
             }
-            (Step::Hold(Obstacle::Unreadable), Err(error)) => (measured("delete", async { Err(error) }).await, true),
             (Step::Hold(Obstacle::Stranger), _) => {
                 let error = anyhow!(
                     "volume {id} is kept, because this PV was never seen Bound to it and may be a restored copy; \
@@ -77,12 +88,15 @@ impl Provisioner {
                 (Err(error), false)
             }
             (Step::Hold(Obstacle::Shared), _) => {
-                let error =
-                    anyhow!("volume {id} is kept, because another PV names it too; set Retain on the PV to drop");
+                let error = anyhow!(
+                    "volume {id} is kept, because another PV names it too; set Retain on the PV to drop"
+                );
                 (Err(error), false)
             }
             // A PV seen Bound while its disk is away must still be adopted once the disk is back.
-            (_, Err(error)) if pv::placement(volume, &self.node) == Placement::Here => return Err(error),
+            (_, Err(error)) if pv::placement(volume, &self.node) == Placement::Here => {
+                return Err(error);
+            }
             _ => return Ok(()),
         };
         if let Err(error) = &outcome {
@@ -91,23 +105,45 @@ impl Provisioner {
         if retry { outcome } else { Ok(()) }
     }
 
-    async fn destroy(&self, pool: Arc<Pool>, record: &Record, cached: &PersistentVolume) -> Result<()> {
+    async fn destroy(
+        &self,
+        pool: Arc<Pool>,
+        record: &Record,
+        cached: &PersistentVolume,
+    ) -> Result<()> {
         let (api, name, owner) = (self.volume_api(), cached.name_any(), pv::claim(cached));
-        let claim = async { if let Some(owner) = &owner { self.live_claim(owner).await } else { Ok(None) } };
+        let claim = async {
+            if let Some(owner) = &owner {
+                self.live_claim(owner).await
+            } else {
+                Ok(None)
+            }
+        };
         let (live, claim) = tokio::try_join!(call("read the PV", api.get_opt(&name)), claim)?;
         let all = lock(&self.cache).volumes(&record.handle);
         // If the live PV says otherwise, the watch is about to bring that news.
         let confirmed = |live: &_| {
-            pv::claim(live) == owner && pv::plan(live, &all, Holding::Present(record), &self.node) == Step::Destroy
+            pv::claim(live) == owner
+                && pv::plan(live, &all, Holding::Present(record), &self.node) == Step::Destroy
         };
-        let Some(live) = live.filter(confirmed) else { return Ok(()) };
+        let Some(live) = live.filter(confirmed) else {
+            return Ok(());
+        };
         // The phase also lags when someone points a Released PV at a new claim.
-        if claim.is_some_and(|claim| claim::volume_name(&claim).is_none_or(|bound_to| bound_to == name)) {
+        if claim
+            .is_some_and(|claim| claim::volume_name(&claim).is_none_or(|bound_to| bound_to == name))
+        {
             return Ok(());
         }
         Point::DeleteConfirmed.reach_async().await;
-        let deletion = self.delete(pool, &record.handle, Warrant::Released(live.uid().unwrap_or_default()));
-        let slow = format!("the deletion has run for {SLOW:?}; with few files, check that its pool's disk answers");
+        let deletion = self.delete(
+            pool,
+            &record.handle,
+            Warrant::Released(live.uid().unwrap_or_default()),
+        );
+        let slow = format!(
+            "the deletion has run for {SLOW:?}; with few files, check that its pool's disk answers"
+        );
         if_slow(deletion, self.events.normal(&live, "VolumeDelete", &slow)).await?;
         self.retire(&live).await
     }
@@ -116,13 +152,21 @@ impl Provisioner {
     async fn retire(&self, volume: &PersistentVolume) -> Result<()> {
         if volume.metadata.deletion_timestamp.is_none() {
             let params = exactly(volume, true);
-            unless_gone(call("delete the PV", self.volume_api().delete(&volume.name_any(), &params)).await)?;
+            unless_gone(
+                call(
+                    "delete the PV",
+                    self.volume_api().delete(&volume.name_any(), &params),
+                )
+                .await,
+            )?;
             Point::DeletePvDeleted.reach_async().await;
         }
         if pv::is_guarded(volume) {
             // On no condition but the UID, as Kubernetes takes its own finalizer off at the same moment.
-            let metadata = json!({ "uid": volume.uid(), "$deleteFromPrimitiveList/finalizers": [FINALIZER] });
-            self.patch_finalizers(volume, &Patch::Strategic(json!({ "metadata": metadata }))).await?;
+            let metadata =
+                json!({ "uid": volume.uid(), "$deleteFromPrimitiveList/finalizers": [FINALIZER] });
+            self.patch_finalizers(volume, &Patch::Strategic(json!({ "metadata": metadata })))
+                .await?;
         }
         lock(&self.cache).retire(volume);
         Ok(())
@@ -130,25 +174,53 @@ impl Provisioner {
 
     /// Fails if the PV has changed since it was read, so a stale cache can do no harm.
     async fn set_finalizer(&self, volume: &PersistentVolume, present: bool) -> Result<()> {
-        let others = volume.finalizers().iter().map(String::as_str).filter(|name| *name != FINALIZER);
+        let others = volume
+            .finalizers()
+            .iter()
+            .map(String::as_str)
+            .filter(|name| *name != FINALIZER);
         let finalizers: Vec<_> = others.chain(present.then_some(FINALIZER)).collect();
-        let metadata = json!({ "resourceVersion": volume.resource_version(), "finalizers": finalizers });
-        self.patch_finalizers(volume, &Patch::Merge(json!({ "metadata": metadata }))).await
+        let metadata =
+            json!({ "resourceVersion": volume.resource_version(), "finalizers": finalizers });
+        self.patch_finalizers(volume, &Patch::Merge(json!({ "metadata": metadata })))
+            .await
     }
 
-    async fn patch_finalizers(&self, volume: &PersistentVolume, patch: &Patch<Value>) -> Result<()> {
+    async fn patch_finalizers(
+        &self,
+        volume: &PersistentVolume,
+        patch: &Patch<Value>,
+    ) -> Result<()> {
         let (api, name, params) = (self.volume_api(), volume.name_any(), PatchParams::default());
-        unless_gone(call("change the PV's finalizer", api.patch(&name, &params, patch)).await)
+        unless_gone(
+            call(
+                "change the PV's finalizer",
+                api.patch(&name, &params, patch),
+            )
+            .await,
+        )
     }
 
     /// A volume with no PV is kept, unless its deletion had begun or is due, or nobody ever had it.
     pub(super) async fn settle_orphan(&self, id: &VolumeId) -> Result<()> {
         // The pool's monitor reports what cannot be read, and the next resync looks again.
-        let Ok(Some((pool, stored))) = self.locate(id, Hint::default()).await else { return Ok(()) };
+        let Ok(Some((pool, stored))) = self.locate(id, Hint::default()).await else {
+            return Ok(());
+        };
         let (begun, now) = (stored.record.state == State::Deleting, pool::now());
         if begun || stored.record.expires_at().is_some_and(|end| end <= now) {
             let _permit = self.deleters(Some(&stored.pool)).acquire().await?;
-            return Ok(self.delete(pool, id, if begun { Warrant::Resumed } else { Warrant::Expired(now) }).await?);
+            return Ok(self
+                .delete(
+                    pool,
+                    id,
+                    if begun {
+                        Warrant::Resumed
+                    } else {
+                        Warrant::Expired(now)
+                    },
+                )
+                .await?);
         }
         if stored.record.exposed || stored.record.is_standalone() {
             return self.undo_false_starts(&stored).await;
@@ -156,7 +228,8 @@ impl Provisioner {
         let claim = self.live_claim(&stored.record.origin.claim).await?;
         let volume = call("read the PV", self.volume_api().get_opt(id.as_str())).await?;
         if claim.is_some_and(|claim| claim::waits_on(&claim, &self.node))
-            || volume.is_some_and(|volume| pv::placement(&volume, &self.node) != Placement::Elsewhere)
+            || volume
+                .is_some_and(|volume| pv::placement(&volume, &self.node) != Placement::Elsewhere)
         {
             return Ok(());
         }
@@ -167,21 +240,36 @@ impl Provisioner {
     async fn undo_false_starts(&self, made: &pool::Stored) -> Result<()> {
         for pool in self.pools.false_starts(made) {
             // If that disk hangs, the roll-back goes on alone, and holds up no work on the volume itself.
-            let late = anyhow!("pool {} is slow to give up an earlier attempt at the volume", pool.name());
-            timeout(TURN, self.roll_back(pool, &made.record.handle)).await.map_err(|_| late)??;
+            let late = anyhow!(
+                "pool {} is slow to give up an earlier attempt at the volume",
+                pool.name()
+            );
+            timeout(TURN, self.roll_back(pool, &made.record.handle))
+                .await
+                .map_err(|_| late)??;
         }
         Ok(())
     }
 
     async fn roll_back(&self, pool: Arc<Pool>, id: &VolumeId) -> Result<()> {
         match self.delete(pool, id, Warrant::Abandoned).await {
-            Err(pool::Error { fault: Fault::Kept(..), .. }) => Ok(()),
+            Err(pool::Error {
+                fault: Fault::Kept(..),
+                ..
+            }) => Ok(()),
             other => Ok(other?),
         }
     }
 
-    async fn delete(&self, pool: Arc<Pool>, id: &VolumeId, warrant: Warrant) -> Result<(), pool::Error> {
+    async fn delete(
+        &self,
+        pool: Arc<Pool>,
+        id: &VolumeId,
+        warrant: Warrant,
+    ) -> Result<(), pool::Error> {
         let id = id.clone();
-        blocking(move || pool.delete(&id, &warrant)).await.inspect(|()| self.pools.refresh())
+        blocking(move || pool.delete(&id, &warrant))
+            .await
+            .inspect(|()| self.pools.refresh())
     }
 }

@@ -19,11 +19,20 @@ pub struct Store<T> {
 
 impl<T> Store<T> {
     pub fn new() -> Self {
-        Self { objects: BTreeMap::new(), incoming: BTreeMap::new(), marked: BTreeSet::new(), listed: false }
+        Self {
+            objects: BTreeMap::new(),
+            incoming: BTreeMap::new(),
+            marked: BTreeSet::new(),
+            listed: false,
+        }
     }
 
     /// Stores what `keep` makes of an object, if anything. Returns what has come, changed or gone.
-    pub fn observe<K: Resource>(&mut self, event: Event<K>, keep: impl Fn(K) -> Option<T>) -> Vec<Arc<T>> {
+    pub fn observe<K: Resource>(
+        &mut self,
+        event: Event<K>,
+        keep: impl Fn(K) -> Option<T>,
+    ) -> Vec<Arc<T>> {
         let uid = |object: &K| object.uid().unwrap_or_default();
         let (uid, kept) = match event {
             Event::Init => {
@@ -31,14 +40,18 @@ impl<T> Store<T> {
                 return Vec::new();
             }
             Event::InitApply(object) => {
-                self.incoming.extend(Some(uid(&object)).zip(keep(object).map(Arc::new)));
+                self.incoming
+                    .extend(Some(uid(&object)).zip(keep(object).map(Arc::new)));
                 return Vec::new();
             }
             Event::InitDone => {
                 self.listed = true;
                 let old = replace(&mut self.objects, take(&mut self.incoming));
                 self.marked.retain(|uid| self.objects.contains_key(uid));
-                return old.into_values().chain(self.objects.values().cloned()).collect();
+                return old
+                    .into_values()
+                    .chain(self.objects.values().cloned())
+                    .collect();
             }
             Event::Apply(object) => (uid(&object), keep(object).map(Arc::new)),
             Event::Delete(object) => (uid(&object), None),

@@ -21,7 +21,11 @@ const SETTLED: Duration = Duration::from_secs(20);
 
 /// Whether the volume may have been made for the same pod as the claim. The agent cannot read pods,
 /// but a pod's claims all exist before the first of them is placed.
-fn may_be_sibling(volume: &PersistentVolume, claim: &PersistentVolumeClaim, now: Timestamp) -> bool {
+fn may_be_sibling(
+    volume: &PersistentVolume,
+    claim: &PersistentVolumeClaim,
+    now: Timestamp,
+) -> bool {
     let made = volume.creation_timestamp().map(|time| time.0);
     pv::in_phase(volume, "Bound")
         && pv::claim(volume).map(|other| other.namespace) == claim.namespace()
@@ -31,7 +35,9 @@ fn may_be_sibling(volume: &PersistentVolume, claim: &PersistentVolumeClaim, now:
 
 impl Provisioner {
     pub(super) async fn explain_unplaced(&self, id: &VolumeId) {
-        let Some((claim, class)) = lock(&self.cache).unplaced_claim(id) else { return };
+        let Some((claim, class)) = lock(&self.cache).unplaced_claim(id) else {
+            return;
+        };
         if class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer") {
             return self.name_stranded(&claim).await;
         }
@@ -40,21 +46,38 @@ impl Provisioner {
              use a class with volumeBindingMode: WaitForFirstConsumer",
             class.name_any()
         );
-        self.events.send(claim.object_ref(&()), "Warning", "ProvisioningFailed", &message, &message).await;
+        self.events
+            .send(
+                claim.object_ref(&()),
+                "Warning",
+                "ProvisioningFailed",
+                &message,
+                &message,
+            )
+            .await;
     }
 
     /// The scheduler tries a pod's claims one by one, so some may be bound to a node that lacks room for the rest.
     async fn name_stranded(&self, claim: &PersistentVolumeClaim) {
         let now = events::now().0;
-        let is_neighbour = |other: &Claim| Some(&other.namespace) == claim.metadata.namespace.as_ref();
+        let is_neighbour =
+            |other: &Claim| Some(&other.namespace) == claim.metadata.namespace.as_ref();
         let siblings = lock(&self.cache).volumes_where(|known| {
-            known.claim.as_ref().is_some_and(is_neighbour) && may_be_sibling(&known.volume(), claim, now)
+            known.claim.as_ref().is_some_and(is_neighbour)
+                && may_be_sibling(&known.volume(), claim, now)
         });
         let mut stranded = Vec::new();
         for volume in &siblings {
-            let Some((id, sibling)) = pv::handle(volume).zip(pv::claim(volume)) else { continue };
-            let Ok(Some((pool, _))) = self.locate_for(&id, volume).await else { continue };
-            if blocking(move || pool.probe(move |pool| pool.is_idle(&id))).await.unwrap_or(false) {
+            let Some((id, sibling)) = pv::handle(volume).zip(pv::claim(volume)) else {
+                continue;
+            };
+            let Ok(Some((pool, _))) = self.locate_for(&id, volume).await else {
+                continue;
+            };
+            if blocking(move || pool.probe(move |pool| pool.is_idle(&id)))
+                .await
+                .unwrap_or(false)
+            {
                 stranded.push(sibling);
             }
         }
@@ -62,7 +85,11 @@ impl Provisioner {
             return;
         }
         stranded.sort_by(|one, other| one.name.cmp(&other.name));
-        let names = stranded.iter().map(|claim| claim.name.as_str()).collect::<Vec<_>>().join(", ");
+        let names = stranded
+            .iter()
+            .map(|claim| claim.name.as_str())
+            .collect::<Vec<_>>()
+            .join(", ");
         let message = format!(
             "claim {} is still without a node, while these are bound to node {}, empty and unmounted: {names}; \
              a pod that needs them together is tied to that node, so make room there, or delete the pod and those \
@@ -70,8 +97,14 @@ impl Provisioner {
             claim.name_any(),
             self.node.name
         );
-        for object in stranded.iter().map(Events::about).chain([claim.object_ref(&())]) {
-            self.events.send(object, "Warning", "VolumeStranded", &message, &message).await;
+        for object in stranded
+            .iter()
+            .map(Events::about)
+            .chain([claim.object_ref(&())])
+        {
+            self.events
+                .send(object, "Warning", "VolumeStranded", &message, &message)
+                .await;
         }
     }
 }
@@ -99,8 +132,10 @@ mod tests {
     ) {
         let at = |second| format!("2030-01-01T00:00:{second:02}Z");
         let claim = claim(&json!({"metadata": {"creationTimestamp": at(10)}}));
-        let patch =
-            json!({"metadata": {"creationTimestamp": at(made)}, "spec": {"claimRef": {"namespace": namespace}}});
-        assert_eq!(may_be_sibling(&volume(phase, &patch), &claim, at(59).parse().unwrap()), expected);
+        let patch = json!({"metadata": {"creationTimestamp": at(made)}, "spec": {"claimRef": {"namespace": namespace}}});
+        assert_eq!(
+            may_be_sibling(&volume(phase, &patch), &claim, at(59).parse().unwrap()),
+            expected
+        );
     }
 }

@@ -49,7 +49,14 @@ pub struct Facts {
 }
 
 impl Kind {
-    pub const ALL: [Self; 6] = [Self::Driver, Self::Class, Self::Role, Self::Binding, Self::Namespace, Self::Capacity];
+    pub const ALL: [Self; 6] = [
+        Self::Driver,
+        Self::Class,
+        Self::Role,
+        Self::Binding,
+        Self::Namespace,
+        Self::Capacity,
+    ];
 
     pub fn resource(self) -> ApiResource {
         match self {
@@ -72,7 +79,10 @@ impl Kind {
             // Any class may be the cluster's default.
             Self::Class => all,
             Self::Namespace => all.fields(&format!("metadata.name={}", agent.install.namespace)),
-            Self::Capacity => all.labels(&format!("{BUILTIN_LABEL}=true,{TOPOLOGY_LABEL}={}", agent.node.topology)),
+            Self::Capacity => all.labels(&format!(
+                "{BUILTIN_LABEL}=true,{TOPOLOGY_LABEL}={}",
+                agent.node.topology
+            )),
             _ => all.labels(&format!("{BUILTIN_LABEL}=true")),
         }
     }
@@ -92,14 +102,26 @@ impl Kind {
                 &["/spec/attachRequired", "/spec/volumeLifecycleModes"],
             ),
             Self::Class => (
-                &["/allowVolumeExpansion", "/mountOptions", "/allowedTopologies"],
-                &["/provisioner", "/parameters", "/reclaimPolicy", "/volumeBindingMode"],
+                &[
+                    "/allowVolumeExpansion",
+                    "/mountOptions",
+                    "/allowedTopologies",
+                ],
+                &[
+                    "/provisioner",
+                    "/parameters",
+                    "/reclaimPolicy",
+                    "/volumeBindingMode",
+                ],
             ),
             // Only a cluster's administrator may change a role that aggregates others.
             Self::Role => (&["/rules"], &["/aggregationRule"]),
             Self::Binding => (&["/subjects"], &["/roleRef"]),
             Self::Namespace => (&[], &[]),
-            Self::Capacity => (&["/capacity", "/maximumVolumeSize"], &["/storageClassName", "/nodeTopology"]),
+            Self::Capacity => (
+                &["/capacity", "/maximumVolumeSize"],
+                &["/storageClassName", "/nodeTopology"],
+            ),
         }
     }
 
@@ -118,7 +140,8 @@ impl Kind {
             })],
             Self::Class => classes(agent, &facts.classes),
             Self::Role => {
-                let rules: Value = serde_json::from_str(VIEW_RULES).expect("a test reads the same text");
+                let rules: Value =
+                    serde_json::from_str(VIEW_RULES).expect("a test reads the same text");
                 vec![json!({ "metadata": { "name": VIEW }, "rules": rules })]
             }
             Self::Binding if !config.view_groups.is_empty() => {
@@ -134,20 +157,23 @@ impl Kind {
                 let labels = BTreeMap::from(["enforce", "audit", "warn"].map(label));
                 vec![json!({ "metadata": { "name": agent.install.namespace, "labels": labels } })]
             }
-            Self::Capacity if config.storage_capacity => {
-                facts.classes.iter().filter_map(|class| capacity(agent, class, facts)).collect()
-            }
+            Self::Capacity if config.storage_capacity => facts
+                .classes
+                .iter()
+                .filter_map(|class| capacity(agent, class, facts))
+                .collect(),
             Self::Binding | Self::Namespace | Self::Capacity => Vec::new(),
         };
-        let ApiResource { api_version, kind, .. } = self.resource();
+        let ApiResource {
+            api_version, kind, ..
+        } = self.resource();
         for object in &mut objects {
             (object["apiVersion"], object["kind"]) = (json!(api_version), json!(kind));
             if self != Self::Namespace {
                 object["metadata"]["labels"][BUILTIN_LABEL] = "true".into();
             }
             if let Some(uid) = facts.owner.as_ref().filter(|_| self.is_chart_owned()) {
-                object["metadata"]["ownerReferences"] =
-                    json!([{ "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "name": CHART, "uid": uid }]);
+                object["metadata"]["ownerReferences"] = json!([{ "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "name": CHART, "uid": uid }]);
             }
         }
         objects
@@ -156,8 +182,11 @@ impl Kind {
 
 fn classes(agent: &Agent, live: &[Value]) -> Vec<Value> {
     let says_default = |class: &Value, key| class["metadata"]["annotations"][key] == "true";
-    let is_default = |class| says_default(class, IS_DEFAULT) || says_default(class, IS_DEFAULT_BETA);
-    let cluster_has_one = live.iter().any(|class| !plan::is_builtin(class) && is_default(class));
+    let is_default =
+        |class| says_default(class, IS_DEFAULT) || says_default(class, IS_DEFAULT_BETA);
+    let cluster_has_one = live
+        .iter()
+        .any(|class| !plan::is_builtin(class) && is_default(class));
     let all = &agent.config.storage_classes;
     let objects = all.iter().map(|class| {
         let default = match class.is_default(all) {
@@ -179,15 +208,28 @@ fn classes(agent: &Agent, live: &[Value]) -> Vec<Value> {
 
 /// The scheduler goes by the largest volume that one of the class's usable pools would admit.
 fn capacity(agent: &Agent, class: &Value, facts: &Facts) -> Option<Value> {
-    let Agent { config, node, install } = agent;
-    let typed =
-        serde_json::from_value(class.clone()).ok().filter(|class: &StorageClass| class.provisioner == DRIVER)?;
+    let Agent {
+        config,
+        node,
+        install,
+    } = agent;
+    let typed = serde_json::from_value(class.clone())
+        .ok()
+        .filter(|class: &StorageClass| class.provisioner == DRIVER)?;
     let names: Vec<_> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
     // A claim of a faulty class has to reach some node, to be told what the fault is.
     let parsed = Parameters::of(&typed, &names).ok();
-    let named = parsed.as_ref().map_or_else(|| (0..names.len()).collect(), |parsed| parsed.pools.clone());
+    let named = parsed
+        .as_ref()
+        .map_or_else(|| (0..names.len()).collect(), |parsed| parsed.pools.clone());
     let usable = named.iter().filter_map(|at| *facts.rooms.get(names[*at])?);
-    let fits = |room| parsed.as_ref().map_or(largest_volume(room, Bytes::MAX), |parsed| parsed.largest(room, false));
+    let fits = |room| {
+        parsed
+            .as_ref()
+            .map_or(largest_volume(room, Bytes::MAX), |parsed| {
+                parsed.largest(room, false)
+            })
+    };
     let sizes: Vec<_> = usable.map(|room| fits(room).0).collect();
     let largest = *sizes.iter().max()?;
 

@@ -21,7 +21,11 @@ pub enum Step<'a> {
 
 impl Step<'_> {
     pub fn object(&self) -> &Value {
-        let (Self::Create(it) | Self::Repair(it, _) | Self::Replace(it, _) | Self::Prune(it) | Self::Clash(it)) = self;
+        let (Self::Create(it)
+        | Self::Repair(it, _)
+        | Self::Replace(it, _)
+        | Self::Prune(it)
+        | Self::Clash(it)) = self;
         it
     }
 }
@@ -46,7 +50,8 @@ pub fn is_builtin(object: &Value) -> bool {
 pub fn is_current(agent: &Agent, installed: Option<&BTreeMap<String, String>>) -> bool {
     match installed {
         Some(data) => {
-            data.get("config.yaml") == Some(&agent.config.source) && data.get("image") == agent.install.image.as_ref()
+            data.get("config.yaml") == Some(&agent.config.source)
+                && data.get("image") == agent.install.image.as_ref()
         }
         // Either the chart is being uninstalled, or this agent was started without it.
         None => agent.install.image.is_none(),
@@ -54,24 +59,30 @@ pub fn is_current(agent: &Agent, installed: Option<&BTreeMap<String, String>>) -
 }
 
 pub fn plan<'a>(kind: Kind, desired: &'a [Value], live: &'a [Value]) -> Vec<Step<'a>> {
-    let find = |among: &'a [Value], like: &Value| among.iter().find(|object| name(object) == name(like));
+    let find =
+        |among: &'a [Value], like: &Value| among.iter().find(|object| name(object) == name(like));
     let leaving = |object: &Value| !object["metadata"]["deletionTimestamp"].is_null();
     let is_namespace = kind == Kind::Namespace;
-    let kept = desired.iter().filter_map(|wanted| match find(live, wanted) {
-        None => (!is_namespace).then_some(Step::Create(wanted)),
-        Some(found) if !is_builtin(found) && !is_namespace => Some(Step::Clash(found)),
-        Some(found) if leaving(found) => None,
-        Some(found) => mend(kind, wanted, found),
-    });
-    let stale =
-        |found: &&Value| !is_namespace && is_builtin(found) && !leaving(found) && find(desired, found).is_none();
-    kept.chain(live.iter().filter(stale).map(Step::Prune)).collect()
+    let kept = desired
+        .iter()
+        .filter_map(|wanted| match find(live, wanted) {
+            None => (!is_namespace).then_some(Step::Create(wanted)),
+            Some(found) if !is_builtin(found) && !is_namespace => Some(Step::Clash(found)),
+            Some(found) if leaving(found) => None,
+            Some(found) => mend(kind, wanted, found),
+        });
+    let stale = |found: &&Value| {
+        !is_namespace && is_builtin(found) && !leaving(found) && find(desired, found).is_none()
+    };
+    kept.chain(live.iter().filter(stale).map(Step::Prune))
+        .collect()
 }
 
 /// Labels and annotations that others added are left as they are.
 fn mend<'a>(kind: Kind, wanted: &'a Value, found: &'a Value) -> Option<Step<'a>> {
     // The API server leaves some empty values out, and fills others in.
-    let is_empty = |value: &Value| [Value::Null, json!(false), json!([]), json!({})].contains(value);
+    let is_empty =
+        |value: &Value| [Value::Null, json!(false), json!([]), json!({})].contains(value);
     let differs = |pointer: &&&str| {
         let (wanted, found) = (at(wanted, pointer), at(found, pointer));
         wanted != found && !(is_empty(wanted) && is_empty(found))
@@ -81,9 +92,14 @@ fn mend<'a>(kind: Kind, wanted: &'a Value, found: &'a Value) -> Option<Step<'a>>
         return Some(Step::Replace(found, wanted));
     }
     let mut patch = Value::Null;
-    let owners = wanted.pointer("/metadata/ownerReferences").map(|_| &"/metadata/ownerReferences");
+    let owners = wanted
+        .pointer("/metadata/ownerReferences")
+        .map(|_| &"/metadata/ownerReferences");
     for pointer in mutable.iter().chain(owners).filter(differs) {
-        *pointer.split('/').skip(1).fold(&mut patch, |inner, key| &mut inner[key]) = at(wanted, pointer).clone();
+        *pointer
+            .split('/')
+            .skip(1)
+            .fold(&mut patch, |inner, key| &mut inner[key]) = at(wanted, pointer).clone();
     }
     for map in ["labels", "annotations"] {
         for (key, value) in wanted["metadata"][map].as_object().into_iter().flatten() {

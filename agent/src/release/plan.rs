@@ -1,6 +1,8 @@
 //! Which nodes are gone, and what was on them. No I/O.
 
-use k8s_openapi::api::core::v1::{Node, NodeSelectorRequirement, PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::{
+    Node, NodeSelectorRequirement, PersistentVolume, PersistentVolumeClaim, Pod,
+};
 use kube::ResourceExt;
 
 use crate::{
@@ -12,8 +14,13 @@ const STATIC_MAKER: &str = "local-volume-provisioner-";
 
 /// The status of the Ready condition. It is `Unknown` once kubelet has stopped reporting.
 pub fn readiness(node: &Node) -> &str {
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.find(|condition| condition.type_ == "Ready").map_or("", |condition| &condition.status)
+    let mut conditions = node
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
+    conditions
+        .find(|condition| condition.type_ == "Ready")
+        .map_or("", |condition| &condition.status)
 }
 
 /// Whether a PV's affinity admits a node, as the scheduler sees it. A rule that is not understood admits it.
@@ -28,11 +35,21 @@ pub fn admits(volume: &PersistentVolume, node: &Node) -> bool {
             _ => true,
         }
     };
-    let required = volume.spec.as_ref().and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
+    let required = volume
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
     required.is_none_or(|required| {
         required.node_selector_terms.iter().any(|term| {
-            term.match_expressions.iter().flatten().all(|rule| meets(rule, node.labels().get(&rule.key)))
-                && term.match_fields.iter().flatten().all(|rule| meets(rule, node.metadata.name.as_ref()))
+            term.match_expressions
+                .iter()
+                .flatten()
+                .all(|rule| meets(rule, node.labels().get(&rule.key)))
+                && term
+                    .match_fields
+                    .iter()
+                    .flatten()
+                    .all(|rule| meets(rule, node.metadata.name.as_ref()))
         })
     })
 }
@@ -41,17 +58,35 @@ pub fn admits(volume: &PersistentVolume, node: &Node) -> bool {
 pub fn home(volume: &PersistentVolume) -> Option<String> {
     let spec = volume.spec.as_ref()?;
     if spec.local.is_some() {
-        let maker = volume.annotations().get(pv::PROVISIONED_BY)?.strip_prefix(STATIC_MAKER)?;
-        let split = maker.len().checked_sub(37).and_then(|at| maker.split_at_checked(at));
-        let with_uid =
-            split.filter(|(_, uid)| uid.strip_prefix('-').is_some_and(|it| uuid::Uuid::try_parse(it).is_ok()));
+        let maker = volume
+            .annotations()
+            .get(pv::PROVISIONED_BY)?
+            .strip_prefix(STATIC_MAKER)?;
+        let split = maker
+            .len()
+            .checked_sub(37)
+            .and_then(|at| maker.split_at_checked(at));
+        let with_uid = split.filter(|(_, uid)| {
+            uid.strip_prefix('-')
+                .is_some_and(|it| uuid::Uuid::try_parse(it).is_ok())
+        });
         return Some(topology(with_uid.map_or(maker, |(node, _)| node)));
     }
     pv::source(volume)?;
-    let terms = &spec.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms;
-    let rules = terms.iter().flat_map(|term| term.match_expressions.iter().flatten());
+    let terms = &spec
+        .node_affinity
+        .as_ref()?
+        .required
+        .as_ref()?
+        .node_selector_terms;
+    let rules = terms
+        .iter()
+        .flat_map(|term| term.match_expressions.iter().flatten());
     let ours = rules.filter(|rule| rule.key == TOPOLOGY_LABEL && rule.operator == "In");
-    match ours.flat_map(|rule| rule.values.iter().flatten()).collect::<Vec<_>>()[..] {
+    match ours
+        .flat_map(|rule| rule.values.iter().flatten())
+        .collect::<Vec<_>>()[..]
+    {
         [only] => Some(only.clone()),
         _ => None,
     }
@@ -64,7 +99,9 @@ pub fn topology(node: &str) -> String {
 /// Whether the PV is croft's, and none of `nodes` is its home or could mount it. A Node that has just
 /// registered lacks the topology label, and counts by its name.
 pub fn stranded<'a>(volume: &PersistentVolume, mut nodes: impl Iterator<Item = &'a Node>) -> bool {
-    home(volume).is_some_and(|home| !nodes.any(|node| topology(&node.name_any()) == home || admits(volume, node)))
+    home(volume).is_some_and(|home| {
+        !nodes.any(|node| topology(&node.name_any()) == home || admits(volume, node))
+    })
 }
 
 /// The node that an unbound claim of croft's is waiting on.
@@ -80,21 +117,38 @@ pub fn belong_together(volume: &PersistentVolume, claim: &PersistentVolumeClaim)
 }
 
 pub fn uses(pod: &Pod, claim: &str) -> bool {
-    pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).any(|volume| {
-        volume.persistent_volume_claim.as_ref().is_some_and(|source| source.claim_name == claim)
-            || volume.ephemeral.is_some() && format!("{}-{}", pod.name_any(), volume.name) == claim
-    })
+    pod.spec
+        .iter()
+        .flat_map(|spec| spec.volumes.iter().flatten())
+        .any(|volume| {
+            volume
+                .persistent_volume_claim
+                .as_ref()
+                .is_some_and(|source| source.claim_name == claim)
+                || volume.ephemeral.is_some()
+                    && format!("{}-{}", pod.name_any(), volume.name) == claim
+        })
 }
 
 pub fn is_scheduled(pod: &Pod) -> bool {
-    pod.spec.as_ref().is_some_and(|spec| spec.node_name.as_ref().is_some_and(|node| !node.is_empty()))
+    pod.spec
+        .as_ref()
+        .is_some_and(|spec| spec.node_name.as_ref().is_some_and(|node| !node.is_empty()))
 }
 
 /// A scheduled pod holds the `old` claim. A waiting one is replaced if it has a controller, which makes
 /// the next claim along with it. If another claim of the name `exists`, the pods are that one's.
 pub fn must_go(pod: &Pod, claim: &str, old: bool, exists: bool) -> bool {
-    let controlled = pod.owner_references().iter().any(|owner| owner.controller == Some(true));
-    uses(pod, claim) && if is_scheduled(pod) { old } else { controlled && (old || !exists) }
+    let controlled = pod
+        .owner_references()
+        .iter()
+        .any(|owner| owner.controller == Some(true));
+    uses(pod, claim)
+        && if is_scheduled(pod) {
+            old
+        } else {
+            controlled && (old || !exists)
+        }
 }
 
 #[cfg(test)]
@@ -124,7 +178,11 @@ mod tests {
     #[case::static_with_uid(local("local-volume-provisioner-n-0b1e5c52-7f0c-4d0e-9d57-3a1f6a2a9c11"), json!({"name": "n"}), false)]
     #[case::hostname_is_not_the_name(local("local-volume-provisioner-old"), json!({"name": "x", "labels": {"kubernetes.io/hostname": "n1"}}), false)]
     #[case::other_provisioner(local("openebs.io/local"), json!({"name": "n2"}), false)]
-    fn a_volume_is_stranded_only_if_no_node_can_be_its_own(#[case] pv: Value, #[case] node: Value, #[case] is: bool) {
+    fn a_volume_is_stranded_only_if_no_node_can_be_its_own(
+        #[case] pv: Value,
+        #[case] node: Value,
+        #[case] is: bool,
+    ) {
         let node: Node = patched(json!({}), &json!({ "metadata": node }));
         assert_eq!(stranded(&volume("Bound", &pv), [node].iter()), is);
     }
@@ -146,6 +204,9 @@ mod tests {
         let owner = json!({"apiVersion": "v1", "kind": "X", "name": "x", "uid": "x", "controller": controller});
         let volumes = json!([{"name": "v", "persistentVolumeClaim": {"claimName": claim}}]);
         let pod = json!({"metadata": {"ownerReferences": [owner]}, "spec": {"containers": [], "nodeName": node, "volumes": volumes}});
-        assert_eq!(must_go(&patched(pod, &json!({})), "data", old, exists), expected);
+        assert_eq!(
+            must_go(&patched(pod, &json!({})), "data", old, exists),
+            expected
+        );
     }
 }

@@ -41,17 +41,30 @@ struct Clocks {
 
 impl Clocks {
     fn observe(&mut self, stranded: impl Iterator<Item = String>, now: Instant) {
-        self.since = stranded.map(|uid| (uid.clone(), self.since.get(&uid).copied().unwrap_or(now))).collect();
+        self.since = stranded
+            .map(|uid| (uid.clone(), self.since.get(&uid).copied().unwrap_or(now)))
+            .collect();
     }
 
     fn is_due(&self, uid: &str, after: Duration, now: Instant) -> bool {
-        self.since.get(uid).is_some_and(|since| now - *since >= after)
+        self.since
+            .get(uid)
+            .is_some_and(|since| now - *since >= after)
     }
 
     /// An attempt takes a turn even if it fails, and its volume goes to the back, so that it blocks no other.
-    fn take_turn(&mut self, rules: &Rules, among: impl Iterator<Item = String>, now: Instant) -> Option<String> {
-        let rested = self.last_release.is_none_or(|last| now - last >= rules.interval);
-        let uid = among.filter(|uid| rested && self.is_due(uid, rules.after, now)).min_by_key(|uid| self.since[uid])?;
+    fn take_turn(
+        &mut self,
+        rules: &Rules,
+        among: impl Iterator<Item = String>,
+        now: Instant,
+    ) -> Option<String> {
+        let rested = self
+            .last_release
+            .is_none_or(|last| now - last >= rules.interval);
+        let uid = among
+            .filter(|uid| rested && self.is_due(uid, rules.after, now))
+            .min_by_key(|uid| self.since[uid])?;
         self.since.insert(uid.clone(), now);
         self.last_release = Some(now);
         Some(uid)
@@ -62,7 +75,8 @@ impl Clocks {
 pub async fn run(rules: Rules) -> Result<()> {
     let (mut terminate, mut clocks) = (signal(SignalKind::terminate())?, Clocks::default());
     let client = cluster::connect().await?;
-    let period = (rules.after.min(rules.interval) / 4).clamp(Duration::from_secs(1), Duration::from_secs(30));
+    let period = (rules.after.min(rules.interval) / 4)
+        .clamp(Duration::from_secs(1), Duration::from_secs(30));
     tracing::info!(classes = ?rules.classes, after = ?rules.after, "watching for deleted Nodes");
     let work = async {
         loop {
@@ -81,29 +95,57 @@ pub async fn run(rules: Rules) -> Result<()> {
 }
 
 async fn pass(client: &Client, rules: &Rules, clocks: &mut Clocks) -> Result<()> {
-    let named = |class: Option<&str>| rules.classes.iter().any(|name| Some(name.as_str()) == class);
+    let named = |class: Option<&str>| {
+        rules
+            .classes
+            .iter()
+            .any(|name| Some(name.as_str()) == class)
+    };
     let mut volumes = list(&Api::<PersistentVolume>::all(client.clone()), "").await?;
     let mut claims = list(&Api::<PersistentVolumeClaim>::all(client.clone()), "").await?;
     // Nodes last, so that nothing above is newer than what is known of its node.
     let nodes = list(&Api::<Node>::all(client.clone()), "").await?;
     ensure!(!nodes.is_empty(), "the cluster lists no Node at all");
 
-    volumes.retain(|it| named(it.spec.as_ref().and_then(|spec| spec.storage_class_name.as_deref())));
+    volumes.retain(|it| {
+        named(
+            it.spec
+                .as_ref()
+                .and_then(|spec| spec.storage_class_name.as_deref()),
+        )
+    });
     volumes.retain(|volume| plan::stranded(volume, nodes.iter()));
     let is_gone = |name: &str| nodes.iter().all(|node| node.name_any() != name);
-    claims.retain(|claim| named(claim::class_name(claim)) && plan::selection(claim).is_some_and(is_gone));
-    let (now, uids) = (Instant::now(), || volumes.iter().filter_map(ResourceExt::uid));
-    clocks.observe(uids().chain(claims.iter().filter_map(ResourceExt::uid)), now);
+    claims.retain(|claim| {
+        named(claim::class_name(claim)) && plan::selection(claim).is_some_and(is_gone)
+    });
+    let (now, uids) = (Instant::now(), || {
+        volumes.iter().filter_map(ResourceExt::uid)
+    });
+    clocks.observe(
+        uids().chain(claims.iter().filter_map(ResourceExt::uid)),
+        now,
+    );
 
     let say = |line| tracing::info!(audit = true, "{line}");
-    let releaser = Releaser { client, namespace: &rules.namespace, force_pods: true, say: &say };
+    let releaser = Releaser {
+        client,
+        namespace: &rules.namespace,
+        force_pods: true,
+        say: &say,
+    };
     let turn = clocks.take_turn(rules, uids(), now);
-    if let Some(volume) = volumes.iter().find(|volume| turn.is_some() && volume.uid() == turn)
+    if let Some(volume) = volumes
+        .iter()
+        .find(|volume| turn.is_some() && volume.uid() == turn)
         && let Err(error) = releaser.release(volume).await
     {
         tracing::warn!(volume = volume.name_any(), "{error:#}");
     }
-    for claim in claims.iter().filter(|claim| clocks.is_due(&claim.uid().unwrap_or_default(), rules.after, now)) {
+    for claim in claims
+        .iter()
+        .filter(|claim| clocks.is_due(&claim.uid().unwrap_or_default(), rules.after, now))
+    {
         releaser.unselect(claim).await?;
     }
     Ok(())

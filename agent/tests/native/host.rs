@@ -34,19 +34,33 @@ impl Host {
 
     /// The disk has this size, and is formatted with these options.
     pub fn with_disk(mebibytes: u64, options: &[&str]) -> Self {
-        assert!(nix::unistd::geteuid().is_root(), "these tests mount filesystems: run them as root");
+        assert!(
+            nix::unistd::geteuid().is_root(),
+            "these tests mount filesystems: run them as root"
+        );
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path().canonicalize().unwrap();
         for name in ["pool", "kubelet/pods"] {
             fs::create_dir_all(root.join(name)).unwrap();
         }
-        let host = Self { device: formatted(&root.join("disk.img"), mebibytes, options), root, folder };
+        let host = Self {
+            device: formatted(&root.join("disk.img"), mebibytes, options),
+            root,
+            folder,
+        };
         host.plug(&host.device);
         host
     }
 
     pub fn plug(&self, device: &LoopDevice) {
-        mount(device.path().as_deref(), &self.path("pool"), Some("xfs"), MsFlags::empty(), None::<&str>).unwrap();
+        mount(
+            device.path().as_deref(),
+            &self.path("pool"),
+            Some("xfs"),
+            MsFlags::empty(),
+            None::<&str>,
+        )
+        .unwrap();
     }
 
     pub fn replug(&self) {
@@ -69,8 +83,14 @@ impl Host {
     }
 
     pub fn list(&self, relative: &str) -> Vec<String> {
-        let names = fs::read_dir(self.path(relative)).unwrap().map(|entry| entry.unwrap().file_name());
-        names.map(|name| name.into_string().unwrap()).collect::<BTreeSet<_>>().into_iter().collect()
+        let names = fs::read_dir(self.path(relative))
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name());
+        names
+            .map(|name| name.into_string().unwrap())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     pub fn config(&self, enforce: bool) -> String {
@@ -83,7 +103,10 @@ impl Host {
 
     /// The pool as a newly started agent has it, before the API server has answered.
     pub fn unlisted_pool(&self, enforce: bool) -> Arc<Pool> {
-        Pools::new(&Config::parse(&self.config(enforce)).unwrap()).named("default").unwrap().clone()
+        Pools::new(&Config::parse(&self.config(enforce)).unwrap())
+            .named("default")
+            .unwrap()
+            .clone()
     }
 
     /// The pool, holding these volumes.
@@ -100,7 +123,12 @@ impl Host {
 impl Drop for Host {
     /// The folder's own drop deletes recursively, so it must meet no mount.
     fn drop(&mut self) {
-        let mounted = || table::read().unwrap().into_iter().rfind(|mount| mount.point.starts_with(&self.root));
+        let mounted = || {
+            table::read()
+                .unwrap()
+                .into_iter()
+                .rfind(|mount| mount.point.starts_with(&self.root))
+        };
         self.folder.disable_cleanup(true);
         while let Some(mount) = mounted() {
             umount2(&mount.point, MntFlags::MNT_DETACH).unwrap();
@@ -115,14 +143,27 @@ pub fn disk(image: &Path) -> LoopDevice {
 }
 
 fn formatted(image: &Path, mebibytes: u64, options: &[&str]) -> LoopDevice {
-    File::create(image).unwrap().set_len(mebibytes << 20).unwrap();
-    assert!(Command::new("mkfs.xfs").arg("-q").args(options).arg(image).status().expect("install xfsprogs").success());
+    File::create(image)
+        .unwrap()
+        .set_len(mebibytes << 20)
+        .unwrap();
+    assert!(
+        Command::new("mkfs.xfs")
+            .arg("-q")
+            .args(options)
+            .arg(image)
+            .status()
+            .expect("install xfsprogs")
+            .success()
+    );
     let attach = || {
         let device = LoopControl::open()?.next_free()?;
         device.with().autoclear(true).attach(image).map(|()| device)
     };
     // Finding a free device and taking it are two steps, and other tests race for it.
-    (0..100).find_map(|_| attach().ok()).unwrap_or_else(|| attach().unwrap())
+    (0..100)
+        .find_map(|_| attach().ok())
+        .unwrap_or_else(|| attach().unwrap())
 }
 
 pub fn id(name: &str) -> VolumeId {

@@ -10,13 +10,23 @@ use croft_agent::{
 use crate::host::{Host, disk, fails, request};
 
 fn damage(pool: &Pool) -> Vec<(String, Damage)> {
-    pool.survey().unwrap().damaged.into_iter().map(|(id, (damage, _))| (id.to_string(), damage)).collect()
+    pool.survey()
+        .unwrap()
+        .damaged
+        .into_iter()
+        .map(|(id, (damage, _))| (id.to_string(), damage))
+        .collect()
 }
 
 /// Of this thread, so far.
 fn reads() -> u64 {
     let counters = fs::read_to_string("/proc/thread-self/io").unwrap();
-    counters.lines().find_map(|line| line.strip_prefix("syscr: ")).unwrap().parse().unwrap()
+    counters
+        .lines()
+        .find_map(|line| line.strip_prefix("syscr: "))
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 #[test]
@@ -40,24 +50,44 @@ fn a_promise_of_another_process_counts_at_once() {
     let host = Host::new();
     let (one, other) = (host.pool(&["a"]), host.pool(&[]));
     let room = one.room().unwrap().0 >> 20;
-    let taken = other.create(&request("b", room / 2)).unwrap().record.project_id;
+    let taken = other
+        .create(&request("b", room / 2))
+        .unwrap()
+        .record
+        .project_id;
     fails(one.create(&request("c", room / 2)), "not enough space");
-    assert_ne!(one.create(&request("c", 1)).unwrap().record.project_id, taken);
+    assert_ne!(
+        one.create(&request("c", 1)).unwrap().record.project_id,
+        taken
+    );
 }
 
 #[test]
 fn changes_that_take_no_space_are_noticed_and_so_is_their_repair() {
     let host = Host::new();
     let pool = host.pool(&["a"]);
-    pool.create(&Request { mode: Mode::Block, ..request("b", 8) }).unwrap();
-    let (record, file, aside) =
-        (host.path("pool/records/a.json"), host.path("pool/volumes/b/image"), host.path("pool/x"));
+    pool.create(&Request {
+        mode: Mode::Block,
+        ..request("b", 8)
+    })
+    .unwrap();
+    let (record, file, aside) = (
+        host.path("pool/records/a.json"),
+        host.path("pool/volumes/b/image"),
+        host.path("pool/x"),
+    );
     assert_eq!([damage(&pool), damage(&pool)], [[], []]);
 
     let text = fs::read_to_string(&record).unwrap();
     fs::write(&record, text.replace("complete", "spoilt")).unwrap();
     fs::rename(&file, &aside).unwrap();
-    assert_eq!(damage(&pool), [("a".into(), Damage::Record), ("b".into(), Damage::Directory)]);
+    assert_eq!(
+        damage(&pool),
+        [
+            ("a".into(), Damage::Record),
+            ("b".into(), Damage::Directory)
+        ]
+    );
     fs::write(&record, text).unwrap();
     fs::rename(&aside, &file).unwrap();
     assert_eq!(damage(&pool), []);
@@ -79,9 +109,14 @@ fn an_older_copy_mounted_over_the_pool_is_read_afresh() {
     let host = Host::new();
     let pool = host.pool(&["a"]);
     assert_eq!(pool.survey().unwrap().volumes.len(), 1);
-    let (identity, copy) = (fs::read(host.path("pool/pool.json")).unwrap(), disk(&host.path("copy.img")));
+    let (identity, copy) = (
+        fs::read(host.path("pool/pool.json")).unwrap(),
+        disk(&host.path("copy.img")),
+    );
     host.plug(&copy);
-    ["records", "volumes"].iter().for_each(|name| fs::create_dir(host.path("pool").join(name)).unwrap());
+    ["records", "volumes"]
+        .iter()
+        .for_each(|name| fs::create_dir(host.path("pool").join(name)).unwrap());
     fs::write(host.path("pool/pool.json"), identity).unwrap();
     assert_eq!(pool.survey().unwrap().volumes.len(), 0);
 }
@@ -91,10 +126,15 @@ fn more_changes_than_the_kernel_queues_lose_none() {
     let host = Host::new();
     let pool = host.pool(&["a"]);
     assert_eq!(damage(&pool), []);
-    let queued: u32 = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
+    let queued: u32 = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events")
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap();
     let names = ["pool/records/one.x", "pool/records/two.x"].map(|name| host.path(name));
     fs::write(&names[0], "").unwrap();
-    (0..=queued as usize / 2).for_each(|turn| fs::rename(&names[turn % 2], &names[(turn + 1) % 2]).unwrap());
+    (0..=queued as usize / 2)
+        .for_each(|turn| fs::rename(&names[turn % 2], &names[(turn + 1) % 2]).unwrap());
     fs::remove_dir(host.path("pool/volumes/a")).unwrap();
     assert_eq!(damage(&pool), [("a".into(), Damage::Directory)]);
 }

@@ -13,7 +13,9 @@ use croft_agent::{
 };
 use nix::mount::{MsFlags, mount, umount};
 use rstest::rstest;
-use rustix::fs::{FallocateFlags, IFlags, Mode, OFlags, fallocate, ioctl_setflags, mkdirat, openat};
+use rustix::fs::{
+    FallocateFlags, IFlags, Mode, OFlags, fallocate, ioctl_setflags, mkdirat, openat,
+};
 
 use crate::host::{Host, disk, fails, id, request};
 
@@ -34,15 +36,27 @@ fn a_volume_is_made_once_and_only_grows() {
     let host = Host::new();
     let pool = host.pool(&["a"]);
     let mode = |path| fs::metadata(host.path(path)).unwrap().mode() & 0o7777;
-    assert_eq!(["pool/volumes", "pool/records", "pool/volumes/a"].map(mode), [0o700, 0o700, 0o777]);
+    assert_eq!(
+        ["pool/volumes", "pool/records", "pool/volumes/a"].map(mode),
+        [0o700, 0o700, 0o777]
+    );
     fs::write(host.path("pool/volumes/a/data"), "kept").unwrap();
     edit(&host, "a", r#""mode""#, r#""fromLater": 7, "mode""#);
 
-    assert_eq!(pool.grow(&id("a"), Bytes((16 << 20) - 1)).unwrap(), Bytes(16 << 20));
+    assert_eq!(
+        pool.grow(&id("a"), Bytes((16 << 20) - 1)).unwrap(),
+        Bytes(16 << 20)
+    );
     assert_eq!(pool.grow(&id("a"), Bytes(1)).unwrap(), Bytes(16 << 20));
-    fails(pool.grow(&id("a"), Bytes(1 << 30)), "not enough space for 1Gi");
+    fails(
+        pool.grow(&id("a"), Bytes(1 << 30)),
+        "not enough space for 1Gi",
+    );
     let record = host.pool(&[]).create(&request("a", 8)).unwrap().record;
-    assert_eq!((record.limit.bytes, record.limit.inodes), (Bytes(16 << 20), 8192));
+    assert_eq!(
+        (record.limit.bytes, record.limit.inodes),
+        (Bytes(16 << 20), 8192)
+    );
     assert_eq!(record.later["fromLater"], 7);
     assert_eq!(host.list("pool/volumes/a"), ["data"]);
 }
@@ -56,7 +70,10 @@ fn without_enforcement_nothing_is_made_and_the_fix_is_named() {
     assert_eq!(host.list("pool"), [""; 0]);
 
     host.pool(&["old"]);
-    fails(pool.create(&request("a", 8)), "pool default at /pool: project quotas are not enforced");
+    fails(
+        pool.create(&request("a", 8)),
+        "pool default at /pool: project quotas are not enforced",
+    );
     fails(pool.grow(&id("old"), Bytes(16 << 20)), "prjquota");
     assert!(pool.lend(&id("old"), |_| ()).is_ok());
 }
@@ -94,7 +111,11 @@ fn a_missing_or_swapped_disk_fails_everything_until_it_is_back() {
 
     host.plug(&disk(&host.path("other.img")));
     all_fail("the disk is missing");
-    fs::write(host.path("pool/pool.json"), format!(r#"{{"format": 1, "uuid": "{}"}}"#, uuid::Uuid::nil())).unwrap();
+    fs::write(
+        host.path("pool/pool.json"),
+        format!(r#"{{"format": 1, "uuid": "{}"}}"#, uuid::Uuid::nil()),
+    )
+    .unwrap();
     all_fail("a different disk is mounted");
     host.unplug();
 
@@ -120,7 +141,10 @@ fn two_pools_cannot_share_a_filesystem() {
     let pools = Pools::new(&config);
     pools.iter().for_each(|pool| pool.witness(BTreeSet::new()));
     pools.named("one").unwrap().check().unwrap();
-    fails(pools.named("two").unwrap().create(&request("a", 8)), "shares a filesystem with pool one");
+    fails(
+        pools.named("two").unwrap().create(&request("a", 8)),
+        "shares a filesystem with pool one",
+    );
 }
 
 #[test]
@@ -128,12 +152,29 @@ fn racing_claims_never_overcommit_or_share_a_project() {
     let host = Host::new();
     let pool = &host.pool(&[]);
     let made: Vec<_> = thread::scope(|scope| {
-        let racers: Vec<_> =
-            (0..12).map(|n| scope.spawn(move || pool.create(&request(&format!("v{n}"), 50)))).collect();
-        racers.into_iter().filter_map(|racer| racer.join().unwrap().ok()).collect()
+        let racers: Vec<_> = (0..12)
+            .map(|n| scope.spawn(move || pool.create(&request(&format!("v{n}"), 50))))
+            .collect();
+        racers
+            .into_iter()
+            .filter_map(|racer| racer.join().unwrap().ok())
+            .collect()
     });
-    assert_eq!(made.iter().map(|stored| stored.record.project_id).collect::<BTreeSet<_>>().len(), 3);
-    assert_eq!((made.len(), host.list("pool/records").len(), host.list("pool/volumes").len()), (3, 3, 3));
+    assert_eq!(
+        made.iter()
+            .map(|stored| stored.record.project_id)
+            .collect::<BTreeSet<_>>()
+            .len(),
+        3
+    );
+    assert_eq!(
+        (
+            made.len(),
+            host.list("pool/records").len(),
+            host.list("pool/volumes").len()
+        ),
+        (3, 3, 3)
+    );
 }
 
 #[rstest]
@@ -141,7 +182,11 @@ fn racing_claims_never_overcommit_or_share_a_project() {
 #[case::newer("\"format\": 1", "\"format\": 2", "has format 2")]
 #[case::unlimited("8388608", "0", "out of range")]
 #[case::misplaced("\"a\"", "\"b\"", "describes b")]
-fn a_bad_record_sets_aside_its_volume_alone(#[case] from: &str, #[case] to: &str, #[case] words: &str) {
+fn a_bad_record_sets_aside_its_volume_alone(
+    #[case] from: &str,
+    #[case] to: &str,
+    #[case] words: &str,
+) {
     let host = Host::new();
     let pool = host.pool(&[]);
     let project = pool.create(&request("a", 8)).unwrap().record.project_id;
@@ -150,7 +195,10 @@ fn a_bad_record_sets_aside_its_volume_alone(#[case] from: &str, #[case] to: &str
     fails(pool.lend(&id("a"), |_| ()), words);
     fails(pool.delete(&id("a"), &warrant), words);
     fails(pool.create(&request("a", 8)), words);
-    assert_ne!(pool.create(&request("b", 8)).unwrap().record.project_id, project);
+    assert_ne!(
+        pool.create(&request("b", 8)).unwrap().record.project_id,
+        project
+    );
     assert_eq!(host.list("pool/volumes"), ["a", "b"]);
 }
 
@@ -177,10 +225,16 @@ fn interrupted_work_is_finished_or_cleared_away() {
     fails(pool.lend(&id("a"), |_| ()), "still being created");
     fails(pool.lend(&id("b"), |_| ()), "being deleted");
 
-    pool.handles().unwrap().iter().for_each(|id| pool.restore(id).unwrap());
+    pool.handles()
+        .unwrap()
+        .iter()
+        .for_each(|id| pool.restore(id).unwrap());
     pool.create(&request("a", 8)).unwrap();
     pool.delete(&id("b"), &Warrant::Resumed).unwrap();
-    assert_eq!([host.list("pool/records"), host.list("pool/volumes")], [["a.json"], ["a"]]);
+    assert_eq!(
+        [host.list("pool/records"), host.list("pool/volumes")],
+        [["a.json"], ["a"]]
+    );
 }
 
 #[test]
@@ -191,11 +245,26 @@ fn deleting_needs_a_warrant_that_fits_the_record() {
     fs::write(host.path("pool/volumes/filled/data"), "").unwrap();
     pool.lend(&id("published"), |_| ()).unwrap();
 
-    fails(pool.delete(&id("bound"), &Warrant::Released("v2".into())), "another PV");
-    fails(pool.delete(&id("bound"), &Warrant::Resumed), "never released");
-    fails(pool.delete(&id("bound"), &Warrant::Abandoned), "has been in use");
-    fails(pool.delete(&id("published"), &Warrant::Abandoned), "has been in use");
-    fails(pool.delete(&id("filled"), &Warrant::Abandoned), "holds data");
+    fails(
+        pool.delete(&id("bound"), &Warrant::Released("v2".into())),
+        "another PV",
+    );
+    fails(
+        pool.delete(&id("bound"), &Warrant::Resumed),
+        "never released",
+    );
+    fails(
+        pool.delete(&id("bound"), &Warrant::Abandoned),
+        "has been in use",
+    );
+    fails(
+        pool.delete(&id("published"), &Warrant::Abandoned),
+        "has been in use",
+    );
+    fails(
+        pool.delete(&id("filled"), &Warrant::Abandoned),
+        "holds data",
+    );
     pool.delete(&id("unused"), &Warrant::Abandoned).unwrap();
     assert_eq!(host.list("pool/volumes"), ["bound", "filled", "published"]);
 }
@@ -209,22 +278,49 @@ fn deleting_copes_with_any_tree_and_stays_inside_it() {
     symlink("../neighbour", volume.join("link")).unwrap();
     nix::unistd::mkfifo(&volume.join("fifo"), nix::sys::stat::Mode::empty()).unwrap();
     fs::create_dir(volume.join("locked")).unwrap();
-    ioctl_setflags(File::create(volume.join("locked/file")).unwrap(), IFlags::IMMUTABLE).unwrap();
+    ioctl_setflags(
+        File::create(volume.join("locked/file")).unwrap(),
+        IFlags::IMMUTABLE,
+    )
+    .unwrap();
     ioctl_setflags(File::open(volume.join("locked")).unwrap(), IFlags::APPEND).unwrap();
     // Deeper than any path can name, and than the usual limit on descriptors.
     drop((0..3000).fold(File::open(&volume).unwrap(), |level, _| {
         mkdirat(&level, "deep", Mode::empty()).unwrap();
-        openat(&level, "deep", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).unwrap().into()
+        openat(
+            &level,
+            "deep",
+            OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )
+        .unwrap()
+        .into()
     }));
     let inner = volume.join("mounted");
     fs::create_dir(&inner).unwrap();
-    mount(Some(&host.path("pool/volumes/neighbour")), &inner, None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();
+    mount(
+        Some(&host.path("pool/volumes/neighbour")),
+        &inner,
+        None::<&str>,
+        MsFlags::MS_BIND,
+        None::<&str>,
+    )
+    .unwrap();
 
-    fails(pool.delete(&id("a"), &warrant), "something is mounted on \"mounted\"");
+    fails(
+        pool.delete(&id("a"), &warrant),
+        "something is mounted on \"mounted\"",
+    );
     umount(&inner).unwrap();
     pool.delete(&id("a"), &Warrant::Resumed).unwrap();
     pool.delete(&id("a"), &warrant).unwrap();
-    assert_eq!([host.list("pool/volumes"), host.list("pool/volumes/neighbour")], [["neighbour"], ["data"]]);
+    assert_eq!(
+        [
+            host.list("pool/volumes"),
+            host.list("pool/volumes/neighbour")
+        ],
+        [["neighbour"], ["data"]]
+    );
 }
 
 #[test]

@@ -19,40 +19,71 @@ impl<'a> Attachments<'a> {
     pub fn stray_mounts(&self) -> Vec<Stray<'a>> {
         let stray = |mount: &'a Mount| {
             let volume = self.volume_of(mount);
-            let in_pool = self.survey.pools.keys().any(|path| mount.point.starts_with(&format!("{path}/")));
-            let unused = volume.is_some() && self.pod_at(&mount.point).is_none() && !is_view(&mount.point);
-            let message = || format!("leaked mount on {}: {} at {}", self.node, mount.root, mount.point);
+            let in_pool = self
+                .survey
+                .pools
+                .keys()
+                .any(|path| mount.point.starts_with(&format!("{path}/")));
+            let unused =
+                volume.is_some() && self.pod_at(&mount.point).is_none() && !is_view(&mount.point);
+            let message = || {
+                format!(
+                    "leaked mount on {}: {} at {}",
+                    self.node, mount.root, mount.point
+                )
+            };
             (in_pool || unused).then(|| (message(), volume.unwrap_or_default()))
         };
         self.survey.mounts.iter().filter_map(stray).collect()
     }
 
     pub fn stray_loops(&self, settings: &Settings) -> Vec<Stray<'a>> {
-        let state = format!("/{}/", settings.state_dir.rsplit('/').next().unwrap_or_default());
-        let (mut strays, mut seen, mut pool_images) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+        let state = format!(
+            "/{}/",
+            settings.state_dir.rsplit('/').next().unwrap_or_default()
+        );
+        let (mut strays, mut seen, mut pool_images) =
+            (Vec::new(), BTreeSet::new(), BTreeSet::new());
         for (device, file) in &self.survey.loops {
             let backing = Backing::of(file);
             let again = !seen.insert(backing);
             let (volume, leaked) = match (backing, raw_device(file)) {
                 (Backing::Volume(volume) | Backing::Device(volume), _) if again => {
-                    strays.push((format!("attached twice on {}: {file}, again as {device}", self.node), volume));
+                    strays.push((
+                        format!("attached twice on {}: {file}, again as {device}", self.node),
+                        volume,
+                    ));
                     continue;
                 }
-                (Backing::Volume(volume), _) => (volume, !self.is_used(volume) || file.ends_with(" (deleted)")),
+                (Backing::Volume(volume), _) => (
+                    volume,
+                    !self.is_used(volume) || file.ends_with(" (deleted)"),
+                ),
                 (Backing::Device(volume), _) => (volume, !self.is_used(volume)),
                 // Kubelet holds each pod's device open with one of its own.
                 (Backing::Other, Some((volume, pod))) => (volume, !self.pods.contains(pod)),
                 (Backing::Other, None) => {
-                    let in_pool = self.survey.pools.keys().any(|path| file.contains(&format!("{path}/")));
+                    let in_pool = self
+                        .survey
+                        .pools
+                        .keys()
+                        .any(|path| file.contains(&format!("{path}/")));
                     // An image pool's file may be attached once, while it is mounted.
                     let spare = file.contains(&state)
-                        && !(pool_images.insert(file) && self.survey.mounts.iter().any(|mount| is_of(mount, device)));
+                        && !(pool_images.insert(file)
+                            && self.survey.mounts.iter().any(|mount| is_of(mount, device)));
                     // This is the path of a device whose bind mount has been taken away.
                     ("", in_pool || spare || file == "/")
                 }
             };
             if leaked {
-                strays.push((format!("leaked loop device on {}: {device}, backed by {file}", self.node), volume));
+                strays.push((
+                    format!(
+                        "leaked loop device on {}: {device}, backed by {file}",
+                        self.node
+                    ),
+                    volume,
+                ));
             }
         }
         strays
@@ -60,33 +91,49 @@ impl<'a> Attachments<'a> {
 
     /// The volume that a mount shows: as a directory, as a device, or as the filesystem in its file.
     fn volume_of(&self, mount: &'a Mount) -> Option<&'a str> {
-        let directory = mount.root.split_once("/volumes/").and_then(|(_, rest)| rest.split('/').next());
-        let isolated = || match Backing::of(self.survey.loops.iter().find(|(device, _)| is_of(mount, device))?.1) {
+        let directory = mount
+            .root
+            .split_once("/volumes/")
+            .and_then(|(_, rest)| rest.split('/').next());
+        let isolated = || match Backing::of(
+            self.survey
+                .loops
+                .iter()
+                .find(|(device, _)| is_of(mount, device))?
+                .1,
+        ) {
             Backing::Volume(volume) => Some(volume),
             _ => None,
         };
         let device = raw_device(&mount.point).map(|(volume, _)| volume);
-        isolated().or(directory.filter(|name| name.starts_with("pvc-"))).or(device)
+        isolated()
+            .or(directory.filter(|name| name.starts_with("pvc-")))
+            .or(device)
     }
 
     /// The pod that a path of kubelet's is for, if it exists.
     fn pod_at(&self, path: &'a str) -> Option<&'a str> {
         let in_folder = || path.split_once("/pods/")?.1.split('/').next();
-        raw_device(path).map(|(_, pod)| pod).or_else(in_folder).filter(|pod| self.pods.contains(pod))
+        raw_device(path)
+            .map(|(_, pod)| pod)
+            .or_else(in_folder)
+            .filter(|pod| self.pods.contains(pod))
     }
 
     /// Whether a pod has the volume.
     fn is_used(&self, volume: &str) -> bool {
-        self.survey
-            .mounts
-            .iter()
-            .any(|mount| self.volume_of(mount) == Some(volume) && self.pod_at(&mount.point).is_some())
+        self.survey.mounts.iter().any(|mount| {
+            self.volume_of(mount) == Some(volume) && self.pod_at(&mount.point).is_some()
+        })
     }
 }
 
 /// The PV and the pod in either of the paths at which kubelet has a CSI block volume.
 fn raw_device(path: &str) -> Option<(&str, &str)> {
-    let rest = path.trim_end_matches(" (deleted)").split_once("/kubernetes.io/csi/volumeDevices/")?.1;
+    let rest = path
+        .trim_end_matches(" (deleted)")
+        .split_once("/kubernetes.io/csi/volumeDevices/")?
+        .1;
     match rest.split('/').collect::<Vec<_>>()[..] {
         ["publish", volume, pod] | [volume, "dev", pod] => Some((volume, pod)),
         _ => None,
@@ -122,12 +169,25 @@ mod tests {
 
     /// The start of each message, with its volume.
     fn strays(planted: &str, pod: &str) -> Vec<String> {
-        let report =
-            format!("{IN_USE}\n{planted}\n@end\n").replace("DEVICES", "/k/plugins/kubernetes.io/csi/volumeDevices");
-        let attachments = Attachments { node: "n", survey: &Survey::parse(&report).unwrap(), pods: &[pod].into() };
-        let settings = Settings { kubelet_dir: "/k".into(), state_dir: "/state".into(), pools: Vec::new() };
-        let strays = attachments.stray_mounts().into_iter().chain(attachments.stray_loops(&settings));
-        strays.map(|(message, volume)| format!("{} {volume}", message.split_once(" on ").unwrap().0)).collect()
+        let report = format!("{IN_USE}\n{planted}\n@end\n")
+            .replace("DEVICES", "/k/plugins/kubernetes.io/csi/volumeDevices");
+        let attachments = Attachments {
+            node: "n",
+            survey: &Survey::parse(&report).unwrap(),
+            pods: &[pod].into(),
+        };
+        let settings = Settings {
+            kubelet_dir: "/k".into(),
+            state_dir: "/state".into(),
+            pools: Vec::new(),
+        };
+        let strays = attachments
+            .stray_mounts()
+            .into_iter()
+            .chain(attachments.stray_loops(&settings));
+        strays
+            .map(|(message, volume)| format!("{} {volume}", message.split_once(" on ").unwrap().0))
+            .collect()
     }
 
     #[test]
@@ -146,6 +206,9 @@ mod tests {
     #[case("DEVICES/pvc-b/dev/gone (deleted)", "leaked loop device pvc-b")]
     #[case("/", "leaked loop device ")]
     fn one_loop_device_too_many_is_found(#[case] file: &str, #[case] expected: &str) {
-        assert_eq!(strays(&format!("/sys/block/loop9/loop/backing_file:{file}"), "p"), [expected]);
+        assert_eq!(
+            strays(&format!("/sys/block/loop9/loop/backing_file:{file}"), "p"),
+            [expected]
+        );
     }
 }

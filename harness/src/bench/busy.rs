@@ -22,16 +22,27 @@ pub async fn run(site: &Site<'_>) -> Result<()> {
     site.remove_all("Pod").await?;
     latency::warm_up(site, &site.class).await?;
 
-    let bind = async || anyhow::Ok(site.bind(&[site.claim(&site.class, site.options.size)]).await?.0);
+    let bind = async || {
+        anyhow::Ok(
+            site.bind(&[site.claim(&site.class, site.options.size)])
+                .await?
+                .0,
+        )
+    };
     let (mut idle, mut busy) = (Vec::new(), Vec::new());
     for _ in 0..site.options.samples {
         idle.push(bind().await?);
     }
     let volume = Id::new(VOLUME, "", text(&crowded, "/spec/volumeName"));
-    site.api.delete(&site.id(CLAIM, api::name(&crowded))).await?;
+    site.api
+        .delete(&site.id(CLAIM, api::name(&crowded)))
+        .await?;
     let released = || async {
         let found = site.api.find(&volume).await?;
-        ensure!(found.is_none_or(|found| found["status"]["phase"] == "Released"), "{volume} is not Released");
+        ensure!(
+            found.is_none_or(|found| found["status"]["phase"] == "Released"),
+            "{volume} is not Released"
+        );
         Ok(())
     };
     wait::until(site.patience(), released).await?;
@@ -42,7 +53,14 @@ pub async fn run(site: &Site<'_>) -> Result<()> {
         }
         busy.push(time);
     }
-    ensure!(!busy.is_empty(), Skip(format!("{files} files were deleted before a claim was bound: raise --files")));
-    site.record(Figure::new(&format!("bind 1, deleting {files} files"), "ms", busy).against("idle", idle));
+    ensure!(
+        !busy.is_empty(),
+        Skip(format!(
+            "{files} files were deleted before a claim was bound: raise --files"
+        ))
+    );
+    site.record(
+        Figure::new(&format!("bind 1, deleting {files} files"), "ms", busy).against("idle", idle),
+    );
     Ok(())
 }

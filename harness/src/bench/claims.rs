@@ -21,7 +21,10 @@ const QUIET: Duration = Duration::from_millis(800);
 pub const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
 
 fn capacity(claim: &Value) -> Result<u128> {
-    Ok(text(claim, "/status/capacity/storage").parse::<Size>().map_err(|problem| anyhow!(problem))?.value)
+    Ok(text(claim, "/status/capacity/storage")
+        .parse::<Size>()
+        .map_err(|problem| anyhow!(problem))?
+        .value)
 }
 
 fn is_bound(claim: &Value) -> bool {
@@ -53,9 +56,17 @@ impl Site<'_> {
             if is_bound(&claim) {
                 return Ok(Ok(claim));
             }
-            let events = self.warnings(&[&about, "reason=ProvisioningFailed"]).await?;
-            match events.iter().find(|event| event["source"]["component"] != "persistentvolume-controller") {
-                Some(event) => Ok(Err(Skip(format!("the driver refuses: {}", text(event, "/message"))))),
+            let events = self
+                .warnings(&[&about, "reason=ProvisioningFailed"])
+                .await?;
+            match events
+                .iter()
+                .find(|event| event["source"]["component"] != "persistentvolume-controller")
+            {
+                Some(event) => Ok(Err(Skip(format!(
+                    "the driver refuses: {}",
+                    text(event, "/message")
+                )))),
                 None => bail!("{id} is not Bound"),
             }
         };
@@ -65,37 +76,75 @@ impl Site<'_> {
     /// From the first creation until the last claim is Bound. Also returns the bound claims.
     pub async fn bind(&self, claims: &[Value]) -> Result<(f64, Vec<Value>)> {
         let changes = self.watcher.claims(&self.namespace).await?;
-        let create = stream::iter(claims).map(Ok).try_for_each_concurrent(AT_ONCE, |claim| async move {
-            self.api.create(&self.namespace, claim).await.map(drop)
-        });
+        let create = stream::iter(claims)
+            .map(Ok)
+            .try_for_each_concurrent(AT_ONCE, |claim| async move {
+                self.api.create(&self.namespace, claim).await.map(drop)
+            });
         let bound = |Change { object, .. }: &Change| {
             let placed = object["metadata"]["annotations"][SELECTED_NODE].is_string();
-            ensure!(placed || is_bound(object), "{} turned down {}", self.node, api::name(object));
+            ensure!(
+                placed || is_bound(object),
+                "{} turned down {}",
+                self.node,
+                api::name(object)
+            );
             Ok(is_bound(object))
         };
         tokio::time::sleep(QUIET).await;
-        watch::time(changes, claims.iter().map(api::name).collect(), self.patience(), create, bound).await
+        watch::time(
+            changes,
+            claims.iter().map(api::name).collect(),
+            self.patience(),
+            create,
+            bound,
+        )
+        .await
     }
 
     /// From the first deletion of these bound claims until the last of their PVs is gone.
     pub async fn delete(&self, claims: &[Value]) -> Result<f64> {
         let changes = self.watcher.volumes().await?;
-        let delete = stream::iter(claims).map(Ok).try_for_each_concurrent(AT_ONCE, |claim| async move {
-            self.api.delete(&self.id(CLAIM, api::name(claim))).await.map(drop)
-        });
-        let volumes = claims.iter().map(|claim| text(claim, "/spec/volumeName")).collect();
+        let delete =
+            stream::iter(claims)
+                .map(Ok)
+                .try_for_each_concurrent(AT_ONCE, |claim| async move {
+                    self.api
+                        .delete(&self.id(CLAIM, api::name(claim)))
+                        .await
+                        .map(drop)
+                });
+        let volumes = claims
+            .iter()
+            .map(|claim| text(claim, "/spec/volumeName"))
+            .collect();
         tokio::time::sleep(QUIET).await;
-        Ok(watch::time(changes, volumes, self.patience(), delete, |change| Ok(change.gone)).await?.0)
+        Ok(
+            watch::time(changes, volumes, self.patience(), delete, |change| {
+                Ok(change.gone)
+            })
+            .await?
+            .0,
+        )
     }
 
     /// From asking for `more` bytes until the claim's status shows them.
     pub async fn grow(&self, claim: &str, more: u64) -> Result<f64> {
         let id = self.id(CLAIM, claim);
         let wanted = capacity(&self.api.get(&id).await?)? + u128::from(more);
-        let request = json!({ "spec": { "resources": { "requests": { "storage": spell(wanted) } } } });
+        let request =
+            json!({ "spec": { "resources": { "requests": { "storage": spell(wanted) } } } });
         let changes = self.watcher.claims(&self.namespace).await?;
         let grown = |change: &Change| Ok(capacity(&change.object)? >= wanted);
         tokio::time::sleep(QUIET).await;
-        Ok(watch::time(changes, [claim].into(), self.patience(), self.api.patch(&id, &request), grown).await?.0)
+        Ok(watch::time(
+            changes,
+            [claim].into(),
+            self.patience(),
+            self.api.patch(&id, &request),
+            grown,
+        )
+        .await?
+        .0)
     }
 }

@@ -36,8 +36,13 @@ impl Source {
     /// Clones it while it is empty, so that a refusal comes before the long write.
     async fn new(site: &Site<'_>, class: &str, data: u64) -> Result<Self> {
         let claim = site.ask_for(&site.claim(class, volume_size(data))).await?;
-        let source = Self { claim, data, times: Vec::new() };
-        site.delete(&[site.ask_for(&source.clone_claim(site)).await?]).await?;
+        let source = Self {
+            claim,
+            data,
+            times: Vec::new(),
+        };
+        site.delete(&[site.ask_for(&source.clone_claim(site)).await?])
+            .await?;
         Ok(source)
     }
 
@@ -53,34 +58,54 @@ impl Source {
         let pod = site.start_pod(claim, None).await?;
         let bytes = self.data.div_ceil(FILES).next_multiple_of(4096);
         for file in 0..FILES {
-            site.exec(&pod, &Script::new(scripts.join(" &&\n")).args([file, bytes])).await?;
+            site.exec(
+                &pod,
+                &Script::new(scripts.join(" &&\n")).args([file, bytes]),
+            )
+            .await?;
         }
         site.remove_all("Pod").await
     }
 }
 
 pub async fn run(site: &Site<'_>) -> Result<()> {
-    let Benchmarks { clone_small, clone_large, clones, .. } = *site.options;
+    let Benchmarks {
+        clone_small,
+        clone_large,
+        clones,
+        ..
+    } = *site.options;
     let class = spare_pool::class(site).await?;
-    let mut sources = [Source::new(site, &class, clone_small).await?, Source::new(site, &class, clone_large).await?];
+    let mut sources = [
+        Source::new(site, &class, clone_small).await?,
+        Source::new(site, &class, clone_large).await?,
+    ];
     for source in &sources {
         let fill = source.on_files(site, &source.claim, &[FILL, CHECK]);
         progress::step(&format!("writing {}", spell(source.data.into())), fill).await?;
     }
     for round in 1..=clones {
         for source in &mut sources {
-            let (time, bound) = site.bind(&[source.clone_claim(site)]).await.context("binding a clone")?;
+            let (time, bound) = site
+                .bind(&[source.clone_claim(site)])
+                .await
+                .context("binding a clone")?;
             source.times.push(time);
             // A driver that ignores data sources binds an empty volume, and does so very quickly.
             if round == clones {
-                source.on_files(site, &bound[0], &[CHECK]).await.context("looking for the source's data in a clone")?;
+                source
+                    .on_files(site, &bound[0], &[CHECK])
+                    .await
+                    .context("looking for the source's data in a clone")?;
             }
             site.delete(&bound).await.context("deleting a clone")?;
         }
     }
     let [small, large] = sources;
     let name = |data: u64| format!("clone {}", spell(data.into()));
-    site.record(Figure::new(&name(large.data), "ms", large.times).against(&name(small.data), small.times));
+    site.record(
+        Figure::new(&name(large.data), "ms", large.times).against(&name(small.data), small.times),
+    );
     Ok(())
 }
 
@@ -92,7 +117,10 @@ mod tests {
     fn a_source_has_room_to_be_shared() {
         for data in [1 << 20, 100 << 20, 2 << 30, 10 << 30, 1 << 40] {
             let size = volume_size(data);
-            assert!(size - data > (size / 8).min(256 << 20) + (8 << 20), "{data}");
+            assert!(
+                size - data > (size / 8).min(256 << 20) + (8 << 20),
+                "{data}"
+            );
         }
     }
 }

@@ -21,7 +21,10 @@ pub async fn beside<T>(site: &Site<'_>, work: impl Future<Output = Result<T>>) -
     for api in [&site.api, &site.floor_api] {
         try_join_all((0..AT_ONCE).map(|_| api.get(&namespace))).await?;
     }
-    let changes = stream::select(site.watcher.claims(&site.namespace).await?, site.watcher.volumes().await?);
+    let changes = stream::select(
+        site.watcher.claims(&site.namespace).await?,
+        site.watcher.volumes().await?,
+    );
     let mut served = HashSet::new();
     let due = changes.try_filter(|Change { object, gone }| {
         let due = !gone && is_due(object, &site.floor_class);
@@ -29,7 +32,10 @@ pub async fn beside<T>(site: &Site<'_>, work: impl Future<Output = Result<T>>) -
     });
     let serve = due.try_for_each_concurrent(AT_ONCE, |Change { object, .. }| async move {
         if object["kind"] == CLAIM {
-            site.floor_api.create("", &volume_for(&object)).await.map(drop)
+            site.floor_api
+                .create("", &volume_for(&object))
+                .await
+                .map(drop)
         } else {
             site.floor_api.delete(&Id::of(&object)).await.map(drop)
         }
@@ -46,7 +52,11 @@ pub async fn beside<T>(site: &Site<'_>, work: impl Future<Output = Result<T>>) -
 /// Whether this is a claim of the class that waits for its PV, or a PV of it that waits to be deleted.
 fn is_due(object: &Value, class: &str) -> bool {
     let asked = object["metadata"]["annotations"][PROVISIONER] == FLOOR;
-    let waits = if object["kind"] == CLAIM { asked } else { object["status"]["phase"] == "Released" };
+    let waits = if object["kind"] == CLAIM {
+        asked
+    } else {
+        object["status"]["phase"] == "Released"
+    };
     waits && object["spec"]["storageClassName"] == class
 }
 

@@ -21,23 +21,51 @@ const LONG_REST: Duration = Duration::from_secs(65);
 pub async fn memory(site: &Site<'_>) -> Result<()> {
     let lab = site.croft_lab()?;
     sleep(SETTLE).await;
-    let status =
-        lab.cluster.run(&site.node, Script::new(r#"pid=$(pidof -s croft) && cat "/proc/$pid/status""#)).await?;
-    site.record(Figure::new("resident, idle", "MiB", vec![field(&status, "VmRSS")? / 1024.0]));
+    let status = lab
+        .cluster
+        .run(
+            &site.node,
+            Script::new(r#"pid=$(pidof -s croft) && cat "/proc/$pid/status""#),
+        )
+        .await?;
+    site.record(Figure::new(
+        "resident, idle",
+        "MiB",
+        vec![field(&status, "VmRSS")? / 1024.0],
+    ));
     Ok(())
 }
 
 /// A number from a file of `/proc` that has one on each line.
 pub fn field(file: &str, name: &str) -> Result<f64> {
-    let value = file.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next());
-    Ok(value.with_context(|| format!("/proc gives no {name} for the agent"))?.parse()?)
+    let value = file.lines().find_map(|line| {
+        line.strip_prefix(name)?
+            .strip_prefix(':')?
+            .split_whitespace()
+            .next()
+    });
+    Ok(value
+        .with_context(|| format!("/proc gives no {name} for the agent"))?
+        .parse()?)
 }
 
 pub async fn image(site: &Site<'_>) -> Result<()> {
     let archive = &site.croft_lab()?.installer.image.archive;
-    let packed = command("gzip", ["--stdout", "--"]).arg(archive).output().await.context("starting gzip")?;
-    ensure!(packed.status.success(), "gzip failed: {}", String::from_utf8_lossy(&packed.stderr));
-    site.record(Figure::new("compressed", "MB", vec![f64::from(u32::try_from(packed.stdout.len())?) / 1e6]));
+    let packed = command("gzip", ["--stdout", "--"])
+        .arg(archive)
+        .output()
+        .await
+        .context("starting gzip")?;
+    ensure!(
+        packed.status.success(),
+        "gzip failed: {}",
+        String::from_utf8_lossy(&packed.stderr)
+    );
+    site.record(Figure::new(
+        "compressed",
+        "MB",
+        vec![f64::from(u32::try_from(packed.stdout.len())?) / 1e6],
+    ));
     Ok(())
 }
 
@@ -55,18 +83,31 @@ struct Writes {
 
 impl Writes {
     fn parse(metrics: &str) -> Self {
-        let mut writes = Self { volumes: 0.0, capacity: 0.0, other: 0.0, attempts: 0.0 };
+        let mut writes = Self {
+            volumes: 0.0,
+            capacity: 0.0,
+            other: 0.0,
+            attempts: 0.0,
+        };
         for Series { labels, value } in prometheus::series(metrics, "apiserver_request_total") {
             let label = |name: &str| labels.get(name).map_or("", String::as_str);
-            let core = ["persistentvolumes", "persistentvolumeclaims", "events", "configmaps"];
-            let is_relevant = label("group") == "storage.k8s.io" || core.contains(&label("resource"));
+            let core = [
+                "persistentvolumes",
+                "persistentvolumeclaims",
+                "events",
+                "configmaps",
+            ];
+            let is_relevant =
+                label("group") == "storage.k8s.io" || core.contains(&label("resource"));
             if !is_relevant || matches!(label("verb"), "GET" | "LIST" | "WATCH") {
                 continue;
             }
             writes.attempts += value;
             match (label("resource"), label("verb")) {
                 _ if !label("code").starts_with('2') => {}
-                ("persistentvolumes" | "persistentvolumeclaims", _) | ("events", "POST") => writes.volumes += value,
+                ("persistentvolumes" | "persistentvolumeclaims", _) | ("events", "POST") => {
+                    writes.volumes += value
+                }
                 ("csistoragecapacities", _) => writes.capacity += value,
                 _ if label("group") == "storage.k8s.io" => writes.other += value,
                 _ => {}
@@ -112,15 +153,32 @@ pub async fn writes(site: &Site<'_>) -> Result<()> {
     let (measured, count) = (provide(&site.class).await?, f64::from(site.options.samples));
     let own = (measured.volumes - base.volumes) / count + 1.0;
     site.record(Figure::new("a provision", "writes", vec![own]).against("the floor", vec![1.0]));
-    site.record(Figure::new("a provision, to capacity", "writes", vec![measured.capacity / count]));
+    site.record(Figure::new(
+        "a provision, to capacity",
+        "writes",
+        vec![measured.capacity / count],
+    ));
 
     let before = Writes::read(site).await?;
     sleep(REST).await;
-    let Writes { volumes, capacity, other, .. } = before.since(site).await?;
-    site.record(Figure::new(&format!("at rest for {REST:?}"), "writes", vec![volumes + capacity + other]));
+    let Writes {
+        volumes,
+        capacity,
+        other,
+        ..
+    } = before.since(site).await?;
+    site.record(Figure::new(
+        &format!("at rest for {REST:?}"),
+        "writes",
+        vec![volumes + capacity + other],
+    ));
     sleep(LONG_REST - REST).await;
     let attempts = before.since(site).await?.attempts;
-    site.record(Figure::new(&format!("at rest for {LONG_REST:?}, refused ones too"), "writes", vec![attempts]));
+    site.record(Figure::new(
+        &format!("at rest for {LONG_REST:?}, refused ones too"),
+        "writes",
+        vec![attempts],
+    ));
     Ok(())
 }
 
@@ -141,6 +199,14 @@ apiserver_request_total{code="409",group="",resource="persistentvolumes",verb="P
 apiserver_request_total{code="200",group="",resource="persistentvolumes",verb="GET"} 100
 apiserver_request_total{code="200",group="coordination.k8s.io",resource="leases",verb="PUT"} 100
 "#;
-        assert_eq!(Writes::parse(metrics), Writes { volumes: 7.0, capacity: 8.0, other: 16.0, attempts: 231.0 });
+        assert_eq!(
+            Writes::parse(metrics),
+            Writes {
+                volumes: 7.0,
+                capacity: 8.0,
+                other: 16.0,
+                attempts: 231.0
+            }
+        );
     }
 }

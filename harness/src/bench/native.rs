@@ -29,8 +29,14 @@ pub async fn bursts(rig: &Rig, site: &Site<'_>) -> Result<()> {
     let (few, many) = (site.options.burst, site.options.many);
     let small = latency::bind_and_delete(site, few, site.options.rounds, &[]).await?;
     let large = latency::bind_and_delete(site, many, 1, &rig.clocks()?).await?;
-    for (verb, large, small) in [("bind", large.bind, small.bind), ("delete", large.delete, small.delete)] {
-        site.record(Figure::new(&format!("{verb} {many}"), "ms", large).against(&format!("{verb} {few}"), small));
+    for (verb, large, small) in [
+        ("bind", large.bind, small.bind),
+        ("delete", large.delete, small.delete),
+    ] {
+        site.record(
+            Figure::new(&format!("{verb} {many}"), "ms", large)
+                .against(&format!("{verb} {few}"), small),
+        );
     }
     Ok(())
 }
@@ -38,7 +44,10 @@ pub async fn bursts(rig: &Rig, site: &Site<'_>) -> Result<()> {
 /// What the agent spends on claims that are not its own: the floor's.
 pub async fn foreign(rig: &Rig, site: &Site<'_>) -> Result<()> {
     let (count, seen) = (site.options.burst, Cell::new((0.0, 0.0)));
-    let changes = stream::select(site.watcher.claims(&site.namespace).await?, site.watcher.volumes().await?);
+    let changes = stream::select(
+        site.watcher.claims(&site.namespace).await?,
+        site.watcher.volumes().await?,
+    );
     let tally = changes.try_for_each(async |Change { object, .. }| {
         let ((changes, bytes), size) = (seen.get(), u32::try_from(object.to_string().len())?);
         seen.set((changes + 1.0, bytes + f64::from(size)));
@@ -50,7 +59,11 @@ pub async fn foreign(rig: &Rig, site: &Site<'_>) -> Result<()> {
             let before = rig.processor()?;
             Times::default().add(site, &site.floor_class, count).await?;
             let (changes, bytes) = seen.take();
-            for (samples, total) in samples.iter_mut().zip([rig.processor()? - before, changes, bytes / 1000.0]) {
+            for (samples, total) in
+                samples
+                    .iter_mut()
+                    .zip([rig.processor()? - before, changes, bytes / 1000.0])
+            {
                 samples.push(total / f64::from(count));
             }
         }
@@ -61,7 +74,11 @@ pub async fn foreign(rig: &Rig, site: &Site<'_>) -> Result<()> {
         ended = tally => return ended,
     };
     for (samples, unit) in samples.into_iter().zip(["ms of CPU", "changes", "kB"]) {
-        site.record(Figure::new("another's claim, made and deleted", unit, samples));
+        site.record(Figure::new(
+            "another's claim, made and deleted",
+            unit,
+            samples,
+        ));
     }
     Ok(())
 }
@@ -70,12 +87,18 @@ pub async fn scale(rig: &Rig, site: &Site<'_>) -> Result<()> {
     let (few, many, foreign) = (site.options.burst, site.options.many, site.options.foreign);
     let (mut costs, mut busiest) = (Vec::new(), 0.0);
     for more in [few, many.saturating_sub(few)] {
-        let claims: Vec<_> = (0..more).map(|_| site.claim(&site.class, site.options.size)).collect();
+        let claims: Vec<_> = (0..more)
+            .map(|_| site.claim(&site.class, site.options.size))
+            .collect();
         site.bind(&claims).await?;
         busiest = rig.counter("status", "VmHWM")?;
         costs.push(Costs::measure(rig, site).await?);
     }
-    site.record(Figure::new(&format!("resident, binding up to {many} at once, peak"), "MiB", vec![busiest / 1024.0]));
+    site.record(Figure::new(
+        &format!("resident, binding up to {many} at once, peak"),
+        "MiB",
+        vec![busiest / 1024.0],
+    ));
     let [small, large] = [costs[0].figures(), costs[1].figures()];
     for ((name, unit, large), (.., small)) in large.into_iter().zip(small) {
         let figure = Figure::new(&format!("{name}, {many} volumes"), unit, large.to_vec());
@@ -85,12 +108,22 @@ pub async fn scale(rig: &Rig, site: &Site<'_>) -> Result<()> {
     // Binding so many would take many minutes, and tell nothing about the agent.
     rig.control_plane.stop_controllers().await?;
     let pairs = stream::iter(0..foreign / 2).map(Ok);
-    pairs.try_for_each_concurrent(AT_ONCE, |_| add_foreign(site)).await.context("making other nodes' objects")?;
+    pairs
+        .try_for_each_concurrent(AT_ONCE, |_| add_foreign(site))
+        .await
+        .context("making other nodes' objects")?;
     let watched = rig.counter("status", "VmHWM")?;
-    site.record(Figure::new(&format!("restart, {foreign} foreign objects"), "ms", vec![restart(rig, site).await?]));
+    site.record(Figure::new(
+        &format!("restart, {foreign} foreign objects"),
+        "ms",
+        vec![restart(rig, site).await?],
+    ));
     rig.scrape().await?;
     sleep(SETTLE).await;
-    let [peak, now] = [rig.counter("status", "VmHWM")?.max(watched), rig.counter("status", "VmRSS")?];
+    let [peak, now] = [
+        rig.counter("status", "VmHWM")?.max(watched),
+        rig.counter("status", "VmRSS")?,
+    ];
     for (name, kibibytes) in [("peak", peak), ("at rest", now)] {
         let name = format!("resident, {many} + {foreign} foreign, {name}");
         site.record(Figure::new(&name, "MiB", vec![kibibytes / 1024.0]));
@@ -137,22 +170,42 @@ async fn restart(rig: &Rig, site: &Site<'_>) -> Result<f64> {
     rig.kill_agent().await?;
     let mut claim = site.claim(&site.class, site.options.size);
     claim["metadata"]["annotations"][PROVISIONER] = DRIVER.into();
-    let volume = format!("pvc-{}", text(&site.api.create(&site.namespace, &claim).await?, "/metadata/uid"));
+    let volume = format!(
+        "pvc-{}",
+        text(
+            &site.api.create(&site.namespace, &claim).await?,
+            "/metadata/uid"
+        )
+    );
     let changes = site.watcher.volumes().await?;
-    Ok(watch::time(changes, [volume.as_str()].into(), site.patience(), rig.start_agent(), |_| Ok(true)).await?.0)
+    Ok(watch::time(
+        changes,
+        [volume.as_str()].into(),
+        site.patience(),
+        rig.start_agent(),
+        |_| Ok(true),
+    )
+    .await?
+    .0)
 }
 
 /// A claim and its PV, as the agent of another node would have left them.
 async fn add_foreign(site: &Site<'_>) -> Result<()> {
     let mut claim = site.claim(&site.class, site.options.size);
     let name = format!("foreign-{}", api::name(&claim));
-    let annotations =
-        json!({ SELECTED_NODE: OTHER_NODE, PROVISIONER: DRIVER, "pv.kubernetes.io/bind-completed": "yes" });
-    api::merge(&mut claim, &json!({ "metadata": { "annotations": annotations }, "spec": { "volumeName": name } }));
+    let annotations = json!({ SELECTED_NODE: OTHER_NODE, PROVISIONER: DRIVER, "pv.kubernetes.io/bind-completed": "yes" });
+    api::merge(
+        &mut claim,
+        &json!({ "metadata": { "annotations": annotations }, "spec": { "volumeName": name } }),
+    );
     let mut volume: Value = floor::volume_for(&site.api.create(&site.namespace, &claim).await?);
-    let rule = json!({ "key": "topology.croft.local/node", "operator": "In", "values": [OTHER_NODE] });
+    let rule =
+        json!({ "key": "topology.croft.local/node", "operator": "In", "values": [OTHER_NODE] });
     let affinity = json!({ "required": { "nodeSelectorTerms": [{ "matchExpressions": [rule] }] } });
     let spec = json!({ "csi": { "driver": DRIVER }, "nodeAffinity": affinity });
-    api::merge(&mut volume, &json!({ "metadata": { "name": name }, "spec": spec }));
+    api::merge(
+        &mut volume,
+        &json!({ "metadata": { "name": name }, "spec": spec }),
+    );
     site.api.create("", &volume).await.map(drop)
 }

@@ -56,30 +56,58 @@ struct Series {
 
 impl Series {
     fn new(name: &str, samples: Vec<f64>) -> Self {
-        Self { name: name.into(), median: median(&samples), samples }
+        Self {
+            name: name.into(),
+            median: median(&samples),
+            samples,
+        }
     }
 
     fn spell(&self, unit: &str) -> String {
-        let digits = |value: f64| if value < 100.0 && value.fract().abs() > 0.0 { 1 } else { 0 };
-        self.median.map(|value| format!("{value:.*} {unit}", digits(value))).unwrap_or_default()
+        let digits = |value: f64| {
+            if value < 100.0 && value.fract().abs() > 0.0 {
+                1
+            } else {
+                0
+            }
+        };
+        self.median
+            .map(|value| format!("{value:.*} {unit}", digits(value)))
+            .unwrap_or_default()
     }
 }
 
 fn median(samples: &[f64]) -> Option<f64> {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
-    Some(f64::midpoint(sorted[sorted.len().checked_sub(1)? / 2], sorted[sorted.len() / 2]))
+    Some(f64::midpoint(
+        sorted[sorted.len().checked_sub(1)? / 2],
+        sorted[sorted.len() / 2],
+    ))
 }
 
 impl Figure {
     pub fn new(name: &str, unit: &'static str, samples: Vec<f64>) -> Self {
-        Self { unit, measured: Series::new(name, samples), baseline: None, ratio: None }
+        Self {
+            unit,
+            measured: Series::new(name, samples),
+            baseline: None,
+            ratio: None,
+        }
     }
 
     pub fn against(self, name: &str, samples: Vec<f64>) -> Self {
         let baseline = Series::new(name, samples);
-        let ratio = self.measured.median.zip(baseline.median).map(|(measured, base)| measured / base);
-        Self { baseline: Some(baseline), ratio: ratio.filter(|ratio| ratio.is_finite()), ..self }
+        let ratio = self
+            .measured
+            .median
+            .zip(baseline.median)
+            .map(|(measured, base)| measured / base);
+        Self {
+            baseline: Some(baseline),
+            ratio: ratio.filter(|ratio| ratio.is_finite()),
+            ..self
+        }
     }
 
     pub fn remark(mut self, words: &str) -> Self {
@@ -92,19 +120,31 @@ impl Figure {
             benchmark.into(),
             self.measured.name.clone(),
             self.measured.spell(self.unit),
-            self.ratio.map(|ratio| format!("{ratio:.2}x")).unwrap_or_default(),
-            self.baseline.iter().map(|base| format!("{}: {}", base.name, base.spell(self.unit))).collect(),
+            self.ratio
+                .map(|ratio| format!("{ratio:.2}x"))
+                .unwrap_or_default(),
+            self.baseline
+                .iter()
+                .map(|base| format!("{}: {}", base.name, base.spell(self.unit)))
+                .collect(),
         ]
     }
 }
 
 impl Results {
     pub fn new(class: &str, provisioner: &str, node: &str) -> Self {
-        Self { class: class.into(), provisioner: provisioner.into(), node: node.into(), benchmarks: Vec::new() }
+        Self {
+            class: class.into(),
+            provisioner: provisioner.into(),
+            node: node.into(),
+            benchmarks: Vec::new(),
+        }
     }
 
     pub fn has_failure(&self) -> bool {
-        self.benchmarks.iter().any(|outcome| outcome.status == Status::Failed)
+        self.benchmarks
+            .iter()
+            .any(|outcome| outcome.status == Status::Failed)
     }
 
     pub fn json(&self) -> serde_json::Result<String> {
@@ -112,20 +152,45 @@ impl Results {
     }
 
     pub fn table(&self) -> String {
-        let mut rows = vec![["BENCHMARK", "FIGURE", "MEDIAN", "RATIO", "AGAINST"].map(String::from)];
+        let mut rows =
+            vec![["BENCHMARK", "FIGURE", "MEDIAN", "RATIO", "AGAINST"].map(String::from)];
         let mut notes = Vec::new();
-        for Outcome { name, status, reason, figures } in &self.benchmarks {
+        for Outcome {
+            name,
+            status,
+            reason,
+            figures,
+        } in &self.benchmarks
+        {
             rows.extend(figures.iter().map(|figure| figure.row(name)));
-            let word = if *status == Status::Skipped { "SKIP" } else { "FAIL" };
-            notes.extend(reason.iter().map(|reason| format!("{word} {name}: {reason}")));
+            let word = if *status == Status::Skipped {
+                "SKIP"
+            } else {
+                "FAIL"
+            };
+            notes.extend(
+                reason
+                    .iter()
+                    .map(|reason| format!("{word} {name}: {reason}")),
+            );
         }
         let [first, second, third, fourth] =
             [0, 1, 2, 3].map(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
         let lines = rows.iter().map(|[name, figure, median, ratio, against]| {
-            format!("{name:first$}  {figure:second$}  {median:>third$}  {ratio:>fourth$}  {against}")
+            format!(
+                "{name:first$}  {figure:second$}  {median:>third$}  {ratio:>fourth$}  {against}"
+            )
         });
-        let title = format!("Class {} of {}, on {}", self.class, self.provisioner, self.node);
-        [title].into_iter().chain(lines).chain(notes).map(|line| line.trim_end().to_owned() + "\n").collect()
+        let title = format!(
+            "Class {} of {}, on {}",
+            self.class, self.provisioner, self.node
+        );
+        [title]
+            .into_iter()
+            .chain(lines)
+            .chain(notes)
+            .map(|line| line.trim_end().to_owned() + "\n")
+            .collect()
     }
 }
 
@@ -142,13 +207,22 @@ mod tests {
             reason: reason.map(String::from),
             figures,
         };
-        let bind = Figure::new("bind 1", "ms", vec![150.0, 900.0, 100.0]).against("the floor", vec![37.5]);
+        let bind =
+            Figure::new("bind 1", "ms", vec![150.0, 900.0, 100.0]).against("the floor", vec![37.5]);
         let benchmarks = vec![
             outcome("single", Status::Failed, Some("no answer"), vec![bind]),
-            outcome("memory", Status::Measured, None, vec![Figure::new("resident", "MiB", vec![9.5])]),
+            outcome(
+                "memory",
+                Status::Measured,
+                None,
+                vec![Figure::new("resident", "MiB", vec![9.5])],
+            ),
             outcome("clone", Status::Skipped, Some("refused"), Vec::new()),
         ];
-        Results { benchmarks, ..Results::new("local", "croft.local", "node1") }
+        Results {
+            benchmarks,
+            ..Results::new("local", "croft.local", "node1")
+        }
     }
 
     #[rstest::rstest]
@@ -156,14 +230,22 @@ mod tests {
     #[case(&[7.0], Some(7.0))]
     #[case(&[900.0, 1.0, 2.0], Some(2.0))]
     #[case(&[4.0, 1.0, 900.0, 2.0], Some(3.0))]
-    fn the_median_ignores_order_and_outliers(#[case] samples: &[f64], #[case] expected: Option<f64>) {
+    fn the_median_ignores_order_and_outliers(
+        #[case] samples: &[f64],
+        #[case] expected: Option<f64>,
+    ) {
         assert_eq!(median(samples), expected);
     }
 
     #[test]
     fn a_baseline_of_nothing_gives_no_ratio() {
         for baseline in [vec![], vec![0.0]] {
-            assert_eq!(Figure::new("a", "ms", vec![1.0]).against("b", baseline).ratio, None);
+            assert_eq!(
+                Figure::new("a", "ms", vec![1.0])
+                    .against("b", baseline)
+                    .ratio,
+                None
+            );
         }
     }
 

@@ -56,11 +56,23 @@ pub struct Site<'a> {
 
 impl<'a> Site<'a> {
     /// Creates nothing yet.
-    pub async fn find(options: &'a Benchmarks, kubeconfig: &Path, lab: Option<OwnLab>) -> Result<Self> {
-        Ok(Self { lab, ..Self::of(options, kubeconfig, &options.class, options.node.as_deref()).await? })
+    pub async fn find(
+        options: &'a Benchmarks,
+        kubeconfig: &Path,
+        lab: Option<OwnLab>,
+    ) -> Result<Self> {
+        Ok(Self {
+            lab,
+            ..Self::of(options, kubeconfig, &options.class, options.node.as_deref()).await?
+        })
     }
 
-    pub async fn of(options: &'a Benchmarks, kubeconfig: &Path, class: &str, node: Option<&str>) -> Result<Self> {
+    pub async fn of(
+        options: &'a Benchmarks,
+        kubeconfig: &Path,
+        class: &str,
+        node: Option<&str>,
+    ) -> Result<Self> {
         let api = Api::connect(kubeconfig).await?;
         let original = api.get(&Id::new("StorageClass", "", class)).await?;
         let dynamic = original["provisioner"] != "kubernetes.io/no-provisioner";
@@ -68,7 +80,12 @@ impl<'a> Site<'a> {
         let open = |node: &Value| api::is_ready(node) && items(node, "/spec/taints").is_empty();
         let node = match node {
             Some(node) => api.get(&Id::new("Node", "", node)).await?,
-            None => api.list("Node", "").await?.into_iter().find(open).context("no untainted node is Ready")?,
+            None => api
+                .list("Node", "")
+                .await?
+                .into_iter()
+                .find(open)
+                .context("no untainted node is Ready")?,
         };
         let namespace = objects::fresh_name("bench");
         Ok(Self {
@@ -91,8 +108,11 @@ impl<'a> Site<'a> {
     }
 
     pub async fn open(&self) -> Result<()> {
-        self.api.create("", &objects::namespace(&self.namespace)).await?;
-        self.create_class(&self.class, self.copy(&json!({}))).await?;
+        self.api
+            .create("", &objects::namespace(&self.namespace))
+            .await?;
+        self.create_class(&self.class, self.copy(&json!({})))
+            .await?;
         let floor = json!({ "provisioner": FLOOR, "volumeBindingMode": self.original["volumeBindingMode"] });
         self.create_class(&self.floor_class, floor).await?;
         objects::await_account(&self.api, &self.namespace).await
@@ -108,8 +128,13 @@ impl<'a> Site<'a> {
 
     /// The lab, for a benchmark that looks behind the API at croft itself.
     pub fn croft_lab(&self) -> Result<&OwnLab> {
-        ensure!(self.provisioner() == DRIVER, Skip(format!("the class {} is not croft's", self.options.class)));
-        self.lab.as_ref().ok_or_else(|| Skip("it needs a lab, and this is an existing cluster".into()).into())
+        ensure!(
+            self.provisioner() == DRIVER,
+            Skip(format!("the class {} is not croft's", self.options.class))
+        );
+        self.lab
+            .as_ref()
+            .ok_or_else(|| Skip("it needs a lab, and this is an existing cluster".into()).into())
     }
 
     pub fn record(&self, figure: Figure) {
@@ -134,7 +159,10 @@ impl<'a> Site<'a> {
     }
 
     fn copy(&self, more: &Value) -> Value {
-        let mut parameters = self.original["parameters"].as_object().cloned().unwrap_or_default();
+        let mut parameters = self.original["parameters"]
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
         parameters.remove("keepDeletedFor");
         let mut class = self.original.clone();
         class["parameters"] = parameters.into();
@@ -143,7 +171,8 @@ impl<'a> Site<'a> {
     }
 
     async fn create_class(&self, name: &str, mut class: Value) -> Result<()> {
-        class["metadata"] = json!({ "name": name, "labels": { "app.kubernetes.io/managed-by": "croft-lab" } });
+        class["metadata"] =
+            json!({ "name": name, "labels": { "app.kubernetes.io/managed-by": "croft-lab" } });
         let fixed = json!({ "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "reclaimPolicy": "Delete" });
         api::merge(&mut class, &fixed);
         self.classes.borrow_mut().push(name.into());
@@ -154,11 +183,17 @@ impl<'a> Site<'a> {
     pub async fn start_pod(&self, claim: &Value, host: Option<&str>) -> Result<String> {
         let name = self.fresh_name("pod");
         let mut pod = objects::idle_pod(&name, &self.options.tools_image);
-        let mut volumes = vec![json!({ "name": "volume", "persistentVolumeClaim": { "claimName": api::name(claim) } })];
-        volumes.extend(host.map(|path| json!({ "name": "host", "hostPath": { "path": path, "type": "Directory" } })));
-        let mut mounts = Vec::from_iter(host.map(|_| json!({ "name": "host", "mountPath": "/host" })));
+        let mut volumes = vec![
+            json!({ "name": "volume", "persistentVolumeClaim": { "claimName": api::name(claim) } }),
+        ];
+        volumes.extend(host.map(
+            |path| json!({ "name": "host", "hostPath": { "path": path, "type": "Directory" } }),
+        ));
+        let mut mounts =
+            Vec::from_iter(host.map(|_| json!({ "name": "host", "mountPath": "/host" })));
         if claim["spec"]["volumeMode"] == "Block" {
-            pod["spec"]["containers"][0]["volumeDevices"] = json!([{ "name": "volume", "devicePath": "/volume" }]);
+            pod["spec"]["containers"][0]["volumeDevices"] =
+                json!([{ "name": "volume", "devicePath": "/volume" }]);
         } else {
             mounts.push(json!({ "name": "volume", "mountPath": "/volume" }));
         }
@@ -171,14 +206,20 @@ impl<'a> Site<'a> {
     }
 
     pub async fn exec(&self, pod: &str, script: &Script) -> Result<String> {
-        self.api.exec(&self.namespace, pod, script, LONGEST_COMMAND).await??.success()
+        self.api
+            .exec(&self.namespace, pod, script, LONGEST_COMMAND)
+            .await??
+            .success()
     }
 
     /// Deletes every object of a kind, and waits until they are gone. A pod that is gone has nothing mounted.
     pub async fn remove_all(&self, kind: &str) -> Result<()> {
         let emptied = || async {
             let left = self.api.list(kind, &self.namespace).await?;
-            for object in left.iter().filter(|object| object["metadata"]["deletionTimestamp"].is_null()) {
+            for object in left
+                .iter()
+                .filter(|object| object["metadata"]["deletionTimestamp"].is_null())
+            {
                 self.api.delete(&Id::of(object)).await?;
             }
             ensure!(left.is_empty(), "{} cannot be deleted", Id::of(&left[0]));
@@ -189,7 +230,8 @@ impl<'a> Site<'a> {
 
     /// The namespace's Warning events that also match these field selectors, oldest first.
     pub async fn warnings(&self, fields: &[&str]) -> Result<Vec<Value>> {
-        let selection = ListParams::default().fields(&[&["type=Warning"], fields].concat().join(","));
+        let selection =
+            ListParams::default().fields(&[&["type=Warning"], fields].concat().join(","));
         let mut events = self.api.select("Event", &self.namespace, selection).await?;
         events.sort_by_key(|event| text(event, "/metadata/creationTimestamp").to_owned());
         Ok(events)
@@ -197,7 +239,11 @@ impl<'a> Site<'a> {
 
     pub async fn last_warning(&self) -> Result<Option<String>> {
         Ok(self.warnings(&[]).await?.last().map(|event| {
-            format!("the run's last warning, on {}: {}", text(event, "/involvedObject/name"), text(event, "/message"))
+            format!(
+                "the run's last warning, on {}: {}",
+                text(event, "/involvedObject/name"),
+                text(event, "/message")
+            )
         }))
     }
 
@@ -205,13 +251,18 @@ impl<'a> Site<'a> {
     pub async fn sweep(&self) -> Result<()> {
         self.remove_all("Pod").await?;
         if let Some((lab, file)) = self.lab.as_ref().zip(self.pool_file.take()) {
-            lab.cluster.run(&self.node, Script::new(r#"rm -f -- "$1""#).args([file])).await?;
+            lab.cluster
+                .run(&self.node, Script::new(r#"rm -f -- "$1""#).args([file]))
+                .await?;
         }
         self.remove_all(CLAIM).await?;
         let reclaimed = || async {
             let mut left = self.api.list(VOLUME, "").await?;
             left.retain(|volume| text(volume, "/spec/claimRef/namespace") == self.namespace);
-            for volume in left.iter().filter(|volume| text(volume, "/spec/csi/driver") == FLOOR) {
+            for volume in left
+                .iter()
+                .filter(|volume| text(volume, "/spec/csi/driver") == FLOOR)
+            {
                 self.api.delete(&Id::of(volume)).await?;
             }
             ensure!(left.is_empty(), "{} is not reclaimed", Id::of(&left[0]));
@@ -222,9 +273,21 @@ impl<'a> Site<'a> {
 
     pub async fn close(&self) -> Result<()> {
         let mut ids = vec![Id::new("Namespace", "", &self.namespace)];
-        ids.extend(self.classes.take().iter().map(|class| Id::new("StorageClass", "", class)));
+        ids.extend(
+            self.classes
+                .take()
+                .iter()
+                .map(|class| Id::new("StorageClass", "", class)),
+        );
         let deleted = futures::future::join_all(ids.iter().map(|id| self.api.delete(id))).await;
-        let deleted = deleted.into_iter().try_for_each(|outcome| outcome.map(drop));
-        deleted.with_context(|| format!("removing the namespace and classes named {}*", self.namespace))
+        let deleted = deleted
+            .into_iter()
+            .try_for_each(|outcome| outcome.map(drop));
+        deleted.with_context(|| {
+            format!(
+                "removing the namespace and classes named {}*",
+                self.namespace
+            )
+        })
     }
 }

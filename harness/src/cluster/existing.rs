@@ -30,21 +30,40 @@ impl Existing {
     /// Picks up to `most` nodes with a Ready agent. Creates nothing yet.
     pub async fn connect(kubeconfig: &Path, most: u8) -> Result<Self> {
         let api = Api::connect(kubeconfig).await?;
-        let quotas = Settings::read(&api).await?.pools.iter().all(|pool| pool.enforce != Some(false));
+        let quotas = Settings::read(&api)
+            .await?
+            .pools
+            .iter()
+            .all(|pool| pool.enforce != Some(false));
         let mut nodes = Vec::new();
         for node in api.list("Node", "").await? {
-            let open = node["spec"]["unschedulable"] != true && api::items(&node, "/spec/taints").is_empty();
-            if open && nodes.len() < most.into() && agent::check_ready(&api, api::name(&node)).await.is_ok() {
+            let open = node["spec"]["unschedulable"] != true
+                && api::items(&node, "/spec/taints").is_empty();
+            if open
+                && nodes.len() < most.into()
+                && agent::check_ready(&api, api::name(&node)).await.is_ok()
+            {
                 nodes.push(api::name(&node).to_owned());
             }
         }
-        ensure!(!nodes.is_empty(), "no untainted node of this cluster has a Ready croft agent");
-        Ok(Self { kubeconfig: kubeconfig.into(), api, namespace: objects::fresh_name("probes"), nodes, quotas })
+        ensure!(
+            !nodes.is_empty(),
+            "no untainted node of this cluster has a Ready croft agent"
+        );
+        Ok(Self {
+            kubeconfig: kubeconfig.into(),
+            api,
+            namespace: objects::fresh_name("probes"),
+            nodes,
+            quotas,
+        })
     }
 
     pub async fn start_probes(&self, tools_image: &str) -> Result<()> {
         let start = async {
-            self.api.create("", &objects::namespace(&self.namespace)).await?;
+            self.api
+                .create("", &objects::namespace(&self.namespace))
+                .await?;
             objects::await_account(&self.api, &self.namespace).await?;
             for node in &self.nodes {
                 let mut probe = objects::idle_pod(&self.probe(node), tools_image);
@@ -60,15 +79,28 @@ impl Existing {
             }
             for node in &self.nodes {
                 let probe = Id::new("Pod", &self.namespace, &self.probe(node));
-                wait::until(agent::START_UP, || objects::check_pod_ready(&self.api, &probe)).await?;
+                wait::until(agent::START_UP, || {
+                    objects::check_pod_ready(&self.api, &probe)
+                })
+                .await?;
             }
             Ok(())
         };
-        progress::step(&format!("starting probe pods from {tools_image} in {}", self.namespace), start).await
+        progress::step(
+            &format!(
+                "starting probe pods from {tools_image} in {}",
+                self.namespace
+            ),
+            start,
+        )
+        .await
     }
 
     fn probe(&self, node: &str) -> String {
-        format!("probe-{}", self.nodes.iter().take_while(|name| *name != node).count())
+        format!(
+            "probe-{}",
+            self.nodes.iter().take_while(|name| *name != node).count()
+        )
     }
 }
 
@@ -84,13 +116,17 @@ impl Cluster for Existing {
 
     fn lacks(&self, need: Need) -> Option<String> {
         match need {
-            Need::Quotas => (!self.quotas).then(|| "a pool of this cluster has `enforce: false`".into()),
+            Need::Quotas => {
+                (!self.quotas).then(|| "a pool of this cluster has `enforce: false`".into())
+            }
             Need::Control | Need::Machines => Some(HANDS_OFF.into()),
         }
     }
 
     async fn execute(&self, node: &str, script: &Script, within: Duration) -> Result<Output> {
-        self.api.exec(&self.namespace, &self.probe(node), script, within).await?
+        self.api
+            .exec(&self.namespace, &self.probe(node), script, within)
+            .await?
     }
 
     fn shell(&self, _: &str, _: &Script) -> Result<tokio::process::Command> {
@@ -114,6 +150,9 @@ impl Cluster for Existing {
     }
 
     async fn close(&self) -> Result<()> {
-        self.api.delete(&Id::new("Namespace", "", &self.namespace)).await.map(drop)
+        self.api
+            .delete(&Id::new("Namespace", "", &self.namespace))
+            .await
+            .map(drop)
     }
 }

@@ -49,11 +49,19 @@ pub struct Qemu {
 }
 
 impl Qemu {
-    pub async fn start(dir: &Path, name: &str, nodes: u8, kubernetes: PathBuf, builder: &Builder) -> Result<Self> {
+    pub async fn start(
+        dir: &Path,
+        name: &str,
+        nodes: u8,
+        kubernetes: PathBuf,
+        builder: &Builder,
+    ) -> Result<Self> {
         let node_image = builder.node(&kubernetes).await?;
         let lab = Self {
             dir: dir.to_owned(),
-            network: Network { namespace: name.to_owned() },
+            network: Network {
+                namespace: name.to_owned(),
+            },
             nodes,
             kubernetes,
             etcd: builder.base().await?.join("usr/bin/etcd"),
@@ -64,17 +72,29 @@ impl Qemu {
         lab.network.create(&lab.ledger(), nodes).await?;
         let port = lab.network.expose_api(&lab.ledger()).await?;
         pki::create(&lab.pki(), nodes, port, &lab.kubeconfig())?;
-        process::run(command("ssh-keygen", ["-q", "-t", "ed25519", "-N", "", "-f"]).arg(lab.pki().join("ssh"))).await?;
+        process::run(
+            command("ssh-keygen", ["-q", "-t", "ed25519", "-N", "", "-f"])
+                .arg(lab.pki().join("ssh")),
+        )
+        .await?;
 
-        let doing = format!("starting the control plane and {nodes} nodes ({})", lab.accelerator);
-        let machines = try_join_all(lab.machines().map(|machine| async move { machine.build().await }));
+        let doing = format!(
+            "starting the control plane and {nodes} nodes ({})",
+            lab.accelerator
+        );
+        let machines = try_join_all(
+            lab.machines()
+                .map(|machine| async move { machine.build().await }),
+        );
         progress::step(&doing, try_join(control_plane::start(&lab), machines)).await?;
         Ok(lab)
     }
 
     /// Whether the processes that no scenario stops are still there.
     pub fn is_running(&self) -> bool {
-        ["etcd", "forwarder", "controllers", "scheduler"].iter().all(|name| self.ledger().is_running(name))
+        ["etcd", "forwarder", "controllers", "scheduler"]
+            .iter()
+            .all(|name| self.ledger().is_running(name))
     }
 
     /// Stops the controller manager and the scheduler for good.
@@ -85,8 +105,12 @@ impl Qemu {
 
     /// Those of the control plane that handle claims, each with its id while it runs.
     pub fn processes(&self) -> [(&'static str, Option<i32>); 3] {
-        [("the API server", control_plane::API), ("etcd", "etcd"), ("the controllers", "controllers")]
-            .map(|(name, daemon)| (name, self.ledger().pid(daemon)))
+        [
+            ("the API server", control_plane::API),
+            ("etcd", "etcd"),
+            ("the controllers", "controllers"),
+        ]
+        .map(|(name, daemon)| (name, self.ledger().pid(daemon)))
     }
 
     fn ledger(&self) -> Ledger {
@@ -105,7 +129,12 @@ impl Qemu {
 
     fn machine(&self, node: &str) -> Result<Machine<'_>> {
         let found = self.machines().find(|machine| machine.name() == node);
-        found.with_context(|| format!("the lab has no node {node}: choose from {}", self.nodes().join(", ")))
+        found.with_context(|| {
+            format!(
+                "the lab has no node {node}: choose from {}",
+                self.nodes().join(", ")
+            )
+        })
     }
 }
 
@@ -120,7 +149,10 @@ impl Cluster for Qemu {
     }
 
     fn only(&self, node: &str) -> Option<Arc<dyn Cluster>> {
-        Some(Arc::new(Self { only: Some(self.machine(node).ok()?.number), ..self.clone() }))
+        Some(Arc::new(Self {
+            only: Some(self.machine(node).ok()?.number),
+            ..self.clone()
+        }))
     }
 
     fn lacks(&self, _: Need) -> Option<String> {
@@ -138,9 +170,9 @@ impl Cluster for Qemu {
     async fn load(&self, image: &Image) -> Result<()> {
         let archive = &fs::read(&image.archive)?;
         let import = &Script::new(IMPORT);
-        try_join_all(
-            self.machines().map(|machine| async move { machine.execute(import, archive, PATIENCE).await?.success() }),
-        )
+        try_join_all(self.machines().map(|machine| async move {
+            machine.execute(import, archive, PATIENCE).await?.success()
+        }))
         .await
         .map(drop)
     }
@@ -150,7 +182,12 @@ impl Cluster for Qemu {
         match fault {
             Fault::RestartKubelet => machine.restart_kubelet().await,
             Fault::MoveKubelet(dir) => {
-                machine.run(Script::new(r#"printf '%s\n' "$1" >/etc/lab/kubelet-dir && sync"#).args([dir])).await?;
+                machine
+                    .run(
+                        Script::new(r#"printf '%s\n' "$1" >/etc/lab/kubelet-dir && sync"#)
+                            .args([dir]),
+                    )
+                    .await?;
                 machine.restart_kubelet().await
             }
             Fault::CutNetwork => self.network.connect(machine.number, false).await,
@@ -161,7 +198,9 @@ impl Cluster for Qemu {
             Fault::AddDisk(disk) => machine.add_disk(&disk).await,
             Fault::DetachDisk(name) => machine.detach_disk(&name).await,
             Fault::AttachDisk(name) => machine.attach_disk(&name).await,
-            Fault::MoveDisk { name, from } => machine.borrow_disk(&name, &self.machine(&from)?).await,
+            Fault::MoveDisk { name, from } => {
+                machine.borrow_disk(&name, &self.machine(&from)?).await
+            }
             Fault::ReplaceDisk(name) => machine.replace_disk(&name).await,
             Fault::LendPool(bytes) => machine.lend_pool(bytes).await,
             Fault::Rebuild => machine.build().await,
@@ -169,7 +208,11 @@ impl Cluster for Qemu {
     }
 
     async fn set_api(&self, running: bool) -> Result<()> {
-        if running { control_plane::start_api(self).await } else { self.ledger().undo(control_plane::API).await }
+        if running {
+            control_plane::start_api(self).await
+        } else {
+            self.ledger().undo(control_plane::API).await
+        }
     }
 
     async fn wipe_etcd(&self) -> Result<()> {
@@ -189,12 +232,27 @@ impl Cluster for Qemu {
         for machine in self.machines() {
             machine.return_disks(|_| true).await?;
         }
-        try_join_all(self.machines().map(|machine| async move { machine.restore_disks().await })).await.map(drop)
+        try_join_all(
+            self.machines()
+                .map(|machine| async move { machine.restore_disks().await }),
+        )
+        .await
+        .map(drop)
     }
 
     async fn logs(&self, node: &str) -> Vec<(&'static str, Result<String>)> {
-        let read = |name: &str| Ok(process::tail(&String::from_utf8_lossy(&fs::read(self.ledger().log(name))?), 2000));
-        let service = |name| self.run(node, Script::new(r#"tail -n 2000 "/var/log/$1.log""#).args([name]));
+        let read = |name: &str| {
+            Ok(process::tail(
+                &String::from_utf8_lossy(&fs::read(self.ledger().log(name))?),
+                2000,
+            ))
+        };
+        let service = |name| {
+            self.run(
+                node,
+                Script::new(r#"tail -n 2000 "/var/log/$1.log""#).args([name]),
+            )
+        };
         vec![
             ("console", read(node)),
             ("controllers", read("controllers")),

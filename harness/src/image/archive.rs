@@ -26,9 +26,14 @@ pub fn pack(root: &Path, reference: &str, entrypoint: &[&str], archive: &Path) -
         "config": { "Entrypoint": entrypoint, "Env": ["PATH=/usr/sbin:/usr/bin:/sbin:/bin"] },
         "rootfs": { "type": "layers", "diff_ids": [format!("sha256:{}", hex(digest(&SHA256, &layer)))] },
     });
-    let manifest = json!([{ "Config": "config.json", "RepoTags": [reference], "Layers": ["layer.tar"] }]);
+    let manifest =
+        json!([{ "Config": "config.json", "RepoTags": [reference], "Layers": ["layer.tar"] }]);
     let (config, manifest) = (config.to_string(), manifest.to_string());
-    let files = [("layer.tar", &layer[..]), ("config.json", config.as_bytes()), ("manifest.json", manifest.as_bytes())];
+    let files = [
+        ("layer.tar", &layer[..]),
+        ("config.json", config.as_bytes()),
+        ("manifest.json", manifest.as_bytes()),
+    ];
     write_tar(File::create(archive)?, &files)?;
     Ok(fs::remove_dir_all(root)?)
 }

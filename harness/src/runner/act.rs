@@ -11,7 +11,9 @@ use crate::agent;
 use crate::api::{self, CLAIM, Id, Refusal, VOLUME, items, text};
 use crate::matcher::Mismatches;
 use crate::process::{Output, Script};
-use crate::scenario::step::{AsAgent, Claim, Class, Delete, Exec, Object, OnNode, Patch, Pod, Resize};
+use crate::scenario::step::{
+    AsAgent, Claim, Class, Delete, Exec, Object, OnNode, Patch, Pod, Resize,
+};
 use crate::wait;
 
 /// For a pod to start or an object to go, on a busy emulated node.
@@ -28,8 +30,9 @@ impl Stage<'_> {
     pub async fn create_claim(&mut self, claim: &Claim) -> Result<()> {
         let class = self.class(claim.class.as_deref().map_or("local", String::as_str));
         let node = claim.node.as_ref().map(|node| self.node(node));
-        let mut object: Value =
-            serde_json::from_str(&self.expand(&objects::claim(claim, class, node.as_deref()).to_string()))?;
+        let mut object: Value = serde_json::from_str(
+            &self.expand(&objects::claim(claim, class, node.as_deref()).to_string()),
+        )?;
         if let Some(earlier) = &claim.volume_of {
             let volume = self.volume(earlier).await?;
             self.reserve(&volume, &claim.name).await?;
@@ -48,7 +51,10 @@ impl Stage<'_> {
         ensure!(!volume.object.is_null(), "that claim never had a volume");
         let reference = json!({ "namespace": self.namespace, "name": claim, "uid": null, "resourceVersion": null });
         if self.api.find(&volume.id()).await?.is_some() {
-            return self.api.patch(&volume.id(), &json!({ "spec": { "claimRef": reference } })).await;
+            return self
+                .api
+                .patch(&volume.id(), &json!({ "spec": { "claimRef": reference } }))
+                .await;
         }
         let mut object = json!({ "apiVersion": "v1", "kind": VOLUME, "metadata": { "name": volume.name }, "spec": volume.object["spec"] });
         object["spec"]["claimRef"] = reference;
@@ -56,11 +62,19 @@ impl Stage<'_> {
     }
 
     pub async fn create_pod(&self, pod: &Pod) -> Result<()> {
-        let allowed =
-            self.nodes.iter().filter(|(name, _)| pod.node.as_ref().is_none_or(|wanted| wanted.value == **name));
+        let allowed = self.nodes.iter().filter(|(name, _)| {
+            pod.node
+                .as_ref()
+                .is_none_or(|wanted| wanted.value == **name)
+        });
         let nodes: Vec<_> = allowed.map(|(_, node)| node.as_str()).collect();
         objects::await_account(self.api, &self.namespace).await?;
-        self.api.create(&self.namespace, &objects::pod(pod, &self.bench.options.tools_image, &nodes)).await?;
+        self.api
+            .create(
+                &self.namespace,
+                &objects::pod(pod, &self.bench.options.tools_image, &nodes),
+            )
+            .await?;
         if pod.wait == Some(false) {
             return Ok(());
         }
@@ -80,18 +94,29 @@ impl Stage<'_> {
     }
 
     fn home<'o>(&'o self, object: &'o Value) -> &'o str {
-        object["metadata"]["namespace"].as_str().unwrap_or(&self.namespace)
+        object["metadata"]["namespace"]
+            .as_str()
+            .unwrap_or(&self.namespace)
     }
 
     pub async fn resize(&self, resize: &Resize) -> Result<()> {
-        let request = json!({ "spec": { "resources": { "requests": { "storage": resize.size.text } } } });
-        self.api.patch(&self.id(CLAIM, &resize.claim), &request).await
+        let request =
+            json!({ "spec": { "resources": { "requests": { "storage": resize.size.text } } } });
+        self.api
+            .patch(&self.id(CLAIM, &resize.claim), &request)
+            .await
     }
 
     pub async fn patch(&mut self, patch: &Patch) -> Result<()> {
-        let (id, changes) = (self.target(patch.target()).await?, self.expand_object(&patch.merge)?);
+        let (id, changes) = (
+            self.target(patch.target()).await?,
+            self.expand_object(&patch.merge)?,
+        );
         if id.kind == "Node" {
-            self.unpatch.push((id.clone(), api::unmerge(&self.api.get(&id).await?, &changes)));
+            self.unpatch.push((
+                id.clone(),
+                api::unmerge(&self.api.get(&id).await?, &changes),
+            ));
         }
         self.api.patch(&id, &changes).await
     }
@@ -105,7 +130,12 @@ impl Stage<'_> {
         }
         // A controller may make another of the same name at once.
         let gone = || async {
-            match self.api.find(&id).await?.filter(|object| object["metadata"]["uid"] == uid) {
+            match self
+                .api
+                .find(&id)
+                .await?
+                .filter(|object| object["metadata"]["uid"] == uid)
+            {
                 Some(object) => bail!(
                     "{id} is still there, with finalizers {}",
                     Value::from(items(&object, "/metadata/finalizers"))
@@ -118,29 +148,49 @@ impl Stage<'_> {
 
     /// Runs a script once, as soon as the pod's container is there to run it.
     pub async fn run_in_pod(&self, pod: &str, script: &Script) -> Result<Output> {
-        wait::until(SETTLE, || self.api.exec(&self.namespace, pod, script, LONGEST_SCRIPT)).await?
+        wait::until(SETTLE, || {
+            self.api.exec(&self.namespace, pod, script, LONGEST_SCRIPT)
+        })
+        .await?
     }
 
     pub async fn exec(&self, exec: &Exec) -> Result<String> {
-        let ended = self.run_in_pod(&exec.pod, &self.script(exec.command())).await?;
-        Mismatches::default().ending(exec.command(), &ended).verdict().map(|()| ended.text())
+        let ended = self
+            .run_in_pod(&exec.pod, &self.script(exec.command()))
+            .await?;
+        Mismatches::default()
+            .ending(exec.command(), &ended)
+            .verdict()
+            .map(|()| ended.text())
     }
 
     pub async fn on_node(&mut self, on: &OnNode) -> Result<String> {
         let node = self.node(&on.node);
         if let Some(undo) = &on.undo {
-            self.undo.push((node.clone(), self.plain_script(undo).args(&on.args)));
+            self.undo
+                .push((node.clone(), self.plain_script(undo).args(&on.args)));
         }
-        let ended = self.cluster.execute(&node, &self.script(on.command()), LONGEST_SCRIPT).await?;
-        Mismatches::default().ending(on.command(), &ended).verdict().map(|()| ended.text())
+        let ended = self
+            .cluster
+            .execute(&node, &self.script(on.command()), LONGEST_SCRIPT)
+            .await?;
+        Mismatches::default()
+            .ending(on.command(), &ended)
+            .verdict()
+            .map(|()| ended.text())
     }
 
     pub async fn as_agent(&self, request: &AsAgent) -> Result<String> {
         let node = self.node(&request.on);
         let pod = agent::pod(self.api, &node).await?;
         let read = Script::new(r#"cat "$1/pods/$2/volumes/kubernetes.io~projected"/*/token"#);
-        let token =
-            self.cluster.run(&node, read.args([&self.settings.kubelet_dir, text(&pod, "/metadata/uid")])).await?;
+        let token = self
+            .cluster
+            .run(
+                &node,
+                read.args([&self.settings.kubelet_dir, text(&pod, "/metadata/uid")]),
+            )
+            .await?;
         let agent = self.api.rehearse_as(&token)?;
 
         let answer = if let Some(object) = &request.create {

@@ -23,16 +23,27 @@ const DISARM: &str = r#"cd /run/croft-crash 2>/dev/null || exit 0
 
 impl Stage<'_> {
     pub async fn arm_crash(&mut self, node: &str, point: &str) -> Result<()> {
-        self.undo.push((node.into(), Script::new(DISARM).args([point])));
-        self.cluster.run(node, Script::new(ARM).args([point])).await.context("arming the crash point").map(drop)
+        self.undo
+            .push((node.into(), Script::new(DISARM).args([point])));
+        self.cluster
+            .run(node, Script::new(ARM).args([point]))
+            .await
+            .context("arming the crash point")
+            .map(drop)
     }
 
     pub async fn await_halt(&self, node: &str, point: Option<&str>) -> Result<()> {
         let Some(point) = point else { return Ok(()) };
         let script = Script::new(AWAIT).args([point, &REACH.as_secs().to_string()]);
-        let ended = self.cluster.execute(node, &script, REACH + PATIENCE).await?;
+        let ended = self
+            .cluster
+            .execute(node, &script, REACH + PATIENCE)
+            .await?;
         // This is the status of `timeout` when time runs out.
-        ensure!(ended.status != 124, "the crash point {point} was not reached in {REACH:?}");
+        ensure!(
+            ended.status != 124,
+            "the crash point {point} was not reached in {REACH:?}"
+        );
         ended.success().map(drop)
     }
 }

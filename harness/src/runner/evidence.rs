@@ -19,16 +19,45 @@ const EVENTS_SHOWN: usize = 6;
 /// Writes the evidence, and adds its folder and the relevant events to the failure.
 pub async fn gather(stage: &Stage<'_>, label: &str, mut failure: Failure) -> Failure {
     let events = events(stage).await.unwrap_or_default();
-    let warnings: Vec<_> = events.iter().filter(|event| event["type"] == "Warning").collect();
-    let shown = if warnings.is_empty() { events.iter().collect() } else { warnings };
-    failure.events = shown[shown.len().saturating_sub(EVENTS_SHOWN)..].iter().map(|event| describe(event)).collect();
-    failure.nodes = stage.nodes.iter().map(|(name, node)| format!("{name} is {node}")).collect();
+    let warnings: Vec<_> = events
+        .iter()
+        .filter(|event| event["type"] == "Warning")
+        .collect();
+    let shown = if warnings.is_empty() {
+        events.iter().collect()
+    } else {
+        warnings
+    };
+    failure.events = shown[shown.len().saturating_sub(EVENTS_SHOWN)..]
+        .iter()
+        .map(|event| describe(event))
+        .collect();
+    failure.nodes = stage
+        .nodes
+        .iter()
+        .map(|(name, node)| format!("{name} is {node}"))
+        .collect();
 
-    let plain = |c: char| if c.is_alphanumeric() || "-_/".contains(c) { c } else { '-' };
-    let folder = stage.bench.evidence.join(label.chars().map(plain).collect::<String>().trim_start_matches('/'));
+    let plain = |c: char| {
+        if c.is_alphanumeric() || "-_/".contains(c) {
+            c
+        } else {
+            '-'
+        }
+    };
+    let folder = stage.bench.evidence.join(
+        label
+            .chars()
+            .map(plain)
+            .collect::<String>()
+            .trim_start_matches('/'),
+    );
     match write(stage, &folder, &events).await {
         Ok(()) => failure.evidence = Some(folder),
-        Err(error) => failure.afterwards.push(format!("writing the evidence to {}: {error:#}", folder.display())),
+        Err(error) => failure.afterwards.push(format!(
+            "writing the evidence to {}: {error:#}",
+            folder.display()
+        )),
     }
     failure
 }
@@ -48,7 +77,11 @@ async fn events(stage: &Stage<'_>) -> Result<Vec<Value>> {
 fn describe(event: &Value) -> String {
     let [kind, reason, object, message] =
         ["/type", "/reason", "/involvedObject/name", "/message"].map(|at| text(event, at));
-    let times = if occurrences(event) > 1 { format!(" ({} times)", occurrences(event)) } else { String::new() };
+    let times = if occurrences(event) > 1 {
+        format!(" ({} times)", occurrences(event))
+    } else {
+        String::new()
+    };
     format!("{kind} {reason} on {object}{times}: {message}")
 }
 
@@ -59,13 +92,23 @@ async fn write(stage: &Stage<'_>, folder: &Path, events: &[Value]) -> Result<()>
     }
     // That something could not be had is evidence too.
     let save = |name: &str, content: Result<String>| {
-        caller::write(&folder.join(name), content.unwrap_or_else(|error| format!("unavailable: {error:#}\n")), 0o644)
+        caller::write(
+            &folder.join(name),
+            content.unwrap_or_else(|error| format!("unavailable: {error:#}\n")),
+            0o644,
+        )
     };
-    save("events.txt", Ok(events.iter().map(|event| describe(event) + "\n").collect()))?;
+    save(
+        "events.txt",
+        Ok(events.iter().map(|event| describe(event) + "\n").collect()),
+    )?;
     save("objects.yaml", objects(stage).await)?;
     for node in stage.cluster.nodes() {
         let pod = agent::pod(stage.api, &node).await.unwrap_or_default();
-        save(&format!("{node}-agent.log"), agent::log(stage.api, &pod, "tailLines=2000").await)?;
+        save(
+            &format!("{node}-agent.log"),
+            agent::log(stage.api, &pod, "tailLines=2000").await,
+        )?;
         if agent::restarts(&pod) > 0 {
             save(
                 &format!("{node}-agent-previous.log"),
@@ -74,9 +117,18 @@ async fn write(stage: &Stage<'_>, folder: &Path, events: &[Value]) -> Result<()>
         }
         save(
             &format!("{node}-quotas-and-mounts.txt"),
-            stage.cluster.run(&node, survey::script(&stage.settings)).await,
+            stage
+                .cluster
+                .run(&node, survey::script(&stage.settings))
+                .await,
         )?;
-        save(&format!("{node}-kernel.log"), stage.cluster.run(&node, Script::new("dmesg | tail -n 500")).await)?;
+        save(
+            &format!("{node}-kernel.log"),
+            stage
+                .cluster
+                .run(&node, Script::new("dmesg | tail -n 500"))
+                .await,
+        )?;
         for (name, log) in stage.cluster.logs(&node).await {
             save(&format!("{node}-{name}.log"), log)?;
         }
@@ -98,8 +150,14 @@ async fn objects(stage: &Stage<'_>) -> Result<String> {
     let mut documents = String::new();
     for (kind, namespace) in kinds {
         for mut object in stage.api.list(kind, namespace).await? {
-            object["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
-            documents += &format!("--- # {kind} {}\n{}", api::name(&object), yaml::to_text(&object));
+            object["metadata"]
+                .as_object_mut()
+                .map(|metadata| metadata.remove("managedFields"));
+            documents += &format!(
+                "--- # {kind} {}\n{}",
+                api::name(&object),
+                yaml::to_text(&object)
+            );
         }
     }
     Ok(documents)

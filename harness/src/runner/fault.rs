@@ -17,27 +17,38 @@ use crate::scenario::step::{AttachDisk, Install, KillAgent, OnOneDisk, PowerCut}
 use crate::wait;
 
 const KILL_AGENT: &str = r#"old=$(pidof croft) && kill -KILL $old && printf %s "$old""#;
-const AWAIT_NEW_AGENT: &str = r#"while new=$(pidof croft); [ -z "$new" ] || [ "$new" = "$1" ]; do sleep 0.3; done"#;
+const AWAIT_NEW_AGENT: &str =
+    r#"while new=$(pidof croft); [ -z "$new" ] || [ "$new" = "$1" ]; do sleep 0.3; done"#;
 const AWAIT_NO_AGENT: &str = "while pidof croft >/dev/null; do sleep 0.3; done";
-const FIRST_NODE: &str = "/spec/nodeAffinity/required/nodeSelectorTerms/0/matchExpressions/0/values/0";
+const FIRST_NODE: &str =
+    "/spec/nodeAffinity/required/nodeSelectorTerms/0/matchExpressions/0/values/0";
 
 impl Stage<'_> {
     pub async fn kill_agent(&mut self, kill: &KillAgent) -> Result<()> {
         let node = &self.node(&kill.node);
-        self.await_halt(node, kill.at.as_deref().map(String::as_str)).await?;
+        self.await_halt(node, kill.at.as_deref().map(String::as_str))
+            .await?;
         let before = self.agent_before_restart(node).await?;
-        let old = self.cluster.run(node, Script::new(KILL_AGENT)).await.context("killing the agent")?;
+        let old = self
+            .cluster
+            .run(node, Script::new(KILL_AGENT))
+            .await
+            .context("killing the agent")?;
         self.note_overlap(Some(node)).await?;
         if kill.wait == Some(false) {
             return Ok(());
         }
-        self.cluster.run(node, Script::new(AWAIT_NEW_AGENT).args([old])).await.context("awaiting a new agent")?;
+        self.cluster
+            .run(node, Script::new(AWAIT_NEW_AGENT).args([old]))
+            .await
+            .context("awaiting a new agent")?;
         self.await_restart(node, before).await
     }
 
     pub async fn power_cut(&mut self, cut: &PowerCut) -> Result<()> {
         let node = &self.node(&cut.node);
-        self.await_halt(node, cut.at.as_deref().map(String::as_str)).await?;
+        self.await_halt(node, cut.at.as_deref().map(String::as_str))
+            .await?;
         self.hear_kernel(node).await;
         self.powered_off.insert(node.into());
         self.cluster.inflict(node, Fault::PowerCut).await?;
@@ -54,15 +65,23 @@ impl Stage<'_> {
         if self.api_stopped {
             return Ok(());
         }
-        let (claims, volumes) = futures::try_join!(self.api.list(CLAIM, &self.namespace), self.api.list(VOLUME, ""))?;
+        let (claims, volumes) = futures::try_join!(
+            self.api.list(CLAIM, &self.namespace),
+            self.api.list(VOLUME, "")
+        )?;
         let here = |place: &Value| node.is_none_or(|node| place == node);
         let holds = |volume: &Value| volume.pointer(FIRST_NODE).is_some_and(here);
         let unserved = |claim: &Value| match volumes
             .iter()
             .find(|volume| volume["spec"]["claimRef"]["uid"] == claim["metadata"]["uid"])
         {
-            Some(volume) => holds(volume) && volume["spec"]["capacity"] != claim["spec"]["resources"]["requests"],
-            None => claim["metadata"]["annotations"].get(objects::SELECTED_NODE).is_some_and(here),
+            Some(volume) => {
+                holds(volume)
+                    && volume["spec"]["capacity"] != claim["spec"]["resources"]["requests"]
+            }
+            None => claim["metadata"]["annotations"]
+                .get(objects::SELECTED_NODE)
+                .is_some_and(here),
         };
         let discarded = |volume: &Value| {
             text(volume, "/spec/claimRef/namespace") == self.namespace
@@ -71,7 +90,9 @@ impl Stage<'_> {
                 && holds(volume)
         };
         let busy = claims.iter().any(unserved) || volumes.iter().any(discarded);
-        self.bench.overlaps.fetch_add(busy.into(), Ordering::Relaxed);
+        self.bench
+            .overlaps
+            .fetch_add(busy.into(), Ordering::Relaxed);
         Ok(())
     }
 
@@ -87,7 +108,11 @@ impl Stage<'_> {
 
     /// A node that cannot be asked is about to be restarted for that very reason.
     async fn hear_kernel(&mut self, node: &str) {
-        let said = self.bench.auditor.last_words(self.cluster, node, self.disks_pulled).await;
+        let said = self
+            .bench
+            .auditor
+            .last_words(self.cluster, node, self.disks_pulled)
+            .await;
         self.noticed.extend(said.unwrap_or_default());
     }
 
@@ -99,7 +124,12 @@ impl Stage<'_> {
 
     pub async fn agent_faults(&self) -> Result<Vec<String>> {
         let nodes = self.powered_nodes();
-        let panics = self.bench.auditor.panics.fresh(self.api, &nodes, self.started.elapsed()).await?;
+        let panics = self
+            .bench
+            .auditor
+            .panics
+            .fresh(self.api, &nodes, self.started.elapsed())
+            .await?;
         Ok([self.restarts.unasked(self.api, &nodes).await?, panics].concat())
     }
 
@@ -112,7 +142,11 @@ impl Stage<'_> {
     /// The agent's incarnation, unless there is no agent or no API server to watch it through.
     async fn agent_before_restart(&mut self, node: &str) -> Result<Option<String>> {
         self.restarts.expect(node);
-        let pod = if self.api_stopped { None } else { agent::find_pod(self.api, node).await? };
+        let pod = if self.api_stopped {
+            None
+        } else {
+            agent::find_pod(self.api, node).await?
+        };
         Ok(pod.map(|pod| agent::incarnation(&pod).into()))
     }
 
@@ -120,7 +154,10 @@ impl Stage<'_> {
     async fn await_restart(&self, node: &str, before: Option<String>) -> Result<()> {
         let Some(before) = before else { return Ok(()) };
         let restarted = || async {
-            ensure!(agent::incarnation(&agent::pod(self.api, node).await?) != before, "the agent has not restarted");
+            ensure!(
+                agent::incarnation(&agent::pod(self.api, node).await?) != before,
+                "the agent has not restarted"
+            );
             Ok(())
         };
         wait::until(START_UP, restarted).await?;
@@ -139,7 +176,10 @@ impl Stage<'_> {
         self.stopped_agents.insert(node.into());
         self.label_stopped(node, "true".into()).await?;
         let gone = || async {
-            ensure!(agent::find_pod(self.api, node).await?.is_none(), "the agent on {node} has not stopped");
+            ensure!(
+                agent::find_pod(self.api, node).await?.is_none(),
+                "the agent on {node} has not stopped"
+            );
             Ok(())
         };
         wait::until(START_UP, gone).await
@@ -156,7 +196,12 @@ impl Stage<'_> {
     }
 
     async fn label_stopped(&self, node: &str, value: Value) -> Result<()> {
-        self.api.patch(&Id::new("Node", "", node), &json!({ "metadata": { "labels": { STOPPED_LABEL: value } } })).await
+        self.api
+            .patch(
+                &Id::new("Node", "", node),
+                &json!({ "metadata": { "labels": { STOPPED_LABEL: value } } }),
+            )
+            .await
     }
 
     pub async fn restart_kubelet(&self, node: &str) -> Result<()> {
@@ -164,7 +209,9 @@ impl Stage<'_> {
         self.cluster.inflict(node, Fault::RestartKubelet).await?;
         if !self.api_stopped && !self.stopped_agents.contains(node) {
             // The Node's status is stale until the new kubelet serves, and has listed the agent's pod.
-            let serving = || async { agent::log(self.api, &agent::pod(self.api, node).await?, "tailLines=1").await };
+            let serving = || async {
+                agent::log(self.api, &agent::pod(self.api, node).await?, "tailLines=1").await
+            };
             wait::until(START_UP, serving).await?;
         }
         self.await_agent(node).await
@@ -186,22 +233,36 @@ impl Stage<'_> {
         self.stopped_agents.clear();
         self.deleted_nodes.clear();
         self.unpatch.clear();
-        self.api.create("", &objects::namespace(&self.namespace)).await?;
+        self.api
+            .create("", &objects::namespace(&self.namespace))
+            .await?;
         // Kubelet registers its node when it starts, and then ends the pods that the cluster no longer knows.
         let rejoin = async |node: &String| {
             self.cluster.inflict(node, Fault::RestartKubelet).await?;
             let ready = || async {
-                ensure!(api::is_ready(&self.api.get(&Id::new("Node", "", node)).await?), "{node} is not Ready");
+                ensure!(
+                    api::is_ready(&self.api.get(&Id::new("Node", "", node)).await?),
+                    "{node} is not Ready"
+                );
                 Ok(())
             };
             wait::until(START_UP, ready).await?;
-            self.cluster.run(node, Script::new(AWAIT_NO_AGENT)).await.context("awaiting the old agent's end")
+            self.cluster
+                .run(node, Script::new(AWAIT_NO_AGENT))
+                .await
+                .context("awaiting the old agent's end")
         };
-        try_join_all(self.powered_nodes().iter().map(rejoin)).await.map(drop)
+        try_join_all(self.powered_nodes().iter().map(rejoin))
+            .await
+            .map(drop)
     }
 
     fn powered_nodes(&self) -> Vec<String> {
-        self.cluster.nodes().into_iter().filter(|node| !self.powered_off.contains(node)).collect()
+        self.cluster
+            .nodes()
+            .into_iter()
+            .filter(|node| !self.powered_off.contains(node))
+            .collect()
     }
 
     pub async fn delete_node(&mut self, node: &str) -> Result<()> {
@@ -216,27 +277,48 @@ impl Stage<'_> {
         self.await_agent(node).await
     }
 
-    pub async fn change_disk(&mut self, on: &OnOneDisk, fault: impl FnOnce(String) -> Fault) -> Result<()> {
+    pub async fn change_disk(
+        &mut self,
+        on: &OnOneDisk,
+        fault: impl FnOnce(String) -> Fault,
+    ) -> Result<()> {
         self.disks_pulled = true;
-        let (node, disk) = (self.node(&on.node), on.disk.as_deref().map_or(POOL, String::as_str).to_owned());
+        let (node, disk) = (
+            self.node(&on.node),
+            on.disk.as_deref().map_or(POOL, String::as_str).to_owned(),
+        );
         self.disks_out.insert((node.clone(), disk.clone()));
         self.cluster.inflict(&node, fault(disk)).await
     }
 
     pub async fn attach_disk(&mut self, attach: &AttachDisk) -> Result<()> {
-        let on = OnOneDisk { node: attach.node.clone(), disk: attach.disk.clone() };
+        let on = OnOneDisk {
+            node: attach.node.clone(),
+            disk: attach.disk.clone(),
+        };
         let Some(from) = attach.from.as_ref().map(|from| self.node(from)) else {
             return self.change_disk(&on, Fault::AttachDisk).await;
         };
-        self.change_disk(&on, |name| Fault::MoveDisk { name, from: from.clone() }).await?;
+        self.change_disk(&on, |name| Fault::MoveDisk {
+            name,
+            from: from.clone(),
+        })
+        .await?;
         // It stays until after the audit, since its volumes' PVs may by then name the new node.
-        let (moved, to) = (on.disk.as_deref().map_or(POOL, String::as_str), self.node(&on.node));
-        self.disks_out.retain(|(node, disk)| disk != moved || ![&from, &to].contains(&node));
+        let (moved, to) = (
+            on.disk.as_deref().map_or(POOL, String::as_str),
+            self.node(&on.node),
+        );
+        self.disks_out
+            .retain(|(node, disk)| disk != moved || ![&from, &to].contains(&node));
         Ok(())
     }
 
     pub fn installer(&self) -> Result<&Installer> {
-        self.bench.installer.as_ref().context("this backend does not install the agent")
+        self.bench
+            .installer
+            .as_ref()
+            .context("this backend does not install the agent")
     }
 
     pub async fn install(&mut self, install: &Install) -> Result<()> {
@@ -250,7 +332,11 @@ impl Stage<'_> {
         self.installer()?.install(values).await?;
         self.uninstalled = false;
         self.settings = Settings::read(self.api).await?;
-        for node in self.powered_nodes().iter().filter(|node| !self.stopped_agents.contains(*node)) {
+        for node in self
+            .powered_nodes()
+            .iter()
+            .filter(|node| !self.stopped_agents.contains(*node))
+        {
             wait::until(START_UP, || agent::check_current(self.api, node)).await?;
             if ready && self.nodes.values().any(|ours| ours == node) {
                 self.await_agent(node).await?;
@@ -264,7 +350,10 @@ impl Stage<'_> {
         self.uninstalled = true;
         self.installer()?.uninstall().await?;
         let gone = || async {
-            ensure!(agent::pods(self.api).await?.is_empty(), "an agent is still running");
+            ensure!(
+                agent::pods(self.api).await?.is_empty(),
+                "an agent is still running"
+            );
             Ok(())
         };
         wait::until(START_UP, gone).await

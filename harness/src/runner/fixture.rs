@@ -30,7 +30,12 @@ const FORGET_STATE: &str = r#"for file in /sys/block/loop*/loop/backing_file; do
 impl Stage<'_> {
     /// Whether the agent starts with settings or pools of the scenario's own.
     fn has_own_agent(&self) -> bool {
-        self.scenario.agent.is_some() || self.scenario.nodes.iter().any(|(_, node)| node.disk.is_some())
+        self.scenario.agent.is_some()
+            || self
+                .scenario
+                .nodes
+                .iter()
+                .any(|(_, node)| node.disk.is_some())
     }
 
     fn own_state_dir(&self) -> String {
@@ -49,14 +54,25 @@ impl Stage<'_> {
         for (name, declared) in &self.scenario.nodes {
             let node = self.node(name);
             let object = self.api.get(&Id::new("Node", "", &node)).await?;
-            let inside = items(&object, "/status/addresses").iter().find(|address| address["type"] == "InternalIP");
-            self.found.extend(inside.map(|address| (variable("ADDRESS", name), text(address, "/address").into())));
+            let inside = items(&object, "/status/addresses")
+                .iter()
+                .find(|address| address["type"] == "InternalIP");
+            self.found.extend(
+                inside.map(|address| (variable("ADDRESS", name), text(address, "/address").into())),
+            );
             if let Some(size) = &declared.disk {
-                self.cluster.inflict(&node, Fault::LendPool(size.value.try_into()?)).await?;
+                self.cluster
+                    .inflict(&node, Fault::LendPool(size.value.try_into()?))
+                    .await?;
             }
             for (name, disk) in &declared.disks {
                 let path = disk.path.clone().unwrap_or(format!("/mnt/{name}"));
-                let disk = Disk { name: name.clone(), bytes: disk.size.value.try_into()?, format: disk.format, path };
+                let disk = Disk {
+                    name: name.clone(),
+                    bytes: disk.size.value.try_into()?,
+                    format: disk.format,
+                    path,
+                };
                 self.cluster.inflict(&node, Fault::AddDisk(disk)).await?;
             }
             if let Some(dir) = &declared.kubelet_dir {
@@ -72,10 +88,19 @@ impl Stage<'_> {
         } else if requirements.crash_points && !self.bench.serves_crash_points() {
             self.roll_out(&self.values.clone(), true).await?;
         }
-        if self.scenario.steps.iter().any(|step| matches!(step.value, Step::ExpectPool(_))) {
+        if self
+            .scenario
+            .steps
+            .iter()
+            .any(|step| matches!(step.value, Step::ExpectPool(_)))
+        {
             for node in self.nodes.clone().values() {
                 let pools = self.survey(node).await?.pools;
-                self.earlier.extend(pools.into_values().flat_map(|pool| pool.volumes.into_keys()));
+                self.earlier.extend(
+                    pools
+                        .into_values()
+                        .flat_map(|pool| pool.volumes.into_keys()),
+                );
             }
         }
         Ok(())
@@ -85,7 +110,10 @@ impl Stage<'_> {
         for name in self.scenario.images.iter().map(|image| image.name()) {
             let Image { reference, archive } = self.bench.builder.extra(name).await?;
             let load = async |node: &String| {
-                let loaded = self.cluster.run(node, Script::new("ctr -n k8s.io images list --quiet")).await?;
+                let loaded = self
+                    .cluster
+                    .run(node, Script::new("ctr -n k8s.io images list --quiet"))
+                    .await?;
                 if loaded.lines().any(|image| image == reference) {
                     return Ok(());
                 }
@@ -101,8 +129,13 @@ impl Stage<'_> {
     /// Kubernetes would bind a scenario's claim to someone's waiting PV, and clean-up would then erase it.
     async fn refuse_to_take_a_volume(&self) -> Result<()> {
         for volume in self.api.list(VOLUME, "").await? {
-            let waiting = volume["spec"]["claimRef"].is_null() && text(&volume, "/spec/storageClassName") == "local";
-            ensure!(!waiting, "a scenario's claim could bind {}: reserve it with a claimRef", Id::of(&volume));
+            let waiting = volume["spec"]["claimRef"].is_null()
+                && text(&volume, "/spec/storageClassName") == "local";
+            ensure!(
+                !waiting,
+                "a scenario's claim could bind {}: reserve it with a claimRef",
+                Id::of(&volume)
+            );
         }
         Ok(())
     }
@@ -110,7 +143,9 @@ impl Stage<'_> {
     /// The agent's pod is replaced, since kubelet would not find its volumes in the new directory.
     async fn move_kubelet(&mut self, node: &str, dir: &str) -> Result<()> {
         self.stop_agent(node).await?;
-        self.cluster.inflict(node, Fault::MoveKubelet(dir.into())).await?;
+        self.cluster
+            .inflict(node, Fault::MoveKubelet(dir.into()))
+            .await?;
         self.release_agent(node).await
     }
 
@@ -118,7 +153,9 @@ impl Stage<'_> {
     pub async fn end_faults(&mut self, requirements: &Requirements) -> Result<()> {
         if requirements.needs.contains(&Need::Machines) {
             // Powering a node on restarts its agent.
-            self.powered_off.iter().for_each(|node| self.restarts.expect(node));
+            self.powered_off
+                .iter()
+                .for_each(|node| self.restarts.expect(node));
             self.cluster.revive().await?;
             self.api_stopped = false;
             for (node, disk) in std::mem::take(&mut self.disks_out) {
@@ -126,7 +163,10 @@ impl Stage<'_> {
             }
         }
         while let Some((node, script)) = self.undo.pop() {
-            self.cluster.run(&node, script).await.with_context(|| format!("running `undo` on {node}"))?;
+            self.cluster
+                .run(&node, script)
+                .await
+                .with_context(|| format!("running `undo` on {node}"))?;
         }
         for node in self.deleted_nodes.clone() {
             self.register_node(&node).await?;
@@ -152,14 +192,23 @@ impl Stage<'_> {
         }
         let emptied = |kind| async move {
             let left = self.api.list(kind, &self.namespace).await?;
-            for object in left.iter().filter(|object| object["metadata"]["deletionTimestamp"].is_null()) {
+            for object in left
+                .iter()
+                .filter(|object| object["metadata"]["deletionTimestamp"].is_null())
+            {
                 self.api.delete(&Id::of(object)).await?;
             }
             ensure!(left.is_empty(), "{} cannot be deleted", Id::of(&left[0]));
             Ok(())
         };
         wait::until(SETTLE, || emptied("Pod")).await?;
-        for volume in self.api.list(VOLUME, "").await?.iter().filter(|volume| self.owns(volume)) {
+        for volume in self
+            .api
+            .list(VOLUME, "")
+            .await?
+            .iter()
+            .filter(|volume| self.owns(volume))
+        {
             self.let_go(volume).await?;
         }
         wait::until(SETTLE, || emptied(CLAIM)).await
@@ -167,8 +216,8 @@ impl Stage<'_> {
 
     fn owns(&self, volume: &Value) -> bool {
         // On a cluster that is not the harness's own, only a volume that was made during the scenario.
-        let ours =
-            self.cluster.lacks(Need::Control).is_none() || *text(volume, "/metadata/creationTimestamp") >= *self.began;
+        let ours = self.cluster.lacks(Need::Control).is_none()
+            || *text(volume, "/metadata/creationTimestamp") >= *self.began;
         ours && text(volume, "/spec/claimRef/namespace") == self.namespace
             && text(volume, "/spec/csi/driver") == agent::DRIVER
     }
@@ -185,21 +234,39 @@ impl Stage<'_> {
         if spec == json!({}) {
             return Ok(());
         }
-        self.api.patch(&Id::of(volume), &json!({ "spec": spec })).await
+        self.api
+            .patch(&Id::of(volume), &json!({ "spec": spec }))
+            .await
     }
 
     /// Puts the lab's own agent and disks back.
     pub async fn restore(&mut self, requirements: &Requirements) -> Result<()> {
-        self.api.delete(&Id::new("Namespace", "", &self.namespace)).await?;
-        for (name, _) in self.scenario.nodes.iter().filter(|(_, node)| node.kubelet_dir.is_some()) {
+        self.api
+            .delete(&Id::new("Namespace", "", &self.namespace))
+            .await?;
+        for (name, _) in self
+            .scenario
+            .nodes
+            .iter()
+            .filter(|(_, node)| node.kubelet_dir.is_some())
+        {
             self.move_kubelet(&self.node(name), KUBELET_DIR).await?;
         }
-        if requirements.alone && self.installer().is_ok_and(|lab| !lab.is_installed(&json!({})).unwrap_or(false)) {
+        if requirements.alone
+            && self
+                .installer()
+                .is_ok_and(|lab| !lab.is_installed(&json!({})).unwrap_or(false))
+        {
             self.roll_out(&json!({}), false).await?;
         }
         if self.has_own_agent() {
             for node in self.cluster.nodes() {
-                self.cluster.run(&node, Script::new(FORGET_STATE).args([self.own_state_dir()])).await?;
+                self.cluster
+                    .run(
+                        &node,
+                        Script::new(FORGET_STATE).args([self.own_state_dir()]),
+                    )
+                    .await?;
             }
         }
         if requirements.needs.contains(&Need::Machines) {

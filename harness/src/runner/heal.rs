@@ -17,25 +17,41 @@ const GRACE: Duration = Duration::from_secs(45);
 
 /// Proves each node sound. One that is not gets a power cycle, and failing that a fresh system and pool.
 pub async fn heal(bench: &Bench) -> Result<()> {
-    let Some(installer) = &bench.installer else { return Ok(()) };
+    let Some(installer) = &bench.installer else {
+        return Ok(());
+    };
     let cluster = &bench.cluster;
     cluster.revive().await.ok();
     if !installer.is_installed(&json!({}))? {
         installer.install(&json!({})).await?;
     }
     let heal_node = async |node: &String| {
-        let Err(fault) = prove(bench, node, GRACE).await else { return Ok(()) };
-        ensure!(cluster.lacks(Need::Machines).is_none(), "{node} is broken: {fault:#}");
+        let Err(fault) = prove(bench, node, GRACE).await else {
+            return Ok(());
+        };
+        ensure!(
+            cluster.lacks(Need::Machines).is_none(),
+            "{node} is broken: {fault:#}"
+        );
         let cycle = async {
             cluster.inflict(node, Fault::PowerCut).await?;
             cluster.inflict(node, Fault::PowerOn).await?;
             cluster.restore().await?;
             prove(bench, node, START_UP / 2).await
         };
-        let Err(fault) = progress::step(&format!("restarting {node} ({fault:#})"), cycle).await else { return Ok(()) };
-        progress::step(&format!("rebuilding {node} ({})", fault.root_cause()), rebuild(bench, installer, node)).await
+        let Err(fault) = progress::step(&format!("restarting {node} ({fault:#})"), cycle).await
+        else {
+            return Ok(());
+        };
+        progress::step(
+            &format!("rebuilding {node} ({})", fault.root_cause()),
+            rebuild(bench, installer, node),
+        )
+        .await
     };
-    futures::future::try_join_all(cluster.nodes().iter().map(heal_node)).await.map(drop)
+    futures::future::try_join_all(cluster.nodes().iter().map(heal_node))
+        .await
+        .map(drop)
 }
 
 async fn rebuild(bench: &Bench, installer: &Installer, node: &str) -> Result<()> {
@@ -43,9 +59,18 @@ async fn rebuild(bench: &Bench, installer: &Installer, node: &str) -> Result<()>
     bench.cluster.inflict(node, Fault::PowerCut).await?;
     // These name a pool that is about to be thrown away, and would keep the agent from accepting a blank one.
     for volume in api.list(VOLUME, "").await? {
-        if text(&volume, "/spec/nodeAffinity/required/nodeSelectorTerms/0/matchExpressions/0/values/0") == node {
+        if text(
+            &volume,
+            "/spec/nodeAffinity/required/nodeSelectorTerms/0/matchExpressions/0/values/0",
+        ) == node
+        {
             api.delete(&Id::of(&volume)).await?;
-            api.patch(&Id::of(&volume), &json!({ "metadata": { "finalizers": null } })).await.ok();
+            api.patch(
+                &Id::of(&volume),
+                &json!({ "metadata": { "finalizers": null } }),
+            )
+            .await
+            .ok();
         }
     }
     let old_agent = agent::find_pod(api, node).await?;
@@ -63,7 +88,9 @@ async fn prove(bench: &Bench, node: &str, within: Duration) -> Result<()> {
     let api = &bench.api;
     let answers = || async {
         agent::check_ready(api, node).await?;
-        agent::log(api, &agent::pod(api, node).await?, "tailLines=1").await.context("kubelet does not answer")
+        agent::log(api, &agent::pod(api, node).await?, "tailLines=1")
+            .await
+            .context("kubelet does not answer")
     };
     wait::until(within, answers).await?;
 
@@ -74,16 +101,30 @@ async fn prove(bench: &Bench, node: &str, within: Duration) -> Result<()> {
         "spec": { "storageClassName": "local", "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Mi" } } },
     });
     let canary = api.create("default", &canary).await?;
-    let (claim, volume) = (Id::of(&canary), Id::new(VOLUME, "", &format!("pvc-{}", text(&canary, "/metadata/uid"))));
+    let (claim, volume) = (
+        Id::of(&canary),
+        Id::new(
+            VOLUME,
+            "",
+            &format!("pvc-{}", text(&canary, "/metadata/uid")),
+        ),
+    );
     let bound = || async {
-        ensure!(text(&api.get(&claim).await?, "/status/phase") == "Bound", "a claim on {node} does not bind");
+        ensure!(
+            text(&api.get(&claim).await?, "/status/phase") == "Bound",
+            "a claim on {node} does not bind"
+        );
         Ok(())
     };
     let outcome = wait::until(within, bound).await;
     api.delete(&claim).await?;
     let gone = || async {
         let left = api.find(&volume).await?;
-        ensure!(left.is_none(), "{node} does not delete {}", api::name(&left.unwrap_or_default()));
+        ensure!(
+            left.is_none(),
+            "{node} does not delete {}",
+            api::name(&left.unwrap_or_default())
+        );
         Ok(())
     };
     outcome.and(wait::until(within, gone).await)

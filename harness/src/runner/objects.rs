@@ -15,14 +15,19 @@ pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 /// A name for a namespace that says whose it is and that no earlier run has used.
 pub fn fresh_name(subject: &str) -> String {
-    let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+    let plain = |c: char| {
+        if c.is_ascii_alphanumeric() {
+            c.to_ascii_lowercase()
+        } else {
+            '-'
+        }
+    };
     let subject: String = subject.chars().map(plain).take(40).collect();
     format!("lab-{subject}-{:06x}", fastrand::u32(..1 << 24))
 }
 
 pub fn namespace(name: &str) -> Value {
-    let labels =
-        json!({ "app.kubernetes.io/managed-by": "croft-lab", "pod-security.kubernetes.io/enforce": "privileged" });
+    let labels = json!({ "app.kubernetes.io/managed-by": "croft-lab", "pod-security.kubernetes.io/enforce": "privileged" });
     json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name, "labels": labels } })
 }
 
@@ -84,8 +89,11 @@ pub fn pod(pod: &Pod, image: &str, nodes: &[&str]) -> Value {
     for (path, mount) in &pod.mounts {
         let mount = mount.mount();
         let name = mount.claim.replace('.', "-");
-        let read_only =
-            pod.mounts.values().map(Either::mount).all(|other| other.claim != mount.claim || other.read_only);
+        let read_only = pod
+            .mounts
+            .values()
+            .map(Either::mount)
+            .all(|other| other.claim != mount.claim || other.read_only);
         let volume = match &mount.ephemeral {
             Some(size) => {
                 json!({ "name": name, "ephemeral": { "volumeClaimTemplate": { "spec": claim_spec("local", size, None) } } })
@@ -128,12 +136,18 @@ pub fn pod(pod: &Pod, image: &str, nodes: &[&str]) -> Value {
 /// No pod can be created in a namespace until its default account is there.
 pub async fn await_account(api: &Api, namespace: &str) -> Result<()> {
     let account = Id::new("ServiceAccount", namespace, "default");
-    wait::until(agent::START_UP, || api.get(&account)).await.map(drop)
+    wait::until(agent::START_UP, || api.get(&account))
+        .await
+        .map(drop)
 }
 
 pub async fn check_pod_ready(api: &Api, id: &Id) -> Result<()> {
     let pod = api.get(id).await?;
     let reason = text(&pod, "/status/containerStatuses/0/state/waiting/reason");
-    ensure!(api::is_ready(&pod), "pod       expected Ready, found {} {reason}", text(&pod, "/status/phase"));
+    ensure!(
+        api::is_ready(&pod),
+        "pod       expected Ready, found {} {reason}",
+        text(&pod, "/status/phase")
+    );
     Ok(())
 }

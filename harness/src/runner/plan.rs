@@ -35,8 +35,12 @@ impl FromStr for Shard {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let numbers = text.split_once('/').and_then(|(index, of)| Some((index.parse().ok()?, of.parse().ok()?)));
-        let shard = numbers.map(|(index, of)| Self { index, of }).filter(|shard| (1..=shard.of).contains(&shard.index));
+        let numbers = text
+            .split_once('/')
+            .and_then(|(index, of)| Some((index.parse().ok()?, of.parse().ok()?)));
+        let shard = numbers
+            .map(|(index, of)| Self { index, of })
+            .filter(|shard| (1..=shard.of).contains(&shard.index));
         shard.ok_or("expected I/N with I from 1 to N, such as 2/3")
     }
 }
@@ -50,14 +54,20 @@ pub struct Entry<'a> {
 
 impl Selection {
     pub fn plan<'a>(&self, files: &'a [Checked], seed: u64) -> Vec<Entry<'a>> {
-        let tagged = |file: &Checked, tags: &[String]| file.scenario.tags.iter().any(|tag| tags.contains(tag));
-        let wanted = files
-            .iter()
-            .filter(|file| (self.tags.is_empty() || tagged(file, &self.tags)) && !tagged(file, &self.skip_tags));
+        let tagged = |file: &Checked, tags: &[String]| {
+            file.scenario.tags.iter().any(|tag| tags.contains(tag))
+        };
+        let wanted = files.iter().filter(|file| {
+            (self.tags.is_empty() || tagged(file, &self.tags)) && !tagged(file, &self.skip_tags)
+        });
         let Shard { index, of } = self.shard.unwrap_or(Shard { index: 1, of: 1 });
         let mut chosen: Vec<_> = wanted.skip(index - 1).step_by(of).collect();
 
-        let (rounds, mut random, mut plan) = (self.repeat.unwrap_or(1), fastrand::Rng::with_seed(seed), Vec::new());
+        let (rounds, mut random, mut plan) = (
+            self.repeat.unwrap_or(1),
+            fastrand::Rng::with_seed(seed),
+            Vec::new(),
+        );
         for round in 1..=rounds {
             if self.shuffle {
                 random.shuffle(&mut chosen);
@@ -65,10 +75,26 @@ impl Selection {
             // Those that can share the cluster stay together, where the first of them fell.
             let (mut order, shared): (Vec<&Checked>, Vec<&Checked>) =
                 chosen.iter().partition(|file| file.requirements.alone);
-            let first = if self.shuffle { chosen.iter().take_while(|file| file.requirements.alone).count() } else { 0 };
+            let first = if self.shuffle {
+                chosen
+                    .iter()
+                    .take_while(|file| file.requirements.alone)
+                    .count()
+            } else {
+                0
+            };
             order.splice(first..first, shared);
-            let label = |file: &Checked| if rounds > 1 { format!("{} #{round}", file.name()) } else { file.name() };
-            plan.extend(order.into_iter().map(|file| Entry { file, label: label(file) }));
+            let label = |file: &Checked| {
+                if rounds > 1 {
+                    format!("{} #{round}", file.name())
+                } else {
+                    file.name()
+                }
+            };
+            plan.extend(order.into_iter().map(|file| Entry {
+                file,
+                label: label(file),
+            }));
         }
         plan
     }
@@ -76,12 +102,29 @@ impl Selection {
 
 /// The cluster's node for each of a scenario's, if there are enough. A name that is a node's own
 /// stands for that node. The rest take the other nodes in order, from the one at `turn` on.
-pub fn cast(scenario: &Scenario, nodes: &[String], turn: usize) -> Option<BTreeMap<String, String>> {
+pub fn cast(
+    scenario: &Scenario,
+    nodes: &[String],
+    turn: usize,
+) -> Option<BTreeMap<String, String>> {
     let names: Vec<_> = scenario.nodes.iter().map(|(name, _)| &name.value).collect();
-    let mut free =
-        nodes.iter().cycle().skip(turn % nodes.len().max(1)).take(nodes.len()).filter(|node| !names.contains(node));
-    let part =
-        |name: &&String| Some(((*name).clone(), if nodes.contains(name) { *name } else { free.next()? }.clone()));
+    let mut free = nodes
+        .iter()
+        .cycle()
+        .skip(turn % nodes.len().max(1))
+        .take(nodes.len())
+        .filter(|node| !names.contains(node));
+    let part = |name: &&String| {
+        Some((
+            (*name).clone(),
+            if nodes.contains(name) {
+                *name
+            } else {
+                free.next()?
+            }
+            .clone(),
+        ))
+    };
     names.iter().map(part).collect()
 }
 
@@ -104,7 +147,11 @@ mod tests {
             file("d", "alone: true"),
             file("e", ""),
         ];
-        selection.plan(&files, seed).iter().map(|entry| entry.label.clone()).collect()
+        selection
+            .plan(&files, seed)
+            .iter()
+            .map(|entry| entry.label.clone())
+            .collect()
     }
 
     #[rstest]
@@ -119,11 +166,17 @@ mod tests {
 
     #[test]
     fn the_seed_decides_the_shuffle() {
-        let shuffled = Selection { shuffle: true, ..Selection::default() };
-        let orders: std::collections::BTreeSet<_> = (0..50).map(|seed| labels(&shuffled, seed)).collect();
+        let shuffled = Selection {
+            shuffle: true,
+            ..Selection::default()
+        };
+        let orders: std::collections::BTreeSet<_> =
+            (0..50).map(|seed| labels(&shuffled, seed)).collect();
         assert!(
             orders.len() > 10
-                && orders.iter().all(|order| order.len() == 5 && "abcde".chars().all(|c| order.contains(c)))
+                && orders
+                    .iter()
+                    .all(|order| order.len() == 5 && "abcde".chars().all(|c| order.contains(c)))
         );
         assert_eq!(labels(&shuffled, 7), labels(&shuffled, 7));
     }
@@ -133,10 +186,22 @@ mod tests {
     #[case("nodes: {z: {}, a: {}}", 0, Some("a=n2 z=n1"))]
     #[case("nodes: {a: {}, n1: {}}", 0, Some("a=n2 n1=n1"))]
     #[case("nodes: {a: {}, b: {}, c: {}}", 0, None)]
-    fn names_are_given_nodes(#[case] header: &str, #[case] turn: usize, #[case] expected: Option<&str>) {
-        let cast = cast(&file("x", header).scenario, &["n1".into(), "n2".into()], turn);
-        let said =
-            cast.map(|cast| cast.iter().map(|(name, node)| format!("{name}={node}")).collect::<Vec<_>>().join(" "));
+    fn names_are_given_nodes(
+        #[case] header: &str,
+        #[case] turn: usize,
+        #[case] expected: Option<&str>,
+    ) {
+        let cast = cast(
+            &file("x", header).scenario,
+            &["n1".into(), "n2".into()],
+            turn,
+        );
+        let said = cast.map(|cast| {
+            cast.iter()
+                .map(|(name, node)| format!("{name}={node}"))
+                .collect::<Vec<_>>()
+                .join(" ")
+        });
         assert_eq!(said.as_deref(), expected);
     }
 }

@@ -38,7 +38,10 @@ impl Volume {
     }
 
     pub fn handle(&self) -> &str {
-        self.object.pointer("/spec/csi/volumeHandle").and_then(Value::as_str).unwrap_or(&self.name)
+        self.object
+            .pointer("/spec/csi/volumeHandle")
+            .and_then(Value::as_str)
+            .unwrap_or(&self.name)
     }
 
     pub fn node(&self) -> Result<&str> {
@@ -102,7 +105,11 @@ impl<'a> Stage<'a> {
     ) -> Result<Self> {
         let (api, namespace) = (&*bench.api, objects::fresh_name(name));
         let (settings, restarts) = futures::try_join!(Settings::read(api), Restarts::note(api))?;
-        let began = text(&api.create("", &objects::namespace(&namespace)).await?, "/metadata/creationTimestamp").into();
+        let began = text(
+            &api.create("", &objects::namespace(&namespace)).await?,
+            "/metadata/creationTimestamp",
+        )
+        .into();
         Ok(Self {
             bench,
             cluster: &*bench.cluster,
@@ -152,22 +159,44 @@ impl<'a> Stage<'a> {
     pub async fn target(&self, target: Target<'_>) -> Result<Id> {
         Ok(match target {
             Target { pod: Some(pod), .. } => self.id("Pod", pod),
-            Target { claim: Some(claim), .. } => self.id(CLAIM, claim),
-            Target { volume: Some(claim), .. } => self.volume(claim).await?.id(),
-            Target { class: Some(class), .. } => self.id("StorageClass", self.class(class)),
-            Target { node: Some(node), .. } => self.id("Node", &self.node(node)),
-            Target { kind: Some(kind), name: Some(name), namespace, .. } => {
-                Id::new(kind, namespace.as_ref().unwrap_or(&self.namespace), &self.expand(name))
-            }
+            Target {
+                claim: Some(claim), ..
+            } => self.id(CLAIM, claim),
+            Target {
+                volume: Some(claim),
+                ..
+            } => self.volume(claim).await?.id(),
+            Target {
+                class: Some(class), ..
+            } => self.id("StorageClass", self.class(class)),
+            Target {
+                node: Some(node), ..
+            } => self.id("Node", &self.node(node)),
+            Target {
+                kind: Some(kind),
+                name: Some(name),
+                namespace,
+                ..
+            } => Id::new(
+                kind,
+                namespace.as_ref().unwrap_or(&self.namespace),
+                &self.expand(name),
+            ),
             _ => bail!("the step names no object"),
         })
     }
 
     pub async fn volume(&self, claim: &str) -> Result<Volume> {
         if !self.api_stopped {
-            self.remember(claim, self.api.find(&self.id(CLAIM, claim)).await?.as_ref()).await?;
+            self.remember(claim, self.api.find(&self.id(CLAIM, claim)).await?.as_ref())
+                .await?;
         }
-        self.volumes.lock().unwrap().get(claim).cloned().with_context(|| format!("the claim {claim} does not exist"))
+        self.volumes
+            .lock()
+            .unwrap()
+            .get(claim)
+            .cloned()
+            .with_context(|| format!("the claim {claim} does not exist"))
     }
 
     /// Notes the volume of every claim, since the next step may delete the claim or stop the API server.
@@ -181,14 +210,29 @@ impl<'a> Stage<'a> {
     }
 
     async fn remember(&self, name: &str, claim: Option<&Value>) -> Result<()> {
-        let mut volume = self.volumes.lock().unwrap().get(name).cloned().unwrap_or_default();
+        let mut volume = self
+            .volumes
+            .lock()
+            .unwrap()
+            .get(name)
+            .cloned()
+            .unwrap_or_default();
         if let Some(claim) = claim {
             let unbound = format!("pvc-{}", text(claim, "/metadata/uid"));
-            let name = claim["spec"]["volumeName"].as_str().map_or(unbound, String::from);
+            let name = claim["spec"]["volumeName"]
+                .as_str()
+                .map_or(unbound, String::from);
             if name != volume.name {
-                volume = Volume { name, ..Volume::default() };
+                volume = Volume {
+                    name,
+                    ..Volume::default()
+                };
             }
-            volume.node = volume.node.or(claim["metadata"]["annotations"][SELECTED_NODE].as_str().map(String::from));
+            volume.node = volume
+                .node
+                .or(claim["metadata"]["annotations"][SELECTED_NODE]
+                    .as_str()
+                    .map(String::from));
         }
         if volume.name.is_empty() {
             return Ok(());
@@ -204,23 +248,43 @@ impl<'a> Stage<'a> {
 
     /// The node that a PV's affinity selects.
     pub async fn node_of(&self, volume: &Value) -> Result<Option<String>> {
-        let terms = items(volume, "/spec/nodeAffinity/required/nodeSelectorTerms/0/matchExpressions");
-        let names_node = |term: &&Value| term["key"] == TOPOLOGY || term["key"] == "kubernetes.io/hostname";
-        let Some(value) = terms.iter().find(names_node).map(|term| text(term, "/values/0")) else {
+        let terms = items(
+            volume,
+            "/spec/nodeAffinity/required/nodeSelectorTerms/0/matchExpressions",
+        );
+        let names_node =
+            |term: &&Value| term["key"] == TOPOLOGY || term["key"] == "kubernetes.io/hostname";
+        let Some(value) = terms
+            .iter()
+            .find(names_node)
+            .map(|term| text(term, "/values/0"))
+        else {
             return Ok(None);
         };
         if self.cluster.nodes().iter().any(|node| node == value) {
             return Ok(Some(value.into()));
         }
-        let labelled =
-            self.api.select("Node", "", ListParams::default().labels(&format!("{TOPOLOGY}={value}"))).await?;
+        let labelled = self
+            .api
+            .select(
+                "Node",
+                "",
+                ListParams::default().labels(&format!("{TOPOLOGY}={value}")),
+            )
+            .await?;
         Ok(labelled.first().map(|node| api::name(node).into()))
     }
 
     /// The path of the pool that a volume is in.
     pub fn pool_of(&self, volume: &Volume) -> Result<&str> {
-        let name = volume.object.pointer("/spec/csi/volumeAttributes/pool").and_then(Value::as_str);
-        Ok(&self.settings.pool(name.context("the claim has no volume yet")?)?.path)
+        let name = volume
+            .object
+            .pointer("/spec/csi/volumeAttributes/pool")
+            .and_then(Value::as_str);
+        Ok(&self
+            .settings
+            .pool(name.context("the claim has no volume yet")?)?
+            .path)
     }
 
     /// `NAMESPACE`, `TOOLS_IMAGE`, and `NODE_x` and `VOLUME_x` for the scenario's names.
@@ -229,20 +293,37 @@ impl<'a> Stage<'a> {
             ("NAMESPACE".into(), self.namespace.clone()),
             ("TOOLS_IMAGE".into(), self.bench.options.tools_image.clone()),
         ];
-        let nodes = self.nodes.iter().map(|(name, node)| (variable("NODE", name), node.clone()));
+        let nodes = self
+            .nodes
+            .iter()
+            .map(|(name, node)| (variable("NODE", name), node.clone()));
         let volumes = self.volumes.lock().unwrap();
-        let volumes = volumes.iter().map(|(claim, volume)| (variable("VOLUME", claim), volume.name.clone()));
-        fixed.into_iter().chain(nodes).chain(volumes).chain(self.disk_variables()).chain(self.found.clone()).collect()
+        let volumes = volumes
+            .iter()
+            .map(|(claim, volume)| (variable("VOLUME", claim), volume.name.clone()));
+        fixed
+            .into_iter()
+            .chain(nodes)
+            .chain(volumes)
+            .chain(self.disk_variables())
+            .chain(self.found.clone())
+            .collect()
     }
 
     /// Replaces each `$(VARIABLE)`.
     pub fn expand(&self, text: &str) -> String {
-        self.variables().iter().fold(text.into(), |text, (name, value)| text.replace(&format!("$({name})"), value))
+        self.variables()
+            .iter()
+            .fold(text.into(), |text, (name, value)| {
+                text.replace(&format!("$({name})"), value)
+            })
     }
 
     pub fn expand_object(&self, object: &Object) -> Result<Value> {
         // The values are Kubernetes names, which JSON need not escape.
-        Ok(serde_json::from_str(&self.expand(&serde_json::to_string(object)?))?)
+        Ok(serde_json::from_str(
+            &self.expand(&serde_json::to_string(object)?),
+        )?)
     }
 
     pub fn script(&self, command: Command) -> Script {

@@ -16,10 +16,14 @@ impl Stage<'_> {
         for (node, declared) in &self.scenario.nodes {
             for (name, disk) in &declared.disks {
                 let path = disk.path.as_deref().unwrap_or_default();
-                if let Some((folder, entry)) = path.strip_prefix("/mnt/").and_then(|rest| rest.split_once('/')) {
+                if let Some((folder, entry)) = path
+                    .strip_prefix("/mnt/")
+                    .and_then(|rest| rest.split_once('/'))
+                {
                     let seed = format!("{entry}{}local-{folder}", self.node(node));
-                    let fnv =
-                        seed.bytes().fold(2_166_136_261_u32, |sum, b| (sum ^ u32::from(b)).wrapping_mul(16_777_619));
+                    let fnv = seed.bytes().fold(2_166_136_261_u32, |sum, b| {
+                        (sum ^ u32::from(b)).wrapping_mul(16_777_619)
+                    });
                     found.push((name.as_str(), path, format!("local-pv-{fnv:x}")));
                 }
             }
@@ -28,7 +32,10 @@ impl Stage<'_> {
     }
 
     pub fn disk_variables(&self) -> Vec<(String, String)> {
-        self.static_disks().into_iter().map(|(name, _, volume)| (variable("DISK", name), volume)).collect()
+        self.static_disks()
+            .into_iter()
+            .map(|(name, _, volume)| (variable("DISK", name), volume))
+            .collect()
     }
 
     /// Once the disks are unplugged, removes their PVs, which would otherwise hold the paths against later disks.
@@ -44,11 +51,18 @@ impl Stage<'_> {
             let left: Vec<_> = volumes.iter().filter(is_ours).map(Id::of).collect();
             for id in &left {
                 self.api.delete(id).await?;
-                self.api.patch(id, &json!({ "metadata": { "finalizers": null } })).await.ok();
+                self.api
+                    .patch(id, &json!({ "metadata": { "finalizers": null } }))
+                    .await
+                    .ok();
             }
             ensure!(left.is_empty(), "{} cannot be deleted", left[0]);
             Ok(())
         };
-        if disks.is_empty() { Ok(()) } else { wait::until(SETTLE, gone).await }
+        if disks.is_empty() {
+            Ok(())
+        } else {
+            wait::until(SETTLE, gone).await
+        }
     }
 }

@@ -16,7 +16,12 @@ use crate::scenario::load::Checked;
 use crate::scenario::step::Step;
 
 /// `label` is the scenario's name in the report.
-pub async fn run(bench: &Bench, file: &Checked, label: &str, nodes: BTreeMap<String, String>) -> Verdict {
+pub async fn run(
+    bench: &Bench,
+    file: &Checked,
+    label: &str,
+    nodes: BTreeMap<String, String>,
+) -> Verdict {
     let mut stage = match Stage::open(bench, &file.scenario, &file.name(), nodes).await {
         Ok(stage) => stage,
         Err(error) => return Verdict::Failed(Failure::new(file, Moment::SetUp, &error).into()),
@@ -29,7 +34,10 @@ pub async fn run(bench: &Bench, file: &Checked, label: &str, nodes: BTreeMap<Str
     let mut note = async |stage: &Stage<'_>, moment, outcome: Result<()>| {
         let Err(error) = outcome else { return };
         match &mut failure {
-            None => failure = Some(evidence::gather(stage, label, Failure::new(file, moment, &error)).await),
+            None => {
+                failure =
+                    Some(evidence::gather(stage, label, Failure::new(file, moment, &error)).await)
+            }
             Some(Failure { afterwards, .. }) => afterwards.push(format!("{error:#}")),
         }
     };
@@ -52,19 +60,30 @@ pub async fn run(bench: &Bench, file: &Checked, label: &str, nodes: BTreeMap<Str
     }
     match failure {
         _ if interrupted => Verdict::Skipped("interrupted".into()),
-        Some(failure) => Verdict::Failed(Failure { kept: keep.then_some(stage.namespace), ..failure }.into()),
+        Some(failure) => Verdict::Failed(
+            Failure {
+                kept: keep.then_some(stage.namespace),
+                ..failure
+            }
+            .into(),
+        ),
         None => Verdict::Passed,
     }
 }
 
 async fn play(stage: &mut Stage<'_>, file: &Checked) -> Result<(), (Moment, anyhow::Error)> {
-    stage.set_up(&file.requirements).await.map_err(|error| (Moment::SetUp, error))?;
+    stage
+        .set_up(&file.requirements)
+        .await
+        .map_err(|error| (Moment::SetUp, error))?;
     for (index, step) in file.scenario.steps.iter().enumerate() {
         let (narrate, started) = (stage.bench.options.narrate, Instant::now());
         if narrate {
             report::announce_step(file, index);
         }
-        let said = perform(stage, step, index).await.map_err(|error| (Moment::Step(index), error))?;
+        let said = perform(stage, step, index)
+            .await
+            .map_err(|error| (Moment::Step(index), error))?;
         if narrate {
             report::step_done(&said, started.elapsed());
         }
@@ -73,16 +92,41 @@ async fn play(stage: &mut Stage<'_>, file: &Checked) -> Result<(), (Moment, anyh
 }
 
 async fn clean_up(stage: &mut Stage<'_>, file: &Checked) -> Result<()> {
-    let ended = stage.end_faults(&file.requirements).await.context("ending the scenario's faults");
-    ended.and(stage.delete_objects().await.context("deleting the scenario's objects"))
+    let ended = stage
+        .end_faults(&file.requirements)
+        .await
+        .context("ending the scenario's faults");
+    ended.and(
+        stage
+            .delete_objects()
+            .await
+            .context("deleting the scenario's objects"),
+    )
 }
 
 async fn audit(stage: &Stage<'_>, file: &Checked) -> Result<()> {
-    let scope = Scope { namespace: &stage.namespace, alone: file.requirements.alone, disks_pulled: stage.disks_pulled };
-    let leaks = stage.bench.auditor.check(stage.cluster, stage.api, scope).await;
-    let mut faults: Vec<_> = leaks.err().iter().map(|error| format!("{error:#}")).collect();
+    let scope = Scope {
+        namespace: &stage.namespace,
+        alone: file.requirements.alone,
+        disks_pulled: stage.disks_pulled,
+    };
+    let leaks = stage
+        .bench
+        .auditor
+        .check(stage.cluster, stage.api, scope)
+        .await;
+    let mut faults: Vec<_> = leaks
+        .err()
+        .iter()
+        .map(|error| format!("{error:#}"))
+        .collect();
     faults.extend(stage.noticed.iter().cloned());
-    faults.extend(stage.agent_faults().await.unwrap_or_else(|error| vec![format!("{error:#}")]));
+    faults.extend(
+        stage
+            .agent_faults()
+            .await
+            .unwrap_or_else(|error| vec![format!("{error:#}")]),
+    );
     anyhow::ensure!(faults.is_empty(), "{}", faults.join("\n"));
     Ok(())
 }
@@ -92,7 +136,11 @@ async fn perform(stage: &mut Stage<'_>, step: &Step, index: usize) -> Result<Str
     // These take nothing away, and look up the one claim that they name.
     let self_contained = matches!(
         step,
-        Step::Write(_) | Step::Verify(_) | Step::Resize(_) | Step::ExpectClaim(_) | Step::ExpectQuota(_)
+        Step::Write(_)
+            | Step::Verify(_)
+            | Step::Resize(_)
+            | Step::ExpectClaim(_)
+            | Step::ExpectQuota(_)
     );
     if !self_contained {
         stage.remember_volumes().await?;
@@ -102,7 +150,11 @@ async fn perform(stage: &mut Stage<'_>, step: &Step, index: usize) -> Result<Str
         Step::Exec(exec) => return stage.exec(exec).await,
         Step::OnNode(on) => return stage.on_node(on).await,
         Step::AsAgent(request) => return stage.as_agent(request).await,
-        Step::Croft(croft) => return stage.run_plugin(croft.call(), croft.interrupt_at.as_deref()).await,
+        Step::Croft(croft) => {
+            return stage
+                .run_plugin(croft.call(), croft.interrupt_at.as_deref())
+                .await;
+        }
         Step::CsiSanity(on) => return stage.csi_sanity(&stage.node(&on.node), on.block).await,
         Step::Class(class) => stage.create_class(class).await,
         Step::Claim(claim) => stage.create_claim(claim).await,
@@ -118,14 +170,21 @@ async fn perform(stage: &mut Stage<'_>, step: &Step, index: usize) -> Result<Str
         Step::ArmCrash(arm) => stage.arm_crash(&stage.node(&arm.node), &arm.point).await,
         Step::KillAgent(kill) => stage.kill_agent(kill).await,
         Step::StopAgent(on) => stage.stop_agent(&stage.node(&on.node)).await,
-        Step::StartAgent(on) if on.wait == Some(false) => stage.release_agent(&stage.node(&on.node)).await,
+        Step::StartAgent(on) if on.wait == Some(false) => {
+            stage.release_agent(&stage.node(&on.node)).await
+        }
         Step::StartAgent(on) => stage.start_agent(&stage.node(&on.node)).await,
         Step::RestartKubelet(on) => stage.restart_kubelet(&stage.node(&on.node)).await,
         Step::StopApi(_) => stage.set_api(false).await,
         Step::StartApi(_) => stage.set_api(true).await,
         Step::WipeEtcd(_) => stage.wipe_etcd().await,
         Step::CutNetwork(on) => stage.cut_network(&stage.node(&on.node)).await,
-        Step::RestoreNetwork(on) => stage.cluster.inflict(&stage.node(&on.node), Fault::RestoreNetwork).await,
+        Step::RestoreNetwork(on) => {
+            stage
+                .cluster
+                .inflict(&stage.node(&on.node), Fault::RestoreNetwork)
+                .await
+        }
         Step::Reboot(on) => stage.reboot(&stage.node(&on.node)).await,
         Step::PowerCut(cut) => stage.power_cut(cut).await,
         Step::PowerOn(on) => stage.power_on(&stage.node(&on.node)).await,
@@ -146,12 +205,20 @@ async fn perform(stage: &mut Stage<'_>, step: &Step, index: usize) -> Result<Str
         Step::ExpectOutput(it) => holds(it.patience(), || stage.look_at_output(it)).await,
         Step::ExpectAgent(it) => holds(it.patience(), || stage.look_at_agent(it)).await,
         Step::ExpectCroft(it) => {
-            holds(it.patience(), || async { stage.run_plugin(it.call(), None).await.map(drop) }).await
+            holds(it.patience(), || async {
+                stage.run_plugin(it.call(), None).await.map(drop)
+            })
+            .await
         }
         Step::ExpectObject(it) => {
-            let before =
-                if it.unchanged { Some(stage.api.get(&stage.target(it.target()).await?).await?) } else { None };
-            let version = before.as_ref().map(|object| text(object, "/metadata/resourceVersion"));
+            let before = if it.unchanged {
+                Some(stage.api.get(&stage.target(it.target()).await?).await?)
+            } else {
+                None
+            };
+            let version = before
+                .as_ref()
+                .map(|object| text(object, "/metadata/resourceVersion"));
             holds(it.patience(), || stage.look_at_object(it, version)).await
         }
     }

@@ -38,13 +38,20 @@ pub fn variable(prefix: &str, name: &str) -> String {
 }
 
 pub fn check(scenario: &Scenario) -> Result<Requirements, Vec<Problem>> {
-    let mut lint = Lint { line: 1, ..Lint::default() };
+    let mut lint = Lint {
+        line: 1,
+        ..Lint::default()
+    };
     lint.header(scenario);
     for step in &scenario.steps {
         lint.line = step.line;
         lint.step(step);
     }
-    if lint.problems.is_empty() { Ok(lint.requirements) } else { Err(lint.problems) }
+    if lint.problems.is_empty() {
+        Ok(lint.requirements)
+    } else {
+        Err(lint.problems)
+    }
 }
 
 #[derive(Default)]
@@ -58,8 +65,14 @@ struct Lint {
 
 impl Lint {
     fn header(&mut self, scenario: &Scenario) {
-        self.demand(!scenario.steps.is_empty(), "a scenario needs at least one step");
-        self.demand(!scenario.nodes.is_empty(), "`nodes` needs at least one node");
+        self.demand(
+            !scenario.steps.is_empty(),
+            "a scenario needs at least one step",
+        );
+        self.demand(
+            !scenario.nodes.is_empty(),
+            "`nodes` needs at least one node",
+        );
         self.requirements.alone = scenario.alone;
         for extra in &scenario.needs {
             self.need(match extra {
@@ -67,8 +80,13 @@ impl Lint {
                 Extra::Machines => Need::Machines,
             });
         }
-        scenario.images.iter().for_each(|_| self.need(Need::Control));
-        ["local", "local-disks", "local-blocks"].into_iter().for_each(|class| self.declare("class", class));
+        scenario
+            .images
+            .iter()
+            .for_each(|_| self.need(Need::Control));
+        ["local", "local-disks", "local-blocks"]
+            .into_iter()
+            .for_each(|class| self.declare("class", class));
         self.declare("pool", "default");
         if let Some(values) = &scenario.agent {
             self.install(values);
@@ -82,11 +100,19 @@ impl Lint {
                 self.need(Need::Machines);
             }
             self.absolute(&node.kubelet_dir);
-            node.disk.iter().for_each(|size| self.disk_size(size, Format::Xfs));
+            node.disk
+                .iter()
+                .for_each(|size| self.disk_size(size, Format::Xfs));
             for (name, disk) in &node.disks {
                 self.line = disk.line;
-                self.demand(name != POOL, "`pool` is the default pool's disk: give its size as `disk`");
-                self.demand(name.len() <= LONGEST_DISK_NAME, "a disk's name has at most 20 characters");
+                self.demand(
+                    name != POOL,
+                    "`pool` is the default pool's disk: give its size as `disk`",
+                );
+                self.demand(
+                    name.len() <= LONGEST_DISK_NAME,
+                    "a disk's name has at most 20 characters",
+                );
                 self.introduce(&disks, &self.here(name));
                 self.disk_size(&disk.size, disk.format);
                 self.absolute(&disk.path);
@@ -96,10 +122,16 @@ impl Lint {
 
     fn install(&mut self, values: &Object) {
         self.need(Need::Control);
-        for pool in values.get("pools").map_or(&[][..], |pools| items(pools, "")) {
+        for pool in values
+            .get("pools")
+            .map_or(&[][..], |pools| items(pools, ""))
+        {
             self.declare("pool", text(pool, "/name"));
         }
-        for class in values.get("storageClasses").map_or(&[][..], |classes| items(classes, "")) {
+        for class in values
+            .get("storageClasses")
+            .map_or(&[][..], |classes| items(classes, ""))
+        {
             self.declare("class", text(class, "/name"));
             self.declare("built-in class", text(class, "/name"));
         }
@@ -111,13 +143,22 @@ impl Lint {
 
     fn placeholders_in(&mut self, text: &str) {
         let word = |c: char| c.is_ascii_alphanumeric() || c == '_';
-        for used in
-            text.split('$').skip(1).filter_map(|rest| rest.trim_start_matches(['(', '{']).split(|c| !word(c)).next())
-        {
+        for used in text.split('$').skip(1).filter_map(|rest| {
+            rest.trim_start_matches(['(', '{'])
+                .split(|c| !word(c))
+                .next()
+        }) {
             for (prefix, what) in [("NODE", "node"), ("VOLUME", "claim")] {
-                let valid: Vec<_> = self.names(what).map(|name| variable(prefix, name)).collect();
-                if used.starts_with(&format!("{prefix}_")) && !valid.iter().any(|name| name == used) {
-                    self.demand(false, &unknown("variable", used, valid.iter().map(String::as_str)));
+                let valid: Vec<_> = self
+                    .names(what)
+                    .map(|name| variable(prefix, name))
+                    .collect();
+                if used.starts_with(&format!("{prefix}_")) && !valid.iter().any(|name| name == used)
+                {
+                    self.demand(
+                        false,
+                        &unknown("variable", used, valid.iter().map(String::as_str)),
+                    );
                 }
             }
         }
@@ -126,15 +167,24 @@ impl Lint {
     fn disk_size(&mut self, size: &Size, format: Format) {
         let (smallest, words) = match format {
             Format::Ext4 | Format::Raw => (16 << 20, "a disk is from 16Mi to 1Ti, in whole Mi"),
-            _ => (SMALLEST_XFS, "an XFS disk is from 300Mi to 1Ti, in whole Mi"),
+            _ => (
+                SMALLEST_XFS,
+                "an XFS disk is from 300Mi to 1Ti, in whole Mi",
+            ),
         };
-        self.demand((smallest..=LARGEST_DISK).contains(&size.value) && size.value.is_multiple_of(1 << 20), words);
+        self.demand(
+            (smallest..=LARGEST_DISK).contains(&size.value) && size.value.is_multiple_of(1 << 20),
+            words,
+        );
     }
 
     fn absolute<'a>(&mut self, paths: impl IntoIterator<Item = &'a String>) {
         for path in paths {
             let sound = path.starts_with('/') && !path.contains(['\n', '\0']);
-            self.demand(sound, &format!("the path `{path}` must start with `/` and be one line"));
+            self.demand(
+                sound,
+                &format!("the path `{path}` must start with `/` and be one line"),
+            );
         }
     }
 
@@ -149,30 +199,49 @@ impl Lint {
     }
 
     fn here(&self, name: &str) -> Name {
-        Name { value: name.into(), line: self.line }
+        Name {
+            value: name.into(),
+            line: self.line,
+        }
     }
 
     fn names(&self, what: &str) -> impl Iterator<Item = &str> {
-        self.declared.get(what).into_iter().flatten().map(String::as_str)
+        self.declared
+            .get(what)
+            .into_iter()
+            .flatten()
+            .map(String::as_str)
     }
 
     fn has(&self, what: &str, name: &str) -> bool {
-        self.declared.get(what).is_some_and(|names| names.contains(name))
+        self.declared
+            .get(what)
+            .is_some_and(|names| names.contains(name))
     }
 
     fn declare(&mut self, what: &str, name: &str) {
-        self.declared.entry(what.into()).or_default().insert(name.into());
+        self.declared
+            .entry(what.into())
+            .or_default()
+            .insert(name.into());
     }
 
     /// Declares a name of the scenario's own choosing.
     fn introduce(&mut self, what: &str, name: &Name) {
         let sound = (1..=LONGEST_NAME).contains(&name.len())
-            && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+            && name
+                .bytes()
+                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
             && name.trim_matches('-') == name.value;
         if !sound {
-            let message =
-                format!("the name `{}` must be up to {LONGEST_NAME} of a-z, 0-9 and inner dashes", name.value);
-            self.problems.push(Problem { line: name.line, message });
+            let message = format!(
+                "the name `{}` must be up to {LONGEST_NAME} of a-z, 0-9 and inner dashes",
+                name.value
+            );
+            self.problems.push(Problem {
+                line: name.line,
+                message,
+            });
         }
         self.declare(what, name);
     }
@@ -180,14 +249,20 @@ impl Lint {
     fn known<'a>(&mut self, what: &str, names: impl IntoIterator<Item = &'a Name>) {
         for name in names {
             if !self.has(what, name) {
-                self.problems.push(Problem { line: name.line, message: unknown(what, name, self.names(what)) });
+                self.problems.push(Problem {
+                    line: name.line,
+                    message: unknown(what, name, self.names(what)),
+                });
             }
         }
     }
 
     fn demand(&mut self, holds: bool, otherwise: &str) {
         if !holds {
-            self.problems.push(Problem { line: self.line, message: otherwise.into() });
+            self.problems.push(Problem {
+                line: self.line,
+                message: otherwise.into(),
+            });
         }
     }
 }

@@ -54,7 +54,10 @@ pub struct Size {
     pub value: u128,
 }
 
-scalar!(Size, r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$");
+scalar!(
+    Size,
+    r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$"
+);
 
 const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
@@ -65,32 +68,61 @@ impl FromStr for Size {
     fn from_str(text: &str) -> Result<Self, String> {
         let bad = || format!("`{text}` is not a size: write one such as `64Mi`");
         let unsigned = text.strip_prefix('+').unwrap_or(text);
-        let digits = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
+        let digits = unsigned
+            .find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(unsigned.len());
         let (number, unit) = unsigned.split_at(digits);
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         let mantissa: u128 = format!("{whole}{fraction}").parse().map_err(|_| bad())?;
-        let (twos, tens) = if let Some((_, step)) = BINARY.iter().zip(1..).find(|(name, _)| **name == unit) {
+        let (twos, tens) = if let Some((_, step)) =
+            BINARY.iter().zip(1..).find(|(name, _)| **name == unit)
+        {
             (10 * step, 0)
         } else if let Some((_, step)) = DECIMAL.iter().zip(-3..).find(|(name, _)| **name == unit) {
             (0, 3 * step)
-        } else if let Some(exponent) = unit.strip_prefix(['e', 'E']).and_then(|power| power.parse::<i16>().ok()) {
+        } else if let Some(exponent) = unit
+            .strip_prefix(['e', 'E'])
+            .and_then(|power| power.parse::<i16>().ok())
+        {
             (0, i64::from(exponent))
         } else {
-            let spellings: Vec<_> = DECIMAL[3..].iter().chain(&BINARY).map(|unit| format!("{number}{unit}")).collect();
-            return Err(yaml::unknown("size", text, spellings.iter().map(String::as_str)));
+            let spellings: Vec<_> = DECIMAL[3..]
+                .iter()
+                .chain(&BINARY)
+                .map(|unit| format!("{number}{unit}"))
+                .collect();
+            return Err(yaml::unknown(
+                "size",
+                text,
+                spellings.iter().map(String::as_str),
+            ));
         };
         let tens = tens - i64::try_from(fraction.len()).map_err(|_| bad())?;
         let exact = || {
-            let (scaled, power) = (mantissa.checked_mul(1 << twos)?, 10u128.checked_pow(tens.abs().try_into().ok()?)?);
-            if tens < 0 { Some(scaled.div_ceil(power)) } else { scaled.checked_mul(power) }
+            let (scaled, power) = (
+                mantissa.checked_mul(1 << twos)?,
+                10u128.checked_pow(tens.abs().try_into().ok()?)?,
+            );
+            if tens < 0 {
+                Some(scaled.div_ceil(power))
+            } else {
+                scaled.checked_mul(power)
+            }
         };
-        Ok(Self { text: text.into(), value: exact().ok_or_else(|| format!("the size `{text}` is out of range"))? })
+        Ok(Self {
+            text: text.into(),
+            value: exact().ok_or_else(|| format!("the size `{text}` is out of range"))?,
+        })
     }
 }
 
 /// A number in the largest binary unit that it is a whole multiple of.
 pub fn spell(value: u128) -> String {
-    let mut units = BINARY.iter().enumerate().map(|(step, unit)| (unit, 10 * (step + 1))).rev();
+    let mut units = BINARY
+        .iter()
+        .enumerate()
+        .map(|(step, unit)| (unit, 10 * (step + 1)))
+        .rev();
     match units.find(|(_, bits)| value > 0 && value.is_multiple_of(1 << bits)) {
         Some((unit, bits)) => format!("{}{unit}", value >> bits),
         None => value.to_string(),
@@ -109,11 +141,16 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let bad = || format!("`{text}` is not a time of up to 24h: write one such as `30s` or `2m`");
+        let bad =
+            || format!("`{text}` is not a time of up to 24h: write one such as `30s` or `2m`");
         let (mut rest, mut seconds) = (text, 0.0);
         loop {
-            let digits = rest.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(rest.len());
-            let letters = rest[digits..].find(|c: char| c.is_ascii_digit()).map_or(rest.len(), |end| digits + end);
+            let digits = rest
+                .find(|c: char| !c.is_ascii_digit() && c != '.')
+                .unwrap_or(rest.len());
+            let letters = rest[digits..]
+                .find(|c: char| c.is_ascii_digit())
+                .map_or(rest.len(), |end| digits + end);
             let unit = match &rest[digits..letters] {
                 "ms" => 0.001,
                 "s" => 1.0,
@@ -125,7 +162,11 @@ impl FromStr for Span {
             seconds += rest[..digits].parse::<f64>().map_err(|_| bad())? * unit;
             rest = &rest[letters..];
             if rest.is_empty() {
-                return if seconds <= LONGEST_SPAN { Ok(Self(Duration::from_secs_f64(seconds))) } else { Err(bad()) };
+                return if seconds <= LONGEST_SPAN {
+                    Ok(Self(Duration::from_secs_f64(seconds)))
+                } else {
+                    Err(bad())
+                };
             }
         }
     }
@@ -140,10 +181,14 @@ pub enum Either<Short, Long> {
 }
 
 /// Written out because an untagged enum would lose both the line and the cause of an error.
-impl<'de, Short: FromStr<Err: Display>, Long: Deserialize<'de>> Deserialize<'de> for Either<Short, Long> {
+impl<'de, Short: FromStr<Err: Display>, Long: Deserialize<'de>> Deserialize<'de>
+    for Either<Short, Long>
+{
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Reader<Short, Long>(std::marker::PhantomData<(Short, Long)>);
-        impl<'de, Short: FromStr<Err: Display>, Long: Deserialize<'de>> Visitor<'de> for Reader<Short, Long> {
+        impl<'de, Short: FromStr<Err: Display>, Long: Deserialize<'de>> Visitor<'de>
+            for Reader<Short, Long>
+        {
             type Value = Either<Short, Long>;
             fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
                 out.write_str("a word, a number or a mapping")
@@ -226,7 +271,9 @@ impl TryFrom<OpenBounds> for Bounds {
     fn try_from(OpenBounds { at_least, at_most }: OpenBounds) -> Result<Self, Self::Error> {
         match (&at_least, &at_most) {
             (None, None) => Err("bounds need `at-least` or `at-most`"),
-            (Some(least), Some(most)) if least.value > most.value => Err("`at-least` is above `at-most`"),
+            (Some(least), Some(most)) if least.value > most.value => {
+                Err("`at-least` is above `at-most`")
+            }
             _ => Ok(Self { at_least, at_most }),
         }
     }
@@ -237,7 +284,8 @@ impl Amount {
         match self {
             Self::Short(exact) => exact.value == found,
             Self::Long(Bounds { at_least, at_most }) => {
-                at_least.iter().all(|least| found >= least.value) && at_most.iter().all(|most| found <= most.value)
+                at_least.iter().all(|least| found >= least.value)
+                    && at_most.iter().all(|most| found <= most.value)
             }
         }
     }
@@ -249,7 +297,9 @@ impl Display for Amount {
             Self::Short(exact) => out.write_str(&exact.text),
             Self::Long(Bounds { at_least, at_most }) => {
                 let bounds = [("at least", at_least), ("at most", at_most)];
-                let said = bounds.iter().filter_map(|(words, size)| Some(format!("{words} {}", size.as_ref()?.text)));
+                let said = bounds
+                    .iter()
+                    .filter_map(|(words, size)| Some(format!("{words} {}", size.as_ref()?.text)));
                 out.write_str(&said.collect::<Vec<_>>().join(" and "))
             }
         }
@@ -331,7 +381,10 @@ mod tests {
     #[case("25h", None)]
     #[case("", None)]
     fn times_are_read(#[case] text: &str, #[case] millis: Option<u128>) {
-        assert_eq!(text.parse::<Span>().ok().map(|span| span.0.as_millis()), millis);
+        assert_eq!(
+            text.parse::<Span>().ok().map(|span| span.0.as_millis()),
+            millis
+        );
     }
 
     proptest! {

@@ -71,29 +71,48 @@ impl Volume {
             Operation::Claim => false,
             // A directory would wait until it is unmounted.
             Operation::Clone => {
-                idle && bound && !self.files.is_empty() && (self.state == State::Claimed || self.kind == Kind::Block)
+                idle && bound
+                    && !self.files.is_empty()
+                    && (self.state == State::Claimed || self.kind == Kind::Block)
             }
             Operation::Write => idle && bound,
             Operation::Overfill => idle && bound && self.kind == Kind::Directory,
             Operation::Verify => idle && self.state != State::Deleted && !self.files.is_empty(),
-            Operation::Resize => idle && bound && self.size < self.smallest() + LARGEST_GROWTH * self.step(),
+            Operation::Resize => {
+                idle && bound && self.size < self.smallest() + LARGEST_GROWTH * self.step()
+            }
             // Under Retain, what is left would depend on how far the earlier operation got.
-            Operation::Delete => self.state == State::Claimed && !self.lasting && !self.lent && (idle || !self.retain),
+            Operation::Delete => {
+                self.state == State::Claimed
+                    && !self.lasting
+                    && !self.lent
+                    && (idle || !self.retain)
+            }
             Operation::Rebind | Operation::Discard => idle && self.state == State::Retained,
             // An isolated volume is mounted to be read from the node, and kubelet must not mount it meanwhile.
             Operation::StartPod => {
-                idle && self.state == State::Claimed && !self.files.is_empty() && self.kind != Kind::Isolated
+                idle && self.state == State::Claimed
+                    && !self.files.is_empty()
+                    && self.kind != Kind::Isolated
             }
             Operation::StopPod => idle && self.state == State::Mounted && !self.lasting,
         }
     }
 
     fn smallest(&self) -> u32 {
-        if self.kind == Kind::Isolated { ISOLATED_SIZE } else { *SIZES.start() }
+        if self.kind == Kind::Isolated {
+            ISOLATED_SIZE
+        } else {
+            *SIZES.start()
+        }
     }
 
     fn step(&self) -> u32 {
-        if self.kind == Kind::Isolated { ISOLATED_STEP } else { 1 }
+        if self.kind == Kind::Isolated {
+            ISOLATED_STEP
+        } else {
+            1
+        }
     }
 
     /// The step that claims it. `origin` is the field that says where it comes from.
@@ -104,7 +123,11 @@ impl Volume {
             (_, true) => ", class: keep",
             (_, false) => "",
         };
-        let block = if self.kind == Kind::Block { ", block: true" } else { "" };
+        let block = if self.kind == Kind::Block {
+            ", block: true"
+        } else {
+            ""
+        };
         format!("claim: {{ name: {claim}, size: {size}Mi, {origin}{class}{block} }}")
     }
 
@@ -120,11 +143,16 @@ impl Volume {
 
     fn bound(&self) -> String {
         let Self { claim, size, .. } = self;
-        format!("expect-claim: {{ name: {claim}, phase: Bound, node: a, capacity: {size}Mi, within: 2m }}")
+        format!(
+            "expect-claim: {{ name: {claim}, phase: Bound, node: a, capacity: {size}Mi, within: 2m }}"
+        )
     }
 
     fn gone(&self) -> String {
-        format!("expect-volume: {{ claim: {}, exists: false, within: 2m }}", self.claim)
+        format!(
+            "expect-volume: {{ claim: {}, exists: false, within: 2m }}",
+            self.claim
+        )
     }
 }
 
@@ -144,7 +172,14 @@ impl Model {
             "class: { name: keep, reclaim: Retain }".into(),
             "class: { name: isolated, parameters: { isolation: image } }".into(),
         ];
-        let mut model = Self { random, steps, operations: 0, calm: true, volumes: Vec::new(), claims: 0 };
+        let mut model = Self {
+            random,
+            steps,
+            operations: 0,
+            calm: true,
+            volumes: Vec::new(),
+            claims: 0,
+        };
         model.claim();
         model.settle();
         model.attempt(Operation::Write);
@@ -154,7 +189,10 @@ impl Model {
     }
 
     pub fn count(&self) -> usize {
-        self.volumes.iter().filter(|volume| volume.state != State::Deleted).count()
+        self.volumes
+            .iter()
+            .filter(|volume| volume.state != State::Deleted)
+            .count()
     }
 
     /// Starts the operation on some volume, unless none admits it.
@@ -183,7 +221,11 @@ impl Model {
         let mut volume = Volume {
             claim: format!("c{}", self.claims),
             kind,
-            size: if kind == Kind::Isolated { ISOLATED_SIZE } else { self.random.u32(SIZES) },
+            size: if kind == Kind::Isolated {
+                ISOLATED_SIZE
+            } else {
+                self.random.u32(SIZES)
+            },
             retain: kind != Kind::Isolated && self.random.u8(..4) == 0,
             lasting,
             files: BTreeSet::new(),
@@ -219,9 +261,17 @@ impl Model {
             }
             Operation::Write => {
                 // A device is one file, and each file of an isolated volume costs a mount.
-                let file = if volume.kind == Kind::Directory { random.u8(..FILES) } else { 0 };
+                let file = if volume.kind == Kind::Directory {
+                    random.u8(..FILES)
+                } else {
+                    0
+                };
                 volume.files.insert(file);
-                format!("write: {{ {}, size: {} }}", volume.file(file, through_pod), random.u32(1..=LARGEST_FILE))
+                format!(
+                    "write: {{ {}, size: {} }}",
+                    volume.file(file, through_pod),
+                    random.u32(1..=LARGEST_FILE)
+                )
             }
             Operation::Verify => {
                 let file = random.choice(&volume.files).copied().unwrap_or_default();
@@ -229,7 +279,10 @@ impl Model {
             }
             Operation::Overfill => {
                 let file = volume.file("over", through_pod);
-                let over = format!("write: {{ {file}, size: {}, fails: ENOSPC }}", (size << 20) + 1);
+                let over = format!(
+                    "write: {{ {file}, size: {}, fails: ENOSPC }}",
+                    (size << 20) + 1
+                );
                 return vec![over, format!("write: {{ {file}, size: 0 }}")];
             }
             Operation::Resize => {
@@ -238,7 +291,8 @@ impl Model {
                 format!("resize: {{ claim: {claim}, size: {}Mi }}", volume.size)
             }
             Operation::Delete => {
-                let released = format!("expect-volume: {{ claim: {claim}, phase: Released, within: 2m }}");
+                let released =
+                    format!("expect-volume: {{ claim: {claim}, phase: Released, within: 2m }}");
                 (volume.state, volume.awaited) = if volume.retain {
                     (State::Retained, vec![released])
                 } else {
@@ -254,19 +308,31 @@ impl Model {
             }
             Operation::Discard => {
                 (volume.state, volume.awaited) = (State::Deleted, vec![volume.gone()]);
-                format!("patch: {{ volume: {claim}, merge: {{ spec: {{ persistentVolumeReclaimPolicy: Delete }} }} }}")
+                format!(
+                    "patch: {{ volume: {claim}, merge: {{ spec: {{ persistentVolumeReclaimPolicy: Delete }} }} }}"
+                )
             }
             Operation::StartPod => {
                 volume.state = State::Mounted;
-                volume.awaited = vec![format!("expect-pod: {{ name: {claim}, ready: true, within: 3m }}")];
+                volume.awaited = vec![format!(
+                    "expect-pod: {{ name: {claim}, ready: true, within: 3m }}"
+                )];
                 let file = volume.files.first().copied().unwrap_or_default();
-                volume.awaited.push(format!("verify: {{ {} }}", volume.file(file, true)));
-                let place = if volume.kind == Kind::Block { "devices: { /dev/data" } else { "mounts: { /data" };
+                volume
+                    .awaited
+                    .push(format!("verify: {{ {} }}", volume.file(file, true)));
+                let place = if volume.kind == Kind::Block {
+                    "devices: { /dev/data"
+                } else {
+                    "mounts: { /data"
+                };
                 format!("pod: {{ name: {claim}, {place}: {claim} }}, wait: false }}")
             }
             Operation::StopPod => {
                 volume.state = State::Claimed;
-                volume.awaited = vec![format!("expect-object: {{ pod: {claim}, absent: true, within: 3m }}")];
+                volume.awaited = vec![format!(
+                    "expect-object: {{ pod: {claim}, absent: true, within: 3m }}"
+                )];
                 format!("delete: {{ pod: {claim}, wait: false }}")
             }
         };
@@ -275,24 +341,45 @@ impl Model {
 
     /// Demands that the newest claim stay unserved for longer than the agent waits for an answer.
     pub fn outlast_timeouts(&mut self) {
-        self.steps.push(format!("expect-claim: {{ name: c{}, phase: Pending, for: 35s }}", self.claims));
+        self.steps.push(format!(
+            "expect-claim: {{ name: c{}, phase: Pending, for: 35s }}",
+            self.claims
+        ));
     }
 
     /// Reads a file through each pod, which shows that its mount is still the volume.
     pub fn inspect_mounts(&mut self) {
-        for volume in self.volumes.iter().filter(|volume| volume.state == State::Mounted) {
-            self.steps.extend(volume.files.first().map(|file| format!("verify: {{ {} }}", volume.file(file, true))));
+        for volume in self
+            .volumes
+            .iter()
+            .filter(|volume| volume.state == State::Mounted)
+        {
+            self.steps.extend(
+                volume
+                    .files
+                    .first()
+                    .map(|file| format!("verify: {{ {} }}", volume.file(file, true))),
+            );
             if volume.kind == Kind::Block {
-                self.steps.push(format!("expect-volume: {{ claim: {}, loops: 1 }}", volume.claim));
+                self.steps.push(format!(
+                    "expect-volume: {{ claim: {}, loops: 1 }}",
+                    volume.claim
+                ));
             }
         }
     }
 
     /// Waits for every operation in flight.
     pub fn settle(&mut self) {
-        self.steps.extend(self.volumes.iter_mut().flat_map(|volume| volume.awaited.drain(..)));
+        self.steps.extend(
+            self.volumes
+                .iter_mut()
+                .flat_map(|volume| volume.awaited.drain(..)),
+        );
         self.volumes.retain(|volume| volume.state != State::Deleted);
-        self.volumes.iter_mut().for_each(|volume| volume.lent = false);
+        self.volumes
+            .iter_mut()
+            .for_each(|volume| volume.lent = false);
     }
 
     /// Settles, and demands that the node's pool hold the model's volumes, limits and files, and no other volume.
@@ -300,9 +387,16 @@ impl Model {
         self.settle();
         let promised: u32 = self.volumes.iter().map(|volume| volume.size).sum();
         let volumes = self.count();
-        self.steps.push(format!("expect-pool: {{ node: a, volumes: {volumes}, promised: {promised}Mi }}"));
+        self.steps.push(format!(
+            "expect-pool: {{ node: a, volumes: {volumes}, promised: {promised}Mi }}"
+        ));
         for volume in &self.volumes {
-            self.steps.extend(volume.files.iter().map(|file| format!("verify: {{ {} }}", volume.file(file, false))));
+            self.steps.extend(
+                volume
+                    .files
+                    .iter()
+                    .map(|file| format!("verify: {{ {} }}", volume.file(file, false))),
+            );
         }
     }
 }

@@ -48,9 +48,19 @@ impl Deck {
     pub fn draw(&mut self, random: &mut fastrand::Rng) -> Fault {
         use Fault::{ApiOutage, Kill, KubeletRestart, LongPartition, Partition, PowerCut};
         if self.0.is_empty() {
-            let cards =
-                [(Kill, 8), (Partition, 8), (LongPartition, 1), (KubeletRestart, 1), (ApiOutage, 1), (PowerCut, 1)];
-            self.0.extend(cards.into_iter().flat_map(|(fault, count)| std::iter::repeat_n(fault, count)));
+            let cards = [
+                (Kill, 8),
+                (Partition, 8),
+                (LongPartition, 1),
+                (KubeletRestart, 1),
+                (ApiOutage, 1),
+                (PowerCut, 1),
+            ];
+            self.0.extend(
+                cards
+                    .into_iter()
+                    .flat_map(|(fault, count)| std::iter::repeat_n(fault, count)),
+            );
         }
         self.0.swap_remove(random.usize(..self.0.len()))
     }
@@ -71,23 +81,40 @@ impl Round {
             while model.operations < due {
                 model.calm_moment();
             }
-            faults.get(index).into_iter().for_each(|fault| model.suffer(*fault));
+            faults
+                .get(index)
+                .into_iter()
+                .for_each(|fault| model.suffer(*fault));
         }
         model.inspect();
 
-        let Model { operations, steps, .. } = model;
-        let about = format!("Through {operations} operations and {} faults, nothing is lost or leaked.", faults.len());
+        let Model {
+            operations, steps, ..
+        } = model;
+        let about = format!(
+            "Through {operations} operations and {} faults, nothing is lost or leaked.",
+            faults.len()
+        );
         let steps: String = steps.iter().map(|step| format!("  - {step}\n")).collect();
         let text = format!("about: {about}\nsteps:\n{steps}");
-        Self { text, operations, faults: faults.len() }
+        Self {
+            text,
+            operations,
+            faults: faults.len(),
+        }
     }
 }
 
 impl Model {
     fn pick(&mut self, weights: &[(Operation, u32)]) -> Operation {
-        let mut roll = self.random.u32(..weights.iter().map(|(_, weight)| weight).sum::<u32>());
+        let mut roll = self
+            .random
+            .u32(..weights.iter().map(|(_, weight)| weight).sum::<u32>());
         let mut passed = |weight: u32| roll.checked_sub(weight).map(|rest| roll = rest).is_some();
-        weights.iter().find(|(_, weight)| !passed(*weight)).map_or(Operation::Claim, |(operation, _)| *operation)
+        weights
+            .iter()
+            .find(|(_, weight)| !passed(*weight))
+            .map_or(Operation::Claim, |(operation, _)| *operation)
     }
 
     fn attempt_some(&mut self, count: usize, weights: &[(Operation, u32)]) {
@@ -99,8 +126,13 @@ impl Model {
 
     fn calm_moment(&mut self) {
         let operation = self.pick(&CALM);
-        let crowded = matches!(operation, Operation::Claim | Operation::Clone) && self.count() >= CROWD;
-        self.attempt(if crowded { Operation::Delete } else { operation });
+        let crowded =
+            matches!(operation, Operation::Claim | Operation::Clone) && self.count() >= CROWD;
+        self.attempt(if crowded {
+            Operation::Delete
+        } else {
+            operation
+        });
         if self.random.u8(..8) == 0 {
             self.settle();
         }
@@ -118,7 +150,9 @@ impl Model {
         let on = |verb: &str| format!("{verb}: {{ node: a }}");
         let (start, end) = match fault {
             Fault::Kill => ("kill-agent: { node: a, wait: false }".into(), None),
-            Fault::Partition | Fault::LongPartition => (on("cut-network"), Some(on("restore-network"))),
+            Fault::Partition | Fault::LongPartition => {
+                (on("cut-network"), Some(on("restore-network")))
+            }
             Fault::KubeletRestart => (on("restart-kubelet"), None),
             Fault::ApiOutage => ("stop-api: {}".into(), Some("start-api: {}".into())),
             Fault::PowerCut => (on("power-cut"), Some(on("power-on"))),

@@ -75,7 +75,12 @@ async fn main() -> ExitCode {
     }
 }
 
-async fn run(Arguments { connection, command }: Arguments) -> Result<()> {
+async fn run(
+    Arguments {
+        connection,
+        command,
+    }: Arguments,
+) -> Result<()> {
     let session = &Session::open(connection).await?;
     match command {
         Command::Pools(listing) => show::pools(session, &listing).await,

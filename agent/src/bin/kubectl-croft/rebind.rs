@@ -26,7 +26,9 @@ use croft_agent::{
     },
     quantity::Bytes,
     release::{
-        objects::{self, Patience, await_gone, delete, exactly, list, patch, phase, read, refresh, retain},
+        objects::{
+            self, Patience, await_gone, delete, exactly, list, patch, phase, read, refresh, retain,
+        },
         plan::belong_together,
     },
 };
@@ -44,9 +46,16 @@ use crate::{
 pub const IMPORTED_AS: &str = "croft.local/imported-as";
 
 /// Fails if anything uses the claim, or would make it anew once it is deleted.
-pub async fn require_idle(session: &Session, claim: &PersistentVolumeClaim, paused: bool) -> Result<()> {
+pub async fn require_idle(
+    session: &Session,
+    claim: &PersistentVolumeClaim,
+    paused: bool,
+) -> Result<()> {
     let namespace = claim.namespace().unwrap_or_default();
-    let (pods, sets) = (list(&session.within(&namespace), "").await?, list(&session.within(&namespace), "").await?);
+    let (pods, sets) = (
+        list(&session.within(&namespace), "").await?,
+        list(&session.within(&namespace), "").await?,
+    );
     match plan::obstacle(claim, &pods, &sets, paused) {
         Some(obstacle) => bail!("claim {namespace}/{} {obstacle}", claim.name_any()),
         None => Ok(()),
@@ -54,17 +63,31 @@ pub async fn require_idle(session: &Session, claim: &PersistentVolumeClaim, paus
 }
 
 /// The claim of this name in the caller's namespace, and the PV that it is bound to.
-pub async fn bound_claim(session: &Session, name: &str) -> Result<(PersistentVolumeClaim, PersistentVolume)> {
+pub async fn bound_claim(
+    session: &Session,
+    name: &str,
+) -> Result<(PersistentVolumeClaim, PersistentVolume)> {
     let shown = format!("claim {}/{name}", session.namespace);
-    let claim: PersistentVolumeClaim =
-        read(&session.within(&session.namespace), name).await?.with_context(|| format!("there is no {shown}"))?;
-    ensure!(claim.metadata.deletion_timestamp.is_none(), "{shown} is being deleted");
-    let volume =
-        read(&session.all(), claim::volume_name(&claim).with_context(|| format!("{shown} is not bound"))?).await?;
+    let claim: PersistentVolumeClaim = read(&session.within(&session.namespace), name)
+        .await?
+        .with_context(|| format!("there is no {shown}"))?;
+    ensure!(
+        claim.metadata.deletion_timestamp.is_none(),
+        "{shown} is being deleted"
+    );
+    let volume = read(
+        &session.all(),
+        claim::volume_name(&claim).with_context(|| format!("{shown} is not bound"))?,
+    )
+    .await?;
     // A tenant can name any PV in a claim. Only the PV's own word shows that it is theirs.
     let volume = volume.filter(|volume| belong_together(volume, &claim));
     let volume = volume.with_context(|| format!("{shown} is not bound"))?;
-    ensure!(volume.metadata.deletion_timestamp.is_none(), "PV {} is being deleted", volume.name_any());
+    ensure!(
+        volume.metadata.deletion_timestamp.is_none(),
+        "PV {} is being deleted",
+        volume.name_any()
+    );
     Ok((claim, volume))
 }
 
@@ -77,16 +100,31 @@ struct Rebind<'a> {
 
 pub async fn run(session: &Session, job: Job) -> Result<()> {
     let (claims, volumes) = (session.within(&job.namespace), session.all());
-    let mut rebind = Rebind { session, job, claims, volumes };
+    let mut rebind = Rebind {
+        session,
+        job,
+        claims,
+        volumes,
+    };
     // A plan can wait long at its prompt.
     if rebind.job.old_claim.is_some() && rebind.old_claim().await?.is_none() {
         let saved = Job::find(session, &rebind.job.namespace, &rebind.job.claim).await?;
-        ensure!(saved.is_some(), "the claim has been replaced since the plan was made; nothing was changed");
+        ensure!(
+            saved.is_some(),
+            "the claim has been replaced since the plan was made; nothing was changed"
+        );
     }
     rebind.job.save(session).await?;
-    say(format!("saved the job and its manifests as ConfigMap {}/{}", session.home(), rebind.job.name()));
+    say(format!(
+        "saved the job and its manifests as ConfigMap {}/{}",
+        session.home(),
+        rebind.job.name()
+    ));
     let shortfall = rebind.carry_out().await.map_err(|error| {
-        anyhow!("{error:#}\nNo data was deleted. To finish, run this again: {}", rebind.job.command())
+        anyhow!(
+            "{error:#}\nNo data was deleted. To finish, run this again: {}",
+            rebind.job.command()
+        )
     })?;
     rebind.job.forget(session).await?;
     shortfall.map_or(Ok(()), |shortfall| bail!(shortfall))
@@ -100,7 +138,9 @@ impl Rebind<'_> {
             let agent = Agent::on(self.session, &self.job.node).await?;
             let old = self.old_claim().await?;
             if matches!(self.job.task, Task::Import(_))
-                && old.as_ref().is_none_or(|it| it.metadata.deletion_timestamp.is_some())
+                && old
+                    .as_ref()
+                    .is_none_or(|it| it.metadata.deletion_timestamp.is_some())
             {
                 self.original().await?;
             }
@@ -110,46 +150,77 @@ impl Rebind<'_> {
             let stored = match (prepared, &self.job.task) {
                 (Some(stored), _) => Some(stored),
                 (None, Task::Shrink { volume, size }) => {
-                    let shrink = |size| agent.work(self.session, Work::Shrink { volume: volume.clone(), size });
+                    let shrink = |size| {
+                        agent.work(
+                            self.session,
+                            Work::Shrink {
+                                volume: volume.clone(),
+                                size,
+                            },
+                        )
+                    };
                     Some(match shrink(*size).await {
                         // It was written to at the last moment. The claim comes back as it was.
-                        Err(error) if matches!(error.downcast_ref(), Some(Failure { too_small: true, .. })) => {
-                            shortfall = Some(format!("{error:#}; the claim is back, at its old size"));
+                        Err(error)
+                            if matches!(
+                                error.downcast_ref(),
+                                Some(Failure {
+                                    too_small: true,
+                                    ..
+                                })
+                            ) =>
+                        {
+                            shortfall =
+                                Some(format!("{error:#}; the claim is back, at its old size"));
                             shrink(Bytes::MAX).await?
                         }
-                        shrunk => shrunk.inspect(|_| say(format!("lowered the limit to {size}")))?,
+                        shrunk => {
+                            shrunk.inspect(|_| say(format!("lowered the limit to {size}")))?
+                        }
                     })
                 }
                 (None, Task::Import(import)) => Some(self.seal(&agent, import).await?),
                 (None, _) => None,
             };
-            self.reserve(&plan::volume(&self.job, stored.as_ref())?).await?;
+            self.reserve(&plan::volume(&self.job, stored.as_ref())?)
+                .await?;
         }
         Ok(self.bind().await?.or(shortfall))
     }
 
     /// Whether an earlier run got as far as the new claim, so that the data may be in use again.
     async fn is_rebound(&self) -> Result<bool> {
-        let (claim, volume) =
-            (read(&self.claims, &self.job.claim).await?, read(&self.volumes, &self.job.volume).await?);
+        let (claim, volume) = (
+            read(&self.claims, &self.job.claim).await?,
+            read(&self.volumes, &self.job.volume).await?,
+        );
         Ok(claim.zip(volume).is_some_and(|(claim, volume)| {
-            let reserved =
-                plan::reserves(&volume, &self.job, None) && claim::volume_name(&claim) == Some(&self.job.volume);
-            self.job.old_claim.as_ref().is_none_or(|old| old.uid() != claim.uid())
+            let reserved = plan::reserves(&volume, &self.job, None)
+                && claim::volume_name(&claim) == Some(&self.job.volume);
+            self.job
+                .old_claim
+                .as_ref()
+                .is_none_or(|old| old.uid() != claim.uid())
                 && plan::is_in_place(&volume, &self.job)
                 && (reserved || belong_together(&volume, &claim))
         }))
     }
 
     async fn old_claim(&self) -> Result<Option<PersistentVolumeClaim>> {
-        let Some(old) = &self.job.old_claim else { return Ok(None) };
+        let Some(old) = &self.job.old_claim else {
+            return Ok(None);
+        };
         refresh(&self.claims, old).await
     }
 
     async fn guard(&self, old: Option<&PersistentVolumeClaim>) -> Result<()> {
-        let displaced = old.and_then(claim::volume_name).filter(|name| *name != self.job.volume);
+        let displaced = old
+            .and_then(claim::volume_name)
+            .filter(|name| *name != self.job.volume);
         for name in displaced.into_iter().chain([self.job.volume.as_str()]) {
-            let Some(volume) = read(&self.volumes, name).await? else { continue };
+            let Some(volume) = read(&self.volumes, name).await? else {
+                continue;
+            };
             let is_own = if name == self.job.volume {
                 self.require_available(&volume).await?;
                 true
@@ -166,28 +237,63 @@ impl Rebind<'_> {
 
     /// Fails if the job's PV has come to mean other data, or to serve a claim of another name.
     async fn require_available(&self, volume: &PersistentVolume) -> Result<()> {
-        let Job { volume: name, namespace, claim, .. } = &self.job;
-        ensure!(plan::has_the_data(volume, &self.job), "the name {name} is taken by a PV for other data");
-        if let Some(holder) = pv::claim(volume).filter(|it| (&it.namespace, &it.name) != (namespace, claim)) {
+        let Job {
+            volume: name,
+            namespace,
+            claim,
+            ..
+        } = &self.job;
+        ensure!(
+            plan::has_the_data(volume, &self.job),
+            "the name {name} is taken by a PV for other data"
+        );
+        if let Some(holder) =
+            pv::claim(volume).filter(|it| (&it.namespace, &it.name) != (namespace, claim))
+        {
             let rival = read(&self.session.within(&holder.namespace), &holder.name).await?;
             let taken = rival.is_some_and(|rival| belong_together(volume, &rival));
-            ensure!(!taken, "PV {name} belongs to claim {}/{} now", holder.namespace, holder.name);
+            ensure!(
+                !taken,
+                "PV {name} belongs to claim {}/{} now",
+                holder.namespace,
+                holder.name
+            );
         }
         Ok(())
     }
 
     /// Returns the volume, if the node has nothing more to do.
-    async fn prepare(&self, agent: &Agent, old: Option<&PersistentVolumeClaim>) -> Result<Option<Volume>> {
+    async fn prepare(
+        &self,
+        agent: &Agent,
+        old: Option<&PersistentVolumeClaim>,
+    ) -> Result<Option<Volume>> {
         match (&self.job.task, old) {
             (Task::Recover { volume } | Task::Undelete { volume }, _) => {
-                let kept = agent.work(self.session, Work::Keep { volume: volume.clone() }).await?;
-                say(format!("secured the data of {} on {}", volume.handle, agent.node));
+                let kept = agent
+                    .work(
+                        self.session,
+                        Work::Keep {
+                            volume: volume.clone(),
+                        },
+                    )
+                    .await?;
+                say(format!(
+                    "secured the data of {} on {}",
+                    volume.handle, agent.node
+                ));
                 return Ok(Some(kept));
             }
             (Task::Import(import), Some(old)) => {
                 require_idle(self.session, old, self.job.controller_paused).await?;
-                say(format!("copying {} on {}", import.path.display(), agent.node));
-                agent.work::<Volume>(self.session, Work::Import(import.clone())).await?;
+                say(format!(
+                    "copying {} on {}",
+                    import.path.display(),
+                    agent.node
+                ));
+                agent
+                    .work::<Volume>(self.session, Work::Import(import.clone()))
+                    .await?;
                 say("copied and verified");
             }
             _ => {}
@@ -203,13 +309,26 @@ impl Rebind<'_> {
             }
             require_idle(self.session, &live, self.job.controller_paused).await?;
             self.guard(Some(&live)).await?;
-            if self.job.old_claim.as_ref().map(ResourceExt::resource_version) != Some(live.resource_version()) {
+            if self
+                .job
+                .old_claim
+                .as_ref()
+                .map(ResourceExt::resource_version)
+                != Some(live.resource_version())
+            {
                 self.job.old_claim = Some(live.clone());
                 self.job.save(self.session).await?;
             }
             delete(&self.claims, &live, exactly(&live, true)).await?;
-            if self.old_claim().await?.is_none_or(|live| live.metadata.deletion_timestamp.is_some()) {
-                say(format!("deleted claim {}/{}", self.job.namespace, self.job.claim));
+            if self
+                .old_claim()
+                .await?
+                .is_none_or(|live| live.metadata.deletion_timestamp.is_some())
+            {
+                say(format!(
+                    "deleted claim {}/{}",
+                    self.job.namespace, self.job.claim
+                ));
             }
             patience.wait("the claim keeps changing").await?;
         }
@@ -218,19 +337,42 @@ impl Rebind<'_> {
 
     /// The PV that is being imported. Once its claim has gone without Retain, its provisioner may be emptying it.
     async fn original(&self) -> Result<PersistentVolume> {
-        let name = self.job.old_claim.as_ref().and_then(claim::volume_name).context("the saved claim names no PV")?;
-        let original = read(&self.volumes, name).await?.filter(|original| objects::policy(original) == "Retain");
-        original
-            .with_context(|| format!("PV {name} is gone or was released under Delete, so its folder cannot be trusted"))
+        let name = self
+            .job
+            .old_claim
+            .as_ref()
+            .and_then(claim::volume_name)
+            .context("the saved claim names no PV")?;
+        let original = read(&self.volumes, name)
+            .await?
+            .filter(|original| objects::policy(original) == "Retain");
+        original.with_context(|| {
+            format!(
+                "PV {name} is gone or was released under Delete, so its folder cannot be trusted"
+            )
+        })
     }
 
     async fn seal(&self, agent: &Agent, import: &Import) -> Result<Volume> {
         self.original().await?;
-        let sealed = agent.work(self.session, Work::Import(Box::new(Import { seal: true, ..import.clone() }))).await?;
+        let sealed = agent
+            .work(
+                self.session,
+                Work::Import(Box::new(Import {
+                    seal: true,
+                    ..import.clone()
+                })),
+            )
+            .await?;
         say("checked that the copy still matches the original");
-        let (change, patience) =
-            (json!({ "metadata": { "annotations": { IMPORTED_AS: self.job.volume } } }), Patience::default());
-        while patch(&self.volumes, &self.original().await?, change.clone()).await?.is_none() {
+        let (change, patience) = (
+            json!({ "metadata": { "annotations": { IMPORTED_AS: self.job.volume } } }),
+            Patience::default(),
+        );
+        while patch(&self.volumes, &self.original().await?, change.clone())
+            .await?
+            .is_none()
+        {
             patience.wait("the original PV keeps changing").await?;
         }
         Ok(sealed)
@@ -241,11 +383,17 @@ impl Rebind<'_> {
         let (job, patience) = (&self.job, Patience::default());
         loop {
             let claim = read(&self.claims, &job.claim).await?;
-            let uid =
-                claim.filter(|it| claim::volume_name(it).is_none_or(|name| name == job.volume)).and_then(|it| it.uid());
+            let uid = claim
+                .filter(|it| claim::volume_name(it).is_none_or(|name| name == job.volume))
+                .and_then(|it| it.uid());
             let Some(live) = read(&self.volumes, &job.volume).await? else {
                 let volume = plan::reserved(wanted, job, uid.as_deref());
-                match call("create the PV", self.volumes.create(&PostParams::default(), &volume)).await {
+                match call(
+                    "create the PV",
+                    self.volumes.create(&PostParams::default(), &volume),
+                )
+                .await
+                {
                     Err(error) if cluster::is_conflict(&error) => continue,
                     created => break created.map(drop)?,
                 }
@@ -254,12 +402,24 @@ impl Rebind<'_> {
             if !plan::is_in_place(&live, job) {
                 objects::remove_volume(&self.session.client, &live, true).await?;
                 say(format!("removed the old PV {}", job.volume));
-            } else if patch(&self.volumes, &live, plan::reservation(wanted, job, uid.as_deref())).await?.is_some() {
+            } else if patch(
+                &self.volumes,
+                &live,
+                plan::reservation(wanted, job, uid.as_deref()),
+            )
+            .await?
+            .is_some()
+            {
                 break;
             }
-            patience.wait(&format!("PV {} keeps changing", job.volume)).await?;
+            patience
+                .wait(&format!("PV {} keeps changing", job.volume))
+                .await?;
         }
-        say(format!("reserved PV {} for claim {}/{}", job.volume, job.namespace, job.claim));
+        say(format!(
+            "reserved PV {} for claim {}/{}",
+            job.volume, job.namespace, job.claim
+        ));
         Ok(())
     }
 
@@ -267,26 +427,43 @@ impl Rebind<'_> {
         let (job, patience) = (&self.job, Patience::default());
         let shown = format!("claim {}/{}", job.namespace, job.claim);
         loop {
-            let volume = read(&self.volumes, &job.volume).await?.context("the PV was deleted meanwhile")?;
+            let volume = read(&self.volumes, &job.volume)
+                .await?
+                .context("the PV was deleted meanwhile")?;
             let settled = match read(&self.claims, &job.claim).await? {
                 None if job.makes_claim() => {
                     let mut claim = plan::claim(job, &volume);
                     owners::drop_departed(self.session, &mut claim).await;
-                    match call("create the claim", self.claims.create(&PostParams::default(), &claim)).await {
+                    match call(
+                        "create the claim",
+                        self.claims.create(&PostParams::default(), &claim),
+                    )
+                    .await
+                    {
                         Err(error) if !cluster::is_conflict(&error) => return Err(error),
                         created => created.map_or((), |_| say(format!("created {shown}"))),
                     }
                     false
                 }
                 None => phase(&volume) == "Available",
-                Some(claim) if claim::volume_name(&claim).is_some_and(|name| name != job.volume) => {
+                Some(claim)
+                    if claim::volume_name(&claim).is_some_and(|name| name != job.volume) =>
+                {
                     ensure!(
                         job.handle().is_some(),
                         "something else made {shown} and bound it; stop that, and delete the claim"
                     );
-                    let saved = format!("croft-released-{}", hash(&volume.uid().unwrap_or_default()));
+                    let saved =
+                        format!("croft-released-{}", hash(&volume.uid().unwrap_or_default()));
                     let manifest = job.old_claim.iter().map(|old| ("claim.json", json!(old)));
-                    objects::save(&self.session.client, self.session.home(), &saved, "released", manifest).await?;
+                    objects::save(
+                        &self.session.client,
+                        self.session.home(),
+                        &saved,
+                        "released",
+                        manifest,
+                    )
+                    .await?;
                     return Ok(Some(format!(
                         "something else made {shown} and bound it to another volume. The data is retained in PV {0}; \
                          stop whatever made the claim, and run kubectl croft recover {0} --replace. Its policy was {1}, \
@@ -298,12 +475,19 @@ impl Rebind<'_> {
                 // Kubernetes look at a Lost claim now, and not at its next round.
                 Some(claim) if plan::has_stale_selection(&claim, &job.node) => {
                     let node = claim::volume_name(&claim).map(|_| &job.node);
-                    patch(&self.claims, &claim, json!({ "metadata": { "annotations": { SELECTED_NODE: node } } }))
-                        .await?;
+                    patch(
+                        &self.claims,
+                        &claim,
+                        json!({ "metadata": { "annotations": { SELECTED_NODE: node } } }),
+                    )
+                    .await?;
                     false
                 }
                 Some(claim) => {
-                    let bound = claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound"));
+                    let bound = claim
+                        .status
+                        .as_ref()
+                        .is_some_and(|status| status.phase.as_deref() == Some("Bound"));
                     claim.metadata.deletion_timestamp.is_none()
                         && bound
                         && phase(&volume) == "Bound"
@@ -318,7 +502,9 @@ impl Rebind<'_> {
                 });
                 return Ok(None);
             }
-            patience.wait(&format!("{shown} has not bound; kubectl describe says why")).await?;
+            patience
+                .wait(&format!("{shown} has not bound; kubectl describe says why"))
+                .await?;
         }
     }
 }

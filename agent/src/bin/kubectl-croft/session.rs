@@ -41,27 +41,43 @@ pub struct Session {
 
 impl Session {
     pub async fn open(options: Connection) -> Result<Self> {
-        let choice = KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
+        let choice = KubeConfigOptions {
+            context: options.context.clone(),
+            ..KubeConfigOptions::default()
+        };
         let config = match &options.kubeconfig {
             Some(path) => {
-                let file = Kubeconfig::read_from(path).with_context(|| format!("cannot read {}", path.display()))?;
+                let file = Kubeconfig::read_from(path)
+                    .with_context(|| format!("cannot read {}", path.display()))?;
                 Config::from_custom_kubeconfig(file, &choice).await?
             }
             // A kubeconfig that was named and is broken must not give way to some other cluster.
-            None if choice.context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|it| !it.is_empty()) => {
+            None if choice.context.is_some()
+                || std::env::var_os("KUBECONFIG").is_some_and(|it| !it.is_empty()) =>
+            {
                 Config::from_kubeconfig(&choice).await?
             }
             None => Config::infer().await?,
         };
-        let namespace = options.namespace.clone().unwrap_or(config.default_namespace.clone());
-        Ok(Self { client: Client::try_from(config).context("cannot set up the API client")?, namespace, options })
+        let namespace = options
+            .namespace
+            .clone()
+            .unwrap_or(config.default_namespace.clone());
+        Ok(Self {
+            client: Client::try_from(config).context("cannot set up the API client")?,
+            namespace,
+            options,
+        })
     }
 
     pub fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
         Api::all(self.client.clone())
     }
 
-    pub fn within<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Api<K> {
+    pub fn within<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+        &self,
+        namespace: &str,
+    ) -> Api<K> {
         Api::namespaced(self.client.clone(), namespace)
     }
 
@@ -73,10 +89,19 @@ impl Session {
 
 /// An object's name, which is then safe in a URL.
 pub fn name(text: &str) -> Result<String, String> {
-    let plain = text.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'));
-    let valid =
-        plain && text.len() <= 253 && text.split('.').all(|part| !part.is_empty() && part.trim_matches('-') == part);
-    if valid { Ok(text.into()) } else { Err("a name is made of a-z and 0-9, with - and . between them".into()) }
+    let plain = text
+        .bytes()
+        .all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'));
+    let valid = plain
+        && text.len() <= 253
+        && text
+            .split('.')
+            .all(|part| !part.is_empty() && part.trim_matches('-') == part);
+    if valid {
+        Ok(text.into())
+    } else {
+        Err("a name is made of a-z and 0-9, with - and . between them".into())
+    }
 }
 
 #[derive(clap::Args)]
@@ -99,7 +124,9 @@ impl Consent {
         } else if !self.yes {
             eprint!("Go ahead? [y/N] ");
             let mut answer = String::new();
-            io::stdin().read_line(&mut answer).context("cannot read the answer")?;
+            io::stdin()
+                .read_line(&mut answer)
+                .context("cannot read the answer")?;
             if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
                 bail!("nothing was changed; answer y, or pass --yes");
             }
@@ -119,5 +146,6 @@ pub fn warn(text: impl Display) {
 
 /// Tenants choose the names of files, and so some of the text of errors.
 fn printable(text: impl Display) -> String {
-    text.to_string().replace(|c: char| c.is_control() && c != '\n', "?")
+    text.to_string()
+        .replace(|c: char| c.is_control() && c != '\n', "?")
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use croft_agent::{admin::protocol::PoolReport, pool::now, provisioner::pv, quantity::Bytes, volume::Mode};
+use croft_agent::{
+    admin::protocol::PoolReport, pool::now, provisioner::pv, quantity::Bytes, volume::Mode,
+};
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use uuid::Uuid;
@@ -46,7 +48,10 @@ impl Listing {
     pub async fn inventory(&self, session: &Session) -> Result<Inventory> {
         let inventory = Inventory::take_from(session, |node| self.covers(node)).await?;
         if let Some(node) = &self.node {
-            ensure!(inventory.node(node).is_some() || !inventory.unreachable.is_empty(), "there is no node {node}");
+            ensure!(
+                inventory.node(node).is_some() || !inventory.unreachable.is_empty(),
+                "there is no node {node}"
+            );
         }
         Ok(inventory)
     }
@@ -58,7 +63,10 @@ impl Listing {
             items: &'a [T],
             unreachable: &'a BTreeMap<String, String>,
         }
-        let list = List { items, unreachable: &inventory.unreachable };
+        let list = List {
+            items,
+            unreachable: &inventory.unreachable,
+        };
         match self.output {
             Some(Format::Json) => say(serde_json::to_string_pretty(&list)?),
             Some(Format::Yaml) => say(serde_saphyr::to_string(&list)?.trim_end()),
@@ -70,8 +78,18 @@ impl Listing {
     fn print<R: Row>(&self, rows: &[R], inventory: &Inventory) -> Result<()> {
         if !self.print_data(rows, inventory)? {
             let headings = R::HEADINGS.iter().map(ToString::to_string).collect();
-            let table: Vec<_> = [headings].into_iter().chain(rows.iter().map(R::cells)).collect();
-            say(render(&table, if self.output.is_some() { R::HEADINGS.len() } else { R::NARROW }));
+            let table: Vec<_> = [headings]
+                .into_iter()
+                .chain(rows.iter().map(R::cells))
+                .collect();
+            say(render(
+                &table,
+                if self.output.is_some() {
+                    R::HEADINGS.len()
+                } else {
+                    R::NARROW
+                },
+            ));
         }
         inventory.name_the_unreachable();
         Ok(())
@@ -104,9 +122,17 @@ struct PoolRow<'a> {
 impl<'a> PoolRow<'a> {
     fn new(node: &'a str, pool: &'a PoolReport, items: &[Item]) -> Self {
         let limits = |states: &[State]| {
-            let here = items.iter().filter(|item| item.node == node && states.contains(&item.state));
-            let stored = here.filter_map(|item| item.stored).filter(|stored| stored.pool == pool.name);
-            Bytes(stored.map(|stored| stored.record.limit.bytes.0).fold(0, u64::saturating_add))
+            let here = items
+                .iter()
+                .filter(|item| item.node == node && states.contains(&item.state));
+            let stored = here
+                .filter_map(|item| item.stored)
+                .filter(|stored| stored.pool == pool.name);
+            Bytes(
+                stored
+                    .map(|stored| stored.record.limit.bytes.0)
+                    .fold(0, u64::saturating_add),
+            )
         };
         Self {
             node,
@@ -132,8 +158,8 @@ impl<'a> PoolRow<'a> {
 
 impl Row for PoolRow<'_> {
     const HEADINGS: &'static [&'static str] = &[
-        "NODE", "POOL", "STATE", "VOLUMES", "SIZE", "USED", "USAGE", "PROMISED", "ROOM", "RETAINED", "DELETED", "PATH",
-        "UUID", "PROBLEM",
+        "NODE", "POOL", "STATE", "VOLUMES", "SIZE", "USED", "USAGE", "PROMISED", "ROOM",
+        "RETAINED", "DELETED", "PATH", "UUID", "PROBLEM",
     ];
     const NARROW: usize = 11;
 
@@ -145,7 +171,9 @@ impl Row for PoolRow<'_> {
             cell(self.size, |_| self.volumes.to_string()),
             cell(self.size, size),
             cell(self.used, size),
-            cell(self.used.zip(self.size), |(used, total)| bar(used.0, total.0)),
+            cell(self.used.zip(self.size), |(used, total)| {
+                bar(used.0, total.0)
+            }),
             cell(self.promised, size),
             cell(self.room, size),
             cell(self.size, |_| size(self.retained)),
@@ -160,7 +188,10 @@ impl Row for PoolRow<'_> {
 pub async fn pools(session: &Session, listing: &Listing) -> Result<()> {
     let inventory = listing.inventory(session).await?;
     let items = inventory.items();
-    let rows: Vec<_> = inventory.pools().map(|(node, pool)| PoolRow::new(node, pool, &items)).collect();
+    let rows: Vec<_> = inventory
+        .pools()
+        .map(|(node, pool)| PoolRow::new(node, pool, &items))
+        .collect();
     listing.print(&rows, &inventory)
 }
 
@@ -187,13 +218,31 @@ struct VolumeRow {
 
 impl VolumeRow {
     fn new(item: &Item, inventory: &Inventory) -> Self {
-        let ((namespace, claim), record) = (item.claim().unzip(), item.stored.map(|stored| &stored.record));
-        let pool = item.stored.map(|it| it.pool.clone()).or(item.pv.and_then(|it| pv::hint(it).ok()?.pool));
-        let report = inventory.pools().find(|(node, it)| **node == item.node && Some(&it.name) == pool.as_ref());
-        let path = report.zip(record).map(|((_, pool), it)| pool.path.join("volumes").join(it.handle.as_str()));
-        let stated = item.pv.and_then(pv::capacity).or(item.withheld.map(|disk| disk.size));
-        let class = item.pv.and_then(|volume| volume.spec.as_ref()?.storage_class_name.clone());
-        let (used, expires) = (item.stored.and_then(|it| it.used), record.and_then(|it| it.expires_at()));
+        let ((namespace, claim), record) = (
+            item.claim().unzip(),
+            item.stored.map(|stored| &stored.record),
+        );
+        let pool = item
+            .stored
+            .map(|it| it.pool.clone())
+            .or(item.pv.and_then(|it| pv::hint(it).ok()?.pool));
+        let report = inventory
+            .pools()
+            .find(|(node, it)| **node == item.node && Some(&it.name) == pool.as_ref());
+        let path = report
+            .zip(record)
+            .map(|((_, pool), it)| pool.path.join("volumes").join(it.handle.as_str()));
+        let stated = item
+            .pv
+            .and_then(pv::capacity)
+            .or(item.withheld.map(|disk| disk.size));
+        let class = item
+            .pv
+            .and_then(|volume| volume.spec.as_ref()?.storage_class_name.clone());
+        let (used, expires) = (
+            item.stored.and_then(|it| it.used),
+            record.and_then(|it| it.expires_at()),
+        );
         let directory = record.filter(|record| record.mode == Mode::Directory);
         Self {
             namespace,
@@ -210,8 +259,11 @@ impl VolumeRow {
             inode_limit: directory.map(|record| record.limit.inodes),
             class: class.or(record.map(|record| record.origin.class.clone())),
             mounted: item.stored.map(|stored| stored.mounted),
-            path: path.map(|path| path.display().to_string()).or(item.disk_path()),
-            expires: expires.and_then(|second| Timestamp::from_second(second.try_into().ok()?).ok()),
+            path: path
+                .map(|path| path.display().to_string())
+                .or(item.disk_path()),
+            expires: expires
+                .and_then(|second| Timestamp::from_second(second.try_into().ok()?).ok()),
         }
     }
 }
@@ -237,7 +289,12 @@ impl Row for VolumeRow {
     const NARROW: usize = 11;
 
     fn cells(&self) -> Vec<String> {
-        let left = |end: Timestamp| format!(" ({} left)", span(end.as_second().cast_unsigned().saturating_sub(now())));
+        let left = |end: Timestamp| {
+            format!(
+                " ({} left)",
+                span(end.as_second().cast_unsigned().saturating_sub(now()))
+            )
+        };
         let text = |value: &Option<String>| value.clone().unwrap_or_default();
         vec![
             text(&self.namespace),
@@ -248,9 +305,17 @@ impl Row for VolumeRow {
             self.kind.unwrap_or_default().into(),
             cell(self.used, size),
             cell(self.limit, size),
-            cell(self.used.zip(self.limit), |(used, limit)| bar(used.0, limit.0)),
-            cell(self.inodes.zip(self.inode_limit), |(used, limit)| format!("{used}/{limit}")),
-            format!("{}{}", self.state, cell(self.expires.filter(|_| self.state == State::Deleted), left)),
+            cell(self.used.zip(self.limit), |(used, limit)| {
+                bar(used.0, limit.0)
+            }),
+            cell(self.inodes.zip(self.inode_limit), |(used, limit)| {
+                format!("{used}/{limit}")
+            }),
+            format!(
+                "{}{}",
+                self.state,
+                cell(self.expires.filter(|_| self.state == State::Deleted), left)
+            ),
             text(&self.class),
             cell(self.mounted, |mounted| mounted.to_string()),
             text(&self.path),
@@ -262,12 +327,20 @@ impl Row for VolumeRow {
 pub async fn volumes(session: &Session, listing: &Listing) -> Result<()> {
     let inventory = listing.inventory(session).await?;
     let items = inventory.items();
-    let rows = items.iter().filter(|item| listing.covers(&item.node)).map(|item| VolumeRow::new(item, &inventory));
-    let (rows, others): (Vec<_>, Vec<_>) =
-        rows.partition(|row| session.options.all_namespaces || row.namespace.as_ref() == Some(&session.namespace));
+    let rows = items
+        .iter()
+        .filter(|item| listing.covers(&item.node))
+        .map(|item| VolumeRow::new(item, &inventory));
+    let (rows, others): (Vec<_>, Vec<_>) = rows.partition(|row| {
+        session.options.all_namespaces || row.namespace.as_ref() == Some(&session.namespace)
+    });
     listing.print(&rows, &inventory)?;
     if !others.is_empty() {
-        warn(format!("{} more outside the namespace {}; -A shows them", others.len(), session.namespace));
+        warn(format!(
+            "{} more outside the namespace {}; -A shows them",
+            others.len(),
+            session.namespace
+        ));
     }
     Ok(())
 }

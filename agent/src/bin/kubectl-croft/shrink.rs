@@ -37,7 +37,13 @@ impl Shrink {
         let (job, plan) = match Job::find(session, &session.namespace, &self.claim).await? {
             Some(job) if matches!(job.task, Task::Shrink { size, .. } if size == self.size) => {
                 let plan = vec![job.resumption()];
-                (Job { controller_paused: job.controller_paused || self.controller_paused, ..job }, plan)
+                (
+                    Job {
+                        controller_paused: job.controller_paused || self.controller_paused,
+                        ..job
+                    },
+                    plan,
+                )
             }
             Some(job) => return job.in_the_way(),
             None => match self.plan(session).await? {
@@ -45,32 +51,57 @@ impl Shrink {
                 None => return Ok(()),
             },
         };
-        if self.consent.given(&plan)? { rebind::run(session, job).await } else { Ok(()) }
+        if self.consent.given(&plan)? {
+            rebind::run(session, job).await
+        } else {
+            Ok(())
+        }
     }
 
     async fn plan(&self, session: &Session) -> Result<Option<(Job, Vec<String>)>> {
         ensure!(self.size > Bytes(0), "the size must be above zero");
         let (claim, volume) = rebind::bound_claim(session, &self.claim).await?;
-        let (name, shown) = (volume.name_any(), format!("claim {}/{}", session.namespace, self.claim));
-        ensure!(pv::source(&volume).is_some(), "{shown} is not on one of croft's directory volumes");
+        let (name, shown) = (
+            volume.name_any(),
+            format!("claim {}/{}", session.namespace, self.claim),
+        );
+        ensure!(
+            pv::source(&volume).is_some(),
+            "{shown} is not on one of croft's directory volumes"
+        );
         let home = home(&volume);
         let asked = |node: &str| home.as_ref().is_none_or(|home| *home == topology(node));
         let inventory = Inventory::take_from(session, asked).await?;
         let item = inventory.find(&name, None)?;
         let stored = item.stored.filter(|_| item.state == State::Bound);
-        let stored = stored
-            .with_context(|| format!("{name} is {}: {}", item.state, item.problem.clone().unwrap_or_default()))?;
+        let stored = stored.with_context(|| {
+            format!(
+                "{name} is {}: {}",
+                item.state,
+                item.problem.clone().unwrap_or_default()
+            )
+        })?;
 
         let kind = stored.record.mode.kind();
-        ensure!(stored.record.mode == Mode::Directory, "{shown} is {kind}, and only a directory volume can shrink");
+        ensure!(
+            stored.record.mode == Mode::Directory,
+            "{shown} is {kind}, and only a directory volume can shrink"
+        );
         let (limit, wanted) = (stored.record.limit.bytes, self.size.round_up(4096));
         if wanted == limit {
             say(format!("{shown} has {limit} already."));
             return Ok(None);
         }
-        ensure!(wanted < limit, "{shown} has {limit}; to grow it, raise its request");
+        ensure!(
+            wanted < limit,
+            "{shown} has {limit}; to grow it, raise its request"
+        );
         rebind::require_idle(session, &claim, self.controller_paused).await?;
-        ensure!(!stored.mounted, "{name} is still mounted on {}; wait for kubelet to unmount it", item.node);
+        ensure!(
+            !stored.mounted,
+            "{name} is still mounted on {}; wait for kubelet to unmount it",
+            item.node
+        );
         if let Some(used) = stored.used
             && let smallest = used.smallest_size(stored.record.bytes_per_inode)
             && wanted < smallest
@@ -84,10 +115,16 @@ impl Shrink {
         let plan = vec![
             format!("set Retain on PV {name}, save {shown}, and delete it"),
             format!("lower the limit on {} from {limit} to {wanted}", item.node),
-            format!("create the claim again, bind it to the same data, and put the policy {} back", policy(&volume)),
+            format!(
+                "create the claim again, bind it to the same data, and put the policy {} back",
+                policy(&volume)
+            ),
         ];
         let job = Job {
-            task: Task::Shrink { volume: stored.address(), size: self.size },
+            task: Task::Shrink {
+                volume: stored.address(),
+                size: self.size,
+            },
             node: item.node.clone(),
             namespace: session.namespace.clone(),
             claim: self.claim.clone(),

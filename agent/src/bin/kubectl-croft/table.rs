@@ -6,11 +6,24 @@ const BAR: u128 = 10;
 
 /// Lines up the first `columns` columns as kubectl does. An empty cell shows as a dash.
 pub fn render(rows: &[Vec<String>], columns: usize) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
     let widths: Vec<_> = (0..columns).map(width).collect();
     let line = |row: &Vec<String>| {
-        let cell = |(cell, width): (&String, &usize)| format!("{:width$}", if cell.is_empty() { "-" } else { cell });
-        row.iter().zip(&widths).map(cell).collect::<Vec<_>>().join("   ").trim_end().to_owned()
+        let cell = |(cell, width): (&String, &usize)| {
+            format!("{:width$}", if cell.is_empty() { "-" } else { cell })
+        };
+        row.iter()
+            .zip(&widths)
+            .map(cell)
+            .collect::<Vec<_>>()
+            .join("   ")
+            .trim_end()
+            .to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
@@ -18,14 +31,25 @@ pub fn render(rows: &[Vec<String>], columns: usize) -> String {
 /// Only what is entirely full reads 100%.
 pub fn bar(used: u64, total: u64) -> String {
     let percent = u128::from(used) * 100 / u128::from(total.max(1));
-    let cells: String = (1..=BAR).map(|cell| if cell * 100 / BAR <= percent { '#' } else { '.' }).collect();
+    let cells: String = (1..=BAR)
+        .map(|cell| {
+            if cell * 100 / BAR <= percent {
+                '#'
+            } else {
+                '.'
+            }
+        })
+        .collect();
     format!("[{cells}] {percent:>3}%")
 }
 
 /// Rounded down to one decimal.
 pub fn size(Bytes(bytes): Bytes) -> String {
-    let mut units = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip((10..).step_by(10));
-    let Some((unit, shift)) = units.find(|(_, shift)| bytes >= 1024 && bytes >> shift < 1024) else {
+    let mut units = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]
+        .into_iter()
+        .zip((10..).step_by(10));
+    let Some((unit, shift)) = units.find(|(_, shift)| bytes >= 1024 && bytes >> shift < 1024)
+    else {
         return bytes.to_string();
     };
     match (u128::from(bytes) * 10) >> shift {
@@ -36,8 +60,12 @@ pub fn size(Bytes(bytes): Bytes) -> String {
 
 /// In its largest whole unit, rounded down.
 pub fn span(seconds: u64) -> String {
-    let unit = [(86400, 'd'), (3600, 'h'), (60, 'm')].into_iter().find(|(length, _)| seconds >= 2 * length);
-    unit.map_or(format!("{seconds}s"), |(length, unit)| format!("{}{unit}", seconds / length))
+    let unit = [(86400, 'd'), (3600, 'h'), (60, 'm')]
+        .into_iter()
+        .find(|(length, _)| seconds >= 2 * length);
+    unit.map_or(format!("{seconds}s"), |(length, unit)| {
+        format!("{}{unit}", seconds / length)
+    })
 }
 
 #[cfg(test)]

@@ -11,8 +11,8 @@ use std::{
 
 use rustix::{
     fs::{
-        self, AtFlags, FileType, Mode, OFlags, Statx, StatxAttributes, StatxFlags, StatxTimestamp, Timespec,
-        Timestamps, XattrFlags,
+        self, AtFlags, FileType, Mode, OFlags, Statx, StatxAttributes, StatxFlags, StatxTimestamp,
+        Timespec, Timestamps, XattrFlags,
     },
     io::Errno,
 };
@@ -27,7 +27,12 @@ pub struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     pub fn at(parent: &'a Folder, name: &'a CStr) -> io::Result<Self> {
-        let stat = fs::statx(parent, name, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BASIC_STATS)?;
+        let stat = fs::statx(
+            parent,
+            name,
+            AtFlags::SYMLINK_NOFOLLOW,
+            StatxFlags::BASIC_STATS,
+        )?;
         if name != c"." && stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
             return Err(io::Error::other("something is mounted on it"));
         }
@@ -57,13 +62,24 @@ impl<'a> Entry<'a> {
 
     /// Opens a regular file. It is pinned and checked first, since merely opening a device can act on it.
     pub fn open(&self) -> io::Result<File> {
-        let pinned =
-            fs::openat(self.parent, self.name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+        let pinned = fs::openat(
+            self.parent,
+            self.name,
+            OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
         let found = fs::fstat(&pinned)?;
-        if found.st_ino != self.stat.stx_ino || FileType::from_raw_mode(found.st_mode) != FileType::RegularFile {
+        if found.st_ino != self.stat.stx_ino
+            || FileType::from_raw_mode(found.st_mode) != FileType::RegularFile
+        {
             return Err(io::Error::other("it was replaced while it was being read"));
         }
-        Ok(fs::open(by_descriptor(&pinned), OFlags::RDONLY | OFlags::NOATIME | OFlags::CLOEXEC, Mode::empty())?.into())
+        Ok(fs::open(
+            by_descriptor(&pinned),
+            OFlags::RDONLY | OFlags::NOATIME | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?
+        .into())
     }
 
     /// Includes access control lists. Links and devices cannot be opened, so this goes by path.
@@ -93,15 +109,29 @@ impl<'a> Entry<'a> {
         std::os::unix::fs::lchown(&path, Some(stat.stx_uid), Some(stat.stx_gid))?;
         for (name, value) in self.xattrs()? {
             fs::lsetxattr(&path, &name[..], &value, XattrFlags::empty()).map_err(|error| {
-                io::Error::other(format!("cannot set the xattr {:?}: {error}", String::from_utf8_lossy(&name)))
+                io::Error::other(format!(
+                    "cannot set the xattr {:?}: {error}",
+                    String::from_utf8_lossy(&name)
+                ))
             })?;
         }
         if self.kind() != FileType::Symlink {
             fs::chmod(&path, Mode::from_raw_mode(stat.stx_mode.into()))?;
         }
-        let time = |time: StatxTimestamp| Timespec { tv_sec: time.tv_sec, tv_nsec: time.tv_nsec.into() };
-        let times = Timestamps { last_access: time(stat.stx_atime), last_modification: time(stat.stx_mtime) };
-        Ok(fs::utimensat(parent, self.name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+        let time = |time: StatxTimestamp| Timespec {
+            tv_sec: time.tv_sec,
+            tv_nsec: time.tv_nsec.into(),
+        };
+        let times = Timestamps {
+            last_access: time(stat.stx_atime),
+            last_modification: time(stat.stx_mtime),
+        };
+        Ok(fs::utimensat(
+            parent,
+            self.name,
+            &times,
+            AtFlags::SYMLINK_NOFOLLOW,
+        )?)
     }
 
     fn path_in(&self, parent: &Folder) -> PathBuf {

@@ -14,7 +14,10 @@ fn a_list_takes_effect_whole_and_without_foreign_volumes() {
         assert_eq!(cache.observe_volume(event, &pools), []);
     }
     assert_eq!(cache.observe_volume(Event::InitDone, &pools), [id()]);
-    for event in [Event::Init, Event::InitApply(volume("Bound", &on_node("node2")))] {
+    for event in [
+        Event::Init,
+        Event::InitApply(volume("Bound", &on_node("node2"))),
+    ] {
         cache.observe_volume(event, &pools);
         assert_eq!(cache.volumes(&id()).len(), 1);
     }
@@ -31,15 +34,27 @@ fn a_clone_is_drawn_to_its_source_which_is_kept_until_it_is_bound() {
         "metadata": {"name": "copy", "uid": "c2", "annotations": {claim::SELECTED_NODE: "node2"}},
         "spec": {"storageClassName": "local", "dataSource": {"kind": "PersistentVolumeClaim", "name": "data"}},
     }));
-    cache.observe_class(Event::Apply(examples::class(&json!({"volumeBindingMode": "WaitForFirstConsumer"}))));
+    cache.observe_class(Event::Apply(examples::class(
+        &json!({"volumeBindingMode": "WaitForFirstConsumer"}),
+    )));
     cache.observe_claim(Event::Apply(clone.clone()));
     assert_eq!(cache.clone_astray(&handle), None);
-    assert_eq!(cache.observe_volume(Event::Apply(volume("Bound", &json!({}))), &pools), [id(), handle.clone()]);
+    assert_eq!(
+        cache.observe_volume(Event::Apply(volume("Bound", &json!({}))), &pools),
+        [id(), handle.clone()]
+    );
     assert_eq!(cache.clone_astray(&handle).unwrap().name, "copy");
 
-    let source = json!({"metadata": {"finalizers": [claim::CLONING]}, "spec": {"volumeName": "pvc-c1"}});
-    assert_eq!(cache.observe_claim(Event::Apply(examples::claim(&source))), [id()]);
-    assert_eq!(cache.protected_source(&id()).unwrap().1.as_deref(), Some("copy"));
+    let source =
+        json!({"metadata": {"finalizers": [claim::CLONING]}, "spec": {"volumeName": "pvc-c1"}});
+    assert_eq!(
+        cache.observe_claim(Event::Apply(examples::claim(&source))),
+        [id()]
+    );
+    assert_eq!(
+        cache.protected_source(&id()).unwrap().1.as_deref(),
+        Some("copy")
+    );
     let bound = examples::patched(clone, &json!({"spec": {"volumeName": "pvc-c2"}}));
     assert_eq!(cache.observe_claim(Event::Apply(bound)), [handle, id()]);
     assert_eq!(cache.protected_source(&id()).unwrap().1, None);
@@ -48,11 +63,18 @@ fn a_clone_is_drawn_to_its_source_which_is_kept_until_it_is_bound() {
 #[test]
 fn a_claim_that_leaves_is_dropped_and_its_volume_looked_at() {
     let mut cache = Cache::new(node());
-    assert_eq!(cache.observe_claim(Event::Apply(examples::claim(&json!({})))), [id()]);
+    assert_eq!(
+        cache.observe_claim(Event::Apply(examples::claim(&json!({})))),
+        [id()]
+    );
     assert!(cache.waiting_claim(&id()).is_some());
-    let moved = examples::claim(&json!({"metadata": {"annotations": {claim::SELECTED_NODE: "node2"}}}));
+    let moved =
+        examples::claim(&json!({"metadata": {"annotations": {claim::SELECTED_NODE: "node2"}}}));
     assert_eq!(cache.observe_claim(Event::Apply(moved.clone())), [id()]);
-    assert_eq!((cache.observe_claim(Event::Apply(moved)), cache.of_claims()), (vec![], vec![]));
+    assert_eq!(
+        (cache.observe_claim(Event::Apply(moved)), cache.of_claims()),
+        (vec![], vec![])
+    );
 }
 
 #[test]
@@ -82,13 +104,30 @@ fn the_pools_hear_of_a_volume_for_as_long_as_it_is_bound() {
 #[case::half_deleted(None, json!({"state": "deleting"}), true)]
 #[case::kept(None, json!({"deletedAt": 1, "keepDeletedSeconds": 100}), false)]
 #[case::expired(None, json!({"deletedAt": 1, "keepDeletedSeconds": 99}), true)]
-fn a_resync_passes_over_what_is_settled(#[case] phase: Option<&str>, #[case] patch: Value, #[case] is_due: bool) {
+fn a_resync_passes_over_what_is_settled(
+    #[case] phase: Option<&str>,
+    #[case] patch: Value,
+    #[case] is_due: bool,
+) {
     let (mut cache, pools) = (Cache::new(node()), Pools::new(&Config::default()));
     if let Some(phase) = phase {
         cache.observe_volume(Event::Apply(volume(phase, &json!({}))), &pools);
-        assert_eq!(cache.unsettled(&[], |_| false, 100), [id()], "its record is not to be had");
+        assert_eq!(
+            cache.unsettled(&[], |_| false, 100),
+            [id()],
+            "its record is not to be had"
+        );
         assert_eq!(cache.unsettled(&[], |pool| pool == "default", 100), []);
     }
-    let record = examples::patched(Record { state: State::Complete, ..examples::record() }, &patch);
-    assert_eq!(cache.unsettled(&[record], |_| false, 100), Vec::from_iter(is_due.then(id)));
+    let record = examples::patched(
+        Record {
+            state: State::Complete,
+            ..examples::record()
+        },
+        &patch,
+    );
+    assert_eq!(
+        cache.unsettled(&[record], |_| false, 100),
+        Vec::from_iter(is_due.then(id))
+    );
 }

@@ -27,7 +27,15 @@ fn retain() -> Value {
 #[case::other_node("Released", on_node("node2"), Step::Nothing)]
 #[case::other_driver("Released", json!({"spec": {"csi": {"driver": "x"}}}), Step::Nothing)]
 fn follows_the_pv(#[case] phase: &str, #[case] patch: Value, #[case] expected: Step) {
-    assert_eq!(plan(&volume(phase, &patch), &[], Holding::Present(&record()), &node()), expected);
+    assert_eq!(
+        plan(
+            &volume(phase, &patch),
+            &[],
+            Holding::Present(&record()),
+            &node()
+        ),
+        expected
+    );
 }
 
 #[rstest]
@@ -39,32 +47,74 @@ fn a_delete_is_done_only_when_the_right_disk_says_so(
     #[case] patch: Value,
     #[case] expected: Step,
 ) {
-    assert_eq!(plan(&volume("Released", &patch), &[], holding, &node()), expected);
+    assert_eq!(
+        plan(&volume("Released", &patch), &[], holding, &node()),
+        expected
+    );
 }
 
 #[rstest]
 #[case::made_just_before_a_crash(false, "c1", Step::Adopt)]
 #[case::published_since(true, "c1", Step::Hold(Obstacle::Stranger))]
 #[case::for_another_claim(false, "c2", Step::Hold(Obstacle::Stranger))]
-fn recognises_a_pv_that_it_never_recorded(#[case] exposed: bool, #[case] claim: &str, #[case] expected: Step) {
+fn recognises_a_pv_that_it_never_recorded(
+    #[case] exposed: bool,
+    #[case] claim: &str,
+    #[case] expected: Step,
+) {
     let pv = volume("Released", &json!({"spec": {"claimRef": {"uid": claim}}}));
-    assert_eq!(plan(&pv, &[], Holding::Present(&Record { pv_uid: None, exposed, ..record() }), &node()), expected);
+    assert_eq!(
+        plan(
+            &pv,
+            &[],
+            Holding::Present(&Record {
+                pv_uid: None,
+                exposed,
+                ..record()
+            }),
+            &node()
+        ),
+        expected
+    );
 }
 
 #[rstest]
 #[case("Released", "Available", [Step::Hold(Obstacle::Shared), Step::Nothing])]
 #[case("Released", "Bound", [Step::Hold(Obstacle::Shared), Step::Adopt])]
 #[case("Bound", "Bound", [Step::Nothing, Step::Nothing])]
-fn a_second_pv_protects_the_data(#[case] first: &str, #[case] second: &str, #[case] expected: [Step; 2]) {
-    let all = [volume(first, &json!({})), volume(second, &json!({"metadata": {"uid": "v2", "name": "by-hand"}}))];
-    assert_eq!(all.each_ref().map(|pv| plan(pv, &all, Holding::Present(&record()), &node())), expected);
+fn a_second_pv_protects_the_data(
+    #[case] first: &str,
+    #[case] second: &str,
+    #[case] expected: [Step; 2],
+) {
+    let all = [
+        volume(first, &json!({})),
+        volume(
+            second,
+            &json!({"metadata": {"uid": "v2", "name": "by-hand"}}),
+        ),
+    ];
+    assert_eq!(
+        all.each_ref()
+            .map(|pv| plan(pv, &all, Holding::Present(&record()), &node())),
+        expected
+    );
 }
 
 #[test]
 fn a_new_pv_is_reserved_and_names_its_disk() {
     let pv = volume("Pending", &json!({}));
-    assert_eq!((placement(&pv, &node()), claim(&pv)), (Placement::Here, Some(record().origin.claim)));
-    assert_eq!(hint(&pv), Ok(Hint { pool: Some("default".into()), uuid: Some(uuid::Uuid::nil()) }));
+    assert_eq!(
+        (placement(&pv, &node()), claim(&pv)),
+        (Placement::Here, Some(record().origin.claim))
+    );
+    assert_eq!(
+        hint(&pv),
+        Ok(Hint {
+            pool: Some("default".into()),
+            uuid: Some(uuid::Uuid::nil())
+        })
+    );
     assert_eq!(json!(pv)["spec"]["capacity"]["storage"], "2Gi");
 }
 

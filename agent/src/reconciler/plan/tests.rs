@@ -11,13 +11,30 @@ use crate::{
 };
 
 fn agent(source: &str) -> Agent {
-    let config = Config { source: source.into(), ..Config::parse(source).unwrap() };
-    let install = Install { namespace: "croft".into(), image: Some("croft:1".into()), ..Install::default() };
-    Agent { config, node: node(), install }
+    let config = Config {
+        source: source.into(),
+        ..Config::parse(source).unwrap()
+    };
+    let install = Install {
+        namespace: "croft".into(),
+        image: Some("croft:1".into()),
+        ..Install::default()
+    };
+    Agent {
+        config,
+        node: node(),
+        install,
+    }
 }
 
 fn declared(kind: Kind, source: &str) -> Vec<Value> {
-    kind.desired(&agent(source), &Facts { owner: Some("o1".into()), ..Facts::default() })
+    kind.desired(
+        &agent(source),
+        &Facts {
+            owner: Some("o1".into()),
+            ..Facts::default()
+        },
+    )
 }
 
 /// Takes the steps as the API server would, and names them.
@@ -67,9 +84,15 @@ fn settles_in_one_pass(#[case] kind: Kind, #[case] drift: Value, #[case] expecte
 #[test]
 fn a_repair_is_conditional() {
     let desired = declared(Kind::Class, "");
-    let live = [patched(&desired[0], &json!({"metadata": {"resourceVersion": "7"}, "mountOptions": ["ro"]}))];
+    let live = [patched(
+        &desired[0],
+        &json!({"metadata": {"resourceVersion": "7"}, "mountOptions": ["ro"]}),
+    )];
     let patch = json!({"metadata": {"resourceVersion": "7"}, "mountOptions": []});
-    assert_eq!(plan(Kind::Class, &desired, &live), [Step::Repair(&live[0], patch)]);
+    assert_eq!(
+        plan(Kind::Class, &desired, &live),
+        [Step::Repair(&live[0], patch)]
+    );
 }
 
 #[rstest]
@@ -79,12 +102,21 @@ fn a_repair_is_conditional() {
 #[case::forced_off("{name: local, default: false}", false, "false")]
 #[case::only_local("{name: fast}, {name: local}", false, "false true")]
 #[case::another_asks("{name: fast, default: auto}, {name: local}", false, "true false")]
-fn chooses_the_default_class(#[case] classes: &str, #[case] cluster_has_one: bool, #[case] expected: &str) {
+fn chooses_the_default_class(
+    #[case] classes: &str,
+    #[case] cluster_has_one: bool,
+    #[case] expected: &str,
+) {
     let theirs = json!({"metadata": {"name": "theirs", "annotations": {IS_DEFAULT: cluster_has_one.to_string()}}});
-    let facts = Facts { classes: [declared(Kind::Class, ""), vec![theirs]].concat(), ..Facts::default() };
+    let facts = Facts {
+        classes: [declared(Kind::Class, ""), vec![theirs]].concat(),
+        ..Facts::default()
+    };
     let desired = Kind::Class.desired(&agent(&format!("storageClasses: [{classes}]")), &facts);
-    let found: Vec<_> =
-        desired.iter().filter_map(|class| class["metadata"]["annotations"][IS_DEFAULT].as_str()).collect();
+    let found: Vec<_> = desired
+        .iter()
+        .filter_map(|class| class["metadata"]["annotations"][IS_DEFAULT].as_str())
+        .collect();
     assert_eq!(found.join(" "), expected);
 }
 
@@ -95,12 +127,27 @@ fn chooses_the_default_class(#[case] classes: &str, #[case] cluster_has_one: boo
 #[case::fewer_inodes(json!({"parameters": {"pool": "well", "bytesPerInode": "1Mi"}}), Some("999Mi"))]
 #[case::faulty(json!({"parameters": {"pol": "sick"}}), Some("999Mi"))]
 #[case::foreign(json!({"provisioner": "other"}), None)]
-fn offers_the_node_only_for_classes_that_it_can_serve(#[case] class: Value, #[case] expected: Option<&str>) {
-    let agent = agent("pools: [{name: well, type: image, path: /a}, {name: sick, type: image, path: /b}]");
-    let rooms = [("well".into(), Some(Bytes((1000 << 20) + 4096))), ("sick".into(), None)].into();
-    let facts = Facts { classes: vec![patched(&declared(Kind::Class, "")[0], &class)], rooms, owner: None };
+fn offers_the_node_only_for_classes_that_it_can_serve(
+    #[case] class: Value,
+    #[case] expected: Option<&str>,
+) {
+    let agent =
+        agent("pools: [{name: well, type: image, path: /a}, {name: sick, type: image, path: /b}]");
+    let rooms = [
+        ("well".into(), Some(Bytes((1000 << 20) + 4096))),
+        ("sick".into(), None),
+    ]
+    .into();
+    let facts = Facts {
+        classes: vec![patched(&declared(Kind::Class, "")[0], &class)],
+        rooms,
+        owner: None,
+    };
     assert_eq!(
-        Kind::Capacity.desired(&agent, &facts).first().map(|object| text(object, "/maximumVolumeSize")),
+        Kind::Capacity
+            .desired(&agent, &facts)
+            .first()
+            .map(|object| text(object, "/maximumVolumeSize")),
         expected
     );
 }
@@ -110,9 +157,17 @@ fn offers_the_node_only_for_classes_that_it_can_serve(#[case] class: Value, #[ca
 #[case::reconfigured(Some(("viewGroups: [ops]", "croft:1")), false)]
 #[case::other_image(Some(("", "croft:2")), false)]
 #[case::uninstalled(None, false)]
-fn only_what_is_installed_now_may_write(#[case] installed: Option<(&str, &str)>, #[case] expected: bool) {
-    let data =
-        installed.map(|(config, image)| [("config.yaml".into(), config.into()), ("image".into(), image.into())].into());
+fn only_what_is_installed_now_may_write(
+    #[case] installed: Option<(&str, &str)>,
+    #[case] expected: bool,
+) {
+    let data = installed.map(|(config, image)| {
+        [
+            ("config.yaml".into(), config.into()),
+            ("image".into(), image.into()),
+        ]
+        .into()
+    });
     assert_eq!(is_current(&agent(""), data.as_ref()), expected);
 }
 

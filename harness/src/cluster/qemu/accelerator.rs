@@ -32,10 +32,17 @@ impl Accelerator {
         }
         let trial = async |out: &Path| {
             let mut qemu = command(QEMU, Self::Kvm.args(node_image, "trial=1 panic=-1"));
-            let console = output(qemu.args(["-m", "256", "-no-reboot"]), &[], TRIAL).await.unwrap_or_default();
+            let console = output(qemu.args(["-m", "256", "-no-reboot"]), &[], TRIAL)
+                .await
+                .unwrap_or_default();
             Ok(fs::write(out.join("console"), console.text())?)
         };
-        Ok(Self::judge(&cache.entry("kvm", Self::host().await?, "trying KVM", trial).await?).unwrap_or(Self::Tcg))
+        Ok(Self::judge(
+            &cache
+                .entry("kvm", Self::host().await?, "trying KVM", trial)
+                .await?,
+        )
+        .unwrap_or(Self::Tcg))
     }
 
     /// The answer, if it is known without a trial.
@@ -52,7 +59,11 @@ impl Accelerator {
 
     fn judge(trial: &Path) -> Option<Self> {
         let console = fs::read_to_string(trial.join("console")).ok()?;
-        Some(if console.contains("trial boot succeeded") { Self::Kvm } else { Self::Tcg })
+        Some(if console.contains("trial boot succeeded") {
+            Self::Kvm
+        } else {
+            Self::Tcg
+        })
     }
 
     /// QEMU's arguments for booting the node's kernel, with its console on standard output.
@@ -64,9 +75,21 @@ impl Accelerator {
         };
         let file = |name| node_image.join(name).display().to_string();
         let append = format!("console=ttyS0 quiet net.ifnames=0 {LIGHT_KERNEL} {kernel_args}");
-        let boot = ["-kernel", &file("kernel"), "-initrd", &file("initrd"), "-append", &append];
+        let boot = [
+            "-kernel",
+            &file("kernel"),
+            "-initrd",
+            &file("initrd"),
+            "-append",
+            &append,
+        ];
         let console = ["-nodefaults", "-display", "none", "-serial", "stdio"];
-        processor.iter().chain(&boot).chain(&console).map(ToString::to_string).collect()
+        processor
+            .iter()
+            .chain(&boot)
+            .chain(&console)
+            .map(ToString::to_string)
+            .collect()
     }
 }
 

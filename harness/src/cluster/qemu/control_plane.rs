@@ -15,7 +15,14 @@ pub const API: &str = "api";
 pub async fn start(lab: &Qemu) -> Result<()> {
     // The lab's cluster lasts no longer than its host's uptime, so etcd need not wait for the disk.
     let data = format!("--data-dir={}", lab.dir.join("etcd").display());
-    daemon(lab, "etcd", lab.etcd.clone(), &["--unsafe-no-fsync", "--log-level=warn", &data], &[]).await?;
+    daemon(
+        lab,
+        "etcd",
+        lab.etcd.clone(),
+        &["--unsafe-no-fsync", "--log-level=warn", &data],
+        &[],
+    )
+    .await?;
     start_api(lab).await?;
 
     let flags = [
@@ -32,11 +39,28 @@ pub async fn start(lab: &Qemu) -> Result<()> {
         ("service-account-private-key-file", "tokens.key"),
     ];
     // Left at its default, the controller manager would create this folder under /usr.
-    let plugins = format!("--flex-volume-plugin-dir={}", lab.dir.join("flex").display());
+    let plugins = format!(
+        "--flex-volume-plugin-dir={}",
+        lab.dir.join("flex").display()
+    );
     let program = lab.kubernetes.join("kube-controller-manager");
-    daemon(lab, "controllers", program, &[&flags[..], &[&plugins]].concat(), &files).await?;
+    daemon(
+        lab,
+        "controllers",
+        program,
+        &[&flags[..], &[&plugins]].concat(),
+        &files,
+    )
+    .await?;
     let files = [("kubeconfig", "scheduler.kubeconfig")];
-    daemon(lab, "scheduler", lab.kubernetes.join("kube-scheduler"), &flags[..2], &files).await
+    daemon(
+        lab,
+        "scheduler",
+        lab.kubernetes.join("kube-scheduler"),
+        &flags[..2],
+        &files,
+    )
+    .await
 }
 
 pub async fn wipe(lab: &Qemu) -> Result<()> {
@@ -71,14 +95,39 @@ pub async fn start_api(lab: &Qemu) -> Result<()> {
         ("service-account-signing-key-file", "tokens.key"),
     ];
     if !lab.ledger().is_running(API) {
-        daemon(lab, API, lab.kubernetes.join("kube-apiserver"), &flags, &files).await?;
+        daemon(
+            lab,
+            API,
+            lab.kubernetes.join("kube-apiserver"),
+            &flags,
+            &files,
+        )
+        .await?;
     }
     let api = Api::connect(&lab.kubeconfig()).await?;
-    lab.ledger().await_daemon(API, PATIENCE, || async { api.text("/readyz").await.map(drop) }).await
+    lab.ledger()
+        .await_daemon(API, PATIENCE, || async {
+            api.text("/readyz").await.map(drop)
+        })
+        .await
 }
 
 /// `files` are flags whose values are files of the lab's authority.
-async fn daemon(lab: &Qemu, name: &str, program: PathBuf, flags: &[&str], files: &[(&str, &str)]) -> Result<()> {
-    let files = files.iter().map(|(flag, file)| format!("--{flag}={}", lab.pki().join(file).display()));
-    lab.ledger().start(name, lab.network.enter(program, flags.iter().map(ToString::to_string).chain(files))).await
+async fn daemon(
+    lab: &Qemu,
+    name: &str,
+    program: PathBuf,
+    flags: &[&str],
+    files: &[(&str, &str)],
+) -> Result<()> {
+    let files = files
+        .iter()
+        .map(|(flag, file)| format!("--{flag}={}", lab.pki().join(file).display()));
+    lab.ledger()
+        .start(
+            name,
+            lab.network
+                .enter(program, flags.iter().map(ToString::to_string).chain(files)),
+        )
+        .await
 }

@@ -25,18 +25,26 @@ impl Machine<'_> {
     }
 
     fn disk_names(&self, ending: &str) -> Result<Vec<String>> {
-        let files = fs::read_dir(self.file("disks"))?.flatten().map(|file| file.file_name().display().to_string());
-        Ok(files.filter_map(|file| Some(file.strip_suffix(ending)?.strip_suffix('.')?.to_owned())).collect())
+        let files = fs::read_dir(self.file("disks"))?
+            .flatten()
+            .map(|file| file.file_name().display().to_string());
+        Ok(files
+            .filter_map(|file| Some(file.strip_suffix(ending)?.strip_suffix('.')?.to_owned()))
+            .collect())
     }
 
     fn disk(&self, name: &str) -> Result<Disk> {
-        let text = fs::read(self.disk_file(name, "json")).with_context(|| format!("there is no disk {name}"))?;
+        let text = fs::read(self.disk_file(name, "json"))
+            .with_context(|| format!("there is no disk {name}"))?;
         Ok(serde_json::from_slice(&text)?)
     }
 
     /// QEMU's description of a disk's file and of its device. Flushes reach the host's own disk.
     fn describe(&self, name: &str) -> [Value; 2] {
-        let (id, file) = (format!("disk-{name}"), json!({ "driver": "file", "filename": self.disk_file(name, "img") }));
+        let (id, file) = (
+            format!("disk-{name}"),
+            json!({ "driver": "file", "filename": self.disk_file(name, "img") }),
+        );
         [
             json!({ "driver": "raw", "node-name": id, "discard": "unmap", "file": file }),
             json!({ "driver": "virtio-blk-pci", "id": id, "drive": id, "serial": name }),
@@ -44,11 +52,18 @@ impl Machine<'_> {
     }
 
     pub fn plugged_disks(&self) -> Result<Vec<[Value; 2]>> {
-        Ok(self.disk_names("img")?.iter().map(|name| self.describe(name)).collect())
+        Ok(self
+            .disk_names("img")?
+            .iter()
+            .map(|name| self.describe(name))
+            .collect())
     }
 
     pub async fn add_disk(&self, disk: &Disk) -> Result<()> {
-        fs::write(self.disk_file(&disk.name, "json"), serde_json::to_vec(disk)?)?;
+        fs::write(
+            self.disk_file(&disk.name, "json"),
+            serde_json::to_vec(disk)?,
+        )?;
         disk.create(&self.disk_file(&disk.name, "img")).await?;
         self.plug(disk).await
     }
@@ -60,13 +75,21 @@ impl Machine<'_> {
             return Ok(());
         }
         if self.lab.ledger().is_running(&self.name()) {
-            self.run(Script::new(r#"lab-disk unmount "$1""#).args([name])).await?;
+            self.run(Script::new(r#"lab-disk unmount "$1""#).args([name]))
+                .await?;
             let (socket, id) = (self.file("qmp"), format!("disk-{name}"));
             qmp::call(&socket, "device_del", json!({ "id": id })).await?;
             // The file stays in use until the guest has let the device go.
-            wait::until(PATIENCE, || qmp::call(&socket, "blockdev-del", json!({ "node-name": id }))).await?;
+            wait::until(PATIENCE, || {
+                qmp::call(&socket, "blockdev-del", json!({ "node-name": id }))
+            })
+            .await?;
         }
-        Ok(if shelved.exists() || image.is_symlink() { fs::remove_file(image) } else { fs::rename(image, shelved) }?)
+        Ok(if shelved.exists() || image.is_symlink() {
+            fs::remove_file(image)
+        } else {
+            fs::rename(image, shelved)
+        }?)
     }
 
     /// Plugs in another machine's original disk. It is mounted where this machine has its own of that name, if any.
@@ -79,7 +102,10 @@ impl Machine<'_> {
         owner.recall_disk(name).await?;
         owner.detach_disk(name).await?;
         self.detach_disk(name).await?;
-        std::os::unix::fs::symlink(owner.disk_file(name, "shelved"), self.disk_file(name, "img"))?;
+        std::os::unix::fs::symlink(
+            owner.disk_file(name, "shelved"),
+            self.disk_file(name, "img"),
+        )?;
         self.plug(&disk).await
     }
 
@@ -122,13 +148,20 @@ impl Machine<'_> {
     pub async fn lend_pool(&self, bytes: u64) -> Result<()> {
         self.detach_disk(POOL).await?;
         fs::rename(self.disk_file(POOL, "shelved"), self.disk_file(POOL, "own"))?;
-        self.add_disk(&Disk { bytes, ..Disk::pool() }).await
+        self.add_disk(&Disk {
+            bytes,
+            ..Disk::pool()
+        })
+        .await
     }
 
     pub async fn restore_disks(&self) -> Result<()> {
         if self.disk_file(POOL, "own").exists() {
             self.detach_disk(POOL).await?;
-            fs::write(self.disk_file(POOL, "json"), serde_json::to_vec(&Disk::pool())?)?;
+            fs::write(
+                self.disk_file(POOL, "json"),
+                serde_json::to_vec(&Disk::pool())?,
+            )?;
             fs::rename(self.disk_file(POOL, "own"), self.disk_file(POOL, "shelved"))?;
         }
         for name in self.disk_names("json")?.iter().filter(|name| *name != POOL) {
@@ -147,7 +180,14 @@ impl Machine<'_> {
     }
 
     async fn mount(&self, disk: &Disk) -> Result<()> {
-        let mount = Script::new(r#"lab-disk mount "$@""#).args([&disk.name, &disk.path, disk.format.mount_options()]);
-        self.run(mount).await.with_context(|| format!("mounting the disk {}", disk.name)).map(drop)
+        let mount = Script::new(r#"lab-disk mount "$@""#).args([
+            &disk.name,
+            &disk.path,
+            disk.format.mount_options(),
+        ]);
+        self.run(mount)
+            .await
+            .with_context(|| format!("mounting the disk {}", disk.name))
+            .map(drop)
     }
 }

@@ -44,8 +44,14 @@ impl Machine<'_> {
             fs::remove_dir_all(self.file(""))?;
         }
         fs::create_dir_all(self.file("disks"))?;
-        let mut overlay = command("qemu-img", ["create", "-q", "-f", "qcow2", "-F", "raw", "-b"]);
-        run(overlay.arg(self.lab.node_image.join("root.img")).arg(self.file("root.qcow2"))).await?;
+        let mut overlay = command(
+            "qemu-img",
+            ["create", "-q", "-f", "qcow2", "-F", "raw", "-b"],
+        );
+        run(overlay
+            .arg(self.lab.node_image.join("root.img"))
+            .arg(self.file("root.qcow2")))
+        .await?;
 
         let pki = |name: &str| fs::read(self.lab.pki().join(name.replace("NODE", &self.name())));
         let identity = [
@@ -69,9 +75,13 @@ impl Machine<'_> {
         let ledger = self.lab.ledger();
         if !ledger.is_running(&self.name()) {
             self.power_cut().await?;
-            ledger.start(&self.name(), self.lab.network.enter(QEMU, self.args()?)).await?;
+            ledger
+                .start(&self.name(), self.lab.network.enter(QEMU, self.args()?))
+                .await?;
         }
-        ledger.await_daemon(&self.name(), BOOT, || self.connect()).await
+        ledger
+            .await_daemon(&self.name(), BOOT, || self.connect())
+            .await
     }
 
     /// Kills QEMU. Whatever the guest had not yet handed to its disks is lost.
@@ -83,9 +93,15 @@ impl Machine<'_> {
     /// Shuts the system down in good order, then boots it.
     pub async fn reboot(&self) -> Result<()> {
         // The connection may end before the command's status comes back.
-        self.execute(&Script::new("busybox poweroff"), &[], PATIENCE).await.ok();
+        self.execute(&Script::new("busybox poweroff"), &[], PATIENCE)
+            .await
+            .ok();
         let off = || async {
-            ensure!(!self.lab.ledger().is_running(&self.name()), "{} does not shut down", self.name());
+            ensure!(
+                !self.lab.ledger().is_running(&self.name()),
+                "{} does not shut down",
+                self.name()
+            );
             Ok(())
         };
         wait::until(BOOT, off).await?;
@@ -107,13 +123,27 @@ impl Machine<'_> {
         add("-qmp", format!("unix:{socket},server=on,wait=off"));
         for (bridge, network) in [("cluster", 77), ("shell", 79)] {
             let number = self.number;
-            add("-netdev", format!("tap,id={bridge},ifname={bridge}{number},script=no,downscript=no"));
-            add("-device", format!("virtio-net-pci,netdev={bridge},mac=52:54:00:{network}:00:{number:02x},romfile="));
+            add(
+                "-netdev",
+                format!("tap,id={bridge},ifname={bridge}{number},script=no,downscript=no"),
+            );
+            add(
+                "-device",
+                format!(
+                    "virtio-net-pci,netdev={bridge},mac=52:54:00:{network}:00:{number:02x},romfile="
+                ),
+            );
         }
         // The guest finds these two by their order.
-        for (name, driver, file) in [("root", "qcow2", "root.qcow2"), ("identity", "raw", "identity.tar")] {
+        for (name, driver, file) in [
+            ("root", "qcow2", "root.qcow2"),
+            ("identity", "raw", "identity.tar"),
+        ] {
             let file = json!({ "driver": "file", "filename": self.file(file), "cache": { "no-flush": true } });
-            add("-blockdev", json!({ "driver": driver, "node-name": name, "file": file }).to_string());
+            add(
+                "-blockdev",
+                json!({ "driver": driver, "node-name": name, "file": file }).to_string(),
+            );
             add("-device", format!("virtio-blk-pci,drive={name}"));
         }
         for [backing, device] in self.plugged_disks()? {
@@ -126,8 +156,24 @@ impl Machine<'_> {
     fn ssh_args(&self) -> Vec<String> {
         let socket = self.file("shell").display().to_string();
         // Nothing but the lab is on this network, and each boot of a fresh system makes a new host key.
-        let trust = ["-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null", "-o", "BatchMode=yes"];
-        let rest = ["-F", "/dev/null", "-o", "LogLevel=error", "-l", "root", "-S", &socket];
+        let trust = [
+            "-o",
+            "StrictHostKeyChecking=no",
+            "-o",
+            "UserKnownHostsFile=/dev/null",
+            "-o",
+            "BatchMode=yes",
+        ];
+        let rest = [
+            "-F",
+            "/dev/null",
+            "-o",
+            "LogLevel=error",
+            "-l",
+            "root",
+            "-S",
+            &socket,
+        ];
         trust.iter().chain(&rest).map(ToString::to_string).collect()
     }
 
@@ -136,27 +182,55 @@ impl Machine<'_> {
         if !ledger.is_running(&self.connection()) {
             fs::remove_file(self.file("shell")).ok();
             let key = self.lab.pki().join("ssh").display().to_string();
-            let alive = ["-o", "ConnectTimeout=5", "-o", "ServerAliveInterval=10", "-o", "ServerAliveCountMax=6"];
+            let alive = [
+                "-o",
+                "ConnectTimeout=5",
+                "-o",
+                "ServerAliveInterval=10",
+                "-o",
+                "ServerAliveCountMax=6",
+            ];
             let master = ["-M", "-N", "-i", &key, &shell_address(self.number)];
-            let args = self.ssh_args().into_iter().chain(alive.iter().chain(&master).map(ToString::to_string));
-            ledger.start(&self.connection(), self.lab.network.enter("ssh", args)).await?;
+            let args = self
+                .ssh_args()
+                .into_iter()
+                .chain(alive.iter().chain(&master).map(ToString::to_string));
+            ledger
+                .start(&self.connection(), self.lab.network.enter("ssh", args))
+                .await?;
         }
-        ensure!(self.file("shell").exists(), "{} does not answer", self.name());
+        ensure!(
+            self.file("shell").exists(),
+            "{} does not answer",
+            self.name()
+        );
         Ok(())
     }
 
     pub fn shell(&self, script: &Script) -> Result<Command> {
-        ensure!(self.lab.ledger().is_running(&self.name()), "{} is powered off", self.name());
+        ensure!(
+            self.lab.ledger().is_running(&self.name()),
+            "{} is powered off",
+            self.name()
+        );
         // Without the shared connection, ssh would dial the address itself, from outside the lab's namespace.
         let mut ssh = command("ssh", self.ssh_args());
-        ssh.args(["-o", "ProxyCommand=false", "--", &self.name(), &script.quoted()?]);
+        ssh.args([
+            "-o",
+            "ProxyCommand=false",
+            "--",
+            &self.name(),
+            &script.quoted()?,
+        ]);
         Ok(ssh)
     }
 
     pub async fn execute(&self, script: &Script, input: &[u8], within: Duration) -> Result<Output> {
         let mut ssh = self.shell(script)?;
         wait::until(Duration::from_secs(15), || self.connect()).await?;
-        output(&mut ssh, input, within).await.with_context(|| format!("running a command on {}", self.name()))
+        output(&mut ssh, input, within)
+            .await
+            .with_context(|| format!("running a command on {}", self.name()))
     }
 
     pub async fn run(&self, script: Script) -> Result<String> {

@@ -51,19 +51,34 @@ impl Network {
                 batch += &format!("tuntap add {bridge}{number} mode tap\n");
                 batch += &format!("link set {bridge}{number} master {bridge} up\n");
             }
-            batch += &format!("route add 10.78.{number}.0/24 via {}\n", node_address(number));
+            batch += &format!(
+                "route add 10.78.{number}.0/24 via {}\n",
+                node_address(number)
+            );
         }
         self.ip(&batch).await
     }
 
     /// Plugs a node's cable into the cluster's bridge, or pulls it out. Packets then vanish without a reply.
     pub async fn connect(&self, number: u8, connected: bool) -> Result<()> {
-        self.ip(&format!("link set cluster{number} {}\n", if connected { "master cluster" } else { "nomaster" })).await
+        self.ip(&format!(
+            "link set cluster{number} {}\n",
+            if connected {
+                "master cluster"
+            } else {
+                "nomaster"
+            }
+        ))
+        .await
     }
 
     async fn ip(&self, batch: &str) -> Result<()> {
         let mut ip = command("ip", ["-netns", &self.namespace, "-batch", "-"]);
-        output(&mut ip, batch.as_bytes(), PATIENCE).await?.success().context("setting up the network").map(drop)
+        output(&mut ip, batch.as_bytes(), PATIENCE)
+            .await?
+            .success()
+            .context("setting up the network")
+            .map(drop)
     }
 
     /// The command line that runs `program` inside the namespace.
@@ -72,16 +87,33 @@ impl Network {
         program: impl Into<OsString>,
         args: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> Vec<OsString> {
-        let enter = ["nsenter".into(), format!("--net=/run/netns/{}", self.namespace).into(), program.into()];
-        enter.into_iter().chain(args.into_iter().map(Into::into)).collect()
+        let enter = [
+            "nsenter".into(),
+            format!("--net=/run/netns/{}", self.namespace).into(),
+            program.into(),
+        ];
+        enter
+            .into_iter()
+            .chain(args.into_iter().map(Into::into))
+            .collect()
     }
 
     /// Starts [`forward`] as a daemon, and returns the port that it chose.
     pub async fn expose_api(&self, ledger: &Ledger) -> Result<u16> {
-        let argv = [std::env::current_exe()?.into_os_string(), "forward".into(), self.namespace.clone().into()];
+        let argv = [
+            std::env::current_exe()?.into_os_string(),
+            "forward".into(),
+            self.namespace.clone().into(),
+        ];
         ledger.start("forwarder", argv).await?;
-        let port = || async { Ok(fs::read_to_string(ledger.log("forwarder"))?.trim().parse()?) };
-        wait::until(PATIENCE, port).await.context("the forwarder did not start")
+        let port = || async {
+            Ok(fs::read_to_string(ledger.log("forwarder"))?
+                .trim()
+                .parse()?)
+        };
+        wait::until(PATIENCE, port)
+            .await
+            .context("the forwarder did not start")
     }
 }
 
@@ -89,7 +121,10 @@ impl Network {
 pub fn forward(namespace: &str) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     // The listener stays in the host's namespace. Sockets made from here on, in any new thread, are in the lab's.
-    setns(File::open(Path::new("/run/netns").join(namespace))?, CloneFlags::CLONE_NEWNET)?;
+    setns(
+        File::open(Path::new("/run/netns").join(namespace))?,
+        CloneFlags::CLONE_NEWNET,
+    )?;
     println!("{}", listener.local_addr()?.port());
     for client in listener.incoming().flatten() {
         thread::spawn(move || -> io::Result<()> {
@@ -106,6 +141,8 @@ pub fn forward(namespace: &str) -> Result<()> {
 
 fn relay(mut from: &TcpStream, mut to: &TcpStream) {
     // Either side may hang up at any moment, which the other learns from the shutdown.
-    to.set_nodelay(true).and_then(|()| io::copy(&mut from, &mut to)).ok();
+    to.set_nodelay(true)
+        .and_then(|()| io::copy(&mut from, &mut to))
+        .ok();
     to.shutdown(Shutdown::Both).ok();
 }

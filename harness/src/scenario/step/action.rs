@@ -85,7 +85,12 @@ fields! { Mount {
 impl Either<String, Mount> {
     pub fn mount(&self) -> Mount {
         match self {
-            Self::Short(claim) => Mount { claim: claim.clone(), read_only: false, sub_path: None, ephemeral: None },
+            Self::Short(claim) => Mount {
+                claim: claim.clone(),
+                read_only: false,
+                sub_path: None,
+                ephemeral: None,
+            },
             Self::Long(mount) => mount.clone(),
         }
     }
@@ -100,7 +105,10 @@ fields! { Device {
 impl Either<String, Device> {
     pub fn device(&self) -> Device {
         match self {
-            Self::Short(claim) => Device { claim: claim.clone(), read_only: false },
+            Self::Short(claim) => Device {
+                claim: claim.clone(),
+                read_only: false,
+            },
             Self::Long(device) => device.clone(),
         }
     }

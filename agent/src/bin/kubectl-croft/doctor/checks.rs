@@ -41,15 +41,28 @@ pub struct Finding {
 }
 
 fn fine(check: &'static str, detail: impl Into<String>) -> Finding {
-    Finding { node: None, check, verdict: Verdict::Ok, detail: detail.into(), fix: None }
+    Finding {
+        node: None,
+        check,
+        verdict: Verdict::Ok,
+        detail: detail.into(),
+        fix: None,
+    }
 }
 
 fn fault(check: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Finding {
-    Finding { verdict: Verdict::Fault, fix: Some(fix.into()), ..fine(check, detail) }
+    Finding {
+        verdict: Verdict::Fault,
+        fix: Some(fix.into()),
+        ..fine(check, detail)
+    }
 }
 
 fn warning(check: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Finding {
-    Finding { verdict: Verdict::Warning, ..fault(check, detail, fix) }
+    Finding {
+        verdict: Verdict::Warning,
+        ..fault(check, detail, fix)
+    }
 }
 
 /// The agent's messages give the cause, and then the remedy after a semicolon.
@@ -71,8 +84,10 @@ pub struct Evidence<'a> {
 
 impl Evidence<'_> {
     pub fn findings(&self) -> Vec<Finding> {
-        let on =
-            |node: &str, finding| Finding { node: Some(node.into()).filter(|it: &String| !it.is_empty()), ..finding };
+        let on = |node: &str, finding| Finding {
+            node: Some(node.into()).filter(|it: &String| !it.is_empty()),
+            ..finding
+        };
         let (inventory, mut all) = (self.inventory, Vec::new());
         if self.driver.is_none() {
             all.push(fault(
@@ -85,22 +100,43 @@ impl Evidence<'_> {
             let fix = format!(
                 "bring it back; if it was renamed, kubectl croft recover; if it is gone, kubectl croft release-node {node}"
             );
-            all.push(on(node, fault("agent", format!("unreachable: {reason}"), fix)));
+            all.push(on(
+                node,
+                fault("agent", format!("unreachable: {reason}"), fix),
+            ));
         }
         for node in &inventory.agentless {
             let fix = "if it should have one, check the chart's nodeSelector and tolerations";
             all.push(on(node, warning("agent", "it has no agent", fix)));
         }
         for (node, report) in &inventory.reports {
-            all.extend(self.of_node(node, report).into_iter().map(|finding| on(node, finding)));
+            all.extend(
+                self.of_node(node, report)
+                    .into_iter()
+                    .map(|finding| on(node, finding)),
+            );
         }
-        all.extend(inventory.items().iter().filter_map(|item| Some(on(&item.node, of_item(item)?))));
+        all.extend(
+            inventory
+                .items()
+                .iter()
+                .filter_map(|item| Some(on(&item.node, of_item(item)?))),
+        );
         for claim in &inventory.claims {
-            all.extend(self.of_claim(claim).map(|finding| on(plan::selection(claim).unwrap_or_default(), finding)));
+            all.extend(
+                self.of_claim(claim)
+                    .map(|finding| on(plan::selection(claim).unwrap_or_default(), finding)),
+            );
         }
         for job in &self.unfinished {
-            let detail = format!("a change to claim {}/{} is unfinished", job.namespace, job.claim);
-            all.push(on(&job.node, fault("claims", detail, format!("run {} again", job.command()))));
+            let detail = format!(
+                "a change to claim {}/{} is unfinished",
+                job.namespace, job.claim
+            );
+            all.push(on(
+                &job.node,
+                fault("claims", detail, format!("run {} again", job.command())),
+            ));
         }
         if all.iter().all(|finding| finding.check != "claims") {
             all.push(fine("claims", "none is stuck"));
@@ -111,9 +147,17 @@ impl Evidence<'_> {
 
     fn of_node(&self, node: &str, report: &Report) -> Vec<Finding> {
         let logs = "read the agent's log";
-        let mut all: Vec<_> = report.problems.iter().map(|problem| explained("agent", problem, logs)).collect();
+        let mut all: Vec<_> = report
+            .problems
+            .iter()
+            .map(|problem| explained("agent", problem, logs))
+            .collect();
         if report.version != env!("CARGO_PKG_VERSION") {
-            all.push(warning("agent", format!("it is version {}", report.version), "use the plugin of that version"));
+            all.push(warning(
+                "agent",
+                format!("it is version {}", report.version),
+                "use the plugin of that version",
+            ));
         }
         let registration = self.registrations.iter().find(|it| it.name_any() == node);
         all.push(if registration.is_some_and(|it| it.spec.drivers.iter().any(|driver| driver.name == DRIVER)) {
@@ -124,61 +168,103 @@ impl Evidence<'_> {
         });
         all.extend(report.pools.iter().flat_map(|pool| of_pool(node, pool)));
 
-        let tracked = self.driver.as_ref().is_some_and(|driver| driver.spec.storage_capacity == Some(true));
-        let has_room =
-            |pool: &PoolReport| pool.problem.is_none() && pool.space.is_some_and(|space| space.room.0 >> 20 > 0);
-        let published = self.capacities.iter().any(|it| it.labels().get(TOPOLOGY_LABEL) == Some(&plan::topology(node)));
+        let tracked = self
+            .driver
+            .as_ref()
+            .is_some_and(|driver| driver.spec.storage_capacity == Some(true));
+        let has_room = |pool: &PoolReport| {
+            pool.problem.is_none() && pool.space.is_some_and(|space| space.room.0 >> 20 > 0)
+        };
+        let published = self
+            .capacities
+            .iter()
+            .any(|it| it.labels().get(TOPOLOGY_LABEL) == Some(&plan::topology(node)));
         if tracked && !published && report.pools.iter().any(has_room) {
             let fix = format!("check that a StorageClass names one of its pools, and {logs}");
-            all.push(fault("capacity", "it publishes no capacity, so the scheduler places no claim on it", fix));
+            all.push(fault(
+                "capacity",
+                "it publishes no capacity, so the scheduler places no claim on it",
+                fix,
+            ));
         }
         all
     }
 
     fn of_claim(&self, claim: &PersistentVolumeClaim) -> Option<Finding> {
         let class = claim::class_name(claim)?;
-        self.classes.iter().find(|it| it.name_any() == class && it.provisioner == DRIVER)?;
+        self.classes
+            .iter()
+            .find(|it| it.name_any() == class && it.provisioner == DRIVER)?;
         let (namespace, name) = (claim.namespace()?, claim.name_any());
         let said = |reason: &str| {
-            let about =
-                |event: &&Event| event.involved_object.uid == claim.uid() && event.reason.as_deref() == Some(reason);
-            let latest =
-                self.warnings.iter().filter(about).max_by_key(|event| event.last_timestamp.as_ref().map(|it| it.0));
+            let about = |event: &&Event| {
+                event.involved_object.uid == claim.uid() && event.reason.as_deref() == Some(reason)
+            };
+            let latest = self
+                .warnings
+                .iter()
+                .filter(about)
+                .max_by_key(|event| event.last_timestamp.as_ref().map(|it| it.0));
             latest.and_then(|event| event.message.clone())
         };
-        let age = self.now.saturating_sub(claim.creation_timestamp()?.0.as_second().cast_unsigned());
-        let problem = match (claim.status.as_ref()?.phase.as_deref()?, plan::selection(claim)) {
+        let age = self
+            .now
+            .saturating_sub(claim.creation_timestamp()?.0.as_second().cast_unsigned());
+        let problem = match (
+            claim.status.as_ref()?.phase.as_deref()?,
+            plan::selection(claim),
+        ) {
             ("Bound", _) if claim::wants_growth(claim) => said("VolumeResizeFailed")?,
             ("Bound", _) => return None,
             ("Lost", _) => "its PV is gone, or names another claim; kubectl croft recover".into(),
             (_, Some(node)) if self.inventory.node(node).is_none() => {
-                format!("it waits on the node {node}, which does not exist; kubectl croft release-node {node}")
+                format!(
+                    "it waits on the node {node}, which does not exist; kubectl croft release-node {node}"
+                )
             }
-            (_, node) => said("ProvisioningFailed").or_else(|| match (node, claim::volume_name(claim)) {
-                (Some(node), _) if age > SLOW => Some(format!("it has waited on {node} for over a minute")),
-                (_, Some(volume)) if age > SLOW => Some(format!("it waits for the PV {volume}; kubectl croft recover")),
-                _ => None,
-            })?,
+            (_, node) => {
+                said("ProvisioningFailed").or_else(|| match (node, claim::volume_name(claim)) {
+                    (Some(node), _) if age > SLOW => {
+                        Some(format!("it has waited on {node} for over a minute"))
+                    }
+                    (_, Some(volume)) if age > SLOW => Some(format!(
+                        "it waits for the PV {volume}; kubectl croft recover"
+                    )),
+                    _ => None,
+                })?
+            }
         };
         let describe = format!("kubectl -n {namespace} describe pvc {name}");
-        Some(explained("claims", &format!("claim {namespace}/{name}: {problem}"), &describe))
+        Some(explained(
+            "claims",
+            &format!("claim {namespace}/{name}: {problem}"),
+            &describe,
+        ))
     }
 }
 
 fn of_pool(node: &str, pool: &PoolReport) -> Vec<Finding> {
     let (name, mut all) = (&pool.name, Vec::new());
     let Some(space) = pool.space else {
-        let mut finding = explained("pool", pool.problem.as_deref().unwrap_or("it cannot be read"), "check the disk");
+        let mut finding = explained(
+            "pool",
+            pool.problem.as_deref().unwrap_or("it cannot be read"),
+            "check the disk",
+        );
         if pool.expected != pool.found {
-            finding.fix =
-                finding.fix.map(|fix| format!("{fix}, or accept a new one: kubectl croft replace-pool {node} {name}"));
+            finding.fix = finding.fix.map(|fix| {
+                format!("{fix}, or accept a new one: kubectl croft replace-pool {node} {name}")
+            });
         }
         return vec![finding];
     };
     match &pool.problem {
         Some(problem) => all.push(explained("pool", problem, "check the disk")),
         None => {
-            all.push(fine("pool", format!("{name} is at {}", pool.path.display())));
+            all.push(fine(
+                "pool",
+                format!("{name} is at {}", pool.path.display()),
+            ));
             all.push(if pool.enforce {
                 fine("enforcement", format!("{name} enforces project quotas"))
             } else {
@@ -187,18 +273,29 @@ fn of_pool(node: &str, pool: &PoolReport) -> Vec<Finding> {
             });
         }
     }
-    if let Some(folder) = DISTRIBUTIONS.iter().find(|folder| pool.path.starts_with(folder)) {
+    if let Some(folder) = DISTRIBUTIONS
+        .iter()
+        .find(|folder| pool.path.starts_with(folder))
+    {
         all.push(warning(
             "pool",
             format!("{name} is in {folder}, which goes with the distribution"),
             "move it elsewhere",
         ));
     }
-    let figures = format!("{name} can promise {} more of its {}", size(space.room), size(space.size));
+    let figures = format!(
+        "{name} can promise {} more of its {}",
+        size(space.room),
+        size(space.size)
+    );
     all.push(if space.room.0 > space.size.0 / 20 {
         fine("capacity", figures)
     } else {
-        warning("capacity", figures, "grow its filesystem, or shrink or purge volumes")
+        warning(
+            "capacity",
+            figures,
+            "grow its filesystem, or shrink or purge volumes",
+        )
     });
     all
 }
@@ -213,17 +310,39 @@ fn of_item(item: &Item) -> Option<Finding> {
             fault("volumes", format!("{name} is lost: {problem}"), fix)
         }
         State::Damaged => explained("volumes", problem, "check the disk"),
-        State::Moved => fault("volumes", format!("{name} is here, but {problem}"), "kubectl croft recover"),
-        State::Orphaned => {
-            warning("volumes", format!("{name} has no PV"), format!("kubectl croft recover, or {purge}"))
-        }
-        State::Importing => warning("volumes", format!("{name} is a partial import"), format!("finish it, or {purge}")),
+        State::Moved => fault(
+            "volumes",
+            format!("{name} is here, but {problem}"),
+            "kubectl croft recover",
+        ),
+        State::Orphaned => warning(
+            "volumes",
+            format!("{name} has no PV"),
+            format!("kubectl croft recover, or {purge}"),
+        ),
+        State::Importing => warning(
+            "volumes",
+            format!("{name} is a partial import"),
+            format!("finish it, or {purge}"),
+        ),
         State::Withheld => {
             let cause = problem.split("; ").next()?;
-            warning("disks", format!("{} is withheld: {cause}", item.disk_path()?), format!("to erase it, {purge}"))
+            warning(
+                "disks",
+                format!("{} is withheld: {cause}", item.disk_path()?),
+                format!("to erase it, {purge}"),
+            )
         }
-        State::Bound if full.is_some_and(|(used, limit)| used.bytes >= limit.bytes || used.inodes >= limit.inodes) => {
-            warning("volumes", format!("{name} has used up its bytes or its inodes"), "raise its claim's request")
+        State::Bound
+            if full.is_some_and(|(used, limit)| {
+                used.bytes >= limit.bytes || used.inodes >= limit.inodes
+            }) =>
+        {
+            warning(
+                "volumes",
+                format!("{name} has used up its bytes or its inodes"),
+                "raise its claim's request",
+            )
         }
         _ => return None,
     })
@@ -256,34 +375,77 @@ mod tests {
         #[case] fix: Option<&str>,
     ) {
         let metadata = json!({"annotations": notes, "creationTimestamp": "1970-01-01T00:00:00Z"});
-        let claim =
-            claim(&json!({"metadata": metadata, "spec": {"storageClassName": "local"}, "status": {"phase": phase}}));
-        let classes = vec![patched(json!({"metadata": {"name": "local"}, "provisioner": DRIVER}), &json!({}))];
+        let claim = claim(
+            &json!({"metadata": metadata, "spec": {"storageClassName": "local"}, "status": {"phase": phase}}),
+        );
+        let classes = vec![patched(
+            json!({"metadata": {"name": "local"}, "provisioner": DRIVER}),
+            &json!({}),
+        )];
         let (inventory, (driver, registrations, capacities, warnings, unfinished)) =
             (&cluster(&[], None, None), Default::default());
-        let evidence = Evidence { inventory, driver, registrations, capacities, classes, warnings, unfinished, now };
+        let evidence = Evidence {
+            inventory,
+            driver,
+            registrations,
+            capacities,
+            classes,
+            warnings,
+            unfinished,
+            now,
+        };
         let found = evidence.of_claim(&claim).and_then(|finding| finding.fix);
         assert!(
-            found.as_ref().map(|found| fix.is_some_and(|fix| found.contains(fix))).unwrap_or(fix.is_none()),
+            found
+                .as_ref()
+                .map(|found| fix.is_some_and(|fix| found.contains(fix)))
+                .unwrap_or(fix.is_none()),
             "{found:?}"
         );
     }
 
     /// What is not fine on the node `a`, whose pool of 100Mi has `room`, as "verdict check: fix".
     fn complaints(room: u64, pool: PoolReport, tracked: bool, published_by: &str) -> Vec<String> {
-        let space = Some(Space { size: Bytes(100 << 20), room: Bytes(room << 20), ..Space::default() });
+        let space = Some(Space {
+            size: Bytes(100 << 20),
+            room: Bytes(room << 20),
+            ..Space::default()
+        });
         let inventory = &cluster(&[], None, None);
         let pools = vec![PoolReport { space, ..pool }];
-        let report = Report { version: env!("CARGO_PKG_VERSION").into(), pools, ..Report::default() };
+        let report = Report {
+            version: env!("CARGO_PKG_VERSION").into(),
+            pools,
+            ..Report::default()
+        };
         let registration = json!({"metadata": {"name": "a"}, "spec": {"drivers": [{"name": DRIVER, "nodeID": "a"}]}});
         let capacity = json!({"metadata": {"labels": {TOPOLOGY_LABEL: published_by}}, "storageClassName": "local"});
         let (classes, warnings, unfinished, now) = Default::default();
-        let driver = Some(patched(json!({"spec": {"storageCapacity": tracked}}), &json!({})));
-        let (registrations, capacities) =
-            (vec![patched(registration, &json!({}))], vec![patched(capacity, &json!({}))]);
-        let evidence = Evidence { inventory, driver, registrations, capacities, classes, warnings, unfinished, now };
-        let found = evidence.of_node("a", &report).into_iter().filter(|it| it.verdict != Verdict::Ok);
-        found.map(|it| format!("{:?} {}: {}", it.verdict, it.check, it.fix.unwrap())).collect()
+        let driver = Some(patched(
+            json!({"spec": {"storageCapacity": tracked}}),
+            &json!({}),
+        ));
+        let (registrations, capacities) = (
+            vec![patched(registration, &json!({}))],
+            vec![patched(capacity, &json!({}))],
+        );
+        let evidence = Evidence {
+            inventory,
+            driver,
+            registrations,
+            capacities,
+            classes,
+            warnings,
+            unfinished,
+            now,
+        };
+        let found = evidence
+            .of_node("a", &report)
+            .into_iter()
+            .filter(|it| it.verdict != Verdict::Ok);
+        found
+            .map(|it| format!("{:?} {}: {}", it.verdict, it.check, it.fix.unwrap()))
+            .collect()
     }
 
     #[rstest]
@@ -295,13 +457,16 @@ mod tests {
         #[case] problem: Option<&str>,
         #[case] expected: &[&str],
     ) {
-        let pool = PoolReport { enforce, problem: problem.map(String::from), ..PoolReport::default() };
+        let pool = PoolReport {
+            enforce,
+            problem: problem.map(String::from),
+            ..PoolReport::default()
+        };
         assert_eq!(complaints(50, pool, true, "a"), expected);
     }
 
     const NEARLY_FULL: &str = "Warning capacity: grow its filesystem, or shrink or purge volumes";
-    const UNPUBLISHED: &str =
-        "Fault capacity: check that a StorageClass names one of its pools, and read the agent's log";
+    const UNPUBLISHED: &str = "Fault capacity: check that a StorageClass names one of its pools, and read the agent's log";
 
     #[rstest]
     #[case::roomy(6, true, "a", &[])]
@@ -315,7 +480,10 @@ mod tests {
         #[case] published_by: &str,
         #[case] expected: &[&str],
     ) {
-        let pool = PoolReport { enforce: true, ..PoolReport::default() };
+        let pool = PoolReport {
+            enforce: true,
+            ..PoolReport::default()
+        };
         assert_eq!(complaints(room, pool, tracked, published_by), expected);
     }
 }

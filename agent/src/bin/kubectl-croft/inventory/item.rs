@@ -63,20 +63,28 @@ pub struct Item<'a> {
 impl Item<'_> {
     /// The namespace and name of the claim that has it, or had it last.
     pub fn claim(&self) -> Option<(String, String)> {
-        let reference = self.pv.and_then(|volume| volume.spec.as_ref()?.claim_ref.clone());
+        let reference = self
+            .pv
+            .and_then(|volume| volume.spec.as_ref()?.claim_ref.clone());
         let recorded = self.stored.map(|stored| stored.record.origin.claim.clone());
-        reference.and_then(|it| it.namespace.zip(it.name)).or(recorded.map(|it| (it.namespace, it.name)))
+        reference
+            .and_then(|it| it.namespace.zip(it.name))
+            .or(recorded.map(|it| (it.namespace, it.name)))
     }
 
     /// Where a static disk is on its node.
     pub fn disk_path(&self) -> Option<String> {
-        let published = self.pv.and_then(|volume| Some(volume.spec.as_ref()?.local.as_ref()?.path.clone()));
+        let published = self
+            .pv
+            .and_then(|volume| Some(volume.spec.as_ref()?.local.as_ref()?.path.clone()));
         published.or(self.withheld.map(|disk| disk.path.display().to_string()))
     }
 
     pub fn is_called(&self, name: &str) -> bool {
         self.name == name
-            || self.stored.is_some_and(|stored| stored.record.handle.as_str() == name)
+            || self
+                .stored
+                .is_some_and(|stored| stored.record.handle.as_str() == name)
             || self.disk_path().is_some_and(|path| path == name)
     }
 }
@@ -94,7 +102,10 @@ impl Inventory {
     pub fn items(&self) -> Vec<Item<'_>> {
         let mut by_handle = BTreeMap::<_, Vec<_>>::new();
         for volume in &self.volumes {
-            by_handle.entry(pv::handle(volume)).or_default().push(volume);
+            by_handle
+                .entry(pv::handle(volume))
+                .or_default()
+                .push(volume);
         }
         let mut items = Vec::new();
         for (node, pool) in self.pools() {
@@ -104,12 +115,25 @@ impl Inventory {
             }
             for (id, problem) in &pool.damaged {
                 let pv = by_handle.get(&Some(id.clone())).map(|named| named[0]);
-                let (name, problem) = (pv.map_or(id.to_string(), ResourceExt::name_any), Some(problem.clone()));
-                items.push(Item { name, node: node.clone(), state: State::Damaged, pv, problem, ..Item::default() });
+                let (name, problem) = (
+                    pv.map_or(id.to_string(), ResourceExt::name_any),
+                    Some(problem.clone()),
+                );
+                items.push(Item {
+                    name,
+                    node: node.clone(),
+                    state: State::Damaged,
+                    pv,
+                    problem,
+                    ..Item::default()
+                });
             }
         }
         let matched: BTreeSet<_> = items.iter().filter_map(|item| item.pv?.uid()).collect();
-        let others = self.volumes.iter().filter(|volume| volume.uid().is_none_or(|uid| !matched.contains(&uid)));
+        let others = self
+            .volumes
+            .iter()
+            .filter(|volume| volume.uid().is_none_or(|uid| !matched.contains(&uid)));
         items.extend(others.filter_map(|volume| self.in_cluster(volume)));
         for (node, report) in &self.reports {
             items.extend(report.withheld.iter().map(|disk| Item {
@@ -126,15 +150,27 @@ impl Inventory {
     }
 
     fn holds(&self, node: &str, id: &VolumeId) -> bool {
-        let mut pools = self.reports.get(node).into_iter().flat_map(|report| &report.pools);
-        pools.any(|pool| pool.damaged.contains_key(id) || pool.volumes.iter().any(|it| it.record.handle == *id))
+        let mut pools = self
+            .reports
+            .get(node)
+            .into_iter()
+            .flat_map(|report| &report.pools);
+        pools.any(|pool| {
+            pool.damaged.contains_key(id) || pool.volumes.iter().any(|it| it.record.handle == *id)
+        })
     }
 
-    fn on_disk<'a>(&self, node: &str, stored: &'a Volume, named: &[&'a PersistentVolume]) -> Item<'a> {
+    fn on_disk<'a>(
+        &self,
+        node: &str,
+        stored: &'a Volume,
+        named: &[&'a PersistentVolume],
+    ) -> Item<'a> {
         let record = &stored.record;
         let elsewhere = |volume: &PersistentVolume| self.home(volume).filter(|home| home != node);
         // If the PV's own node has the volume too, this is a copy, and the PV is not about it.
-        let about_it = |volume: &&_| elsewhere(volume).is_none_or(|home| !self.holds(&home, &record.handle));
+        let about_it =
+            |volume: &&_| elsewhere(volume).is_none_or(|home| !self.holds(&home, &record.handle));
         let rank = |volume: &&_| (elsewhere(volume).is_some(), phase(volume) != "Bound");
         let pv = named.iter().copied().filter(about_it).min_by_key(rank);
         let state = match (record.state, pv) {
@@ -145,27 +181,54 @@ impl Inventory {
             _ if record.deleted_at.is_some() => State::Deleted,
             (_, Some(pv)) if elsewhere(pv).is_some() => State::Moved,
             // The agent honours only the release of the PV that it has seen Bound.
-            (_, Some(pv)) if pv::awaits_deletion(pv) && pv.uid() != record.pv_uid => State::Retained,
+            (_, Some(pv)) if pv::awaits_deletion(pv) && pv.uid() != record.pv_uid => {
+                State::Retained
+            }
             (_, Some(pv)) => of_volume(pv),
-            (_, None) if !record.exposed && self.is_awaited(&record.origin.claim) => State::Creating,
+            (_, None) if !record.exposed && self.is_awaited(&record.origin.claim) => {
+                State::Creating
+            }
             (_, None) => State::Orphaned,
         };
         let name = pv.map_or(record.handle.to_string(), ResourceExt::name_any);
-        let problem = pv.and_then(elsewhere).map(|home| format!("its PV names the node {home}"));
-        Item { name, node: node.into(), state, pv, stored: Some(stored), problem, withheld: None }
+        let problem = pv
+            .and_then(elsewhere)
+            .map(|home| format!("its PV names the node {home}"));
+        Item {
+            name,
+            node: node.into(),
+            state,
+            pv,
+            stored: Some(stored),
+            problem,
+            withheld: None,
+        }
     }
 
     fn is_awaited(&self, claim: &volume::Claim) -> bool {
-        self.claim(&claim.namespace, &claim.name).is_some_and(|live| live.metadata.uid.as_ref() == Some(&claim.uid))
+        self.claim(&claim.namespace, &claim.name)
+            .is_some_and(|live| live.metadata.uid.as_ref() == Some(&claim.uid))
     }
 
     /// A PV of croft's that no node's report accounts for.
     fn in_cluster<'a>(&self, volume: &'a PersistentVolume) -> Option<Item<'a>> {
-        let node = self.home(volume).or(pv::source(volume).map(|_| String::new()))?;
-        let silent = self.unreachable.get(&node).or(self.unreachable.values().next().filter(|_| node.is_empty()));
-        let (hint, recent) = (pv::hint(volume).unwrap_or_default(), self.recent.contains(&volume.uid()?));
-        let pool = self.pools().find(|(on, pool)| **on == node && Some(&pool.name) == hint.pool.as_ref());
-        let readable = pool.is_some_and(|(_, pool)| pool.space.is_some() && pool.found == hint.uuid);
+        let node = self
+            .home(volume)
+            .or(pv::source(volume).map(|_| String::new()))?;
+        let silent = self.unreachable.get(&node).or(self
+            .unreachable
+            .values()
+            .next()
+            .filter(|_| node.is_empty()));
+        let (hint, recent) = (
+            pv::hint(volume).unwrap_or_default(),
+            self.recent.contains(&volume.uid()?),
+        );
+        let pool = self
+            .pools()
+            .find(|(on, pool)| **on == node && Some(&pool.name) == hint.pool.as_ref());
+        let readable =
+            pool.is_some_and(|(_, pool)| pool.space.is_some() && pool.found == hint.uuid);
         let (state, problem) = match pv::handle(volume) {
             _ if silent.is_some() => (State::Unreachable, silent.cloned()),
             None => (of_volume(volume), None),
@@ -173,12 +236,22 @@ impl Inventory {
             Some(id) if recent || self.holds(&node, &id) => (of_volume(volume), None),
             Some(_) if readable && pv::awaits_deletion(volume) => (State::Deleting, None),
             Some(_) => {
-                let absent =
-                    if readable { "its pool has no trace of it" } else { "its disk is not in its pool's place" };
+                let absent = if readable {
+                    "its pool has no trace of it"
+                } else {
+                    "its disk is not in its pool's place"
+                };
                 (State::Lost, Some(absent.into()))
             }
         };
-        Some(Item { name: volume.name_any(), node, state, pv: Some(volume), problem, ..Item::default() })
+        Some(Item {
+            name: volume.name_any(),
+            node,
+            state,
+            pv: Some(volume),
+            problem,
+            ..Item::default()
+        })
     }
 }
 
@@ -207,8 +280,22 @@ mod tests {
         #[case] pv: Option<(&str, &str, &str)>,
         #[case] expected: &[State],
     ) {
-        let disks: Vec<_> = on.iter().map(|node| (*node, stored("pvc-1", &record))).collect();
-        let inventory = cluster(&disks, pv.map(|(node, phase, uid)| volume("pvc-1", node, phase, uid)), None);
-        assert_eq!(inventory.items().iter().map(|item| item.state).collect::<Vec<_>>(), expected);
+        let disks: Vec<_> = on
+            .iter()
+            .map(|node| (*node, stored("pvc-1", &record)))
+            .collect();
+        let inventory = cluster(
+            &disks,
+            pv.map(|(node, phase, uid)| volume("pvc-1", node, phase, uid)),
+            None,
+        );
+        assert_eq!(
+            inventory
+                .items()
+                .iter()
+                .map(|item| item.state)
+                .collect::<Vec<_>>(),
+            expected
+        );
     }
 }

@@ -62,18 +62,34 @@ fn api(session: &Session) -> Api<ConfigMap> {
 
 impl Job {
     pub async fn all(session: &Session) -> Result<Vec<Self>> {
-        list(&api(session), &format!("{SAVED_LABEL}={PURPOSE}")).await?.iter().map(Self::parse).collect()
+        list(&api(session), &format!("{SAVED_LABEL}={PURPOSE}"))
+            .await?
+            .iter()
+            .map(Self::parse)
+            .collect()
     }
 
     pub async fn find(session: &Session, namespace: &str, claim: &str) -> Result<Option<Self>> {
-        read(&api(session), &name(namespace, claim)).await?.as_ref().map(Self::parse).transpose()
+        read(&api(session), &name(namespace, claim))
+            .await?
+            .as_ref()
+            .map(Self::parse)
+            .transpose()
     }
 
     fn parse(saved: &ConfigMap) -> Result<Self> {
-        let text = saved.data.as_ref().and_then(|data| data.get(KEY)).map_or("", String::as_str);
-        let job: Self =
-            serde_json::from_str(text).with_context(|| format!("ConfigMap {} holds no job", saved.name_any()))?;
-        ensure!(job.name() == saved.name_any(), "ConfigMap {} holds another claim's job", saved.name_any());
+        let text = saved
+            .data
+            .as_ref()
+            .and_then(|data| data.get(KEY))
+            .map_or("", String::as_str);
+        let job: Self = serde_json::from_str(text)
+            .with_context(|| format!("ConfigMap {} holds no job", saved.name_any()))?;
+        ensure!(
+            job.name() == saved.name_any(),
+            "ConfigMap {} holds another claim's job",
+            saved.name_any()
+        );
         Ok(job)
     }
 
@@ -83,7 +99,15 @@ impl Job {
 
     /// Overwrites only an earlier state of the same job, or the import that it undoes.
     pub async fn save(&self, session: &Session) -> Result<()> {
-        if objects::save(&session.client, session.home(), &self.name(), PURPOSE, [(KEY, json!(self))]).await? {
+        if objects::save(
+            &session.client,
+            session.home(),
+            &self.name(),
+            PURPOSE,
+            [(KEY, json!(self))],
+        )
+        .await?
+        {
             return Ok(());
         }
         let raced = "another run is working on the same claim";
@@ -94,16 +118,26 @@ impl Job {
             return earlier.in_the_way();
         }
         let change = json!({ "data": { KEY: format!("{:#}", json!(self)) } });
-        patch(&api(session), &saved, change).await?.context(raced).map(drop)
+        patch(&api(session), &saved, change)
+            .await?
+            .context(raced)
+            .map(drop)
     }
 
     pub async fn forget(&self, session: &Session) -> Result<()> {
-        let Some(saved) = read(&api(session), &self.name()).await? else { return Ok(()) };
+        let Some(saved) = read(&api(session), &self.name()).await? else {
+            return Ok(());
+        };
         delete(&api(session), &saved, exactly(&saved, false)).await
     }
 
     pub fn in_the_way<T>(&self) -> Result<T> {
-        bail!("a change to claim {}/{} is unfinished; first run {}", self.namespace, self.claim, self.command())
+        bail!(
+            "a change to claim {}/{} is unfinished; first run {}",
+            self.namespace,
+            self.claim,
+            self.command()
+        )
     }
 
     /// What finishes the job.
@@ -112,7 +146,9 @@ impl Job {
         match &self.task {
             Task::Recover { .. } => format!("kubectl croft recover {}", self.volume),
             Task::Undelete { .. } => format!("kubectl croft undelete {}", self.volume),
-            Task::Shrink { size, .. } => format!("kubectl croft shrink -n {namespace} {claim} {size}"),
+            Task::Shrink { size, .. } => {
+                format!("kubectl croft shrink -n {namespace} {claim} {size}")
+            }
             Task::Import(_) => format!("kubectl croft import -n {namespace} {claim}"),
             Task::Undo => format!("kubectl croft import -n {namespace} {claim} --undo"),
         }
@@ -130,7 +166,10 @@ impl Job {
 
     /// Whether it concerns the volume with this name or handle.
     pub fn concerns(&self, name: &str) -> bool {
-        let displaced = self.old_claim.as_ref().and_then(|claim| claim.spec.as_ref()?.volume_name.as_deref());
+        let displaced = self
+            .old_claim
+            .as_ref()
+            .and_then(|claim| claim.spec.as_ref()?.volume_name.as_deref());
         self.volume == name || self.handle() == Some(name) || displaced == Some(name)
     }
 
@@ -140,6 +179,9 @@ impl Job {
     }
 
     pub fn resumption(&self) -> String {
-        format!("finish what an earlier run began: bind claim {}/{} to {}", self.namespace, self.claim, self.volume)
+        format!(
+            "finish what an earlier run began: bind claim {}/{} to {}",
+            self.namespace, self.claim, self.volume
+        )
     }
 }

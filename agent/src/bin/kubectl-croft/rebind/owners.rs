@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use croft_agent::cluster::call;
-use k8s_openapi::{api::core::v1::PersistentVolumeClaim, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use k8s_openapi::{
+    api::core::v1::PersistentVolumeClaim, apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
 use kube::{
     Api, ResourceExt,
     api::DynamicObject,
@@ -18,8 +20,14 @@ pub async fn drop_departed(session: &Session, claim: &mut PersistentVolumeClaim)
     for owner in claim.metadata.owner_references.take().unwrap_or_default() {
         match stays(session, &namespace, &owner).await {
             Ok(true) => claim.owner_references_mut().push(owner),
-            Ok(false) => warn(format!("warning: dropping the owner {} {}, which is gone", owner.kind, owner.name)),
-            Err(error) => warn(format!("warning: dropping the owner {} {}: {error:#}", owner.kind, owner.name)),
+            Ok(false) => warn(format!(
+                "warning: dropping the owner {} {}, which is gone",
+                owner.kind, owner.name
+            )),
+            Err(error) => warn(format!(
+                "warning: dropping the owner {} {}: {error:#}",
+                owner.kind, owner.name
+            )),
         }
     }
 }
@@ -29,12 +37,19 @@ async fn stays(session: &Session, namespace: &str, owner: &OwnerReference) -> Re
     for part in owner.api_version.split('/').chain([owner.name.as_str()]) {
         crate::session::name(part).map_err(anyhow::Error::msg)?;
     }
-    let kind = owner.api_version.parse::<GroupVersion>()?.with_kind(&owner.kind);
+    let kind = owner
+        .api_version
+        .parse::<GroupVersion>()?
+        .with_kind(&owner.kind);
     let (resource, traits) = call("look up its kind", pinned_kind(&session.client, &kind)).await?;
     let api: Api<DynamicObject> = match traits.scope {
         Scope::Namespaced => Api::namespaced_with(session.client.clone(), namespace, &resource),
         Scope::Cluster => Api::all_with(session.client.clone(), &resource),
     };
-    let live = call("read it", api.get_metadata_opt(&owner.name)).await?.map(|live| live.metadata);
-    Ok(live.is_some_and(|live| live.uid.as_ref() == Some(&owner.uid) && live.deletion_timestamp.is_none()))
+    let live = call("read it", api.get_metadata_opt(&owner.name))
+        .await?
+        .map(|live| live.metadata);
+    Ok(live.is_some_and(|live| {
+        live.uid.as_ref() == Some(&owner.uid) && live.deletion_timestamp.is_none()
+    }))
 }
