@@ -15,7 +15,7 @@ use self::attachments::Attachments;
 use crate::agent::{DRIVER, Settings};
 use crate::api::{self, Api, CLAIM, VOLUME, items, text};
 use crate::cluster::Cluster;
-use crate::survey::Survey;
+use crate::survey::NodeState;
 use crate::wait;
 
 /// In the kernel's log these are always a fault.
@@ -42,7 +42,7 @@ pub struct Finding {
 /// One look at the cluster.
 #[derive(Debug, Default)]
 pub struct Observation {
-    pub nodes: BTreeMap<String, Survey>,
+    pub nodes: BTreeMap<String, NodeState>,
     pub volumes: Vec<Value>,
     pub claims: Vec<Value>,
     pub pods: Vec<Value>,
@@ -55,7 +55,7 @@ impl Observation {
         let surveys = try_join_all(
             nodes
                 .iter()
-                .map(|node| Survey::take(cluster, node, settings)),
+                .map(|node| NodeState::take(cluster, node, settings)),
         )
         .await?;
         let (volumes, claims, pods) = futures::try_join!(
@@ -281,9 +281,9 @@ impl Auditor {
             state_dir: String::new(),
             pools: Vec::new(),
         };
-        let survey = Survey {
-            kernel: Survey::take(cluster, node, &no_pools).await?.kernel,
-            ..Survey::default()
+        let survey = NodeState {
+            kernel: NodeState::take(cluster, node, &no_pools).await?.kernel,
+            ..NodeState::default()
         };
         let observation = Observation {
             nodes: [(node.into(), survey)].into(),
@@ -349,7 +349,7 @@ mod tests {
 @loops\n/sys/block/loop0/loop/backing_file:/state/pool.img\n@kernel\n[1] XFS (loop0): Ending clean mount\n";
 
     fn findings(planted: &str, volume: Option<Value>) -> Vec<String> {
-        let survey = Survey::parse(&format!("{CLEAN}{planted}\n@end\n")).unwrap();
+        let survey = NodeState::parse(&format!("{CLEAN}{planted}\n@end\n")).unwrap();
         let observation = Observation {
             nodes: [("n".into(), survey)].into(),
             volumes: volume.into_iter().collect(),

@@ -87,7 +87,7 @@ pub trait Cluster: Send + Sync {
 
     async fn load(&self, image: &Image) -> Result<()>;
 
-    async fn inflict(&self, node: &str, fault: Fault) -> Result<()>;
+    async fn inject(&self, node: &str, fault: Fault) -> Result<()>;
 
     /// Stops or starts the API server.
     async fn set_api(&self, running: bool) -> Result<()>;

@@ -70,7 +70,7 @@ fn existing_file(path: &str) -> Result<PathBuf, &'static str> {
 
 /// What every scenario of a run shares.
 #[derive(Clone)]
-pub struct Bench {
+pub struct RunContext {
     cluster: Arc<dyn Cluster>,
     api: Arc<Api>,
     installer: Option<Installer>,
@@ -87,7 +87,7 @@ pub struct Bench {
     overlaps: Arc<AtomicUsize>,
 }
 
-impl Bench {
+impl RunContext {
     pub async fn new(
         cluster: Arc<dyn Cluster>,
         installer: Option<Installer>,

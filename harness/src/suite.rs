@@ -16,7 +16,7 @@ use crate::interrupt::Interrupt;
 use crate::lab::{Lab, Shape};
 use crate::report::{self, Outcome, Reporter, Verdict};
 use crate::runner::plan::{Entry, Selection};
-use crate::runner::{Bench, Options};
+use crate::runner::{Options, RunContext};
 use crate::scenario::load;
 use crate::yaml::unknown;
 
@@ -202,7 +202,7 @@ impl Suite {
             .evidence
             .clone()
             .unwrap_or(lab.target().join("harness"));
-        let bench = Bench::new(
+        let bench = RunContext::new(
             cluster,
             installer,
             lab.builder.clone(),

@@ -14,7 +14,7 @@ use crate::scenario::value::spell;
 const SPARE: u128 = 16 << 20;
 
 #[derive(Debug, Default)]
-pub struct Survey {
+pub struct NodeState {
     /// By path.
     pub pools: BTreeMap<String, Pool>,
     pub mounts: Vec<Mount>,
@@ -121,7 +121,7 @@ pub fn script(settings: &Settings) -> Script {
     Script::new(include_str!("survey.sh")).args(settings.pools.iter().map(|pool| &pool.path))
 }
 
-impl Survey {
+impl NodeState {
     pub async fn take(cluster: &dyn Cluster, node: &str, settings: &Settings) -> Result<Self> {
         Self::parse(&cluster.run(node, script(settings)).await?)
             .with_context(|| format!("surveying {node}"))
@@ -228,7 +228,7 @@ mod tests {
 
     #[test]
     fn a_volume_is_joined_to_its_quota() {
-        let survey = Survey::parse(REPORT).unwrap();
+        let survey = NodeState::parse(REPORT).unwrap();
         let quota = Quota {
             used: 64 << 20,
             limit: 64 << 20,
@@ -252,14 +252,15 @@ mod tests {
     )]
     fn a_file_sets_the_limit_if_it_is_sound(#[case] file: &str, #[case] expected: &str) {
         let survey =
-            Survey::parse(&REPORT.replace("@quotas", &format!("@files\n{file}\n@quotas"))).unwrap();
+            NodeState::parse(&REPORT.replace("@quotas", &format!("@files\n{file}\n@quotas")))
+                .unwrap();
         let limit = format!("{:?}", survey.pools["/pool"].limit("pvc-1"));
         assert!(limit.contains(expected), "{limit}");
     }
 
     #[test]
     fn a_partial_or_strange_report_is_no_evidence() {
-        assert!(Survey::parse(&REPORT.replace("@end", "")).is_err());
-        assert!(Survey::parse(&REPORT.replace("#0 ", "root ")).is_err());
+        assert!(NodeState::parse(&REPORT.replace("@end", "")).is_err());
+        assert!(NodeState::parse(&REPORT.replace("#0 ", "root ")).is_err());
     }
 }

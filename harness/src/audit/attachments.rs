@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use crate::agent::Settings;
-use crate::survey::{Backing, Mount, Survey};
+use crate::survey::{Backing, Mount, NodeState};
 
 /// What is wrong, and the volume concerned if that is known.
 type Stray<'a> = (String, &'a str);
 
 pub struct Attachments<'a> {
     pub node: &'a str,
-    pub survey: &'a Survey,
+    pub survey: &'a NodeState,
     /// The UIDs of the pods that exist.
     pub pods: &'a BTreeSet<&'a str>,
 }
@@ -173,7 +173,7 @@ mod tests {
             .replace("DEVICES", "/k/plugins/kubernetes.io/csi/volumeDevices");
         let attachments = Attachments {
             node: "n",
-            survey: &Survey::parse(&report).unwrap(),
+            survey: &NodeState::parse(&report).unwrap(),
             pods: &[pod].into(),
         };
         let settings = Settings {

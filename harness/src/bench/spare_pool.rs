@@ -40,9 +40,7 @@ pub async fn lend(site: &Site<'_>, bytes: u64) -> Result<()> {
             path: PATH.into(),
             ..Disk::pool()
         };
-        lab.cluster
-            .inflict(&site.node, Fault::AddDisk(disk))
-            .await?;
+        lab.cluster.inject(&site.node, Fault::AddDisk(disk)).await?;
         let pools = json!([{ "name": NAME, "type": "filesystem", "path": PATH }]);
         let values = json!({ "pools": pools, "stateDir": state_dir(site) });
         roll_out(site, lab, &values, std::slice::from_ref(&site.node)).await

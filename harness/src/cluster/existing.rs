@@ -137,7 +137,7 @@ impl Cluster for Existing {
         bail!(HANDS_OFF)
     }
 
-    async fn inflict(&self, _: &str, _: Fault) -> Result<()> {
+    async fn inject(&self, _: &str, _: Fault) -> Result<()> {
         bail!(HANDS_OFF)
     }
 

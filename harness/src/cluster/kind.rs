@@ -236,7 +236,7 @@ impl Cluster for Kind {
         .map(drop)
     }
 
-    async fn inflict(&self, node: &str, fault: Fault) -> Result<()> {
+    async fn inject(&self, node: &str, fault: Fault) -> Result<()> {
         ensure!(
             matches!(fault, Fault::RestartKubelet),
             "kind cannot do this: {fault:?}"

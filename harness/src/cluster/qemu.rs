@@ -177,7 +177,7 @@ impl Cluster for Qemu {
         .map(drop)
     }
 
-    async fn inflict(&self, node: &str, fault: Fault) -> Result<()> {
+    async fn inject(&self, node: &str, fault: Fault) -> Result<()> {
         let machine = self.machine(node)?;
         match fault {
             Fault::RestartKubelet => machine.restart_kubelet().await,

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::objects;
-use super::stage::{Stage, Volume};
+use super::stage::{ScenarioContext, Volume};
 use crate::agent;
 use crate::api::{self, CLAIM, Id, Refusal, VOLUME, items, text};
 use crate::matcher::Mismatches;
@@ -20,7 +20,7 @@ use crate::wait;
 pub const SETTLE: Duration = Duration::from_secs(150);
 pub const LONGEST_SCRIPT: Duration = Duration::from_secs(600);
 
-impl Stage<'_> {
+impl ScenarioContext<'_> {
     pub async fn create_class(&mut self, class: &Class) -> Result<()> {
         let name = format!("{}-{}", self.namespace, *class.name);
         self.classes.insert(class.name.value.clone(), name.clone());

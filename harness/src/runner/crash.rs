@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::stage::Stage;
+use super::stage::ScenarioContext;
 use crate::process::{PATIENCE, Script};
 
 /// For a pod to be scheduled and reach its mount, on a busy emulated node.
@@ -21,7 +21,7 @@ const DISARM: &str = r#"cd /run/croft-crash 2>/dev/null || exit 0
     rm -f "$1"
     [ ! -e "$1.reached" ] || { rm "$1.reached" && kill -KILL $(pidof croft); }"#;
 
-impl Stage<'_> {
+impl ScenarioContext<'_> {
     pub async fn arm_crash(&mut self, node: &str, point: &str) -> Result<()> {
         self.undo
             .push((node.into(), Script::new(DISARM).args([point])));

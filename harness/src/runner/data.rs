@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use ring::digest::{Context as Hasher, SHA1_FOR_LEGACY_USE_ONLY};
 
 use super::act::LONGEST_SCRIPT;
-use super::stage::Stage;
+use super::stage::ScenarioContext;
 use crate::api::{items, text};
 use crate::digest::hex;
 use crate::matcher::Mismatches;
@@ -109,7 +109,7 @@ impl Place<'_> {
     }
 }
 
-impl Stage<'_> {
+impl ScenarioContext<'_> {
     pub async fn write(&mut self, write: &Write, step: usize) -> Result<String> {
         let place = self
             .place(&write.pod, &write.claim, write.path.as_deref())

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::expect::occurrences;
-use super::stage::Stage;
+use super::stage::ScenarioContext;
 use crate::agent;
 use crate::api::{self, CLAIM, Id, VOLUME, text};
 use crate::process::Script;
@@ -17,7 +17,7 @@ use crate::{caller, survey, yaml};
 const EVENTS_SHOWN: usize = 6;
 
 /// Writes the evidence, and adds its folder and the relevant events to the failure.
-pub async fn gather(stage: &Stage<'_>, label: &str, mut failure: Failure) -> Failure {
+pub async fn gather(stage: &ScenarioContext<'_>, label: &str, mut failure: Failure) -> Failure {
     let events = events(stage).await.unwrap_or_default();
     let warnings: Vec<_> = events
         .iter()
@@ -63,7 +63,7 @@ pub async fn gather(stage: &Stage<'_>, label: &str, mut failure: Failure) -> Fai
 }
 
 /// The events of the scenario's objects and volumes, oldest first.
-async fn events(stage: &Stage<'_>) -> Result<Vec<Value>> {
+async fn events(stage: &ScenarioContext<'_>) -> Result<Vec<Value>> {
     let mut events = stage.api.list("Event", &stage.namespace).await?;
     for volume in stage.api.list(VOLUME, "").await? {
         if text(&volume, "/spec/claimRef/namespace") == stage.namespace {
@@ -85,7 +85,7 @@ fn describe(event: &Value) -> String {
     format!("{kind} {reason} on {object}{times}: {message}")
 }
 
-async fn write(stage: &Stage<'_>, folder: &Path, events: &[Value]) -> Result<()> {
+async fn write(stage: &ScenarioContext<'_>, folder: &Path, events: &[Value]) -> Result<()> {
     // Only an earlier run's evidence is cleared away, whatever else the folder may be.
     if folder.join("objects.yaml").exists() && folder.join("events.txt").exists() {
         fs::remove_dir_all(folder)?;
@@ -136,7 +136,7 @@ async fn write(stage: &Stage<'_>, folder: &Path, events: &[Value]) -> Result<()>
     Ok(())
 }
 
-async fn objects(stage: &Stage<'_>) -> Result<String> {
+async fn objects(stage: &ScenarioContext<'_>) -> Result<String> {
     let ours = stage.namespace.as_str();
     let kinds = [
         ("Pod", ours),

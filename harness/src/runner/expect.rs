@@ -8,7 +8,7 @@ use kube::api::ListParams;
 use serde_json::Value;
 
 use super::act::LONGEST_SCRIPT;
-use super::stage::Stage;
+use super::stage::ScenarioContext;
 use crate::agent::{self, NAMESPACE};
 use crate::api::{self, CLAIM, Id, VOLUME, items, text};
 use crate::matcher::Mismatches;
@@ -18,7 +18,7 @@ use crate::scenario::step::{
     ExpectPod, ExpectPool, ExpectQuota, ExpectVolume, Exporter, Patience,
 };
 use crate::scenario::value::Size;
-use crate::survey::{Backing, Survey};
+use crate::survey::{Backing, NodeState};
 use crate::{prometheus, wait};
 
 const DEFAULT_WITHIN: Duration = Duration::from_secs(60);
@@ -74,8 +74,8 @@ pub fn occurrences(event: &Value) -> u64 {
         .max(1)
 }
 
-impl Stage<'_> {
-    pub async fn look_at_claim(&self, expected: &ExpectClaim) -> Result<()> {
+impl ScenarioContext<'_> {
+    pub async fn check_claim(&self, expected: &ExpectClaim) -> Result<()> {
         let claim = self.api.get(&self.id(CLAIM, &expected.name)).await?;
         let node = match text(&claim, "/spec/volumeName") {
             volume if volume.is_empty() || expected.node.is_none() => None,
@@ -99,7 +99,7 @@ impl Stage<'_> {
             .verdict()
     }
 
-    pub async fn look_at_pod(&self, expected: &ExpectPod) -> Result<()> {
+    pub async fn check_pod(&self, expected: &ExpectPod) -> Result<()> {
         let pod = self.api.get(&self.id("Pod", &expected.name)).await?;
         let restarts = items(&pod, "/status/containerStatuses")
             .iter()
@@ -120,7 +120,7 @@ impl Stage<'_> {
             .verdict()
     }
 
-    pub async fn look_at_volume(&self, expected: &ExpectVolume) -> Result<()> {
+    pub async fn check_volume(&self, expected: &ExpectVolume) -> Result<()> {
         let volume = self.volume(&expected.claim).await?;
         let object = if self.api_stopped {
             volume.object.clone()
@@ -189,7 +189,7 @@ impl Stage<'_> {
         Ok(events)
     }
 
-    pub async fn look_at_events(&self, expected: &ExpectEvent) -> Result<()> {
+    pub async fn check_events(&self, expected: &ExpectEvent) -> Result<()> {
         let events = self.events(&self.target(expected.target()).await?).await?;
         let words = self.expand(expected.contains.as_deref().unwrap_or_default());
         let reason = expected.reason.as_deref();
@@ -223,7 +223,7 @@ impl Stage<'_> {
             .verdict()
     }
 
-    pub async fn look_at_quota(&self, expected: &ExpectQuota) -> Result<()> {
+    pub async fn check_quota(&self, expected: &ExpectQuota) -> Result<()> {
         let volume = self.volume(&expected.claim).await?;
         let survey = self.survey(volume.node()?).await?;
         let pool = survey
@@ -248,7 +248,7 @@ impl Stage<'_> {
             .verdict()
     }
 
-    pub async fn look_at_pool(&self, expected: &ExpectPool) -> Result<()> {
+    pub async fn check_pool(&self, expected: &ExpectPool) -> Result<()> {
         let survey = self.survey(&self.node(&expected.node)).await?;
         let path = &self
             .settings
@@ -279,7 +279,7 @@ impl Stage<'_> {
             .verdict()
     }
 
-    pub async fn look_at_metric(&self, expected: &ExpectMetric) -> Result<()> {
+    pub async fn check_metric(&self, expected: &ExpectMetric) -> Result<()> {
         let node = self.node(&expected.node);
         let path = match expected.from {
             Exporter::Kubelet => format!("/api/v1/nodes/{node}/proxy/metrics"),
@@ -324,11 +324,7 @@ impl Stage<'_> {
     }
 
     /// `version` is the object's when the step began.
-    pub async fn look_at_object(
-        &self,
-        expected: &ExpectObject,
-        version: Option<&str>,
-    ) -> Result<()> {
+    pub async fn check_object(&self, expected: &ExpectObject, version: Option<&str>) -> Result<()> {
         let id = self.target(expected.target()).await?;
         let object = self.api.find(&id).await?;
         let mut mismatches = Mismatches::default();
@@ -348,7 +344,7 @@ impl Stage<'_> {
             .verdict()
     }
 
-    pub async fn look_at_objects(&self, expected: &ExpectObjects) -> Result<()> {
+    pub async fn check_objects(&self, expected: &ExpectObjects) -> Result<()> {
         let objects = self
             .api
             .list(
@@ -387,7 +383,7 @@ impl Stage<'_> {
         bail!("objects   expected {wanted}, found {count}{others}")
     }
 
-    pub async fn look_at_output(&self, expected: &ExpectOutput) -> Result<()> {
+    pub async fn check_output(&self, expected: &ExpectOutput) -> Result<()> {
         let script = self.script(expected.command());
         let ended = match (&expected.pod, &expected.node) {
             (Some(pod), _) => {
@@ -410,7 +406,7 @@ impl Stage<'_> {
             .verdict()
     }
 
-    pub async fn look_at_agent(&self, expected: &ExpectAgent) -> Result<()> {
+    pub async fn check_agent(&self, expected: &ExpectAgent) -> Result<()> {
         let pod = agent::pod(self.api, &self.node(&expected.node)).await?;
         let mut mismatches = Mismatches::default();
         if let Some(words) = &expected.log {
@@ -427,7 +423,7 @@ impl Stage<'_> {
             .verdict()
     }
 
-    pub async fn survey(&self, node: &str) -> Result<Survey> {
-        Survey::take(self.cluster, node, &self.settings).await
+    pub async fn survey(&self, node: &str) -> Result<NodeState> {
+        NodeState::take(self.cluster, node, &self.settings).await
     }
 }

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::objects;
-use super::stage::Stage;
+use super::stage::ScenarioContext;
 use crate::agent::{self, Installer, START_UP, STOPPED_LABEL, Settings};
 use crate::api::{self, CLAIM, Id, VOLUME, text};
 use crate::cluster::Fault;
@@ -23,7 +23,7 @@ const AWAIT_NO_AGENT: &str = "while pidof croft >/dev/null; do sleep 0.3; done";
 const FIRST_NODE: &str =
     "/spec/nodeAffinity/required/nodeSelectorTerms/0/matchExpressions/0/values/0";
 
-impl Stage<'_> {
+impl ScenarioContext<'_> {
     pub async fn kill_agent(&mut self, kill: &KillAgent) -> Result<()> {
         let node = &self.node(&kill.node);
         self.await_halt(node, kill.at.as_deref().map(String::as_str))
@@ -51,12 +51,12 @@ impl Stage<'_> {
             .await?;
         self.hear_kernel(node).await;
         self.powered_off.insert(node.into());
-        self.cluster.inflict(node, Fault::PowerCut).await?;
+        self.cluster.inject(node, Fault::PowerCut).await?;
         self.note_overlap(Some(node)).await
     }
 
     pub async fn cut_network(&self, node: &str) -> Result<()> {
-        self.cluster.inflict(node, Fault::CutNetwork).await?;
+        self.cluster.inject(node, Fault::CutNetwork).await?;
         self.note_overlap(Some(node)).await
     }
 
@@ -135,7 +135,7 @@ impl Stage<'_> {
 
     async fn boot(&mut self, node: &str, fault: Fault) -> Result<()> {
         let before = self.agent_before_restart(node).await?;
-        self.cluster.inflict(node, fault).await?;
+        self.cluster.inject(node, fault).await?;
         self.await_restart(node, before).await
     }
 
@@ -206,7 +206,7 @@ impl Stage<'_> {
 
     pub async fn restart_kubelet(&self, node: &str) -> Result<()> {
         self.note_overlap(Some(node)).await?;
-        self.cluster.inflict(node, Fault::RestartKubelet).await?;
+        self.cluster.inject(node, Fault::RestartKubelet).await?;
         if !self.api_stopped && !self.stopped_agents.contains(node) {
             // The Node's status is stale until the new kubelet serves, and has listed the agent's pod.
             let serving = || async {
@@ -238,7 +238,7 @@ impl Stage<'_> {
             .await?;
         // Kubelet registers its node when it starts, and then ends the pods that the cluster no longer knows.
         let rejoin = async |node: &String| {
-            self.cluster.inflict(node, Fault::RestartKubelet).await?;
+            self.cluster.inject(node, Fault::RestartKubelet).await?;
             let ready = || async {
                 ensure!(
                     api::is_ready(&self.api.get(&Id::new("Node", "", node)).await?),
@@ -272,7 +272,7 @@ impl Stage<'_> {
 
     /// Kubelet registers its node only when it starts.
     pub async fn register_node(&mut self, node: &str) -> Result<()> {
-        self.cluster.inflict(node, Fault::RestartKubelet).await?;
+        self.cluster.inject(node, Fault::RestartKubelet).await?;
         self.deleted_nodes.remove(node);
         self.await_agent(node).await
     }
@@ -288,7 +288,7 @@ impl Stage<'_> {
             on.disk.as_deref().map_or(POOL, String::as_str).to_owned(),
         );
         self.disks_out.insert((node.clone(), disk.clone()));
-        self.cluster.inflict(&node, fault(disk)).await
+        self.cluster.inject(&node, fault(disk)).await
     }
 
     pub async fn attach_disk(&mut self, attach: &AttachDisk) -> Result<()> {

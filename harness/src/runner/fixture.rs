@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::act::SETTLE;
-use super::stage::Stage;
+use super::stage::ScenarioContext;
 use crate::agent;
 use crate::api::{self, CLAIM, Id, VOLUME, items, text};
 use crate::cluster::{Fault, Need};
@@ -27,7 +27,7 @@ const FORGET_STATE: &str = r#"for file in /sys/block/loop*/loop/backing_file; do
     done
     rm -rf --one-file-system -- "$1""#;
 
-impl Stage<'_> {
+impl ScenarioContext<'_> {
     /// Whether the agent starts with settings or pools of the scenario's own.
     fn has_own_agent(&self) -> bool {
         self.scenario.agent.is_some()
@@ -62,7 +62,7 @@ impl Stage<'_> {
             );
             if let Some(size) = &declared.disk {
                 self.cluster
-                    .inflict(&node, Fault::LendPool(size.value.try_into()?))
+                    .inject(&node, Fault::LendPool(size.value.try_into()?))
                     .await?;
             }
             for (name, disk) in &declared.disks {
@@ -73,7 +73,7 @@ impl Stage<'_> {
                     format: disk.format,
                     path,
                 };
-                self.cluster.inflict(&node, Fault::AddDisk(disk)).await?;
+                self.cluster.inject(&node, Fault::AddDisk(disk)).await?;
             }
             if let Some(dir) = &declared.kubelet_dir {
                 self.move_kubelet(&node, dir).await?;
@@ -144,7 +144,7 @@ impl Stage<'_> {
     async fn move_kubelet(&mut self, node: &str, dir: &str) -> Result<()> {
         self.stop_agent(node).await?;
         self.cluster
-            .inflict(node, Fault::MoveKubelet(dir.into()))
+            .inject(node, Fault::MoveKubelet(dir.into()))
             .await?;
         self.release_agent(node).await
     }
@@ -159,7 +159,7 @@ impl Stage<'_> {
             self.cluster.revive().await?;
             self.api_stopped = false;
             for (node, disk) in std::mem::take(&mut self.disks_out) {
-                self.cluster.inflict(&node, Fault::AttachDisk(disk)).await?;
+                self.cluster.inject(&node, Fault::AttachDisk(disk)).await?;
             }
         }
         while let Some((node, script)) = self.undo.pop() {

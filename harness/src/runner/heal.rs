@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::Bench;
+use super::RunContext;
 use super::objects::SELECTED_NODE;
 use crate::agent::{self, Installer, START_UP};
 use crate::api::{self, CLAIM, Id, VOLUME, text};
@@ -16,7 +16,7 @@ use crate::{progress, wait};
 const GRACE: Duration = Duration::from_secs(45);
 
 /// Proves each node sound. One that is not gets a power cycle, and failing that a fresh system and pool.
-pub async fn heal(bench: &Bench) -> Result<()> {
+pub async fn heal(bench: &RunContext) -> Result<()> {
     let Some(installer) = &bench.installer else {
         return Ok(());
     };
@@ -34,8 +34,8 @@ pub async fn heal(bench: &Bench) -> Result<()> {
             "{node} is broken: {fault:#}"
         );
         let cycle = async {
-            cluster.inflict(node, Fault::PowerCut).await?;
-            cluster.inflict(node, Fault::PowerOn).await?;
+            cluster.inject(node, Fault::PowerCut).await?;
+            cluster.inject(node, Fault::PowerOn).await?;
             cluster.restore().await?;
             prove(bench, node, START_UP / 2).await
         };
@@ -54,9 +54,9 @@ pub async fn heal(bench: &Bench) -> Result<()> {
         .map(drop)
 }
 
-async fn rebuild(bench: &Bench, installer: &Installer, node: &str) -> Result<()> {
+async fn rebuild(bench: &RunContext, installer: &Installer, node: &str) -> Result<()> {
     let api = &bench.api;
-    bench.cluster.inflict(node, Fault::PowerCut).await?;
+    bench.cluster.inject(node, Fault::PowerCut).await?;
     // These name a pool that is about to be thrown away, and would keep the agent from accepting a blank one.
     for volume in api.list(VOLUME, "").await? {
         if text(
@@ -75,7 +75,7 @@ async fn rebuild(bench: &Bench, installer: &Installer, node: &str) -> Result<()>
     }
     let old_agent = agent::find_pod(api, node).await?;
     api.delete(&Id::new("Node", "", node)).await?;
-    bench.cluster.inflict(node, Fault::Rebuild).await?;
+    bench.cluster.inject(node, Fault::Rebuild).await?;
     wait::until(START_UP, || bench.cluster.load(&installer.image)).await?;
     if let Some(pod) = old_agent {
         api.delete(&Id::of(&pod)).await?;
@@ -84,7 +84,7 @@ async fn rebuild(bench: &Bench, installer: &Installer, node: &str) -> Result<()>
 }
 
 /// The node's kubelet, container runtime and agent answer, and a claim placed on it binds.
-async fn prove(bench: &Bench, node: &str, within: Duration) -> Result<()> {
+async fn prove(bench: &RunContext, node: &str, within: Duration) -> Result<()> {
     let api = &bench.api;
     let answers = || async {
         agent::check_ready(api, node).await?;

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::act::LONGEST_SCRIPT;
-use super::stage::Stage;
+use super::stage::ScenarioContext;
 use crate::agent::DRIVER;
 use crate::matcher::Mismatches;
 use crate::plugin;
@@ -21,7 +21,7 @@ const RUN_SANITY: &str = r#"mkdir -p "$1/csi-sanity" || exit
 const REMOVE_SANITY: &str =
     r#"rm -f /run/csi-sanity; find "$1/csi-sanity" -xdev -type d -empty -delete || true"#;
 
-impl Stage<'_> {
+impl ScenarioContext<'_> {
     pub async fn run_plugin(&self, call: Call<'_>, interrupt_at: Option<&str>) -> Result<String> {
         let user = self.user.as_ref().context(plugin::MISSING)?;
         let (mut plugin, input) = (

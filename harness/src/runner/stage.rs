@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use kube::api::ListParams;
 use serde_json::Value;
 
-use super::Bench;
+use super::RunContext;
 use super::data::Data;
 use super::objects::{self, SELECTED_NODE};
 use crate::agent::Settings;
@@ -49,8 +49,8 @@ impl Volume {
     }
 }
 
-pub struct Stage<'a> {
-    pub bench: &'a Bench,
+pub struct ScenarioContext<'a> {
+    pub bench: &'a RunContext,
     pub cluster: &'a dyn Cluster,
     pub api: &'a Api,
     pub scenario: &'a Scenario,
@@ -96,9 +96,9 @@ pub struct Stage<'a> {
     volumes: Mutex<BTreeMap<String, Volume>>,
 }
 
-impl<'a> Stage<'a> {
+impl<'a> ScenarioContext<'a> {
     pub async fn open(
-        bench: &'a Bench,
+        bench: &'a RunContext,
         scenario: &'a Scenario,
         name: &str,
         nodes: BTreeMap<String, String>,

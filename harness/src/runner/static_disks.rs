@@ -4,12 +4,12 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::act::SETTLE;
-use super::stage::Stage;
+use super::stage::ScenarioContext;
 use crate::api::{Id, VOLUME, text};
 use crate::scenario::variable;
 use crate::wait;
 
-impl Stage<'_> {
+impl ScenarioContext<'_> {
     /// Each declared disk under `/mnt/FOLDER/`: its name, its path, and its PV in the class `local-FOLDER`.
     fn static_disks(&self) -> Vec<(&str, &str, String)> {
         let mut found = Vec::new();

@@ -6,8 +6,8 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use super::expect::holds;
-use super::stage::Stage;
-use super::{Bench, evidence};
+use super::stage::ScenarioContext;
+use super::{RunContext, evidence};
 use crate::api::text;
 use crate::audit::Scope;
 use crate::cluster::Fault;
@@ -17,12 +17,12 @@ use crate::scenario::step::Step;
 
 /// `label` is the scenario's name in the report.
 pub async fn run(
-    bench: &Bench,
+    bench: &RunContext,
     file: &Checked,
     label: &str,
     nodes: BTreeMap<String, String>,
 ) -> Verdict {
-    let mut stage = match Stage::open(bench, &file.scenario, &file.name(), nodes).await {
+    let mut stage = match ScenarioContext::open(bench, &file.scenario, &file.name(), nodes).await {
         Ok(stage) => stage,
         Err(error) => return Verdict::Failed(Failure::new(file, Moment::SetUp, &error).into()),
     };
@@ -31,7 +31,7 @@ pub async fn run(
         played = play(&mut stage, file) => Some(played),
         () = bench.interrupt.wait() => None,
     };
-    let mut note = async |stage: &Stage<'_>, moment, outcome: Result<()>| {
+    let mut note = async |stage: &ScenarioContext<'_>, moment, outcome: Result<()>| {
         let Err(error) = outcome else { return };
         match &mut failure {
             None => {
@@ -71,7 +71,10 @@ pub async fn run(
     }
 }
 
-async fn play(stage: &mut Stage<'_>, file: &Checked) -> Result<(), (Moment, anyhow::Error)> {
+async fn play(
+    stage: &mut ScenarioContext<'_>,
+    file: &Checked,
+) -> Result<(), (Moment, anyhow::Error)> {
     stage
         .set_up(&file.requirements)
         .await
@@ -91,7 +94,7 @@ async fn play(stage: &mut Stage<'_>, file: &Checked) -> Result<(), (Moment, anyh
     Ok(())
 }
 
-async fn clean_up(stage: &mut Stage<'_>, file: &Checked) -> Result<()> {
+async fn clean_up(stage: &mut ScenarioContext<'_>, file: &Checked) -> Result<()> {
     let ended = stage
         .end_faults(&file.requirements)
         .await
@@ -104,7 +107,7 @@ async fn clean_up(stage: &mut Stage<'_>, file: &Checked) -> Result<()> {
     )
 }
 
-async fn audit(stage: &Stage<'_>, file: &Checked) -> Result<()> {
+async fn audit(stage: &ScenarioContext<'_>, file: &Checked) -> Result<()> {
     let scope = Scope {
         namespace: &stage.namespace,
         alone: file.requirements.alone,
@@ -132,7 +135,7 @@ async fn audit(stage: &Stage<'_>, file: &Checked) -> Result<()> {
 }
 
 /// Carries out one step. Returns what it printed, for narration.
-async fn perform(stage: &mut Stage<'_>, step: &Step, index: usize) -> Result<String> {
+async fn perform(stage: &mut ScenarioContext<'_>, step: &Step, index: usize) -> Result<String> {
     // These take nothing away, and look up the one claim that they name.
     let self_contained = matches!(
         step,
@@ -182,7 +185,7 @@ async fn perform(stage: &mut Stage<'_>, step: &Step, index: usize) -> Result<Str
         Step::RestoreNetwork(on) => {
             stage
                 .cluster
-                .inflict(&stage.node(&on.node), Fault::RestoreNetwork)
+                .inject(&stage.node(&on.node), Fault::RestoreNetwork)
                 .await
         }
         Step::Reboot(on) => stage.reboot(&stage.node(&on.node)).await,
@@ -194,16 +197,16 @@ async fn perform(stage: &mut Stage<'_>, step: &Step, index: usize) -> Result<Str
         Step::DeleteNode(on) => stage.delete_node(&stage.node(&on.node)).await,
         Step::RegisterNode(on) => stage.register_node(&stage.node(&on.node)).await,
 
-        Step::ExpectClaim(it) => holds(it.patience(), || stage.look_at_claim(it)).await,
-        Step::ExpectPod(it) => holds(it.patience(), || stage.look_at_pod(it)).await,
-        Step::ExpectVolume(it) => holds(it.patience(), || stage.look_at_volume(it)).await,
-        Step::ExpectEvent(it) => holds(it.patience(), || stage.look_at_events(it)).await,
-        Step::ExpectQuota(it) => holds(it.patience(), || stage.look_at_quota(it)).await,
-        Step::ExpectPool(it) => holds(it.patience(), || stage.look_at_pool(it)).await,
-        Step::ExpectMetric(it) => holds(it.patience(), || stage.look_at_metric(it)).await,
-        Step::ExpectObjects(it) => holds(it.patience(), || stage.look_at_objects(it)).await,
-        Step::ExpectOutput(it) => holds(it.patience(), || stage.look_at_output(it)).await,
-        Step::ExpectAgent(it) => holds(it.patience(), || stage.look_at_agent(it)).await,
+        Step::ExpectClaim(it) => holds(it.patience(), || stage.check_claim(it)).await,
+        Step::ExpectPod(it) => holds(it.patience(), || stage.check_pod(it)).await,
+        Step::ExpectVolume(it) => holds(it.patience(), || stage.check_volume(it)).await,
+        Step::ExpectEvent(it) => holds(it.patience(), || stage.check_events(it)).await,
+        Step::ExpectQuota(it) => holds(it.patience(), || stage.check_quota(it)).await,
+        Step::ExpectPool(it) => holds(it.patience(), || stage.check_pool(it)).await,
+        Step::ExpectMetric(it) => holds(it.patience(), || stage.check_metric(it)).await,
+        Step::ExpectObjects(it) => holds(it.patience(), || stage.check_objects(it)).await,
+        Step::ExpectOutput(it) => holds(it.patience(), || stage.check_output(it)).await,
+        Step::ExpectAgent(it) => holds(it.patience(), || stage.check_agent(it)).await,
         Step::ExpectCroft(it) => {
             holds(it.patience(), || async {
                 stage.run_plugin(it.call(), None).await.map(drop)
@@ -219,7 +222,7 @@ async fn perform(stage: &mut Stage<'_>, step: &Step, index: usize) -> Result<Str
             let version = before
                 .as_ref()
                 .map(|object| text(object, "/metadata/resourceVersion"));
-            holds(it.patience(), || stage.look_at_object(it, version)).await
+            holds(it.patience(), || stage.check_object(it, version)).await
         }
     }
     .map(|()| String::new())
