@@ -16,6 +16,7 @@ mod pv;
 mod record;
 mod scan;
 pub mod settings;
+mod signature;
 mod work;
 
 use std::{

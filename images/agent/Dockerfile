@@ -6,7 +6,7 @@
 ARG RUST=rust:1.95-trixie
 
 FROM ${RUST} AS build
-RUN apt-get update && apt-get install -y --no-install-recommends xfsprogs
+RUN apt-get update && apt-get install -y --no-install-recommends util-linux xfsprogs
 WORKDIR /src
 COPY . .
 RUN RUSTFLAGS="-C target-feature=+crt-static" \

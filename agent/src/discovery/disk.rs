@@ -14,6 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::libc;
 use rustix::fs::{fstatvfs, major, makedev, minor};
 
+use super::signature;
 use crate::{
     folder::{Folder, optional},
     kernel,
@@ -33,20 +34,6 @@ const NAMES: [&str; 7] = [
     "loop/backing_file",
 ];
 const NAMELESS: &str = "device at ";
-const SIGNATURES: [(&str, usize, &[u8]); 12] = [
-    ("XFS", 0, b"XFSB"),
-    ("ext4", 1080, &[0x53, 0xef]),
-    ("Btrfs", 0x10040, b"_BHRfS_M"),
-    ("F2FS", 1024, &[0x10, 0x20, 0xf5, 0xf2]),
-    ("ZFS", 0x4020, b"\0\0\0\x07version"),
-    ("LUKS", 0, b"LUKS\xba\xbe"),
-    ("LVM", 512, b"LABELONE"),
-    ("RAID", 0, &[0xfc, 0x4e, 0x2b, 0xa9]),
-    ("RAID", 4096, &[0xfc, 0x4e, 0x2b, 0xa9]),
-    ("Ceph", 0, b"bluestore block device"),
-    ("swap", 4086, b"SWAPSPACE2"),
-    ("a partition table or boot sector", 510, &[0x55, 0xaa]),
-];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Disk {
@@ -67,6 +54,7 @@ pub struct Disk {
 /// What a quick look finds on a disk.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Content {
+    /// The name of what was found, such as "XFS" or "files".
     pub holds: Option<&'static str>,
     /// A hash of a device's first mebibyte.
     pub sample: Option<String>,
@@ -224,6 +212,8 @@ impl Disk {
         }
     }
 
+    /// Looks for files on a filesystem, or for a signature on a device. Fails if a device cannot
+    /// be probed or has conflicting signatures, so an error must never be taken for a blank disk.
     pub fn content(&self) -> Result<Content> {
         if self.root.is_some() {
             let folder = self.folder()?;
@@ -242,15 +232,39 @@ impl Disk {
             }
             return Ok(Content::default());
         }
+        Ok(Content {
+            sample: self.sample()?,
+            holds: self.signature()?,
+        })
+    }
+
+    /// Returns a hash of a device's first mebibyte, or `None` for a filesystem. Fails if the disk
+    /// was swapped.
+    pub(super) fn sample(&self) -> Result<Option<String>> {
+        if self.root.is_some() {
+            self.folder()?;
+            return Ok(None);
+        }
+
         let mut head = vec![0; self.chunk_at(0)];
         self.open(false, 0)?.read_exact_at(&mut head, 0)?;
-        let found = SIGNATURES
-            .iter()
-            .find(|(_, at, magic)| head.get(*at..at + magic.len()) == Some(magic));
-        Ok(Content {
-            holds: found.map(|(name, ..)| *name),
-            sample: Some(hash(&head)),
-        })
+        Ok(Some(hash(&head)))
+    }
+
+    /// Returns the name of the format or partition table that libblkid finds on a device.
+    pub(super) fn signature(&self) -> Result<Option<&'static str>> {
+        let device = self.open(false, 0)?;
+
+        // libblkid skips a ZFS label or a partition table that it cannot read, and reports no
+        // error. Those are at the ends of the device, so check that both ends can be read.
+        let mut buffer = vec![0; self.chunk_at(0)];
+        for offset in [0, self.size - buffer.len() as u64] {
+            device
+                .read_exact_at(&mut buffer, offset)
+                .context("cannot read it")?;
+        }
+
+        signature::probe(device)
     }
 
     /// Where a device is not all zeros. It looks at `hint` first, so that asking again is cheap.

@@ -19,7 +19,7 @@ use super::{
     record::{FORMAT, Record, State},
     scan::{Entry, bounded},
     settings::Class,
-    work,
+    signature, work,
 };
 use crate::cluster::{self, call};
 use crate::crash::Point;
@@ -31,6 +31,36 @@ pub(super) const REMEDY: &str =
 
 fn disk_at<'a>(entries: &'a Entries, path: &Path) -> Option<&'a Disk> {
     entries.get(path)?.disk.as_ref().ok()?.as_ref()
+}
+
+/// What a check finds on a device whose PV is Available.
+struct OfferedDevice {
+    /// Whether the PV must be withdrawn, whatever the sample is.
+    taken: bool,
+    /// `None` if the device was not read.
+    sample: Option<String>,
+}
+
+impl OfferedDevice {
+    /// Checks that nothing holds the device, and reads it if it was `written` since the last check.
+    fn check(disk: &Disk, written: bool) -> Result<Self> {
+        let claimed = disk.is_claimed();
+        if claimed || !written {
+            return Ok(Self {
+                taken: claimed,
+                sample: None,
+            });
+        }
+
+        let sample = disk.sample()?;
+        // A signature at the start may be a cleaning command's, and a new one changes the sample.
+        let taken = match disk.signature() {
+            Ok(found) => found.is_some_and(signature::is_kept_at_end),
+            // The next attempt to offer the device reports the failure.
+            Err(_) => true,
+        };
+        Ok(Self { taken, sample })
+    }
 }
 
 impl Discovery<'_> {
@@ -219,20 +249,11 @@ impl Discovery<'_> {
         let (copy, writes) = (disk.clone(), disk.writes());
         // Reading only after a write lets an idle disk sleep.
         let written = writes.is_none() || self.memory.writes.get(&disk.identity) != writes.as_ref();
-        let look = move || {
-            Ok((
-                copy.is_claimed(),
-                if written {
-                    copy.content()?.sample
-                } else {
-                    None
-                },
-            ))
-        };
-        let Ok((claimed, sample)) = bounded(&disk.path, look).await else {
+        let check = move || OfferedDevice::check(&copy, written);
+        let Ok(OfferedDevice { taken, sample }) = bounded(&disk.path, check).await else {
             return Ok(false);
         };
-        if claimed || sample.is_some() && record.sample.is_some() && sample != record.sample {
+        if taken || sample.is_some() && record.sample.is_some() && sample != record.sample {
             return Ok(true);
         }
         if record.sample.is_none() {

@@ -3,6 +3,7 @@
 use super::{
     disk::Content,
     record::{Record, State},
+    signature,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,6 +88,8 @@ pub enum Admission {
 pub fn admit(record: Option<&Record>, content: &Content) -> Admission {
     let clean = record.filter(|record| record.state == State::Clean);
     match content.holds {
+        // The sample does not cover the end of the device, where the host may have written since.
+        Some(what) if signature::is_kept_at_end(what) => Admission::Holds(what),
         // A command may leave a fresh filesystem behind.
         _ if content.sample.is_some()
             && clean.is_some_and(|clean| clean.sample == content.sample) =>
@@ -179,6 +182,8 @@ mod tests {
     #[case(None, Some("XFS"), Some("b"), Admission::Holds("XFS"))]
     #[case(Some(Clean), Some("XFS"), Some("a"), Admission::Publish)]
     #[case(Some(Clean), Some("XFS"), Some("b"), Admission::Holds("XFS"))]
+    #[case(Some(Clean), Some("RAID"), Some("a"), Admission::Holds("RAID"))]
+    #[case(Some(Clean), Some("ZFS"), Some("a"), Admission::Holds("ZFS"))]
     #[case(Some(Clean), Some("files"), None, Admission::Holds("files"))]
     #[case(Some(Used), None, None, Admission::Publish)]
     #[case(Some(Used), None, Some("a"), Admission::ReadThrough)]

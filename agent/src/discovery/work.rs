@@ -46,7 +46,7 @@ pub fn backoff(failures: u32) -> Duration {
 pub fn read_through(disk: Disk, record: Record, hint: u64) -> Worker {
     let task = tokio::task::spawn_blocking(move || match disk.find_data(hint)? {
         Some(offset) => Ok(Outcome::DataAt(offset)),
-        None => Ok(Outcome::Clean(disk.content()?.sample)),
+        None => Ok(Outcome::Clean(disk.sample()?)),
     });
     Worker {
         record,
@@ -167,7 +167,7 @@ impl Cleaning {
             } else {
                 cleaner.clean(&disk, timeout, &stop)
             }?;
-            Ok(Outcome::Clean(disk.content()?.sample))
+            Ok(Outcome::Clean(disk.sample()?))
         })
         .await
     }

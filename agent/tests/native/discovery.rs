@@ -1,4 +1,4 @@
-//! The identity of static disks, and their cleaners.
+//! The identity of static disks, what is found on them, and their cleaners.
 
 use std::{
     ffi::OsStr,
@@ -8,6 +8,7 @@ use std::{
         fs::{FileExt, OpenOptionsExt, symlink},
     },
     path::Path,
+    process::Command,
     sync::atomic::AtomicBool,
     time::Duration,
 };
@@ -19,13 +20,17 @@ use croft_agent::{
     },
     mount::table,
 };
-use loopdev::LoopDevice;
+use loopdev::{LoopControl, LoopDevice};
 use nix::mount::{MsFlags, mount};
 use rstest::rstest;
+use rustix::fs::{Advice, fadvise};
 
 use crate::host::{self, Host, fails};
 
 const MIDDLE: u64 = 100 << 20;
+const MIB: u64 = 1 << 20;
+const DEVICE_SIZE: u64 = 320 * MIB;
+const PARTITION_TABLE: &str = "a partition table or boot sector";
 
 fn at(path: &Path) -> Disk {
     Disk::at(path, &table::read().unwrap()).unwrap().unwrap()
@@ -169,4 +174,169 @@ fn a_command_is_told_the_disk_and_quoted_when_it_fails() {
         hung.clean(&disk, Duration::ZERO, &AtomicBool::new(false)),
         "killed unfinished",
     );
+}
+
+/// Attaches a new image file, all zeros, to a loop device that detaches itself once closed.
+fn blank_device(image: &Path) -> (LoopDevice, Disk) {
+    File::create(image).unwrap().set_len(DEVICE_SIZE).unwrap();
+    let attach = || -> std::io::Result<LoopDevice> {
+        let device = LoopControl::open()?.next_free()?;
+        device.with().autoclear(true).attach(image)?;
+        Ok(device)
+    };
+
+    // Finding a free device and taking it are two steps, and other tests race for it.
+    let device = (0..100).find_map(|_| attach().ok()).unwrap();
+    let disk = at(&device.path().unwrap());
+    (device, disk)
+}
+
+/// Runs a shell script with `path` as its `$1`.
+fn run_on(path: &Path, script: &str) {
+    let output = Command::new("sh")
+        .args(["-ec", script, "sh"])
+        .arg(path)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{script}: {output:?}");
+}
+
+fn write_at(disk: &Disk, offset: u64, bytes: &[u8]) {
+    let device = File::options().write(true).open(&disk.path).unwrap();
+    device.write_all_at(bytes, offset).unwrap();
+    device.sync_all().unwrap();
+}
+
+/// Builds one of the four labels of a ZFS member. Older versions of libblkid go by its uberblocks,
+/// and newer ones by its name-value list.
+fn zfs_label() -> Vec<u8> {
+    const UINT64: u32 = 8;
+    const UBERBLOCK_MAGIC: u64 = 0x00ba_b10c;
+
+    let mut label = vec![0; 16 << 10];
+    // The list's header: XDR encoding, a little-endian host, version 0 and unique names.
+    label.extend([1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1]);
+    for (name, value) in [("version", 5000_u64), ("state", 1), ("txg", 4), ("guid", 7)] {
+        let name_length = u32::try_from(name.len()).unwrap();
+        let pair_size = 28 + name_length.next_multiple_of(4);
+        label.extend(
+            [pair_size, pair_size, name_length]
+                .map(u32::to_be_bytes)
+                .concat(),
+        );
+        label.extend(name.as_bytes());
+        label.resize(label.len().next_multiple_of(4), 0);
+        label.extend([UINT64, 1].map(u32::to_be_bytes).concat());
+        label.extend(value.to_be_bytes());
+    }
+
+    for kibibyte in 128..132 {
+        label.resize(kibibyte << 10, 0);
+        label.extend([UBERBLOCK_MAGIC, 5000].map(u64::to_le_bytes).concat());
+    }
+    label.resize(256 << 10, 0);
+    label
+}
+
+fn write_zfs(disk: &Disk) {
+    write_at(disk, 0, &zfs_label().repeat(2));
+    write_zfs_at_end(disk);
+}
+
+fn write_zfs_at_end(disk: &Disk) {
+    write_at(disk, disk.size - MIB / 2, &zfs_label().repeat(2));
+}
+
+/// Writes the superblock of an md array with 0.90 metadata, which is 64 KiB from the end.
+fn write_raid_at_end(disk: &Disk) {
+    const MD_MAGIC: u32 = 0xa92b_4efc;
+    let superblock = [MD_MAGIC, 0, 90].map(u32::to_le_bytes).concat();
+    write_at(disk, disk.size - (64 << 10), &superblock);
+}
+
+/// Checks that the device holds `expected`, and that it is blank after `wipefs -a`.
+#[track_caller]
+fn assert_holds_until_wiped(disk: &Disk, expected: &str) {
+    assert_eq!(disk.content().unwrap().holds, Some(expected));
+    run_on(&disk.path, "wipefs -a $1");
+    assert_eq!(disk.content().unwrap().holds, None);
+}
+
+#[rstest]
+#[case::xfs("mkfs.xfs $1", "XFS")]
+#[case::ext4("mkfs.ext4 $1", "ext4")]
+#[case::swap("mkswap $1", "swap")]
+#[case::swap_with_large_pages("mkswap -p 65536 $1", "swap")]
+#[case::minix("mkfs.minix $1", "a filesystem")]
+#[case::gpt("echo , | sfdisk --no-tell-kernel --label gpt $1", PARTITION_TABLE)]
+#[case::dos("echo , | sfdisk --no-tell-kernel --label dos $1", PARTITION_TABLE)]
+#[case::sun("echo , | sfdisk --no-tell-kernel --label sun $1", PARTITION_TABLE)]
+fn a_formatted_device_is_not_blank_until_wiped(#[case] script: &str, #[case] expected: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    let (_device, disk) = blank_device(&folder.path().join("image"));
+    assert_eq!(disk.content().unwrap().holds, None);
+
+    run_on(&disk.path, script);
+    assert_holds_until_wiped(&disk, expected);
+}
+
+#[rstest]
+#[case::zfs(write_zfs, "ZFS")]
+#[case::zfs_at_end(write_zfs_at_end, "ZFS")]
+#[case::raid_at_end(write_raid_at_end, "RAID")]
+fn a_zfs_or_raid_member_is_not_blank_until_wiped(#[case] write: fn(&Disk), #[case] expected: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    let (_device, disk) = blank_device(&folder.path().join("image"));
+
+    write(&disk);
+    assert_holds_until_wiped(&disk, expected);
+}
+
+#[rstest]
+fn the_quickest_cleaner_erases_signatures_at_the_end(
+    #[values(write_zfs, write_raid_at_end)] write: fn(&Disk),
+) {
+    let folder = tempfile::tempdir().unwrap();
+    let (_device, disk) = blank_device(&folder.path().join("image"));
+    run_on(
+        &disk.path,
+        "echo , | sfdisk --no-tell-kernel --label gpt $1",
+    );
+    write(&disk);
+
+    clean(&disk, &["/scripts/quick_reset.sh"]).unwrap();
+    assert_eq!(disk.content().unwrap().holds, None);
+    assert_eq!(disk.find_data(0).unwrap(), None);
+}
+
+#[test]
+fn conflicting_signatures_are_an_error_until_wiped() {
+    let folder = tempfile::tempdir().unwrap();
+    let (_device, disk) = blank_device(&folder.path().join("image"));
+    run_on(&disk.path, "mkfs.minix $1");
+    write_zfs_at_end(&disk);
+    fails(disk.content(), "conflicting signatures");
+
+    run_on(&disk.path, "wipefs -a $1");
+    assert_eq!(disk.content().unwrap().holds, None);
+}
+
+#[rstest]
+#[case::at_the_end(&[0], "cannot read it")]
+#[case::between_the_ends(&[0, DEVICE_SIZE - MIB], "could not read it")]
+fn a_device_with_read_errors_is_not_blank(#[case] readable: &[u64], #[case] expected: &str) {
+    let host = Host::new();
+    let (_device, disk) = blank_device(&host.path("pool/image"));
+
+    // Once the filesystem under the image is shut down, only what is cached can be read.
+    let device = File::open(&disk.path).unwrap();
+    fadvise(&device, 0, None, Advice::DontNeed).unwrap();
+    fadvise(&device, 0, None, Advice::Random).unwrap();
+    for offset in readable {
+        let mut mebibyte = vec![0; 1 << 20];
+        device.read_exact_at(&mut mebibyte, *offset).unwrap();
+    }
+    run_on(&host.path("pool"), "xfs_io -x -c shutdown $1");
+
+    fails(disk.content(), expected);
 }
