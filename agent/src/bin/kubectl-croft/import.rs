@@ -25,7 +25,7 @@ use kube::ResourceExt;
 
 use crate::{
     agent::Agent,
-    rebind::{self, IMPORTED_AS, Job, Task},
+    rebind::{self, IMPORTED_AS, Job, Task, preflight},
     session::{Consent, Session, name, say, warn},
     table::size,
 };
@@ -212,15 +212,13 @@ impl Import {
             seal: false,
             allow_empty: self.allow_empty,
         };
-        let job = self.job(session, Task::Import(Box::new(import)), node, claim);
-        Ok(Some((
-            plan,
-            Job {
-                volume: handle.to_string(),
-                policy: reclaim_policy,
-                ..job
-            },
-        )))
+        let job = Job {
+            volume: handle.to_string(),
+            policy: reclaim_policy,
+            ..self.job(session, Task::Import(Box::new(import)), node, claim)
+        };
+        preflight::check(session, &job, None).await?;
+        Ok(Some((plan, job)))
     }
 
     async fn plan_undo(
@@ -298,15 +296,13 @@ impl Import {
             ),
             format!("retain the copy {copy}, with whatever was written since the import"),
         ];
-        let job = self.job(session, Task::Undo, node, claim);
-        Ok(Some((
-            plan,
-            Job {
-                volume: old,
-                old_volume: Some(original),
-                ..job
-            },
-        )))
+        let job = Job {
+            volume: old,
+            old_volume: Some(original),
+            ..self.job(session, Task::Undo, node, claim)
+        };
+        preflight::check(session, &job, None).await?;
+        Ok(Some((plan, job)))
     }
 
     async fn measure(

@@ -3,7 +3,8 @@
 //! 1. Save the job, with the claim's manifest, in a ConfigMap.
 //! 2. Set Retain on every PV involved, and read it back.
 //! 3. Have the node do what can fail while the old claim still stands.
-//! 4. Delete the old claim, if there is one. From here no pod can start on the data.
+//! 4. Delete the old claim, if there is one and a dry run shows that the new one will be admitted.
+//!    From here no pod can start on the data.
 //! 5. Have the node finish.
 //! 6. Reserve the PV for the claim's name, so that no other claim can take it.
 //! 7. Make the claim, and wait until it is bound.
@@ -14,6 +15,8 @@
 mod job;
 mod owners;
 pub mod plan;
+pub mod preflight;
+mod quota;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use croft_agent::{
@@ -39,7 +42,7 @@ use serde_json::json;
 pub use self::job::{Job, Task};
 use crate::{
     agent::Agent,
-    session::{Session, say},
+    session::{Session, say, warn},
 };
 
 /// On the original PV of an import: the PV that took its place.
@@ -91,6 +94,11 @@ pub async fn bound_claim(
     Ok((claim, volume))
 }
 
+/// Marks the failure of the dry run that comes just before the old PVC's deletion.
+#[derive(Debug, thiserror::Error)]
+#[error("the claim was not deleted, since it might not come back")]
+struct PreflightFailed;
+
 struct Rebind<'a> {
     session: &'a Session,
     job: Job,
@@ -120,12 +128,15 @@ pub async fn run(session: &Session, job: Job) -> Result<()> {
         session.home(),
         rebind.job.name()
     ));
-    let shortfall = rebind.carry_out().await.map_err(|error| {
-        anyhow!(
-            "{error:#}\nNo data was deleted. To finish, run this again: {}",
-            rebind.job.command()
-        )
-    })?;
+    let shortfall = match rebind.carry_out().await {
+        Ok(shortfall) => shortfall,
+        Err(error) if error.is::<PreflightFailed>() => {
+            let advice = rebind.back_out().await;
+            let advice = advice.unwrap_or_else(|_| rebind.rerun_advice());
+            return Err(anyhow!("{error:#}\n{advice}"));
+        }
+        Err(error) => return Err(anyhow!("{error:#}\n{}", rebind.rerun_advice())),
+    };
     rebind.job.forget(session).await?;
     shortfall.map_or(Ok(()), |shortfall| bail!(shortfall))
 }
@@ -146,8 +157,9 @@ impl Rebind<'_> {
             }
             self.guard(old.as_ref()).await?;
             let prepared = self.prepare(&agent, old.as_ref()).await?;
-            self.delete_old_claim().await?;
+            self.delete_old_claim(prepared.as_ref()).await?;
             let stored = match (prepared, &self.job.task) {
+                (_, Task::Import(import)) => Some(self.seal(&agent, import).await?),
                 (Some(stored), _) => Some(stored),
                 (None, Task::Shrink { volume, size }) => {
                     let shrink = |size| {
@@ -179,13 +191,64 @@ impl Rebind<'_> {
                         }
                     })
                 }
-                (None, Task::Import(import)) => Some(self.seal(&agent, import).await?),
                 (None, _) => None,
             };
             self.reserve(&plan::volume(&self.job, stored.as_ref())?)
                 .await?;
         }
         Ok(self.bind().await?.or(shortfall))
+    }
+
+    fn rerun_advice(&self) -> String {
+        let command = self.job.command();
+        format!("No data was deleted. To finish, run this again: {command}")
+    }
+
+    /// Ends a run that stopped before deleting the old PVC. Returns a description of the state that
+    /// is left, and of the ways to go on.
+    ///
+    /// Retain stays on the PVC's PV: another run may be about to delete the PVC, trusting it.
+    async fn back_out(&self) -> Result<String> {
+        let job = &self.job;
+        let pvc = self.old_claim().await?;
+        let Some(pvc) = pvc.filter(|pvc| pvc.metadata.deletion_timestamp.is_none()) else {
+            // Something else has deleted the PVC, so the job holds its only manifest.
+            return Ok(self.rerun_advice());
+        };
+
+        let mut lines = vec![format!(
+            "Claim {}/{} and its data are as they were, and can be used.",
+            job.namespace, job.claim
+        )];
+        if let Some(name) = claim::volume_name(&pvc)
+            && let Some(volume) = read(&self.volumes, name).await?
+            && belong_together(&volume, &pvc)
+        {
+            let change = json!({ "spec": { "persistentVolumeReclaimPolicy": "Delete" } });
+            lines.push(format!(
+                "Its PV is left with the policy Retain. If it had Delete, put that back with: \
+                 kubectl patch pv {name} -p '{change}'"
+            ));
+        }
+
+        // An import's job stays, as it may have taken hours to copy, and --undo can give it up.
+        if matches!(job.task, Task::Import(_)) {
+            lines.push(format!(
+                "The copy is kept. Fix the cause and run {}, or add --undo to give the import up \
+                 and be free to start another.",
+                job.command()
+            ));
+            return Ok(lines.join("\n"));
+        }
+
+        job.forget(self.session).await?;
+        if matches!(job.task, Task::Recover { .. } | Task::Undelete { .. }) {
+            lines.push(format!("Volume {} is kept until it is purged.", job.volume));
+        }
+        lines.push(
+            "The job was given up. Fix the cause or change the arguments, and start again.".into(),
+        );
+        Ok(lines.join("\n"))
     }
 
     /// Whether an earlier run got as far as the new claim, so that the data may be in use again.
@@ -262,7 +325,7 @@ impl Rebind<'_> {
         Ok(())
     }
 
-    /// Returns the volume, if the node has nothing more to do.
+    /// Has the node secure or copy the data. Returns the volume if the node did either.
     async fn prepare(
         &self,
         agent: &Agent,
@@ -291,22 +354,26 @@ impl Rebind<'_> {
                     import.path.display(),
                     agent.node
                 ));
-                agent
-                    .work::<Volume>(self.session, Work::Import(import.clone()))
+                let copy = agent
+                    .work(self.session, Work::Import(import.clone()))
                     .await?;
                 say("copied and verified");
+                return Ok(Some(copy));
             }
             _ => {}
         }
         Ok(None)
     }
 
-    async fn delete_old_claim(&mut self) -> Result<()> {
+    async fn delete_old_claim(&mut self, prepared: Option<&Volume>) -> Result<()> {
         let patience = Patience::default();
         while let Some(live) = self.old_claim().await? {
             if live.metadata.deletion_timestamp.is_some() {
                 return await_gone(&self.claims, &live).await;
             }
+            preflight::check(self.session, &self.job, prepared)
+                .await
+                .context(PreflightFailed)?;
             require_idle(self.session, &live, self.job.controller_paused).await?;
             self.guard(Some(&live)).await?;
             if self
@@ -400,6 +467,12 @@ impl Rebind<'_> {
             };
             self.require_available(&live).await?;
             if !plan::is_in_place(&live, job) {
+                preflight::check_pv_creation(
+                    self.session,
+                    &plan::reserved(wanted, job, uid.as_deref()),
+                )
+                .await
+                .context("the old PV was not deleted, since it might not come back")?;
                 objects::remove_volume(&self.session.client, &live, true).await?;
                 say(format!("removed the old PV {}", job.volume));
             } else if patch(
@@ -423,6 +496,32 @@ impl Rebind<'_> {
         Ok(())
     }
 
+    /// Creates the PVC for `volume`, unless one of its name has appeared.
+    async fn create_claim(&self, volume: &PersistentVolume) -> Result<()> {
+        let job = &self.job;
+        let mut pvc = plan::claim(job, volume);
+        for warning in owners::drop_departed(self.session, &mut pvc).await {
+            warn(warning);
+        }
+
+        let params = PostParams::default();
+        let retry = Patience::default();
+        loop {
+            match call("create the claim", self.claims.create(&params, &pvc)).await {
+                Ok(_) => {
+                    say(format!("created claim {}/{}", job.namespace, job.claim));
+                    return Ok(());
+                }
+                Err(error) if cluster::is_conflict(&error) => return Ok(()),
+                // A quota counts the old PVC until the quota controller has seen its deletion.
+                Err(error) if job.old_claim.is_some() && quota::exceeded_name(&error).is_some() => {
+                    retry.wait(&error.to_string()).await?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
     async fn bind(&self) -> Result<Option<String>> {
         let (job, patience) = (&self.job, Patience::default());
         let shown = format!("claim {}/{}", job.namespace, job.claim);
@@ -432,17 +531,7 @@ impl Rebind<'_> {
                 .context("the PV was deleted meanwhile")?;
             let settled = match read(&self.claims, &job.claim).await? {
                 None if job.makes_claim() => {
-                    let mut claim = plan::claim(job, &volume);
-                    owners::drop_departed(self.session, &mut claim).await;
-                    match call(
-                        "create the claim",
-                        self.claims.create(&PostParams::default(), &claim),
-                    )
-                    .await
-                    {
-                        Err(error) if !cluster::is_conflict(&error) => return Err(error),
-                        created => created.map_or((), |_| say(format!("created {shown}"))),
-                    }
+                    self.create_claim(&volume).await?;
                     false
                 }
                 None => phase(&volume) == "Available",

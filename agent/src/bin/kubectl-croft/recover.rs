@@ -2,18 +2,17 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use croft_agent::{
-    cluster::call,
     provisioner::claim,
     quantity::Bytes,
     release::{objects::policy, plan::readiness},
     volume::Mode,
 };
 use k8s_openapi::api::core::v1::PersistentVolume;
-use kube::{ResourceExt, api::PostParams};
+use kube::ResourceExt;
 
 use crate::{
     inventory::{Inventory, Item, State},
-    rebind::{self, Job, Task},
+    rebind::{self, Job, Task, preflight},
     session::{Consent, Session, name, say, warn},
 };
 
@@ -149,7 +148,7 @@ async fn restore(
                     },
                 )?;
             }
-            try_out(session, &inventory, item, &job).await.map(|()| job)
+            check_job(session, item, &job).await.map(|()| job)
         };
         match planned.await {
             Ok(job) => {
@@ -399,29 +398,12 @@ fn decide(inventory: &Inventory, item: &Item, undelete: bool, choices: &Choices)
     })
 }
 
-/// Finds out now whether the claim can be deleted, or made.
-async fn try_out(
-    session: &Session,
-    inventory: &Inventory,
-    item: &Item<'_>,
-    job: &Job,
-) -> Result<()> {
+/// Fails if the old PVC must not be deleted, or the API server would refuse the new PV or PVC.
+async fn check_job(session: &Session, item: &Item<'_>, job: &Job) -> Result<()> {
     if let Some(old) = &job.old_claim {
-        return rebind::require_idle(session, old, job.controller_paused).await;
+        rebind::require_idle(session, old, job.controller_paused).await?;
     }
-    if job.makes_claim() && inventory.claim(&job.namespace, &job.claim).is_none() {
-        let claim = rebind::plan::claim(job, &rebind::plan::volume(job, item.stored)?);
-        let dry_run = PostParams {
-            dry_run: true,
-            ..PostParams::default()
-        };
-        call(
-            "create its claim",
-            session.within(&job.namespace).create(&dry_run, &claim),
-        )
-        .await?;
-    }
-    Ok(())
+    preflight::check(session, job, item.stored).await
 }
 
 fn describe(item: &Item, job: &Job) -> Vec<String> {

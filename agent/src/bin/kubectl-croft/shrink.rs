@@ -14,7 +14,7 @@ use kube::ResourceExt;
 
 use crate::{
     inventory::{Inventory, State},
-    rebind::{self, Job, Task},
+    rebind::{self, Job, Task, preflight},
     session::{Consent, Session, name, say},
     table::size,
 };
@@ -87,7 +87,8 @@ impl Shrink {
             stored.record.mode == Mode::Directory,
             "{shown} is {kind}, and only a directory volume can shrink"
         );
-        let (limit, wanted) = (stored.record.limit.bytes, self.size.round_up(4096));
+        let limit = stored.record.limit.bytes;
+        let wanted = self.size.round_up(preflight::BLOCK_SIZE);
         if wanted == limit {
             say(format!("{shown} has {limit} already."));
             return Ok(None);
@@ -134,6 +135,7 @@ impl Shrink {
             old_volume: Some(volume),
             controller_paused: self.controller_paused,
         };
+        preflight::check(session, &job, None).await?;
         Ok(Some((job, plan)))
     }
 }

@@ -12,24 +12,27 @@ use kube::{
     discovery::{Scope, pinned_kind},
 };
 
-use crate::session::{Session, warn};
+use crate::session::Session;
 
-/// An owner that cannot be checked is dropped too: that can only keep the claim for longer.
-pub async fn drop_departed(session: &Session, claim: &mut PersistentVolumeClaim) {
+/// Removes the PVC's owners that are gone, and returns a warning for each. An owner that cannot be
+/// checked is dropped too: that can only keep the PVC for longer.
+pub async fn drop_departed(session: &Session, claim: &mut PersistentVolumeClaim) -> Vec<String> {
     let namespace = claim.namespace().unwrap_or_default();
+    let mut warnings = Vec::new();
     for owner in claim.metadata.owner_references.take().unwrap_or_default() {
         match stays(session, &namespace, &owner).await {
             Ok(true) => claim.owner_references_mut().push(owner),
-            Ok(false) => warn(format!(
+            Ok(false) => warnings.push(format!(
                 "warning: dropping the owner {} {}, which is gone",
                 owner.kind, owner.name
             )),
-            Err(error) => warn(format!(
+            Err(error) => warnings.push(format!(
                 "warning: dropping the owner {} {}: {error:#}",
                 owner.kind, owner.name
             )),
         }
     }
+    warnings
 }
 
 async fn stays(session: &Session, namespace: &str, owner: &OwnerReference) -> Result<bool> {
