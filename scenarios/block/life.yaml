@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A block volume starts as zeros, grows under its running pod, reports its size, and has a loop device only while in use.
+about: A block volume starts as zeros, expands under its running pod, reports its size, and has a loop device only while in use.
 tags: [block, expand]
 steps:
   - claim: { name: old, size: 8Mi, block: true, node: a }

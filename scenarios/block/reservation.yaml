@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: Neither a discard nor a punched hole costs a block volume the space that was set aside for it.
+about: Neither a discard nor a punched hole costs a block volume its preallocated space.
 tags: [block, quota, slow]
 steps:
   - claim: { name: data, size: 8Mi, block: true }
@@ -9,7 +9,7 @@ steps:
   - expect-quota: { claim: data, limit: 8Mi, used: { at-least: 8Mi }, within: 0 }
   - verify: { pod: app, path: /dev/data }
 
-  # This kernel refuses a pod's punch too, and an older one passes it on to the file.
+  # This kernel refuses a pod's hole punch too. An older kernel passes it on to the backing file.
   - exec: { pod: app, run: xfs_io -c 'fpunch 0 8m' /dev/data, status: 1, contains: not supported }
   - on-node: { node: a, run: xfs_io -c 'fpunch 0 8m' "/var/lib/croft/volumes/$VOLUME_data/image" }
   - expect-quota: { claim: data, limit: 8Mi, used: { at-least: 8Mi }, within: 30s }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A restarted agent finds a block volume's device, to grow and to share it, and a reboot keeps the data.
+about: A restarted agent finds a block volume's loop device, to expand and to share it, and a reboot keeps the data.
 tags: [block, crash, slow]
 steps:
   - claim: { name: data, size: 4Mi, block: true }

@@ -25,7 +25,7 @@ steps:
   - write: { pod: second, path: /dev/data, size: 8Mi }
   - verify: { pod: root, path: /dev/data }
 
-  # The device outlasts each of its users but the last.
+  # The loop device stays attached until its last pod is gone.
   - delete: { pod: writer, wait: false }
   - delete: { pod: root }
   - expect-object: { pod: writer, absent: true }

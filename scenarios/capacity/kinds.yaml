@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: Block volumes, isolated volumes and clones are each promised their size once, whatever blocks they share.
+about: Block volumes, isolated volumes and clones are each allocated their size once, whatever blocks they share.
 tags: [capacity, block, isolated, clone, slow]
 steps:
   - class: { name: isolated, parameters: { isolation: image } }
@@ -9,7 +9,7 @@ steps:
   - claim: { name: copy, size: 64Mi, block: true, from: raw }
   - expect-claim: { name: copy, phase: Bound }
   - expect-pool: { node: a, volumes: 3, promised: 448Mi }
-  # That, and 512 bytes for each of 1024, 5120 and 1024 inodes.
+  # Those 448Mi, plus 512 bytes for each of 1024, 5120 and 1024 inodes.
   - expect-metric: { node: a, name: croft_pool_promised_bytes, value: 462336Ki }
 
   # The pool has 20Gi.
@@ -21,5 +21,5 @@ steps:
   - expect-event: { claim: second, reason: ProvisioningFailed, contains: the largest size that fits }
   - expect-event: { claim: twin, reason: ProvisioningFailed, contains: the largest size that fits }
   - expect-volume: { claim: twin, exists: false, on-disk: false }
-  # No other node could make it, so it is not handed back.
+  # No other node could create the clone, so it is not returned to the scheduler.
   - expect-object: { claim: twin, matches: { metadata: { annotations: { volume.kubernetes.io/selected-node: $(NODE_a) } } }, for: 3s }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: Each node's published capacity follows its free space, and goes with the class, with the node, or when turned off.
+about: Each node's published capacity follows its available space, and is deleted with the StorageClass, with the node, or when turned off.
 tags: [capacity, slow]
 nodes: { a: {}, b: {} }
 anchors:

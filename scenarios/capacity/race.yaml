@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: However many claims race for a pool, it takes as many as fit and no more.
+about: However many PVCs race for a pool, it takes as many as fit and no more.
 tags: [capacity]
 anchors:
   # With its inodes each takes 3.75Gi, so five fit in 20Gi.

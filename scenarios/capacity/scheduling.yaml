@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: Pods go where there is room, a retained volume keeps its space, and a waiting pod is placed once that is freed.
+about: Pods go where space is available, a retained volume keeps its space, and a waiting pod is placed once that is freed.
 tags: [capacity]
 alone: true
 nodes: { a: {}, b: {} }
@@ -9,7 +9,7 @@ steps:
   - expect-claim: { name: kept, phase: Bound }
   - delete: { claim: kept }
 
-  # As if the scheduler had chosen from stale figures.
+  # As if the scheduler had chosen from stale capacity objects.
   - claim: { name: late, size: 6Gi, node: a }
   - expect-event: { claim: late, reason: ProvisioningFailed, contains: "6Gi: the largest size that fits is 3" }
   - pod: { name: late, mounts: { /data: late } }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A reserve is never promised, a ratio allows overcommitting, and a filesystem that is grown is noticed.
+about: A pool's reserve is never allocated, its overcommit ratio applies, and a filesystem that is grown is noticed.
 tags: [capacity, slow]
 needs: [quotas, machines]
 agent:

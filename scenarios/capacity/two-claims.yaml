@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: When a pod's two claims fit only singly, an event names what is stranded, and not the volume of another pod.
+about: When a pod's two PVCs fit separately but not together, an event names the one that is already bound, and not another pod's.
 tags: [capacity, slow]
 alone: true
 steps:

@@ -42,7 +42,7 @@ steps:
   - expect-claim: { name: roomy, phase: Bound }
   - on-node: { node: a, run: *compare, args: [VOLUME_roomy], output: shared }
 
-  # With so little to spare, shared blocks could not be overwritten.
+  # With so little unused quota, shared blocks could not be overwritten, so the data is copied.
   - write: { claim: source, path: file, size: 15Mi }
   - claim: { name: tight, size: 16Mi, from: source }
   - expect-claim: { name: tight, phase: Bound }

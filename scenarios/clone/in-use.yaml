@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: Block and isolated volumes are cloned while in use, and the clones are used and grown beside their sources.
+about: Block and isolated volumes are cloned while in use, and the clones are used and expanded beside their sources.
 tags: [clone, block, isolated, slow]
 steps:
   - class: { name: isolated, parameters: { isolation: image } }

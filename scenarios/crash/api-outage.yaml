@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: An agent that restarts while the API server is down deletes nothing, and carries on when it is back.
+about: An agent that restarts while the API server is down deletes nothing, and resumes when it is back.
 tags: [crash]
 steps:
   - claim: { name: data, size: 8Mi, node: a }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A volume whose claim is deleted before it has a PV is rolled back, across a kill of the agent.
+about: A volume whose PVC is deleted before it has a PV is rolled back, across a kill of the agent.
 tags: [crash, reclaim, slow]
 steps:
   - arm-crash: { node: a, point: create-record-completed }

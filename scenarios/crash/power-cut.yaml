@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A power cut straight after a claim is bound or grown keeps the volume, its limit and its synced data.
+about: A power cut straight after a PVC is bound or expanded keeps the volume, its limit and its synced data.
 tags: [crash, quota]
 steps:
   - claim: { name: grown, size: 8Mi, node: a }

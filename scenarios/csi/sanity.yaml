@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: With its Controller service on, the agent passes csi-sanity for mounts and for block devices, and a claim's data is none the worse.
+about: With its Controller service on, the agent passes csi-sanity for mounts and for block devices, and a PVC's data is unharmed.
 tags: [csi, slow]
 agent: { csiController: true }
 steps:

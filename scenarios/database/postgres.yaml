@@ -1,10 +1,10 @@
 # yaml-language-server: $schema=../schema.json
-about: PostgreSQL under pgbench keeps every acknowledged commit through growth, a rollout of the agent and a power cut.
+about: PostgreSQL under pgbench keeps every acknowledged commit through an expansion, a rollout of the agent and a power cut.
 tags: [database, crash, slow]
 nodes: { a: {}, b: {} }
 images: [postgres]
 anchors:
-  # pgbench has not stopped, and has been told of 20 more commits.
+  # pgbench is still running, and 20 more of its commits have been acknowledged.
   - &carries-on
     pod: client
     run: |
@@ -80,7 +80,7 @@ steps:
   - write: { claim: data, path: ballast, size: 128Mi }
   - exec: *carries-on
 
-  # The chart replaces every agent's pod, as it does for a new image. The binary stays the same.
+  # The chart replaces every agent's pod, as it does for a new container image. The binary stays the same.
   - install: { values: { podAnnotations: { release: next } } }
   - exec: *carries-on
   - expect-pod: { name: db, restarts: 0 }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A volume that no pod uses grows at once, and a later pod mounts it.
+about: A volume that no pod uses expands at once, and a later pod mounts it.
 tags: [expand]
 steps:
   - claim: { name: data, size: 8Mi, node: a }

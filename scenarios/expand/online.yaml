@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A full, mounted volume grows with no restart, in bytes and inodes, and the claim tells the story.
+about: A full, mounted volume expands with no restart, in bytes and inodes, and the PVC reports it.
 tags: [expand, quota]
 steps:
   - claim: { name: data, size: 8Mi }

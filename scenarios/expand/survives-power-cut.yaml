@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A full volume refuses writes, grows in place, and keeps its synced data and its limit through a power cut.
+about: A full volume refuses writes, expands in place, and keeps its synced data and its limit through a power cut.
 tags: [quota, crash, slow]
 nodes:
   a: { disk: 1Gi }

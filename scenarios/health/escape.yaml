@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: Files that a pod moves out of its quota are reported, and put back once that is asked for.
+about: Files that a pod moves out of its quota are reported, and moved back once scan.repair is set.
 tags: [health, quota, slow]
 agent:
   scan: { every: 2s }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: Events tell a full volume from spent inodes from a full pool, and a volume is deleted with no byte free.
+about: Events distinguish a full volume, exhausted inodes and a full pool, and a volume can be deleted with no byte free.
 tags: [health, quota, reclaim]
 steps:
   - claim: { name: bytes, size: 8Mi, node: a }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A disk that hangs is reported, holds up neither another pool nor the health endpoint, and serves again when it answers.
+about: A disk that hangs is reported, blocks neither another pool nor the health endpoint, and serves again when it answers.
 tags: [health, pool, slow]
 nodes:
   a:
@@ -19,7 +19,7 @@ steps:
   - expect-output: { node: a, run: 'grep -q "exposed.: true" "/mnt/stuck/records/$VOLUME_old.json"' }
   - on-node: { node: a, run: xfs_freeze -f /mnt/stuck, undo: xfs_freeze -u /mnt/stuck || true }
   - delete: { claim: old }
-  # More than the agent works on at once.
+  # More PVCs than the agent has workers.
   - claim: { <<: *stuck, name: s1 }
   - claim: { <<: *stuck, name: s2 }
   - claim: { <<: *stuck, name: s3 }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A limit that another program lifts is put back and reported, with no new mount and no restart.
+about: A limit that another program removes is restored and reported, with no new mount and no restart.
 tags: [health, quota]
 steps:
   - claim: { name: data, size: 8Mi, node: a }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A pool that is unenforced, read-only, shut down or missing, or a lost directory, shows in events, metrics and the CSI condition until mended.
+about: A pool that is unenforced, read-only, shut down or missing, or a lost directory, shows in events, metrics and the CSI condition until repaired.
 tags: [health, pool, slow]
 anchors:
   - &sick { node: a, name: croft_pool_condition, labels: { reason: PoolUnusable }, value: 1 }

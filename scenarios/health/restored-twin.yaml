@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A restored record that gives another volume's project id never changes that one's limit, and the remedy in the event works.
+about: A restored record with another volume's project ID never changes that volume's limit, and the remedy in the event works.
 tags: [health, quota, slow]
 needs: [quotas]
 steps:
@@ -52,7 +52,7 @@ steps:
   - on-node: *repair
   - expect-quota: { claim: live, limit: 16Mi, within: 0 }
 
-  # Some backups keep project ids. Then nothing tells the two apart.
+  # Some backups keep project IDs. Then nothing shows which of the two volumes owns the ID.
   - on-node:
       node: a
       run: |

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A bad record or a lost directory sets that volume alone aside, says so, deletes nothing, and clears when mended.
+about: A bad record or a lost directory takes only that volume out of service, is reported, deletes nothing, and clears once repaired.
 tags: [health]
 steps:
   - claim: { name: corrupt, size: 8Mi, node: a }

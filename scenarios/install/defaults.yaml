@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: With the chart's defaults the pool is an image, which covers no mount, stays allocated, grows and survives a reboot.
+about: With the chart's defaults there is one image pool, which hides no other mount, stays preallocated, grows and survives a reboot.
 tags: [install, pool, slow]
 agent: { pools: null }
 anchors:
@@ -37,7 +37,7 @@ steps:
   - expect-quota: { claim: data, limit: 8Mi }
   - on-node: *allocated
 
-  # The image must be empty and out of the way before the lab's disk returns.
+  # The image pool must be empty and unmounted before the lab's disk is attached again.
   - delete: { claim: data }
   - expect-volume: { claim: data, exists: false, on-disk: false }
   - stop-agent: { node: a }

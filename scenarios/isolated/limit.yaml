@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: An isolated volume holds its limit against `chattr -p 0`, reports its own filesystem, and grows under its running pod.
+about: An isolated volume holds its limit against `chattr -p 0`, reports its own filesystem, and expands under its running pod.
 tags: [isolated, quota, expand]
 anchors:
   - &stats { node: a, from: kubelet, claim: data, within: 2m }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: An isolated volume is rounded up to the smallest XFS, grows while unmounted, and takes no bytesPerInode.
+about: An isolated volume is rounded up to the smallest XFS, expands while unmounted, and takes no bytesPerInode.
 tags: [isolated, expand, slow]
 steps:
   - class: { name: isolated, parameters: { isolation: image } }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A volume that was begun in one pool, and made in another while the first was away, gives the first its space back.
+about: A volume that was begun in one pool, and created in another while the first was missing, frees its space in the first.
 tags: [pool, crash, slow]
 nodes:
   a:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A pool's disk that spends a while in the wrong node comes home with its data and its limits.
+about: A pool's disk that was attached to the wrong node for a while returns with its data and its limits.
 tags: [pool, slow]
 nodes:
   a: { disk: 512Mi }

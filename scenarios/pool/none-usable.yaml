@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A node with no usable pool says why, and the scheduler sends it no claim until the pool is back.
+about: A node with no usable pool says why, and the scheduler sends it no PVC until the pool is back.
 tags: [pool, observe]
 steps:
   - detach-disk: { node: a }

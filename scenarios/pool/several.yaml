@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A class picks the roomiest of its pools and sets the volume's owner, on XFS or on ext4, at a mount point or below one.
+about: A StorageClass picks the pool with the most available space and sets the volume's owner, on XFS or on ext4, at a mount point or below one.
 tags: [pool, quota]
 nodes:
   a:
@@ -27,7 +27,7 @@ steps:
   - expect-claim: { name: second, capacity: 16Mi }
   - write: { pod: app, path: /data/file, size: 9Mi }
 
-  # The agent's container lets go of a disk that the host unmounts.
+  # The agent's container does not keep a disk mounted after the host unmounts it.
   - detach-disk: { node: a, disk: xfs }
   - expect-event: { node: a, reason: PoolUnusable, contains: nothing is mounted at its mountPoint }
   - attach-disk: { node: a, disk: xfs }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: Claims, resizes and deletions made while the agent was stopped are picked up, and pods keep their mounts.
+about: PVCs that were created, resized or deleted while the agent was stopped are picked up, and pods keep their mounts.
 tags: [provision, expand, reclaim]
 steps:
   - claim: { name: grown, size: 8Mi }

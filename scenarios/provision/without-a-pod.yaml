@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A claim placed on a node gets a PV that names its claim, node, pool and class, and one event.
+about: A PVC placed on a node gets a PV that names its PVC, node, pool and StorageClass, and one event.
 tags: [provision]
 steps:
   - class: { name: careful, mount-options: [noatime] }

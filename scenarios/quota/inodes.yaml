@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A volume allows one inode for each 2 KiB, or as many as its class says, and no more.
+about: A volume allows one inode for each 2 KiB, or as many as its StorageClass says, and no more.
 tags: [quota]
 steps:
   - class: { name: few, parameters: { bytesPerInode: 16Ki } }

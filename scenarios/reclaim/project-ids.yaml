@@ -1,9 +1,9 @@
 # yaml-language-server: $schema=../schema.json
-about: A volume gets no project id that another program uses or that still has usage, and one being deleted keeps its space.
+about: A volume gets no project ID that another program uses or that still has usage, and one being deleted keeps its space.
 tags: [reclaim, capacity, slow]
 needs: [quotas]
 steps:
-  # The first two of croft's ids: one with only a limit, and one with only a file.
+  # The first two of croft's project IDs: one with only a limit, and one with only a file.
   - on-node:
       node: a
       run: |

@@ -27,7 +27,7 @@ steps:
   - claim: { name: second, size: 8Mi, volume-of: first }
   - expect-claim: { name: second, phase: Bound }
   - verify: { claim: second, path: file }
-  # Now that it has been bound, its release does delete the data.
+  # The agent has seen this PV Bound, so the data is deleted when it is Released.
   - expect-object: { volume: second, matches: { metadata: { finalizers: [external-provisioner.volume.kubernetes.io/finalizer] } } }
   - delete: { claim: second }
   - expect-volume: { claim: second, exists: false, on-disk: false }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: Under Retain the data outlives the claim, and even the PV, and can be bound again.
+about: Under Retain the data outlives the PVC, and even the PV, and can be bound again.
 tags: [reclaim]
 steps:
   - class: { name: keep, reclaim: Retain }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A kind of object that cannot be written is reported, holds up no other kind, and is mended once it can be.
+about: A kind of object that cannot be written is reported, blocks no other kind, and is repaired once it can be written.
 tags: [reconcile, slow]
 alone: true
 anchors:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: The class `local` yields to another default, and an unlabelled object is reported but neither touched nor in the way.
+about: The StorageClass `local` yields to another default, and an unlabelled object is reported, left alone and blocks nothing.
 tags: [reconcile]
 alone: true
 anchors:

@@ -1,8 +1,8 @@
 # yaml-language-server: $schema=../schema.json
-about: A claim whose class the agent may not read says so, counts as a failure, and binds once the right is back.
+about: A PVC whose StorageClass the agent may not read says so, counts as a failure, and binds once the permission is restored.
 tags: [refuse, slow]
 steps:
-  # After any values of a scenario's own, the lab installs the chart again. That mends the role if a step fails.
+  # The lab reinstalls the chart after a scenario that sets values. That repairs the role if a step fails.
   - install: { values: { storageCapacity: true } }
   - patch:
       kind: ClusterRole

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A claim that names a VolumeSnapshot is refused with one event, and one that names a populator is left to it.
+about: A PVC that names a VolumeSnapshot is refused with one event, and one that names a populator is left to it.
 tags: [refuse, clone]
 steps:
   - claim: { name: populated, size: 8Mi, node: a, spec: { dataSourceRef: { apiGroup: example.com, kind: Seed, name: x } } }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A claim whose class binds immediately stays Pending, with one event from all the nodes that says what to use.
+about: A PVC whose StorageClass binds immediately stays Pending, with one event from all the nodes that says what to use.
 tags: [refuse, capacity]
 steps:
   - apply:

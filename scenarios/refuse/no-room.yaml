@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A claim larger than the pool stays Pending, with one event that says why, and leaves nothing on disk.
+about: A PVC larger than the pool stays Pending, with one event that says why, and leaves nothing on disk.
 tags: [refuse]
 steps:
   - claim: { name: data, size: 1Pi, node: a }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A claim whose size overflows stays Pending, with one event that says why, and leaves nothing on disk.
+about: A PVC whose size overflows stays Pending, with one event that says why, and leaves nothing on disk.
 tags: [refuse]
 steps:
   - claim: { name: data, size: 100E, node: a }

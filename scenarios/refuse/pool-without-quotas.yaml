@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A pool that does not enforce quotas refuses volumes and prints the fix, and other pools carry on.
+about: A pool that does not enforce quotas refuses volumes and prints the fix, and other pools keep working.
 tags: [refuse, quota]
 nodes:
   a:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A ReadWriteMany claim stays Pending, with one event that says why, and leaves nothing on disk.
+about: A ReadWriteMany PVC stays Pending, with one event that says why, and leaves nothing on disk.
 tags: [refuse]
 steps:
   - claim: { name: data, size: 8Mi, node: a, access: ReadWriteMany }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A claim with a selector stays Pending, with one event that says why, and leaves nothing on disk.
+about: A PVC with a selector stays Pending, with one event that says why, and leaves nothing on disk.
 tags: [refuse]
 steps:
   - claim: { name: data, size: 8Mi, node: a, spec: { selector: { matchLabels: { disk: fast } } } }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A claim whose class has an unknown parameter stays Pending, with one event that says why, and leaves nothing on disk.
+about: A PVC whose StorageClass has an unknown parameter stays Pending, with one event that says why, and leaves nothing on disk.
 tags: [refuse]
 steps:
   - class: { name: misspelt, parameters: { bytesPerNode: 4Ki } }

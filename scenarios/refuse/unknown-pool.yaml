@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A claim for a pool that the node lacks stays Pending, with one event that says why, and leaves nothing on disk.
+about: A PVC for a pool that the node lacks stays Pending, with one event that says why, and leaves nothing on disk.
 tags: [refuse]
 steps:
   - class: { name: elsewhere, parameters: { pool: nowhere } }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: An agent's token can touch no role or class that is not built in, and can grant nothing to anyone.
+about: An agent's token can touch no role or StorageClass that is not built in, and can grant nothing to anyone.
 tags: [security]
 anchors:
   - &built-in { croft.local/builtin: "true" }

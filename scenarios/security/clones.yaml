@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: For clones an agent's token can draw an unbound clone to its own node and protect its own node's claims, and no more.
+about: For clones, an agent's token can select its own node for an unbound clone and add a finalizer to its own node's PVCs, and no more.
 tags: [security, clone, slow]
 nodes: { a: {}, b: {} }
 anchors:

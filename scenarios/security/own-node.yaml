@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: An agent's token can make no hostPath PV, and has no power over another node's PVs, claims or capacity.
+about: An agent's token can make no hostPath PV, and has no power over another node's PVs, PVCs or capacity.
 tags: [security]
 nodes: { a: {}, b: {} }
 anchors:
@@ -19,7 +19,7 @@ anchors:
   - &hand-back { metadata: { annotations: { volume.kubernetes.io/selected-node: null } } }
 steps:
   - claim: { name: bound, size: 8Mi, node: b }
-  # It is refused, and so stays with its node.
+  # This PVC is refused, so it stays unbound and keeps its selected node.
   - claim: { name: waiting, size: 8Mi, node: b, access: ReadWriteMany }
   - expect-claim: { name: bound, phase: Bound }
   - expect-event: { claim: waiting, reason: ProvisioningFailed }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: The agent's sockets, records and volume folders are closed to everyone but root.
+about: The agent's sockets, records and volume directories are closed to everyone but root.
 tags: [security]
 steps:
   - claim: { name: data, size: 8Mi, node: a }

@@ -1,4 +1,4 @@
-# The agent's image, as one reference such as example.com/croft:0.1.0. Required.
+# The agent's container image, as one reference such as example.com/croft:0.1.0. Required.
 image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
@@ -6,69 +6,75 @@ imagePullSecrets: []
 # Kubelet's root directory on the nodes.
 kubeletDir: /var/lib/kubelet
 
-# Where each node remembers which disk each pool is, and keeps the files of image pools.
+# Where each node stores its pools' identities and the files of image pools.
 # It must be outside every pool. Do not change it once there are volumes.
 stateDir: /var/lib/croft-state
 
-# type: image       An XFS image file that the agent makes and mounts at `path`. Without `size` it takes
-#                   10Gi, or less where space is short. Raising `size` grows it.
-# type: filesystem  A folder on an XFS or ext4 filesystem of its own that you mount with prjquota.
+# A pool is a directory on each node that holds volumes. See docs/configuration.md.
+# type: image       An XFS filesystem in a file, which the agent creates and mounts at `path`. Without
+#                   `size` it takes 10Gi, or less where space is short. Raising `size` grows it.
+# type: filesystem  A directory on an XFS or ext4 filesystem of its own that you mount with prjquota.
 #                   If `path` is not the disk's mount point, give that as `mountPoint`.
 # With `enforce: false` a pool runs without quotas, and sizes may not be enforced.
-# `reserve: 5Gi` is never promised, and `overcommit: 1.5` promises the rest one and a half times.
+# `reserve: 5Gi` keeps that much from being allocated to volumes.
+# `overcommit: 1.5` lets the pool allocate 1.5 times the remaining space.
 pools:
   - name: default
     type: image
     path: /var/lib/croft
 
-# Each has a name, and may have default (auto, true or false), reclaimPolicy, parameters and mountOptions.
+# The StorageClasses that the agents create and maintain. Each has a name, and may have
+# default (auto, true or false), reclaimPolicy, parameters and mountOptions.
 storageClasses:
   - name: local
     default: auto
 
-# Publishes disks that you prepared as local PVs. It is off while there are no classes. See docs/discovery.md.
+# Publishes disks that you prepared as local PVs. Off while `classes` is empty. See docs/discovery.md.
 discovery:
-  # By name. Each has a hostDir, and may have the other keys of a storageClassMap entry,
+  # By StorageClass name. Each has a hostDir, and may have the other keys of a storageClassMap entry,
   # reclaimPolicy, mountOptions, and storageClass: false if the StorageClass exists already.
   classes: {}
-  # The ConfigMap's other keys. useJobForCleaning and removeNodeNotReadyTaint also grant the rights for those.
+  # The other keys of discovery's ConfigMap. Setting useJobForCleaning or removeNodeNotReadyTaint
+  # also grants the agent the permissions that the feature needs.
   settings: {}
-  # A ConfigMap of your own to read instead. `classes` must still give its folders.
+  # A ConfigMap of your own to read instead. `classes` must still list its directories.
   configMap: ""
-  # The image in which Jobs run a cleaner command of your own.
+  # The container image in which Jobs run a cleaner command of your own.
   jobImage: ""
-  # For nodes whose hostname label is neither their name nor its first part.
+  # Set this if a node's hostname label is neither its name nor its name up to a dot.
   anyHostname: false
 
-# Folders on the nodes that `kubectl croft import` may read, such as /opt/local-path-provisioner.
+# Directories on the nodes that `kubectl croft import` may read, such as /opt/local-path-provisioner.
 importFolders: []
 
-# Deletes the claims and PVs of deleted Nodes, unattended. It is off while there are no classes. See docs/runbook.md.
+# Automatically deletes the PVCs, their pods and the PVs of deleted Nodes, so that workloads can start
+# elsewhere with new volumes. Off while `classes` is empty. See docs/runbook.md.
 autoRelease:
-  # Only StorageClasses whose applications can rebuild a lost replica.
+  # List only StorageClasses whose applications can rebuild a lost replica.
   classes: []
-  # How long a Node must have been deleted, and the least time between two volumes.
+  # How long a Node must have been deleted, and the minimum time between deleting two PVs.
   after: 30m
   interval: 1m
   nodeSelector:
     kubernetes.io/os: linux
   tolerations: []
 
-# Groups that may read claims, volumes and classes, through the ClusterRole croft-view.
+# Groups that may read PVCs, PVs and StorageClasses, through the ClusterRole croft-view.
 viewGroups: []
 
-# Keeps the namespace labelled as one that admits privileged pods.
+# Keeps the Pod Security labels of croft's namespace at privileged.
 podSecurityLabels: true
 
-# Keeps the scheduler from placing claims on nodes that have no room for them. Turn it off for a cluster autoscaler.
+# Publishes CSIStorageCapacity objects, so that the scheduler places PVCs only where they fit.
+# Turn it off for a cluster autoscaler.
 storageCapacity: true
 
-# Looks for files that their owner has moved out of the volume's quota.
+# Scans volumes for files that their owner has moved out of the volume's quota.
 scan:
-  # The rest between scans. 0s turns them off.
+  # The pause between scans. 0s turns them off.
   every: 6h
   filesPerSecond: 1000
-  # Put such files back, besides reporting them.
+  # Moves such files back into the quota, besides reporting them.
   repair: false
 
 # Serves the CSI Controller service too, for tools such as csi-sanity. Kubernetes does not need it.
@@ -106,7 +112,7 @@ resources:
 
 priorityClassName: system-node-critical
 
-# Do not set maxSurge: kubelet accepts one agent a node.
+# Do not set maxSurge: kubelet accepts only one agent per node.
 updateStrategy:
   type: RollingUpdate
   rollingUpdate:
