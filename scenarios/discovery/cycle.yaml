@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A directory, a raw device and a formatted device are each published, cleaned on release, and blank for the next tenant.
+about: A directory, a raw device and a formatted device are each published, cleaned once Released, and blank for the next tenant.
 tags: [discovery]
 nodes:
   a:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A used disk whose PV is deleted by hand is cleaned if it was released under Delete, and otherwise withheld untouched.
+about: A used disk whose PV is deleted by hand is cleaned if the PV was Released under Delete, and otherwise left untouched and unpublished.
 tags: [discovery]
 nodes:
   a:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: An unbound PV goes with its disk, a bound one is flagged and spares a stranger, and both outlast their Node.
+about: An unbound PV is deleted when its disk goes, a bound one is reported and a different disk in its place is not cleaned, and both outlast their Node.
 tags: [discovery]
 nodes:
   a:

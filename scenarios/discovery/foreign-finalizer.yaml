@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A released PV that another's finalizer holds is cleaned once, through a restart too, and offered again when it has gone.
+about: The disk of a Released PV that another controller's finalizer holds is cleaned once, through a restart too, and published again when the PV is gone.
 tags: [discovery, slow]
 nodes:
   a:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: The static provisioner's own ConfigMap is obeyed and reloaded, and a PV of a class that it leaves out is left alone.
+about: The static provisioner's own ConfigMap is obeyed and reloaded, and a PV of a StorageClass that it leaves out is left alone.
 tags: [discovery, slow]
 nodes:
   a:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A bound PV that the static provisioner made is kept with its data, and recycled once it is released.
+about: A bound PV that the static provisioner made is kept with its data, and recycled once it is Released.
 tags: [discovery]
 nodes:
   a:

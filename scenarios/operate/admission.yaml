@@ -39,7 +39,7 @@ steps:
   - croft: { args: [recover, $(VOLUME_small), --claim, data, --replace, --yes], status: 1, contains: minimum storage usage, lacks: saved the job }
   - expect-volume: { claim: data, phase: Bound, capacity: 32Mi, reclaim: Delete }
 
-  # Both limits are reached exactly. The import would free nothing in the class `local`.
+  # Both limits are reached exactly. The import would free nothing in the StorageClass `local`.
   - apply:
       apiVersion: v1
       kind: ResourceQuota

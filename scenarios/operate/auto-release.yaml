@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: Unattended release takes only the named classes of a deleted Node, after the delay, and is finished after a kill. An API outage releases nothing.
+about: autoRelease deletes only the named StorageClasses' PVCs and PVs of a deleted Node, after the delay, and finishes after a kill. An API outage triggers nothing.
 tags: [operate, crash, slow]
 nodes: { node1: {}, node2: {} }
 agent:
@@ -14,9 +14,9 @@ steps:
   - expect-claim: { name: near, phase: Bound }
   - write: { claim: cache, path: file, size: 1Mi }
   - write: { claim: precious, path: file, size: 1Mi }
-  # A tenant's word on where its claim is counts for nothing.
+  # A tenant can forge a PVC's selected node, so that annotation is ignored.
   - patch: { claim: near, merge: { metadata: { annotations: { volume.kubernetes.io/selected-node: node2 } } } }
-  # This holds the release between the claim and the PV.
+  # This pauses the work after the PVC is deleted and before the PV is.
   - patch: { claim: cache, merge: { metadata: { finalizers: [kubernetes.io/pvc-protection, example.com/hold] } } }
   - expect-object: { kind: Deployment, name: croft-release, namespace: croft, matches: { status: { readyReplicas: 1 } } }
 

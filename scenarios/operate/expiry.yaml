@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A deleted volume counts against its pool until its time is up, and then goes, unless it was brought back.
+about: A deleted volume keeps its space until keepDeletedFor expires, and is then erased, unless it was undeleted.
 tags: [operate, reclaim, slow]
 steps:
   - class: { name: brief, parameters: { keepDeletedFor: 75s } }
@@ -13,7 +13,7 @@ steps:
   - expect-volume: { claim: old, exists: false, on-disk: true }
   - expect-pool: { node: a, volumes: 2, promised: 24Mi }
 
-  # It is never given a name that another claim has.
+  # It is never given a name that another PVC has.
   - apply:
       apiVersion: v1
       kind: PersistentVolumeClaim

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A local-path volume that has outgrown its request is imported whole under its claim's name, and its original stays.
+about: A local-path volume that has outgrown its request is imported whole under its PVC's name, and its original stays.
 tags: [operate, slow]
 anchors:
   - &original

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: The listings show each volume's use and state, doctor names each fault and its fix, and a silent node hides no other.
+about: The listings show each volume's use and state, doctor names each fault and its fix, and a node that does not answer hides no other.
 tags: [operate, slow]
 nodes: { a: {}, b: {} }
 steps:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A disk that is moved to another node serves its claims there, and its volumes cannot be released by mistake meanwhile.
+about: A disk that is moved to another node serves its PVCs there, and replace-pool cannot delete them by mistake meanwhile.
 tags: [operate, pool, slow]
 nodes: { a: { disk: 1Gi }, b: { disk: 1Gi } }
 steps:

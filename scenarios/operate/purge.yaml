@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: Purging erases a retained volume or a withheld disk and nothing else, and an interrupted purge is finished by the agent or a rerun.
+about: Purging erases a retained volume or an unpublished static disk and nothing else, and an interrupted purge is finished by the agent or a rerun.
 tags: [operate, reclaim, discovery, slow]
 nodes:
   a:

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: When a claim was made again on an empty volume, recover changes nothing until told which volume is right, and keeps both.
+about: When a PVC was made again on an empty volume, recover changes nothing until told which volume is right, and keeps both.
 tags: [operate, slow]
 steps:
   - class: { name: keep, reclaim: Retain }
@@ -8,7 +8,7 @@ steps:
   - write: { claim: data, path: file, size: 1Mi }
   - delete: { claim: data }
   - delete: { volume: data }
-  # It is given to another claim, which its record follows.
+  # It is given to another PVC, which its record follows.
   - croft: { args: [recover, $(VOLUME_data), --claim, first, --yes], contains: waits for claim }
   - claim: { name: first, size: 8Mi, class: keep }
   - expect-claim: { name: first, phase: Bound }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: Releasing a dead node lets a StatefulSet rebuild elsewhere, and if the node returns, its data is intact, as orphaned volumes and a withheld disk.
+about: After release-node on a dead node a StatefulSet rebuilds elsewhere, and if the node returns, its data is intact, as orphaned volumes and an unpublished static disk.
 tags: [operate, crash, slow]
 nodes:
   a: {}

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A claim whose PV names a node's old name, or was restored from a backup, is recovered, and one on a deleted Node is released.
+about: A PVC whose PV names a node's old name, or was restored from a backup, is recovered, and one on a deleted Node is deleted by release-node.
 tags: [operate, slow]
 anchors:
   - &on-the-old-name

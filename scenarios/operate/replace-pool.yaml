@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A blank disk is accepted only on request, which releases the lost claims, and the old disk's data can still come back.
+about: A blank disk is accepted only on request, which deletes the lost volumes' PVCs, and the old disk's data can still be recovered.
 tags: [operate, pool, slow]
 nodes: { a: { disk: 1Gi } }
 steps:

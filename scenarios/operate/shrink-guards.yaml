@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A claim is not deleted while a pod or a StatefulSet wants it, and a shrink survives a kill after any of its steps.
+about: A PVC is not deleted while a pod or a StatefulSet wants it, and a shrink survives a kill after any of its steps.
 tags: [operate, slow]
 anchors:
   - &database

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A claim shrinks under its own name with its data, never below what it holds, and an interrupted shrink is finished by a rerun.
+about: A PVC shrinks under its own name with its data, never below what it holds, and an interrupted shrink is finished by a rerun.
 tags: [operate, quota]
 steps:
   - claim: { name: data, size: 64Mi, node: a }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: Nothing that a tenant writes in its own namespace starts an operator's work, or turns that work on another's volume.
+about: Nothing that a tenant writes in its own namespace triggers an administrator's operation, or redirects one to another tenant's volume.
 tags: [operate, security, slow]
 steps:
   - class: { name: keep, reclaim: Retain }
@@ -31,7 +31,7 @@ steps:
   - croft: { args: [import, mine, --undo, --yes], status: 1, contains: has no original }
   - croft: { args: [purge, $(VOLUME_mine), --yes], status: 1, contains: is Bound }
 
-  # A claim can name any PV.
+  # A PVC can name any PV.
   - claim: { name: borrowed, size: 8Mi, class: keep, spec: { volumeName: $(VOLUME_theirs) } }
   - croft: { args: [shrink, borrowed, 4Mi, --yes], status: 1, contains: is not bound }
   - croft: { args: [import, borrowed, --yes], status: 1, contains: is not bound }

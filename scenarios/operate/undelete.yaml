@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A deleted volume of a class with keepDeletedFor comes back with its claim, even if that is interrupted, until it is purged.
+about: A deleted volume of a StorageClass with keepDeletedFor comes back with its PVC, even if that is interrupted, until it is purged.
 tags: [operate, reclaim]
 steps:
   - class: { name: careful, parameters: { keepDeletedFor: 1h } }
