@@ -1,4 +1,10 @@
-//! The scenario file: one promise, and the steps that prove it.
+//! The scenario file format: one promise of croft's, and the steps that prove it.
+//!
+//! This module defines the top level of a file, [`step`] the verbs, and [`value`] the types of
+//! their fields. [`load`] reads files and lints them.
+//!
+//! The doc comments on the format's types become `scenarios/schema.json`, which editors show to a
+//! scenario's author. Run `just generate` after changing one.
 
 mod lint;
 pub mod load;
@@ -6,8 +12,10 @@ pub mod step;
 pub mod value;
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
@@ -23,39 +31,43 @@ use crate::yaml::Located;
 pub struct Scenario {
     /// The promise, in one sentence.
     pub about: String,
-    /// Words to select scenarios by. `just test` leaves out those tagged `slow`.
+    /// Words to select scenarios by. `just test` skips the scenarios tagged `slow`.
     #[serde(default)]
     pub tags: Vec<String>,
-    /// What the scenario needs of a backend, where its verbs do not show it.
+    /// What the scenario needs of a backend, beyond what its verbs imply.
     #[serde(default)]
-    pub needs: Vec<Extra>,
-    /// Runs with no other scenario beside it, even if its verbs do not demand that.
+    pub needs: Vec<ExtraNeed>,
+    /// With `true`, no other scenario runs at the same time, even if the verbs would allow it.
     #[serde(default)]
     pub alone: bool,
-    /// The nodes used, by names of the scenario's choosing. The default is one node, `a`.
-    #[serde(default = "one_node", deserialize_with = "in_order")]
+    /// The nodes used, under names of the scenario's choosing. The default is one node, `a`.
+    #[serde(default = "default_nodes", deserialize_with = "deserialize_nodes")]
     #[schemars(with = "Option<BTreeMap<String, Option<Node>>>")]
     pub nodes: Vec<(Name, Node)>,
-    /// Chart values to install for this scenario, over the lab's own.
+    /// Chart values to install for this scenario. They override the lab's values.
     pub agent: Option<Object>,
-    /// More images to build and load on the scenario's nodes. `IMAGE_postgres` is the reference of `postgres`.
+    /// More container images to build and load on the scenario's nodes. The variable
+    /// `IMAGE_postgres` holds the reference of the image `postgres`.
     #[serde(default)]
     pub images: Vec<ExtraImage>,
-    /// A place to define YAML anchors. It is otherwise ignored.
+    /// A place to define YAML anchors. The harness ignores its content.
     #[serde(rename = "anchors")]
     _anchors: Option<serde_json::Value>,
+    /// The steps to run, in order. Each has one verb.
     pub steps: Vec<Located<Step>>,
 }
 
+/// A capability of the backend that a scenario can ask for in `needs`.
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Extra {
+pub enum ExtraNeed {
     /// Pools that enforce quotas.
     Quotas,
     /// Nodes that are virtual machines.
     Machines,
 }
 
+/// A container image that a scenario can ask for in `images`.
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum ExtraImage {
@@ -64,7 +76,7 @@ pub enum ExtraImage {
 }
 
 impl ExtraImage {
-    /// Its folder in `images/`.
+    /// Returns the name of the directory in `images/` that defines this image.
     pub fn name(self) -> &'static str {
         match self {
             Self::Postgres => "postgres",
@@ -73,11 +85,12 @@ impl ExtraImage {
 }
 
 fields! {
+    /// How a node is set up for the length of the scenario.
     #[derive(Default)]
     Node {
         /// Gives the node a blank default pool of this size.
         pub disk: Option<Size>,
-        /// More disks, by name.
+        /// More disks to attach to the node, by name.
         #[serde(default)]
         pub disks: BTreeMap<String, Located<ExtraDisk>>,
         /// Runs kubelet with this root directory.
@@ -85,32 +98,40 @@ fields! {
     }
 }
 
-fields! { ExtraDisk {
-    pub size: Size,
-    #[serde(default)]
-    pub format: Format,
-    /// Where it is mounted. The default is /mnt/NAME.
-    pub path: Option<String>,
-}}
-
-fn one_node() -> Vec<(Name, Node)> {
-    vec![(
-        Name {
-            value: "a".into(),
-            line: 1,
-        },
-        Node::default(),
-    )]
+fields! {
+    /// A disk that a node has in addition to the disk of its default pool.
+    ExtraDisk {
+        pub size: Size,
+        #[serde(default)]
+        pub format: Format,
+        /// Where the disk is mounted. The default is /mnt/NAME.
+        pub path: Option<String>,
+    }
 }
 
-/// Keeps the order of declaration, which decides the cluster's node that each name stands for.
-fn in_order<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(Name, Node)>, D::Error> {
-    struct Entries;
-    impl<'de> Visitor<'de> for Entries {
+/// Returns the nodes of a scenario that declares none: a single node named `a`.
+fn default_nodes() -> Vec<(Name, Node)> {
+    let name = Name {
+        value: "a".into(),
+        line: 1,
+    };
+    vec![(name, Node::default())]
+}
+
+/// Reads the `nodes` mapping into a list. The order of declaration must be kept, because it
+/// decides which of the cluster's nodes each name stands for.
+fn deserialize_nodes<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<(Name, Node)>, D::Error> {
+    struct NodesVisitor;
+
+    impl<'de> Visitor<'de> for NodesVisitor {
         type Value = Vec<(Name, Node)>;
-        fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-            out.write_str("a mapping of node names")
+
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            formatter.write_str("a mapping of node names")
         }
+
         fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
             let mut nodes = Vec::new();
             while let Some((name, node)) = map.next_entry::<Name, Option<Node>>()? {
@@ -119,14 +140,13 @@ fn in_order<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(Name, Nod
             Ok(nodes)
         }
     }
-    deserializer.deserialize_map(Entries)
+
+    deserializer.deserialize_map(NodesVisitor)
 }
 
-/// The JSON Schema of the format.
+/// Returns the JSON Schema of the scenario format, pretty-printed.
 pub fn schema() -> String {
-    let generator = schemars::generate::SchemaSettings::draft07().into_generator();
-    format!(
-        "{:#}",
-        generator.into_root_schema_for::<Scenario>().to_value()
-    )
+    let generator = SchemaSettings::draft07().into_generator();
+    let schema = generator.into_root_schema_for::<Scenario>().to_value();
+    format!("{schema:#}")
 }

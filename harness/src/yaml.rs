@@ -1,18 +1,27 @@
-//! The only module that knows the YAML library.
+//! Reads and writes YAML, with errors that give a line and a remedy. No other module uses the YAML
+//! library.
+
+use std::ops::Deref;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::budget::BudgetBreach;
-use serde_saphyr::{Error, Spanned};
+use serde_saphyr::{Error, Spanned, UserMessageFormatter};
 
+/// The size limit of a scenario file. The caller of [`parse`] enforces it.
 pub const MAX_BYTES: usize = 256 * 1024;
+/// The limit on the nesting of mappings and lists.
 const MAX_DEPTH: usize = 32;
-/// Parser events that aliases may stand for, in all. A scalar is one event.
-const MAX_EXPANSION: usize = 20_000;
+/// The limit on the parser events that all of a file's aliases expand to. A scalar is one event.
+const MAX_ALIAS_EVENTS: usize = 20_000;
 
-/// What is wrong with a file, and where.
+/// Comes with text pasted from a web page. It looks like a space, but YAML does not treat it so.
+const NO_BREAK_SPACE: char = '\u{a0}';
+
+/// A mistake in a file, and the line that it is on.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
+    /// The line number, counted from 1.
     pub line: u64,
     pub message: String,
 }
@@ -21,84 +30,111 @@ pub struct Problem {
 #[derive(Debug, Clone)]
 pub struct Located<T> {
     pub value: T,
+    /// The line number, counted from 1.
     pub line: u64,
 }
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Located<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Spanned::deserialize(deserializer).map(|spanned| Self {
+        let spanned = Spanned::<T>::deserialize(deserializer)?;
+        Ok(Self {
             value: spanned.value,
             line: spanned.referenced.line(),
         })
     }
 }
 
-impl<T> std::ops::Deref for Located<T> {
+impl<T> Deref for Located<T> {
     type Target = T;
+
     fn deref(&self) -> &T {
         &self.value
     }
 }
 
+/// Parses a YAML document, within the limits on nesting and on aliases.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
     let mut options = serde_saphyr::options! { with_snippet: false };
-    options.alias_limits.max_total_replayed_events = MAX_EXPANSION;
+    options.alias_limits.max_total_replayed_events = MAX_ALIAS_EVENTS;
     if let Some(budget) = &mut options.budget {
         budget.max_depth = MAX_DEPTH;
         budget.enforce_alias_anchor_ratio = false;
     }
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-        let (line, mut message) = (
-            error.location().map_or(1, |at| at.line().max(1)),
-            explain(&error),
-        );
-        // Pasted from a web page, it looks like a space and is not one to YAML.
-        if text
-            .lines()
-            .zip(1..)
-            .any(|(source, number)| number == line && source.contains('\u{a0}'))
-        {
-            message += " (this line holds a no-break space: retype its spaces)";
-        }
-        Problem { line, message }
-    })
+
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| to_problem(&error, text))
 }
 
-fn explain(error: &Error) -> String {
-    match error {
-        Error::AliasError { error, .. } => explain(error),
-        Error::SerdeUnknownField { field, expected, .. } => unknown("field", field, expected.iter().copied()),
-        Error::SerdeUnknownVariant { variant, expected, .. } => {
-            let what = if expected.contains(&"expect-claim") { "verb" } else { "value" };
-            unknown(what, variant, expected.iter().copied())
-        }
-        Error::ExpectedMappingEndAfterEnumVariantValue { .. } => {
-            "a step has exactly one verb: start the next step with `- `, or indent this line under the verb".into()
-        }
-        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => format!("nested deeper than {MAX_DEPTH} levels"),
-        Error::AliasReplayLimitExceeded { .. } => format!("aliases expand to more than {MAX_EXPANSION} values"),
-        other => {
-            let text = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            text.rsplit_once(" at line ").map_or(&*text, |(message, _)| message).to_owned()
-        }
-    }
-}
-
-/// Says that `word` is not one of `valid`, and which of them is nearest.
-pub fn unknown<'a>(what: &str, word: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
-    let likeness = |other: &&str| {
-        strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &other.to_lowercase())
+/// Converts an error from parsing `text` into a line number and a message.
+fn to_problem(error: &Error, text: &str) -> Problem {
+    let line = match error.location() {
+        Some(location) => location.line().max(1),
+        None => 1,
     };
-    match valid
-        .into_iter()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
-    {
-        Some(nearest) => format!("unknown {what} `{word}`; did you mean `{nearest}`?"),
-        None => format!("unknown {what} `{word}`; there is none here"),
+    let mut message = describe_error(error);
+
+    let has_no_break_space = text
+        .lines()
+        .zip(1..)
+        .any(|(content, number)| number == line && content.contains(NO_BREAK_SPACE));
+    if has_no_break_space {
+        message += " (this line holds a no-break space: retype its spaces)";
+    }
+
+    Problem { line, message }
+}
+
+/// Describes a parser error in words for a scenario's author, without its location.
+fn describe_error(error: &Error) -> String {
+    match error {
+        Error::AliasError { error, .. } => describe_error(error),
+        Error::SerdeUnknownField {
+            field, expected, ..
+        } => unknown("field", field, expected.iter().copied()),
+        Error::SerdeUnknownVariant {
+            variant, expected, ..
+        } => {
+            // The error does not name the enum, so recognise `Step` by one of its variants.
+            let is_step = expected.contains(&"expect-claim");
+            let noun = if is_step { "verb" } else { "value" };
+            unknown(noun, variant, expected.iter().copied())
+        }
+        Error::ExpectedMappingEndAfterEnumVariantValue { .. } => String::from(
+            "a step has exactly one verb: start the next step with `- `, \
+             or indent this line under the verb",
+        ),
+        Error::Budget {
+            breach: BudgetBreach::Depth { .. },
+            ..
+        } => format!("nested deeper than {MAX_DEPTH} levels"),
+        Error::AliasReplayLimitExceeded { .. } => {
+            format!("aliases expand to more than {MAX_ALIAS_EVENTS} values")
+        }
+        other => {
+            let rendered = other.render_with_formatter(&UserMessageFormatter);
+            match rendered.rsplit_once(" at line ") {
+                Some((message, _location)) => message.to_owned(),
+                None => rendered,
+            }
+        }
     }
 }
 
+/// Returns a message that `word` is an unknown `noun`, which suggests the most similar of `valid`.
+pub fn unknown<'a>(noun: &str, word: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
+    let similarity = |candidate: &str| {
+        strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &candidate.to_lowercase())
+    };
+    let nearest = valid
+        .into_iter()
+        .max_by(|left, right| similarity(left).total_cmp(&similarity(right)));
+
+    match nearest {
+        Some(nearest) => format!("unknown {noun} `{word}`; did you mean `{nearest}`?"),
+        None => format!("unknown {noun} `{word}`; there is none here"),
+    }
+}
+
+/// Formats `value` as YAML. Falls back to JSON, which is valid YAML too.
 pub fn to_text(value: &serde_json::Value) -> String {
-    // JSON is YAML too.
     serde_saphyr::to_string(value).unwrap_or_else(|_| format!("{value:#}\n"))
 }

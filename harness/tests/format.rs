@@ -1,27 +1,45 @@
-//! `croft-lab check`, as someone writing a scenario meets it.
+//! Tests the scenario format through `croft-lab check`, as a scenario's author meets it.
 
 use std::fs;
 use std::process::Command;
 
 use rstest::rstest;
 
-/// The exit status, and what was printed with the file's folder left out.
-fn lab(command: &str, content: impl AsRef<[u8]>) -> (i32, String) {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("x.yaml"), content).unwrap();
-    let output = Command::new(env!("CARGO_BIN_EXE_croft-lab"))
-        .args([command, "x.yaml"])
-        .current_dir(&folder)
-        .output()
-        .unwrap();
-    (
-        output.status.code().unwrap(),
-        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
-    )
+const CROFT_LAB: &str = env!("CARGO_BIN_EXE_croft-lab");
+
+/// How a run of `croft-lab` ended.
+#[derive(Debug, PartialEq)]
+struct Outcome {
+    status: i32,
+    /// Standard output, followed by standard error.
+    output: String,
 }
 
-/// These take lines 1 to 4.
-const START: &str = "about: x\nsteps:\n  - claim: { name: data, size: 8Mi }\n  - pod: { name: app, mounts: { /d: data } }\n";
+/// Runs `croft-lab SUBCOMMAND x.yaml` on a file that holds `content`. The command runs in the
+/// file's directory, so that its messages do not contain a temporary path.
+fn run_on_file(subcommand: &str, content: impl AsRef<[u8]>) -> Outcome {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("x.yaml"), content).unwrap();
+
+    let output = Command::new(CROFT_LAB)
+        .args([subcommand, "x.yaml"])
+        .current_dir(&dir)
+        .output()
+        .unwrap();
+
+    Outcome {
+        status: output.status.code().unwrap(),
+        output: String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    }
+}
+
+/// A valid scenario of four lines, so a step appended to it starts on line 5.
+const PREAMBLE: &str = "\
+about: x
+steps:
+  - claim: { name: data, size: 8Mi }
+  - pod: { name: app, mounts: { /d: data } }
+";
 
 #[rstest]
 #[case::verb(
@@ -99,7 +117,7 @@ const START: &str = "about: x\nsteps:\n  - claim: { name: data, size: 8Mi }\n  -
 )]
 #[case::two_verbs("- stop-api: {}\n  start-api: {}", "6: a step has exactly one verb")]
 #[case::two_targets("- delete: { pod: app, claim: data }", "5: name one object")]
-#[case::way_out(
+#[case::path_traversal(
     "- write: { claim: data, path: ../x, size: 1 }",
     "5: a path may not hold `..`"
 )]
@@ -147,91 +165,133 @@ const START: &str = "about: x\nsteps:\n  - claim: { name: data, size: 8Mi }\n  -
     "- resize: { claim: data, size: 1, size: 2 }",
     "5: duplicate mapping key"
 )]
-fn a_mistake_gets_its_line_and_its_remedy(#[case] step: &str, #[case] expected: &str) {
-    let step: String = step.lines().map(|line| format!("  {line}\n")).collect();
-    let (status, said) = lab("check", format!("{START}{step}"));
+fn a_mistake_is_reported_with_its_line_and_remedy(#[case] step: &str, #[case] expected: &str) {
+    let indented_step: String = step.lines().map(|line| format!("  {line}\n")).collect();
+
+    let Outcome { status, output } = run_on_file("check", format!("{PREAMBLE}{indented_step}"));
+
+    assert_eq!(status, 2, "{output}");
     assert!(
-        status == 2 && said.starts_with(&format!("x.yaml:{expected}")),
-        "{said}"
+        output.starts_with(&format!("x.yaml:{expected}")),
+        "{output}"
     );
 }
 
-const CLEAN: &str = "about: A promise.\nsteps:\n  - claim: { name: data, size: 4096 }\n  - pod: { name: app, user: 1000 }
-  - expect-claim: { name: data, capacity: 4096, within: 30 }\n  - exec: { pod: app, run: x, status: 3, output: 7 }\n  - stop-api: {}\n  - resize: { claim: dta, size: 1 }\n";
+/// A scenario whose only mistake is on its last line. That mistake is reported only if everything
+/// before it was parsed.
+const SAMPLE: &str = "\
+about: A promise.
+steps:
+  - claim: { name: data, size: 4096 }
+  - pod: { name: app, user: 1000 }
+  - expect-claim: { name: data, capacity: 4096, within: 30 }
+  - exec: { pod: app, run: x, status: 3, output: 7 }
+  - stop-api: {}
+  - resize: { claim: dta, size: 1 }
+";
 
-/// The one mistake, on the last line, is reported only if everything before it was understood.
-#[rstest]
-#[case::clean(CLEAN.into())]
-#[case::crlf(CLEAN.replace('\n', "\r\n").into())]
-#[case::bom(format!("\u{feff}{CLEAN}").into())]
-#[case::utf16(format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect())]
-#[case::comments(CLEAN.replace('\n', " # a remark\n").into())]
-#[case::no_final_newline(CLEAN.trim_end().into())]
-#[case::quoted_numbers(["4096", "1000", "30", "3,", "7"].iter().fold(CLEAN.to_owned(), |text, n| text.replace(&format!(" {n}"), &format!(" \"{n}\"").replace(",\"", "\","))).into())]
-#[case::anchors(CLEAN.replace("size: 4096", "size: &size 4096").replace("capacity: 4096", "capacity: *size").into())]
-#[case::no_fields(CLEAN.replace("stop-api: {}", "stop-api:").into())]
-fn files_as_people_save_them_read_the_same(#[case] content: Vec<u8>) {
-    assert_eq!(
-        lab("check", content),
-        (
-            2,
-            "x.yaml:8: unknown claim `dta`; did you mean `data`?\n".into()
-        )
-    );
+fn sample_in_utf16() -> Vec<u8> {
+    let text = format!("\u{feff}{SAMPLE}");
+    text.encode_utf16().flat_map(u16::to_le_bytes).collect()
 }
 
-fn laughs() -> String {
-    let levels: String = (1..30)
-        .map(|n| format!("  - &l{n} [{}]\n", format!("*l{}, ", n - 1).repeat(9)))
-        .collect();
-    format!("{START}anchors:\n  - &l0 [ha]\n{levels}")
+fn sample_with_quoted_numbers() -> String {
+    SAMPLE
+        .replace("size: 4096", "size: \"4096\"")
+        .replace("user: 1000", "user: \"1000\"")
+        .replace("capacity: 4096", "capacity: \"4096\"")
+        .replace("within: 30", "within: \"30\"")
+        .replace("status: 3", "status: \"3\"")
+        .replace("output: 7", "output: \"7\"")
+}
+
+fn sample_with_anchors() -> String {
+    SAMPLE
+        .replace("size: 4096", "size: &size 4096")
+        .replace("capacity: 4096", "capacity: *size")
 }
 
 #[rstest]
-#[case::size(format!("{START}{}", "#".repeat(256 << 10)), "larger than 256 KiB")]
-#[case::depth(format!("{START}anchors: {}{}", "[".repeat(40), "]".repeat(40)), "nested deeper than 32 levels")]
-#[case::aliases(laughs(), "aliases expand to more than 20000 values")]
+#[case::plain(SAMPLE.into())]
+#[case::crlf(SAMPLE.replace('\n', "\r\n").into())]
+#[case::bom(format!("\u{feff}{SAMPLE}").into())]
+#[case::utf16(sample_in_utf16())]
+#[case::comments(SAMPLE.replace('\n', " # a remark\n").into())]
+#[case::no_final_newline(SAMPLE.trim_end().into())]
+#[case::quoted_numbers(sample_with_quoted_numbers().into())]
+#[case::anchors(sample_with_anchors().into())]
+#[case::no_fields(SAMPLE.replace("stop-api: {}", "stop-api:").into())]
+fn encoding_and_yaml_style_do_not_change_the_result(#[case] content: Vec<u8>) {
+    let expected = Outcome {
+        status: 2,
+        output: "x.yaml:8: unknown claim `dta`; did you mean `data`?\n".into(),
+    };
+    assert_eq!(run_on_file("check", content), expected);
+}
+
+fn oversized_scenario() -> String {
+    format!("{PREAMBLE}{}", "#".repeat(256 << 10))
+}
+
+fn deeply_nested_scenario() -> String {
+    format!("{PREAMBLE}anchors: {}{}", "[".repeat(40), "]".repeat(40))
+}
+
+/// Returns a "billion laughs" file, in which each anchor holds nine aliases of the one before.
+fn scenario_with_exponential_aliases() -> String {
+    let mut text = format!("{PREAMBLE}anchors:\n  - &l0 [ha]\n");
+    for level in 1..30 {
+        let aliases = format!("*l{}, ", level - 1).repeat(9);
+        text += &format!("  - &l{level} [{aliases}]\n");
+    }
+    text
+}
+
+#[rstest]
+#[case::size(oversized_scenario(), "larger than 256 KiB")]
+#[case::depth(deeply_nested_scenario(), "nested deeper than 32 levels")]
+#[case::aliases(
+    scenario_with_exponential_aliases(),
+    "aliases expand to more than 20000 values"
+)]
 fn a_file_past_a_limit_is_refused(#[case] content: String, #[case] expected: &str) {
-    let (status, said) = lab("check", content);
-    assert!(status == 2 && said.contains(expected), "{said}");
+    let Outcome { status, output } = run_on_file("check", content);
+
+    assert_eq!(status, 2, "{output}");
+    assert!(output.contains(expected), "{output}");
 }
 
 #[test]
 fn a_no_break_space_is_pointed_out() {
-    let (_, said) = lab("check", START.replace("about: ", "about:\u{a0}"));
-    assert!(
-        said.starts_with("x.yaml:1: ") && said.contains("no-break space"),
-        "{said}"
-    );
+    let content = PREAMBLE.replace("about: ", "about:\u{a0}");
+
+    let output = run_on_file("check", content).output;
+
+    assert!(output.starts_with("x.yaml:1: "), "{output}");
+    assert!(output.contains("no-break space"), "{output}");
 }
 
 #[test]
 fn run_checks_every_file_before_anything_boots() {
-    assert_eq!(lab("run", CLEAN), lab("check", CLEAN));
+    assert_eq!(run_on_file("run", SAMPLE), run_on_file("check", SAMPLE));
 }
 
 #[test]
 fn the_existing_backend_never_takes_the_current_context() {
-    let mut run = Command::new(env!("CARGO_BIN_EXE_croft-lab"));
-    let output = run
+    let output = Command::new(CROFT_LAB)
         .args(["run", "--backend", "existing", "../scenarios/demo.yaml"])
         .env("KUBECONFIG", "/dev/null")
         .output()
         .unwrap();
-    assert!(
-        String::from_utf8_lossy(&output.stderr).contains("needs --kubeconfig"),
-        "{output:?}"
-    );
+
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(stderr.contains("needs --kubeconfig"), "{output:?}");
 }
 
 #[test]
 fn the_committed_schema_is_current() {
-    let output = Command::new(env!("CARGO_BIN_EXE_croft-lab"))
-        .arg("schema")
-        .output()
-        .unwrap();
-    assert!(
-        output.stdout == fs::read("../scenarios/schema.json").unwrap(),
-        "run `just generate`"
-    );
+    let output = Command::new(CROFT_LAB).arg("schema").output().unwrap();
+    let committed = fs::read("../scenarios/schema.json").unwrap();
+
+    assert!(output.stdout == committed, "run `just generate`");
 }

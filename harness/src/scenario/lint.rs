@@ -1,268 +1,153 @@
-//! Checks that a scenario makes sense, and works out from its verbs what it needs. Pure.
+//! Finds the mistakes in a parsed scenario, and works out from its steps what it needs in order to
+//! run. Does no I/O.
+//!
+//! The linter reads the header and then the steps in order, so a step can refer only to names
+//! that were declared above it.
 
-mod steps;
+mod action;
+mod expectation;
+mod fault;
+mod groups;
+mod header;
+mod names;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
-
-pub use self::steps::is_point;
-use super::step::Object;
-use super::value::{Name, Size};
-use super::{Extra, Scenario};
-use crate::api::{items, text};
+pub use self::fault::is_point;
+pub use self::names::variable;
+use super::Scenario;
+use super::step::Step;
 use crate::cluster::Need;
-use crate::disk::{Format, POOL};
-use crate::yaml::{Problem, unknown};
+use crate::yaml::Problem;
 
-const SMALLEST_XFS: u128 = 300 << 20;
-const LARGEST_DISK: u128 = 1 << 40;
-/// A disk's name is its serial number, for which virtio has this much room.
-const LONGEST_DISK_NAME: usize = 20;
-const LONGEST_NAME: usize = 40;
-
+/// What a scenario needs in order to run.
 #[derive(Debug, Default)]
 pub struct Requirements {
+    /// The capabilities that the backend must have.
     pub needs: BTreeSet<Need>,
-    /// It disturbs or counts something that other scenarios share.
+    /// The scenario disrupts or counts something that is shared, so no other may run beside it.
     pub alone: bool,
-    /// The agent must be started with its crash points on.
+    /// The agent must be started with its crash points enabled.
     pub crash_points: bool,
+    /// The scenario runs `kubectl croft`.
     pub plugin: bool,
+    /// The scenario runs csi-sanity.
     pub csi_sanity: bool,
 }
 
-/// The variable that stands for a node or a volume in scripts and objects.
-pub fn variable(prefix: &str, name: &str) -> String {
-    format!("{prefix}_{}", name.replace(['-', '.'], "_"))
-}
-
+/// Returns the scenario's requirements, or every problem found in it.
 pub fn check(scenario: &Scenario) -> Result<Requirements, Vec<Problem>> {
-    let mut lint = Lint {
+    let mut linter = Linter {
         line: 1,
-        ..Lint::default()
+        ..Linter::default()
     };
-    lint.header(scenario);
+
+    linter.check_header(scenario);
     for step in &scenario.steps {
-        lint.line = step.line;
-        lint.step(step);
+        linter.line = step.line;
+        linter.check_step(step);
     }
-    if lint.problems.is_empty() {
-        Ok(lint.requirements)
+
+    if linter.problems.is_empty() {
+        Ok(linter.requirements)
     } else {
-        Err(lint.problems)
+        Err(linter.problems)
     }
 }
 
+/// The state of one pass over a scenario.
 #[derive(Default)]
-struct Lint {
+struct Linter {
+    /// The line of the step, node or disk that is being checked.
     line: u64,
-    /// The names so far, by what they name.
+    /// The names declared so far, keyed by the text of their [`names::NameKind`].
     declared: BTreeMap<String, BTreeSet<String>>,
     requirements: Requirements,
     problems: Vec<Problem>,
 }
 
-impl Lint {
-    fn header(&mut self, scenario: &Scenario) {
-        self.demand(
-            !scenario.steps.is_empty(),
-            "a scenario needs at least one step",
-        );
-        self.demand(
-            !scenario.nodes.is_empty(),
-            "`nodes` needs at least one node",
-        );
-        self.requirements.alone = scenario.alone;
-        for extra in &scenario.needs {
-            self.need(match extra {
-                Extra::Quotas => Need::Quotas,
-                Extra::Machines => Need::Machines,
-            });
-        }
-        scenario
-            .images
-            .iter()
-            .for_each(|_| self.need(Need::Control));
-        ["local", "local-disks", "local-blocks"]
-            .into_iter()
-            .for_each(|class| self.declare("class", class));
-        self.declare("pool", "default");
-        if let Some(values) = &scenario.agent {
-            self.install(values);
-        }
-        for (name, node) in &scenario.nodes {
-            self.line = name.line;
-            self.introduce("node", name);
-            let disks = format!("disk of {}", name.value);
-            self.declare(&disks, POOL);
-            if node.disk.is_some() || !node.disks.is_empty() || node.kubelet_dir.is_some() {
-                self.need(Need::Machines);
+impl Linter {
+    /// Checks a step, and records the names that it declares and what it needs.
+    fn check_step(&mut self, step: &Step) {
+        match step {
+            Step::Class(class) => self.check_class(class),
+            Step::Claim(claim) => self.check_claim(claim),
+            Step::Pod(pod) => self.check_pod(pod),
+            Step::Write(write) => self.check_write(write),
+            Step::Verify(verify) => self.check_verify(verify),
+            Step::Resize(resize) => self.check_resize(resize),
+            Step::Delete(delete) => self.check_modified_target(delete.target()),
+            Step::Apply(object) => self.check_apply(object),
+            Step::Patch(patch) => self.check_patch(patch),
+            Step::Exec(exec) => self.check_exec(exec),
+            Step::OnNode(on_node) => self.check_on_node(on_node),
+            Step::AsAgent(request) => self.check_as_agent(request),
+            Step::Croft(croft) => self.check_croft(croft),
+            Step::CsiSanity(sanity) => self.check_csi_sanity(sanity),
+            Step::Install(install) => self.record_install(&install.values),
+            Step::Uninstall(_) => self.require(Need::Control),
+
+            Step::ArmCrash(arm) => self.check_arm_crash(arm),
+            Step::KillAgent(kill) => self.check_kill_agent(kill),
+            Step::StartAgent(start) => self.require_on_node(&start.node, Need::Control),
+            Step::StopAgent(fault)
+            | Step::RestartKubelet(fault)
+            | Step::DeleteNode(fault)
+            | Step::RegisterNode(fault) => self.require_on_node(&fault.node, Need::Control),
+            Step::StopApi(_) | Step::StartApi(_) | Step::WipeEtcd(_) => {
+                self.require(Need::Machines);
             }
-            self.absolute(&node.kubelet_dir);
-            node.disk
-                .iter()
-                .for_each(|size| self.disk_size(size, Format::Xfs));
-            for (name, disk) in &node.disks {
-                self.line = disk.line;
-                self.demand(
-                    name != POOL,
-                    "`pool` is the default pool's disk: give its size as `disk`",
-                );
-                self.demand(
-                    name.len() <= LONGEST_DISK_NAME,
-                    "a disk's name has at most 20 characters",
-                );
-                self.introduce(&disks, &self.here(name));
-                self.disk_size(&disk.size, disk.format);
-                self.absolute(&disk.path);
-            }
+            Step::CutNetwork(fault)
+            | Step::RestoreNetwork(fault)
+            | Step::Reboot(fault)
+            | Step::PowerOn(fault) => self.require_on_node(&fault.node, Need::Machines),
+            Step::PowerCut(cut) => self.check_power_cut(cut),
+            Step::AttachDisk(attach) => self.check_attach_disk(attach),
+            Step::DetachDisk(fault) | Step::ReplaceDisk(fault) => self.check_disk_fault(fault),
+
+            Step::ExpectClaim(expected) => self.check_expect_claim(expected),
+            Step::ExpectPod(expected) => self.check_expect_pod(expected),
+            Step::ExpectVolume(expected) => self.check_expect_volume(expected),
+            Step::ExpectEvent(expected) => self.check_expect_event(expected),
+            Step::ExpectQuota(expected) => self.check_expect_quota(expected),
+            Step::ExpectPool(expected) => self.check_expect_pool(expected),
+            Step::ExpectMetric(expected) => self.check_expect_metric(expected),
+            Step::ExpectObject(expected) => self.check_expect_object(expected),
+            Step::ExpectObjects(expected) => self.check_expect_objects(expected),
+            Step::ExpectOutput(expected) => self.check_expect_output(expected),
+            Step::ExpectAgent(expected) => self.check_expect_agent(expected),
+            Step::ExpectCroft(expected) => self.check_expect_croft(expected),
         }
     }
 
-    fn install(&mut self, values: &Object) {
-        self.need(Need::Control);
-        for pool in values
-            .get("pools")
-            .map_or(&[][..], |pools| items(pools, ""))
-        {
-            self.declare("pool", text(pool, "/name"));
-        }
-        for class in values
-            .get("storageClasses")
-            .map_or(&[][..], |classes| items(classes, ""))
-        {
-            self.declare("class", text(class, "/name"));
-            self.declare("built-in class", text(class, "/name"));
+    /// Records that the scenario needs a capability of the backend. Every capability but quotas
+    /// lets it affect other scenarios, so it must then run alone.
+    fn require(&mut self, need: Need) {
+        self.require_shared(need);
+        if need != Need::Quotas {
+            self.requirements.alone = true;
         }
     }
 
-    fn placeholders(&mut self, object: &Object) {
-        self.placeholders_in(&Value::Object(object.clone()).to_string());
-    }
-
-    fn placeholders_in(&mut self, text: &str) {
-        let word = |c: char| c.is_ascii_alphanumeric() || c == '_';
-        for used in text.split('$').skip(1).filter_map(|rest| {
-            rest.trim_start_matches(['(', '{'])
-                .split(|c| !word(c))
-                .next()
-        }) {
-            for (prefix, what) in [("NODE", "node"), ("VOLUME", "claim")] {
-                let valid: Vec<_> = self
-                    .names(what)
-                    .map(|name| variable(prefix, name))
-                    .collect();
-                if used.starts_with(&format!("{prefix}_")) && !valid.iter().any(|name| name == used)
-                {
-                    self.demand(
-                        false,
-                        &unknown("variable", used, valid.iter().map(String::as_str)),
-                    );
-                }
-            }
-        }
-    }
-
-    fn disk_size(&mut self, size: &Size, format: Format) {
-        let (smallest, words) = match format {
-            Format::Ext4 | Format::Raw => (16 << 20, "a disk is from 16Mi to 1Ti, in whole Mi"),
-            _ => (
-                SMALLEST_XFS,
-                "an XFS disk is from 300Mi to 1Ti, in whole Mi",
-            ),
-        };
-        self.demand(
-            (smallest..=LARGEST_DISK).contains(&size.value) && size.value.is_multiple_of(1 << 20),
-            words,
-        );
-    }
-
-    fn absolute<'a>(&mut self, paths: impl IntoIterator<Item = &'a String>) {
-        for path in paths {
-            let sound = path.starts_with('/') && !path.contains(['\n', '\0']);
-            self.demand(
-                sound,
-                &format!("the path `{path}` must start with `/` and be one line"),
-            );
-        }
-    }
-
-    fn disturb(&mut self, node: &Name, need: Need) {
-        self.known("node", [node]);
-        self.need(need);
-    }
-
-    fn need(&mut self, need: Need) {
+    /// Records a need of a step that changes nothing, and so can run beside other scenarios.
+    fn require_shared(&mut self, need: Need) {
         self.requirements.needs.insert(need);
-        self.requirements.alone |= need != Need::Quotas;
     }
 
-    fn here(&self, name: &str) -> Name {
-        Name {
-            value: name.into(),
-            line: self.line,
+    fn check_absolute_path(&mut self, path: &str) {
+        if !path.starts_with('/') || path.contains(['\n', '\0']) {
+            self.report(format!(
+                "the path `{path}` must start with `/` and be one line"
+            ));
         }
     }
 
-    fn names(&self, what: &str) -> impl Iterator<Item = &str> {
-        self.declared
-            .get(what)
-            .into_iter()
-            .flatten()
-            .map(String::as_str)
+    /// Records a problem on the line that is being checked.
+    fn report(&mut self, message: impl Into<String>) {
+        self.report_at(self.line, message.into());
     }
 
-    fn has(&self, what: &str, name: &str) -> bool {
-        self.declared
-            .get(what)
-            .is_some_and(|names| names.contains(name))
-    }
-
-    fn declare(&mut self, what: &str, name: &str) {
-        self.declared
-            .entry(what.into())
-            .or_default()
-            .insert(name.into());
-    }
-
-    /// Declares a name of the scenario's own choosing.
-    fn introduce(&mut self, what: &str, name: &Name) {
-        let sound = (1..=LONGEST_NAME).contains(&name.len())
-            && name
-                .bytes()
-                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-            && name.trim_matches('-') == name.value;
-        if !sound {
-            let message = format!(
-                "the name `{}` must be up to {LONGEST_NAME} of a-z, 0-9 and inner dashes",
-                name.value
-            );
-            self.problems.push(Problem {
-                line: name.line,
-                message,
-            });
-        }
-        self.declare(what, name);
-    }
-
-    fn known<'a>(&mut self, what: &str, names: impl IntoIterator<Item = &'a Name>) {
-        for name in names {
-            if !self.has(what, name) {
-                self.problems.push(Problem {
-                    line: name.line,
-                    message: unknown(what, name, self.names(what)),
-                });
-            }
-        }
-    }
-
-    fn demand(&mut self, holds: bool, otherwise: &str) {
-        if !holds {
-            self.problems.push(Problem {
-                line: self.line,
-                message: otherwise.into(),
-            });
-        }
+    fn report_at(&mut self, line: u64, message: String) {
+        self.problems.push(Problem { line, message });
     }
 }

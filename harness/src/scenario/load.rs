@@ -1,8 +1,8 @@
-//! Finds scenario files, and reads and checks them.
+//! Finds scenario files, then parses and lints them.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -12,168 +12,218 @@ use serde::de::IgnoredAny;
 use super::{Requirements, Scenario, lint};
 use crate::yaml::{self, Located, MAX_BYTES, Problem};
 
-/// A scenario that has passed every check that needs no cluster.
+const BYTE_ORDER_MARK: char = '\u{feff}';
+
+/// A scenario file that has passed every check that needs no cluster.
 #[derive(Debug)]
 pub struct Checked {
     pub path: PathBuf,
     pub scenario: Scenario,
     pub requirements: Requirements,
+    /// The file's content with Unix line endings, kept so that reports can quote steps.
     text: String,
 }
 
 impl Checked {
+    /// Parses and lints `bytes`, the content of the file at `path`.
     pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self, Vec<Problem>> {
-        let whole_file = |message: String| vec![Problem { line: 1, message }];
+        let file_problem = |message: String| vec![Problem { line: 1, message }];
+
         if bytes.len() > MAX_BYTES {
-            return Err(whole_file(format!(
-                "the file is larger than {} KiB",
-                MAX_BYTES >> 10
-            )));
+            let message = format!("the file is larger than {} KiB", MAX_BYTES >> 10);
+            return Err(file_problem(message));
         }
-        let text = decode(bytes)
-            .ok_or_else(|| whole_file("the file is not text: save it as UTF-8".into()))?;
+        let Some(text) = decode_text(bytes) else {
+            let message = "the file is not text: save it as UTF-8";
+            return Err(file_problem(message.into()));
+        };
         let text = text
-            .trim_start_matches('\u{feff}')
+            .trim_start_matches(BYTE_ORDER_MARK)
             .replace("\r\n", "\n")
             .replace('\r', "\n");
+
         let scenario = yaml::parse(&text).map_err(|problem| vec![problem])?;
-        let blanks = blank_fields(&text).map_err(|problem| vec![problem])?;
-        if !blanks.is_empty() {
-            return Err(blanks);
+        let blank_fields = find_blank_fields(&text).map_err(|problem| vec![problem])?;
+        if !blank_fields.is_empty() {
+            return Err(blank_fields);
         }
+        let requirements = lint::check(&scenario)?;
+
         Ok(Self {
             path: path.into(),
-            requirements: lint::check(&scenario)?,
             scenario,
+            requirements,
             text,
         })
     }
 
-    /// The path without its ending, and without what leads to the `scenarios` folder.
+    /// Returns the scenario's name: its path without the extension, and relative to the
+    /// `scenarios` directory if it is in one.
     pub fn name(&self) -> String {
         let path = self.path.with_extension("").display().to_string();
-        path.rsplit_once("scenarios/")
-            .map_or(&*path, |(_, name)| name)
-            .trim_start_matches("./")
-            .to_owned()
+        let name = match path.rsplit_once("scenarios/") {
+            Some((_, relative)) => relative,
+            None => &path,
+        };
+        name.trim_start_matches("./").to_owned()
     }
 
-    /// A step as it was written.
-    pub fn source(&self, step: usize) -> String {
-        let lines: Vec<_> = self.text.lines().skip(self.first_line(step)).collect();
-        let indent = |line: &str| line.len() - line.trim_start().len();
-        let Some(margin) = lines.first().map(|first| indent(first)) else {
+    /// Returns the YAML of the step at `index` as it was written, without its indentation.
+    pub fn source(&self, index: usize) -> String {
+        let mut lines = self.text.lines().skip(self.lines_before_step(index));
+        let Some(first_line) = lines.next() else {
             return String::new();
         };
-        let body = lines[1..]
-            .iter()
-            .take_while(|line| line.trim().is_empty() || indent(line) > margin);
-        let lines: Vec<_> = lines[..1]
-            .iter()
-            .chain(body)
-            .map(|line| line.get(margin..).unwrap_or_default())
-            .collect();
-        lines.join("\n").trim_end().to_owned()
+        let margin = indentation(first_line);
+
+        let mut step_lines = vec![&first_line[margin..]];
+        for line in lines {
+            let continues_step = line.trim().is_empty() || indentation(line) > margin;
+            if !continues_step {
+                break;
+            }
+            step_lines.push(line.get(margin..).unwrap_or_default());
+        }
+        step_lines.join("\n").trim_end().to_owned()
     }
 
-    /// The comment above a step.
-    pub fn comment(&self, step: usize) -> String {
-        let above: Vec<_> = self.text.lines().take(self.first_line(step)).collect();
-        let mut comment: Vec<_> = above
+    /// Returns the comment directly above the step at `index`, joined into one line.
+    pub fn comment(&self, index: usize) -> String {
+        let line_count = self.lines_before_step(index);
+        let lines_above: Vec<_> = self.text.lines().take(line_count).collect();
+
+        let mut comment_lines: Vec<_> = lines_above
             .iter()
             .rev()
             .map_while(|line| line.trim().strip_prefix('#'))
             .collect();
-        comment.reverse();
-        comment.concat().trim().to_owned()
+        comment_lines.reverse();
+        comment_lines.concat().trim().to_owned()
     }
 
-    fn first_line(&self, step: usize) -> usize {
-        usize::try_from(self.scenario.steps[step].line)
-            .unwrap_or(1)
-            .saturating_sub(1)
+    fn lines_before_step(&self, index: usize) -> usize {
+        let line_number = usize::try_from(self.scenario.steps[index].line).unwrap_or(1);
+        line_number.saturating_sub(1)
     }
 }
 
-/// A field left blank reads as if it were not there, and its check would silently not be made.
-fn blank_fields(text: &str) -> Result<Vec<Problem>, Problem> {
+/// Returns the length in bytes of the white space that `line` starts with.
+fn indentation(line: &str) -> usize {
+    line.len() - line.trim_start().len()
+}
+
+/// Returns a problem for each field of a step that has no value. Such a field deserializes as if
+/// it were absent, so its check would be skipped silently.
+fn find_blank_fields(text: &str) -> Result<Vec<Problem>, Problem> {
     type Fields = BTreeMap<String, Located<Option<IgnoredAny>>>;
+
+    /// A scenario reduced to its verbs and the names of their fields.
     #[derive(Deserialize)]
     struct Outline {
         steps: Vec<BTreeMap<String, Option<Fields>>>,
     }
-    let steps = yaml::parse::<Outline>(text)?
-        .steps
-        .into_iter()
-        .flatten()
-        .filter(|(verb, _)| verb != "apply");
-    let blank = steps
-        .flat_map(|(_, fields)| fields.unwrap_or_default())
-        .filter(|(_, field)| field.is_none());
-    Ok(blank
-        .map(|(name, field)| Problem {
-            line: field.line,
-            message: format!("`{name}` has no value"),
-        })
-        .collect())
+
+    let outline: Outline = yaml::parse(text)?;
+
+    let mut problems = Vec::new();
+    for (verb, fields) in outline.steps.into_iter().flatten() {
+        // The fields of `apply` are a Kubernetes object, which is sent as written.
+        if verb == "apply" {
+            continue;
+        }
+        for (name, field) in fields.unwrap_or_default() {
+            if field.is_none() {
+                problems.push(Problem {
+                    line: field.line,
+                    message: format!("`{name}` has no value"),
+                });
+            }
+        }
+    }
+    Ok(problems)
 }
 
-/// UTF-8, or the UTF-16 with a byte order mark that Windows tools write.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
+/// Decodes UTF-8, or the UTF-16 with a byte order mark that Windows tools write.
+fn decode_text(bytes: &[u8]) -> Option<String> {
+    let to_code_unit: fn([u8; 2]) -> u16 = match bytes {
         [0xff, 0xfe, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] => u16::from_be_bytes,
         _ => return String::from_utf8(bytes.to_vec()).ok(),
     };
-    let (pairs, []) = bytes.as_chunks() else {
+
+    let (pairs, remainder) = bytes.as_chunks();
+    if !remainder.is_empty() {
         return None;
-    };
-    String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    }
+    let code_units: Vec<_> = pairs.iter().copied().map(to_code_unit).collect();
+    String::from_utf16(&code_units).ok()
 }
 
-/// Loads the files named, and those in the folders named. The error lists every problem of every file.
+/// Loads the scenarios in `paths`, which may be files or directories. The error lists the problems
+/// of every file, not just the first.
 pub fn all(paths: &[PathBuf]) -> Result<Vec<Checked>> {
-    let mut files = Vec::new();
-    for path in paths {
-        let before = files.len();
-        collect(path, &mut files).with_context(|| format!("reading {}", path.display()))?;
-        ensure!(files.len() > before, "{} holds no scenario", path.display());
-    }
-    files.sort();
-    files.dedup();
-    let (mut checked, mut problems) = (Vec::new(), Vec::new());
-    for path in files {
-        let mut bytes = Vec::new();
-        let read = File::open(&path)
-            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
-        read.with_context(|| format!("reading {}", path.display()))?;
+    let mut scenarios = Vec::new();
+    let mut messages = Vec::new();
+
+    for path in find_files(paths)? {
+        let bytes = read_bounded(&path).with_context(|| format!("reading {}", path.display()))?;
         match Checked::parse(&path, &bytes) {
-            Ok(scenario) => checked.push(scenario),
-            Err(found) => problems.extend(
-                found
-                    .iter()
-                    .map(|at| format!("{}:{}: {}", path.display(), at.line, at.message)),
-            ),
+            Ok(scenario) => scenarios.push(scenario),
+            Err(problems) => {
+                for Problem { line, message } in problems {
+                    messages.push(format!("{}:{line}: {message}", path.display()));
+                }
+            }
         }
     }
-    ensure!(problems.is_empty(), "{}", problems.join("\n"));
-    Ok(checked)
+
+    ensure!(messages.is_empty(), "{}", messages.join("\n"));
+    Ok(scenarios)
 }
 
-fn collect(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+/// Reads at most one byte more than [`MAX_BYTES`], which is enough to tell that a file is too big.
+fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    let file = File::open(path)?;
+    let mut bytes = Vec::new();
+    file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Returns the scenario files in `paths`, sorted and without duplicates. Fails if a path has none.
+fn find_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in paths {
+        let count_before = files.len();
+        collect_files(path, &mut files).with_context(|| format!("reading {}", path.display()))?;
+        ensure!(
+            files.len() > count_before,
+            "{} holds no scenario",
+            path.display()
+        );
+    }
+
+    files.sort();
+    files.dedup();
+    Ok(files)
+}
+
+/// Adds `path` to `files`, or if it is a directory, every YAML file below it that is not hidden.
+fn collect_files(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
     if !fs::metadata(path)?.is_dir() {
         files.push(path.into());
         return Ok(());
     }
+
     for entry in fs::read_dir(path)? {
         let entry = entry?;
-        let is_yaml = entry
-            .path()
+        let entry_path = entry.path();
+        let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        let is_yaml = entry_path
             .extension()
-            .is_some_and(|ending| ending == "yaml" || ending == "yml");
-        let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-        if !hidden && (is_yaml || entry.file_type()?.is_dir()) {
-            collect(&entry.path(), files)?;
+            .is_some_and(|extension| extension == "yaml" || extension == "yml");
+
+        if !is_hidden && (is_yaml || entry.file_type()?.is_dir()) {
+            collect_files(&entry_path, files)?;
         }
     }
     Ok(())

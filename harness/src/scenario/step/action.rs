@@ -1,4 +1,4 @@
-//! The fields of the verbs that act.
+//! The fields of the action verbs, which create and change objects and run programs.
 
 use std::collections::BTreeMap;
 
@@ -8,12 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::{Call, Command, Object, Target, fields};
 use crate::scenario::value::{Either, Errno, Name, Size, Texts};
 
+/// The reclaim policy of a StorageClass or a PV.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub enum Reclaim {
     Delete,
     Retain,
 }
 
+/// The access mode of a PVC.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[expect(clippy::enum_variant_names, reason = "these are Kubernetes' names")]
 pub enum Access {
@@ -23,66 +25,79 @@ pub enum Access {
     ReadOnlyMany,
 }
 
-fields! { Class {
-    pub name: Name,
-    /// The default is Delete.
-    pub reclaim: Option<Reclaim>,
-    #[serde(default)]
-    pub parameters: BTreeMap<String, String>,
-    #[serde(default)]
-    pub mount_options: Vec<String>,
-}}
+fields! {
+    /// A StorageClass to create.
+    Class {
+        pub name: Name,
+        /// The reclaim policy. The default is Delete.
+        pub reclaim: Option<Reclaim>,
+        #[serde(default)]
+        pub parameters: BTreeMap<String, String>,
+        #[serde(default)]
+        pub mount_options: Vec<String>,
+    }
+}
 
-fields! { Claim {
-    pub name: Name,
-    pub size: Size,
-    /// The default is `local`.
-    pub class: Option<Name>,
-    /// Places the claim on this node, as the scheduler would, with no pod.
-    pub node: Option<Name>,
-    /// The default is ReadWriteOnce.
-    pub access: Option<Access>,
-    /// With `true`, asks for a raw block volume.
-    #[serde(default)]
-    pub block: bool,
-    /// Makes it a clone of this claim.
-    pub from: Option<Name>,
-    /// Binds the volume that this earlier claim left behind, re-creating its PersistentVolume if need be.
-    pub volume_of: Option<Name>,
-    /// More fields for the claim's spec.
-    pub spec: Option<Object>,
-}}
+fields! {
+    /// A PVC to create.
+    Claim {
+        pub name: Name,
+        pub size: Size,
+        /// The StorageClass. The default is `local`.
+        pub class: Option<Name>,
+        /// Selects this node for the PVC, as the scheduler would, so that no pod is needed.
+        pub node: Option<Name>,
+        /// The access mode. The default is ReadWriteOnce.
+        pub access: Option<Access>,
+        /// With `true`, asks for a raw block volume.
+        #[serde(default)]
+        pub block: bool,
+        /// The PVC to clone.
+        pub from: Option<Name>,
+        /// Binds the volume that this earlier PVC left behind, re-creating its PV if necessary.
+        pub volume_of: Option<Name>,
+        /// More fields for the PVC's spec.
+        pub spec: Option<Object>,
+    }
+}
 
-fields! { Pod {
-    pub name: Name,
-    /// The node that the scheduler must choose. The default is any of the scenario's.
-    pub node: Option<Name>,
-    /// The claim to mount at each path.
-    #[serde(default)]
-    pub mounts: BTreeMap<String, Either<String, Mount>>,
-    /// The block claim to attach at each path.
-    #[serde(default)]
-    pub devices: BTreeMap<String, Either<String, Device>>,
-    #[serde(default)]
-    pub privileged: bool,
-    /// The user and group id to run as. The default is root.
-    pub user: Option<u32>,
-    pub fs_group: Option<u32>,
-    /// With `false`, goes on without waiting for the pod to run.
-    pub wait: Option<bool>,
-}}
+fields! {
+    /// A pod to start.
+    Pod {
+        pub name: Name,
+        /// The node that the scheduler must choose. The default is any of the scenario's nodes.
+        pub node: Option<Name>,
+        /// The PVC to mount at each path.
+        #[serde(default)]
+        pub mounts: BTreeMap<String, Either<String, Mount>>,
+        /// The block PVC to attach at each device path.
+        #[serde(default)]
+        pub devices: BTreeMap<String, Either<String, Device>>,
+        #[serde(default)]
+        pub privileged: bool,
+        /// The user and group ID to run as. The default is root.
+        pub user: Option<u32>,
+        pub fs_group: Option<u32>,
+        /// With `false`, the step does not wait for the pod to run.
+        pub wait: Option<bool>,
+    }
+}
 
-fields! { Mount {
-    /// The claim. With `ephemeral`, it is created with the pod and is named POD-CLAIM.
-    pub claim: String,
-    #[serde(default)]
-    pub read_only: bool,
-    pub sub_path: Option<String>,
-    /// Makes it a generic ephemeral volume of this size.
-    pub ephemeral: Option<Size>,
-}}
+fields! {
+    /// A volume mounted in a pod, with options.
+    Mount {
+        /// The PVC to mount. With `ephemeral`, it is created with the pod and named POD-CLAIM.
+        pub claim: String,
+        #[serde(default)]
+        pub read_only: bool,
+        pub sub_path: Option<String>,
+        /// Mounts a generic ephemeral volume of this size.
+        pub ephemeral: Option<Size>,
+    }
+}
 
 impl Either<String, Mount> {
+    /// Returns the mount in its long form. The short form is just the name of a PVC.
     pub fn mount(&self) -> Mount {
         match self {
             Self::Short(claim) => Mount {
@@ -96,13 +111,17 @@ impl Either<String, Mount> {
     }
 }
 
-fields! { Device {
-    pub claim: String,
-    #[serde(default)]
-    pub read_only: bool,
-}}
+fields! {
+    /// A block volume attached to a pod, with options.
+    Device {
+        pub claim: String,
+        #[serde(default)]
+        pub read_only: bool,
+    }
+}
 
 impl Either<String, Device> {
+    /// Returns the device in its long form. The short form is just the name of a PVC.
     pub fn device(&self) -> Device {
         match self {
             Self::Short(claim) => Device {
@@ -114,73 +133,114 @@ impl Either<String, Device> {
     }
 }
 
-fields! { Write {
-    /// The pod to write from.
-    pub pod: Option<Name>,
-    /// Writes from the node straight into this claim's volume, with no pod.
-    pub claim: Option<Name>,
-    /// A file or a device in the pod, or a file in the claim's volume. A block claim takes none.
-    pub path: Option<String>,
-    pub size: Size,
-    /// The write must fail with this error.
-    pub fails: Option<Errno>,
-    /// With `false`, leaves the data in the node's memory.
-    pub sync: Option<bool>,
-}}
+fields! {
+    /// Where to write data, and how much.
+    Write {
+        /// The pod to write from.
+        pub pod: Option<Name>,
+        /// Writes from the node straight into this PVC's volume, with no pod.
+        pub claim: Option<Name>,
+        /// A file or a device in the pod, or a file in the PVC's volume. Omit it if `claim` is a
+        /// block PVC.
+        pub path: Option<String>,
+        pub size: Size,
+        /// The write must fail with this error.
+        pub fails: Option<Errno>,
+        /// With `false`, skips the sync and leaves the data in the node's memory.
+        pub sync: Option<bool>,
+    }
+}
 
-fields! { Verify {
-    pub pod: Option<Name>,
-    pub claim: Option<Name>,
-    pub path: Option<String>,
-}}
+fields! {
+    /// Where to read data back from. The fields mean the same as in `write`.
+    Verify {
+        pub pod: Option<Name>,
+        pub claim: Option<Name>,
+        pub path: Option<String>,
+    }
+}
 
-fields! { Resize {
-    pub claim: Name,
-    pub size: Size,
-}}
+fields! {
+    /// A PVC and the size that it is to request.
+    Resize {
+        pub claim: Name,
+        pub size: Size,
+    }
+}
 
-fields! { Delete + target {
-    /// With `false`, goes on without waiting for the object to go.
-    pub wait: Option<bool>,
-}}
+fields! {
+    /// An object to delete.
+    Delete + target {
+        /// With `false`, the step does not wait until the object is gone.
+        pub wait: Option<bool>,
+    }
+}
 
-fields! { Patch + target { pub merge: Object, } }
+fields! {
+    /// An object and a change to make to it.
+    Patch + target {
+        /// The JSON merge patch.
+        pub merge: Object,
+    }
+}
 
-fields! { Exec + script { pub pod: Name, } }
+fields! {
+    /// A script to run in a pod.
+    Exec + script {
+        pub pod: Name,
+    }
+}
 
-fields! { OnNode + script {
-    pub node: Name,
-    /// A script that puts the node back, run when the scenario ends, whatever its verdict.
-    pub undo: Option<String>,
-}}
+fields! {
+    /// A script to run as root on a node.
+    OnNode + script {
+        pub node: Name,
+        /// A script that restores the node. It runs when the scenario ends, passed or failed.
+        pub undo: Option<String>,
+    }
+}
 
-fields! { AsAgent + target {
-    /// The node whose agent's token is used.
-    pub on: Name,
-    /// An object to create, in place of a target.
-    pub create: Option<Object>,
-    /// A merge patch for the target. With neither this nor `create`, the target is deleted.
-    pub merge: Option<Object>,
-    /// The request must be denied, with this in the reason. Without it, the request must be allowed.
-    pub denied: Option<String>,
-}}
+fields! {
+    /// A dry-run API request to make with an agent's token.
+    AsAgent + target {
+        /// The node whose agent supplies the token.
+        pub on: Name,
+        /// An object to create, in place of a target.
+        pub create: Option<Object>,
+        /// A merge patch for the target. With neither `merge` nor `create`, the request deletes the
+        /// target.
+        pub merge: Option<Object>,
+        /// The request must be denied, with this text in the reason. Without `denied`, the request
+        /// must be allowed.
+        pub denied: Option<String>,
+    }
+}
 
-fields! { CsiSanity {
-    pub node: Name,
-    /// With `true`, tests raw block volumes.
-    #[serde(default)]
-    pub block: bool,
-}}
+fields! {
+    /// A run of csi-sanity.
+    CsiSanity {
+        pub node: Name,
+        /// With `true`, tests raw block volumes.
+        #[serde(default)]
+        pub block: bool,
+    }
+}
 
-fields! { Install {
-    /// Chart values, over those of the scenario's `agent`.
-    #[serde(default)]
-    pub values: Object,
-    /// With `false`, waits only for the agents to start, and not for them to be Ready.
-    pub wait: Option<bool>,
-}}
+fields! {
+    /// An installation or upgrade of the chart.
+    Install {
+        /// Chart values. They override the values in the scenario's `agent`.
+        #[serde(default)]
+        pub values: Object,
+        /// With `false`, the step waits only for the agents to start, and not for them to be Ready.
+        pub wait: Option<bool>,
+    }
+}
 
-fields! { Croft + plugin {
-    /// Kills it with SIGKILL as soon as it has printed this.
-    pub interrupt_at: Option<String>,
-}}
+fields! {
+    /// A run of `kubectl croft`.
+    Croft + plugin {
+        /// Kills the plugin with SIGKILL as soon as it has printed this text.
+        pub interrupt_at: Option<String>,
+    }
+}

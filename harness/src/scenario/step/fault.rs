@@ -1,4 +1,4 @@
-//! The fields of the verbs that disturb.
+//! The fields of the fault verbs, which disrupt the agent, a node or a disk, or restore one.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -6,44 +6,67 @@ use serde::Deserialize;
 use super::fields;
 use crate::scenario::value::Name;
 
-fields! { OnOneNode { pub node: Name, } }
+fields! {
+    /// The node that a verb acts on.
+    OnOneNode {
+        pub node: Name,
+    }
+}
 
-fields! { StartAgent {
-    pub node: Name,
-    /// With `false`, goes on without waiting for the agent to be Ready.
-    pub wait: Option<bool>,
-}}
+fields! {
+    /// A stopped agent to start.
+    StartAgent {
+        pub node: Name,
+        /// With `false`, the step does not wait for the agent to be Ready.
+        pub wait: Option<bool>,
+    }
+}
 
-fields! { OnOneDisk {
-    pub node: Name,
-    /// A disk declared for the node. The default is `pool`, which holds the default pool.
-    pub disk: Option<Name>,
-}}
+fields! {
+    /// The disk that a verb acts on.
+    OnOneDisk {
+        pub node: Name,
+        /// A disk declared for the node. The default is `pool`, which holds the default pool.
+        pub disk: Option<Name>,
+    }
+}
 
-fields! { AttachDisk {
-    pub node: Name,
-    /// The default is `pool`, which holds the default pool.
-    pub disk: Option<Name>,
-    /// Moves here the disk that this other node began with.
-    pub from: Option<Name>,
-}}
+fields! {
+    /// A disk to plug into a node.
+    AttachDisk {
+        pub node: Name,
+        /// The disk's name. The default is `pool`, which holds the default pool.
+        pub disk: Option<Name>,
+        /// Moves the disk that this other node began with to `node`.
+        pub from: Option<Name>,
+    }
+}
 
-fields! { ArmCrash {
-    pub node: Name,
-    /// A name that `croft crash-points` lists.
-    pub point: Name,
-}}
+fields! {
+    /// A crash point to arm in a node's agent.
+    ArmCrash {
+        pub node: Name,
+        /// A name that `croft crash-points` lists.
+        pub point: Name,
+    }
+}
 
-fields! { KillAgent {
-    pub node: Name,
-    /// First waits until an operation has halted at this armed crash point.
-    pub at: Option<Name>,
-    /// With `false`, goes on while the agent is still down.
-    pub wait: Option<bool>,
-}}
+fields! {
+    /// An agent to kill.
+    KillAgent {
+        pub node: Name,
+        /// First waits until an operation has halted at this armed crash point.
+        pub at: Option<Name>,
+        /// With `false`, the step does not wait for the agent to restart.
+        pub wait: Option<bool>,
+    }
+}
 
-fields! { PowerCut {
-    pub node: Name,
-    /// First waits until an operation has halted at this armed crash point.
-    pub at: Option<Name>,
-}}
+fields! {
+    /// A node whose power is to be cut.
+    PowerCut {
+        pub node: Name,
+        /// First waits until an operation has halted at this armed crash point.
+        pub at: Option<Name>,
+    }
+}

@@ -1,0 +1,154 @@
+//! Lints the `expect-` verbs.
+
+use super::Linter;
+use super::names::NameKind;
+use crate::cluster::Need;
+use crate::scenario::step::{
+    ExpectAgent, ExpectClaim, ExpectCroft, ExpectEvent, ExpectMetric, ExpectObject, ExpectObjects,
+    ExpectOutput, ExpectPod, ExpectPool, ExpectQuota, ExpectVolume,
+};
+
+impl Linter {
+    pub(super) fn check_expect_claim(&mut self, expected: &ExpectClaim) {
+        self.check_declared(NameKind::Claim, &expected.name);
+        self.check_declared_if_set(NameKind::Node, &expected.node);
+        self.check_any_field_set(&[
+            expected.phase.is_some(),
+            expected.node.is_some(),
+            expected.capacity.is_some(),
+        ]);
+        self.check_timing(expected.patience());
+    }
+
+    pub(super) fn check_expect_pod(&mut self, expected: &ExpectPod) {
+        self.check_declared(NameKind::Pod, &expected.name);
+        self.check_declared_if_set(NameKind::Node, &expected.node);
+        self.check_any_field_set(&[
+            expected.phase.is_some(),
+            expected.ready.is_some(),
+            expected.node.is_some(),
+            expected.restarts.is_some(),
+        ]);
+        self.check_timing(expected.patience());
+    }
+
+    pub(super) fn check_expect_volume(&mut self, expected: &ExpectVolume) {
+        self.check_declared(NameKind::Claim, &expected.claim);
+        self.check_any_field_set(&[
+            expected.exists.is_some(),
+            expected.phase.is_some(),
+            expected.capacity.is_some(),
+            expected.reclaim.is_some(),
+            expected.on_disk.is_some(),
+            expected.loops.is_some(),
+        ]);
+        self.check_timing(expected.patience());
+    }
+
+    pub(super) fn check_expect_event(&mut self, expected: &ExpectEvent) {
+        if let Some(text) = &expected.contains {
+            self.check_variables(text);
+        }
+        self.check_target(expected.target());
+        self.check_any_field_set(&[
+            expected.reason.is_some(),
+            expected.contains.is_some(),
+            expected.count.is_some(),
+        ]);
+        self.check_timing(expected.patience());
+    }
+
+    pub(super) fn check_expect_quota(&mut self, expected: &ExpectQuota) {
+        self.check_declared(NameKind::Claim, &expected.claim);
+        self.require(Need::Quotas);
+        self.check_any_field_set(&[
+            expected.limit.is_some(),
+            expected.used.is_some(),
+            expected.inode_limit.is_some(),
+            expected.inodes.is_some(),
+        ]);
+        self.check_timing(expected.patience());
+    }
+
+    pub(super) fn check_expect_pool(&mut self, expected: &ExpectPool) {
+        self.check_declared(NameKind::Node, &expected.node);
+        self.check_declared_if_set(NameKind::Pool, &expected.pool);
+
+        // The volumes of a scenario running beside this one would be counted too.
+        self.requirements.alone = true;
+        if expected.promised.is_some() {
+            self.require(Need::Quotas);
+        }
+
+        self.check_any_field_set(&[expected.volumes.is_some(), expected.promised.is_some()]);
+        self.check_timing(expected.patience());
+    }
+
+    pub(super) fn check_expect_metric(&mut self, expected: &ExpectMetric) {
+        self.check_declared(NameKind::Node, &expected.node);
+        self.check_declared_if_set(NameKind::Claim, &expected.claim);
+        if expected.value.is_some() == expected.absent {
+            self.report("give either `value` or `absent: true`");
+        }
+        for value in expected.labels.values() {
+            self.check_variables(value);
+        }
+        self.check_timing(expected.patience());
+    }
+
+    pub(super) fn check_expect_object(&mut self, expected: &ExpectObject) {
+        self.check_target(expected.target());
+        if expected.absent && (expected.matches.is_some() || expected.unchanged) {
+            self.report("an absent object has no fields");
+        }
+        if expected.unchanged && expected.lasting.is_none() {
+            self.report("`unchanged` needs `for`");
+        }
+        if let Some(fields) = &expected.matches {
+            self.check_variables_in_object(fields);
+        }
+        self.check_timing(expected.patience());
+    }
+
+    pub(super) fn check_expect_objects(&mut self, expected: &ExpectObjects) {
+        self.check_variables_in_object(&expected.matches);
+        self.check_timing(expected.patience());
+    }
+
+    pub(super) fn check_expect_output(&mut self, expected: &ExpectOutput) {
+        if expected.pod.is_some() == expected.node.is_some() {
+            self.report("give either `pod` or `node`");
+        }
+        self.check_declared_if_set(NameKind::Pod, &expected.pod);
+        self.check_declared_if_set(NameKind::Node, &expected.node);
+
+        // The script must change nothing, so it cannot affect other scenarios.
+        if expected.node.is_some() {
+            self.require_shared(Need::Control);
+        }
+
+        self.check_script(expected.command());
+        self.check_timing(expected.patience());
+    }
+
+    pub(super) fn check_expect_agent(&mut self, expected: &ExpectAgent) {
+        self.check_declared(NameKind::Node, &expected.node);
+        if let Some(text) = &expected.log {
+            self.check_variables(text);
+        }
+        self.check_any_field_set(&[expected.ready.is_some(), expected.log.is_some()]);
+        self.check_timing(expected.patience());
+    }
+
+    pub(super) fn check_expect_croft(&mut self, expected: &ExpectCroft) {
+        self.check_plugin_call(expected.call());
+        self.check_timing(expected.patience());
+    }
+
+    /// Reports an expectation that sets none of the fields it could compare, and so cannot fail.
+    fn check_any_field_set(&mut self, is_set: &[bool]) {
+        if !is_set.contains(&true) {
+            self.report("this step checks nothing: give it a field to check");
+        }
+    }
+}

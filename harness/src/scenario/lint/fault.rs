@@ -1,0 +1,61 @@
+//! Lints the fault verbs.
+
+use super::Linter;
+use super::names::NameKind;
+use crate::cluster::Need;
+use crate::scenario::step::{ArmCrash, AttachDisk, KillAgent, OnOneDisk, PowerCut};
+use crate::scenario::value::Name;
+
+impl Linter {
+    /// Checks that `node` is declared, and records the capability that acting on it needs.
+    pub(super) fn require_on_node(&mut self, node: &Name, need: Need) {
+        self.check_declared(NameKind::Node, node);
+        self.require(need);
+    }
+
+    pub(super) fn check_arm_crash(&mut self, arm: &ArmCrash) {
+        self.require_on_node(&arm.node, Need::Control);
+        if !is_point(&arm.point) {
+            self.report("a crash point's name is made of letters, digits, `-`, `_` and `.`");
+        }
+        self.declare(NameKind::ArmedCrashPoint { node: &arm.node }, &arm.point);
+        self.requirements.crash_points = true;
+    }
+
+    pub(super) fn check_kill_agent(&mut self, kill: &KillAgent) {
+        self.require_on_node(&kill.node, Need::Control);
+        self.check_declared_if_set(NameKind::ArmedCrashPoint { node: &kill.node }, &kill.at);
+    }
+
+    pub(super) fn check_power_cut(&mut self, cut: &PowerCut) {
+        self.require_on_node(&cut.node, Need::Machines);
+        self.check_declared_if_set(NameKind::ArmedCrashPoint { node: &cut.node }, &cut.at);
+    }
+
+    pub(super) fn check_attach_disk(&mut self, attach: &AttachDisk) {
+        self.require_on_node(&attach.node, Need::Machines);
+
+        if let Some(from) = &attach.from {
+            self.check_declared(NameKind::Node, from);
+            if from.value == attach.node.value {
+                self.report("`from` must be another node");
+            }
+        }
+
+        let owner = attach.from.as_ref().unwrap_or(&attach.node);
+        self.check_declared_if_set(NameKind::Disk { node: owner }, &attach.disk);
+    }
+
+    /// Checks a `detach-disk` or a `replace-disk`.
+    pub(super) fn check_disk_fault(&mut self, fault: &OnOneDisk) {
+        self.require_on_node(&fault.node, Need::Machines);
+        self.check_declared_if_set(NameKind::Disk { node: &fault.node }, &fault.disk);
+    }
+}
+
+/// Returns true if `name` is valid for a crash point. The name is used as a file name, so it must
+/// not be a path.
+pub fn is_point(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_allowed)
+}
