@@ -3,9 +3,9 @@
 //!
 //! Work carries on if the caller goes away, and every request is safe to repeat.
 
-pub mod protocol;
 mod report;
 
+pub use croft_model::protocol;
 use std::{
     collections::BTreeMap,
     io::Write,
@@ -24,18 +24,15 @@ use tokio::{
     time::timeout,
 };
 
-use self::protocol::{Address, Import, Line, Measured, Request, Volume};
-use crate::{
-    config::Config,
-    csi::socket,
-    discovery::Desk,
-    mount::Options,
-    names::DRIVER,
-    parameters::Parameters,
-    pool::{self, Pool, Progress, Source, Warrant},
-    pools::{Hint, Pools, roomiest},
-    supervisor::{Board, Status, blocking},
+use crate::csi::socket;
+use croft_discovery::Desk;
+use croft_kube::task::{Board, Status, blocking};
+use croft_model::protocol::{Address, Import, Line, Measured, Request, Volume};
+use croft_model::{
+    config::Config, location::Hint, mount_options::Options, names::DRIVER, parameters::Parameters,
 };
+use croft_monitor::{Pools, roomiest};
+use croft_pool::{self as pool, Pool, Progress, Source, Warrant};
 
 const MAX_REQUEST: u64 = 1 << 20;
 const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -159,7 +156,7 @@ impl Admin {
         })
     }
 
-    fn import(&self, import: Import, progress: &Progress) -> Result<pool::Stored> {
+    fn import(&self, import: Import, progress: &Progress) -> Result<croft_model::location::Stored> {
         let Import {
             handle,
             path,

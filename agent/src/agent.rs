@@ -1,6 +1,6 @@
 //! Who this agent is.
 
-use crate::{config::Config, names::Node};
+use croft_model::{config::Config, names::Node};
 
 /// How the agent was installed. The chart sets all of it.
 #[derive(Clone, Debug, Default, clap::Args)]

@@ -25,12 +25,12 @@ use self::proto::{
 };
 pub use self::registration::proto as registration_proto;
 pub(crate) use self::registration::register;
-use crate::{
+use croft_kube::task::Status;
+use croft_model::{
     config::Config,
     names::{DRIVER, Node},
-    pools::Pools,
-    supervisor::Status,
 };
+use croft_monitor::Pools;
 
 fn socket_path(kubelet_dir: &Path) -> PathBuf {
     kubelet_dir.join("plugins").join(DRIVER).join("csi.sock")

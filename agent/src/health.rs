@@ -12,11 +12,10 @@ use axum::{
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 
-use crate::{
-    discovery, metrics,
-    pools::Pools,
-    supervisor::{Board, Status},
-};
+use crate::metrics;
+use croft_discovery as discovery;
+use croft_kube::task::{Board, Status};
+use croft_monitor::Pools;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

@@ -11,40 +11,27 @@
 //! [`pool`] is the only writer of volumes; it is synchronous and knows neither Kubernetes nor gRPC.
 //! Everything else runs as a supervised task, so that mounting carries on without the API server.
 
+#![cfg(target_os = "linux")]
+
 pub mod admin;
 mod agent;
-pub mod cluster;
-pub mod config;
-pub mod crash;
+mod compat;
 pub mod csi;
-pub mod device;
-pub mod discovery;
-mod duration;
-mod folder;
 mod health;
-mod kernel;
-mod locks;
 mod metrics;
-pub mod mount;
-pub mod names;
-pub mod parameters;
-pub mod pool;
-pub mod pools;
 pub mod provisioner;
-pub mod quantity;
 mod reconciler;
-pub mod release;
 mod supervisor;
-mod tree;
-pub mod volume;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use crate::{agent::Install, kernel::share_heap};
-use crate::{config::Config, names::Node, pools::Pools, supervisor::Supervisor};
+use crate::supervisor::Supervisor;
+pub use crate::{agent::Install, compat::*};
+use croft_model::{config::Config, names::Node};
+use croft_monitor::Pools;
 
 /// Runs every task until SIGTERM or SIGINT. Stopping removes the sockets and leaves all mounts.
 pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
@@ -63,20 +50,20 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
         tasks.start(
             &format!("pool {}", pool.name()),
             (pool.clone(), pools.clone()),
-            pools::monitor,
+            croft_monitor::monitor,
         );
         if !config.scan.every.is_zero() {
             tasks.start(
                 &format!("scan {}", pool.name()),
                 (pool.clone(), pools.clone(), config.scan),
-                pools::patrol,
+                croft_monitor::patrol,
             );
         }
     }
     tasks.start(
         "pool events",
         (node.clone(), pools.clone()),
-        pools::announce,
+        croft_monitor::announce,
     );
     tasks.start(
         "csi",
@@ -89,7 +76,7 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
         (node.clone(), pools.clone()),
         provisioner::run,
     );
-    let desk = Arc::<discovery::Desk>::default();
+    let desk = Arc::<croft_discovery::Desk>::default();
     let admin = admin::Admin {
         config: config.clone(),
         pools: pools.clone(),
@@ -103,10 +90,16 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
         install,
     });
     if let Some(folder) = agent.config.discovery_dir.clone() {
+        let agent = Arc::new(croft_discovery::Agent {
+            config: agent.config.clone(),
+            node: agent.node.clone(),
+            namespace: agent.install.namespace.clone(),
+            image: agent.install.image.clone(),
+        });
         tasks.start(
             "discovery",
-            (folder, agent.clone(), Arc::default(), desk),
-            discovery::run,
+            (folder, agent, Arc::default(), desk),
+            croft_discovery::run,
         );
     }
     for kind in reconciler::Kind::ALL {
@@ -124,15 +117,4 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
     tracing::info!("stopping; mounted volumes stay mounted");
     tasks.stop().await;
     Ok(())
-}
-
-/// Property tests try the same cases on every run.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    use proptest::test_runner::{Config, RngSeed};
-    Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    }
 }

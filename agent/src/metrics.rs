@@ -13,11 +13,11 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{
-    locks::lock,
-    pools::Pools,
+use croft_model::{
+    sync::lock,
     volume::{Claim, Mode, VolumeId},
 };
+use croft_monitor::Pools;
 
 /// Fixed words only, so that the number of series has a bound.
 type Words<const N: usize> = [(&'static str, &'static str); N];

@@ -5,19 +5,14 @@
 //! The cache only says when to look: whatever makes or destroys data first reads the live object.
 
 mod cache;
-pub mod claim;
 mod clone;
-#[cfg(test)]
-pub mod examples;
 mod expand;
 mod known;
 mod provision;
-pub mod pv;
-mod queue;
 mod reclaim;
-mod store;
 mod unplaced;
 
+pub use croft_kube::{claim, pv};
 use std::{
     collections::{BTreeMap, HashMap},
     pin::pin,
@@ -31,18 +26,22 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{Api, Client, runtime::watcher};
 use tokio::{sync::Semaphore, task::JoinSet, time::timeout};
 
-use self::{cache::Cache, queue::Queue};
-pub use crate::parameters;
-use crate::{
+use self::cache::Cache;
+use crate::metrics;
+use croft_kube::queue::Queue;
+use croft_kube::{
     cluster::{self, events::Events},
-    locks::lock,
-    metrics,
+    task::{Status, blocking},
+};
+pub use croft_model::parameters;
+use croft_model::{
+    location::{Hint, Stored},
     names::Node,
-    pool::{self, Pool, Stored},
-    pools::{Hint, Pools},
-    supervisor::{Status, blocking},
+    sync::lock,
     volume::{Claim, VolumeId},
 };
+use croft_monitor::Pools;
+use croft_pool::{self as pool, Pool};
 
 /// How often whatever is not settled is looked at again, for changes that no watch reports.
 const RESYNC: Duration = Duration::from_secs(30);
@@ -136,7 +135,7 @@ pub(crate) async fn run((node, pools): (Node, Arc<Pools>), status: Status) -> Re
             Some(listing) = listings.join_next() => {
                 let (records, pool) = listing?;
                 let elsewhere = |name: &str| name != pool.name() && this.pools.named(name).is_some();
-                queue.add(lock(&this.cache).unsettled(&records, elsewhere, pool::now()), Instant::now());
+                queue.add(lock(&this.cache).unsettled(&records, elsewhere, croft_model::clock::now()), Instant::now());
             }
             () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now).into()), if due.is_some() => {}
         }
@@ -148,7 +147,9 @@ async fn measured<T>(operation: &'static str, work: impl Future<Output = Result<
     let (started, outcome) = (Instant::now(), work.await);
     let reason = |error: &anyhow::Error| match error.downcast_ref::<pool::Error>() {
         Some(error) => error.fault.reason(),
-        None if error.is::<claim::Refusal>() || error.is::<crate::quantity::Error>() => "refused",
+        None if error.is::<claim::Refusal>() || error.is::<croft_model::quantity::Error>() => {
+            "refused"
+        }
         None => "api",
     };
     metrics::observe(

@@ -33,14 +33,13 @@ use self::{
     desired::Facts,
     plan::{Step, text},
 };
-use crate::{
-    agent::Agent,
+use crate::{agent::Agent, metrics};
+use croft_kube::{
     cluster::{self, call, events::Events},
-    metrics,
-    names::BUILTIN_LABEL,
-    pools::Pools,
-    supervisor::Status,
+    task::Status,
 };
+use croft_model::names::BUILTIN_LABEL;
+use croft_monitor::Pools;
 
 /// The name of the chart's ConfigMap, and of the ClusterRole that owns the built-in objects.
 const CHART: &str = "croft";

@@ -3,15 +3,11 @@
 use anyhow::{Context, Result};
 use futures::future::join_all;
 
-use super::{
-    Admin,
-    protocol::{PoolReport, Report, Space, Volume},
-};
-use crate::{
-    mount::table::{self, Mount},
-    pool::{Pool, Survey},
-    supervisor::blocking,
-};
+use super::Admin;
+use croft_kube::task::blocking;
+use croft_model::protocol::{PoolReport, Report, Space, Volume};
+use croft_pool::{Pool, Survey};
+use croft_sys::mount::table::{self, Mount};
 
 impl Admin {
     pub(super) async fn report(&self) -> Result<Report> {

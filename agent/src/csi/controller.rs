@@ -19,16 +19,20 @@ use super::{
     },
     request::{self, required, signed},
 };
-use crate::{
+use croft_kube::{
     cluster::{self, call},
+    task::blocking,
+};
+use croft_model::{
+    capacity::MIN_UNIT,
+    location::{Hint, Stored},
     names::{DRIVER, Node, POOL_ATTRIBUTE, POOL_UUID_ATTRIBUTE, TOPOLOGY_LABEL, hash},
     parameters::Parameters,
-    pool::{Fault, MIN_UNIT, Pool, Stored, Warrant},
-    pools::{Hint, Pools, roomiest},
     quantity::Bytes,
-    supervisor::blocking,
     volume::{self, Origin, STANDALONE_PREFIX, VolumeId},
 };
+use croft_monitor::{Pools, roomiest};
+use croft_pool::{Fault, Pool, Warrant};
 
 /// For a request that names no size.
 const DEFAULT_SIZE: Bytes = Bytes(1 << 30);

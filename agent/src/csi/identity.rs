@@ -7,7 +7,7 @@ use super::proto::{
     identity_server::Identity,
     plugin_capability::{self, Expansion, ExpansionKind, Kind, ServiceKind},
 };
-use crate::names::DRIVER;
+use croft_model::names::DRIVER;
 
 pub struct Service {
     /// Whether the Controller service is on.

@@ -18,15 +18,20 @@ use super::{
     request::{self, signed},
     stats,
 };
-use crate::{
-    locks::{Held, VolumeLocks, lock},
-    metrics,
-    mount::{self, Target},
+use crate::metrics;
+use croft_kube::task::blocking;
+use croft_model::{
+    capacity::MIN_UNIT,
+    location::{Hint, Stored},
     names::Node,
-    pool::{MIN_UNIT, Pool, Stored},
-    pools::{Hint, Pools},
-    supervisor::blocking,
+    sync::lock,
     volume::VolumeId,
+};
+use croft_monitor::Pools;
+use croft_pool::Pool;
+use croft_sys::{
+    locks::{Held, VolumeLocks},
+    mount::{self, Target},
 };
 
 pub struct Service(Arc<Mounter>);

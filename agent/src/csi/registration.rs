@@ -16,7 +16,8 @@ use self::proto::{
     registration_server::{Registration, RegistrationServer},
 };
 use super::socket;
-use crate::{names::DRIVER, supervisor::Status};
+use croft_kube::task::Status;
+use croft_model::names::DRIVER;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 

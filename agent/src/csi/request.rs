@@ -2,17 +2,16 @@
 
 use std::path::PathBuf;
 
-use tonic::{Code, Result, Status};
+use tonic::{Result, Status};
 
 use super::proto::{
     CapacityRange, PublishRequest, Topology, VolumeCapability,
     volume_capability::{AccessType, Mode},
 };
-use crate::{
-    mount::{self, Options},
+use croft_model::{
+    location::Hint,
+    mount_options::Options,
     names::{Node, TOPOLOGY_LABEL},
-    pool::{self, Fault},
-    pools::Hint,
     quantity::Bytes,
     volume::{self, Record, VolumeId},
 };
@@ -159,58 +158,5 @@ pub fn size(range: Option<CapacityRange>, current: Bytes, unit: u64) -> Result<B
             Bytes(most)
         ))),
         size => Ok(size),
-    }
-}
-
-impl From<pool::Error> for Status {
-    fn from(error: pool::Error) -> Self {
-        let code = match error.fault {
-            Fault::NoVolume(_) | Fault::Deleting(_) => Code::NotFound,
-            Fault::Busy(_) => Code::Aborted,
-            Fault::TooSmall(..) | Fault::NoRoom { .. } | Fault::NotAllocated(_) => Code::OutOfRange,
-            // Not UNAVAILABLE, which kubelet takes to mean that the mount may yet appear.
-            Fault::NoDirectory
-            | Fault::Missing(_)
-            | Fault::Swapped { .. }
-            | Fault::Unconfirmed
-            | Fault::NotMounted(_)
-            | Fault::ReadOnly
-            | Fault::Failed(..)
-            | Fault::Hung(_)
-            | Fault::Image(..)
-            | Fault::BadIdentity { .. }
-            | Fault::NotEnforced(_)
-            | Fault::NotCounted
-            | Fault::SharedFilesystem(_)
-            | Fault::SetAside(..)
-            | Fault::Twin { .. }
-            | Fault::DataMissing(_)
-            | Fault::FileMissing(_)
-            | Fault::SourceInUse(..)
-            | Fault::Untagged(..)
-            | Fault::Incomplete(_)
-            | Fault::Mounted(..)
-            | Fault::Kept(..) => Code::FailedPrecondition,
-            Fault::NoProjectId
-            | Fault::LimitIgnored { .. }
-            | Fault::Draining(..)
-            | Fault::Io { .. } => Code::Internal,
-        };
-        Self::new(code, error.to_string())
-    }
-}
-
-impl From<mount::Error> for Status {
-    fn from(error: mount::Error) -> Self {
-        use mount::Error::{
-            DifferentOptions, InUse, Io, NoParent, Occupied, Outside, ReadOnlyPool,
-        };
-        let code = match error {
-            Outside(..) => Code::InvalidArgument,
-            Occupied(_) | DifferentOptions(_) => Code::AlreadyExists,
-            NoParent(_) | InUse(_) | ReadOnlyPool => Code::FailedPrecondition,
-            Io { .. } => Code::Internal,
-        };
-        Self::new(code, error.to_string())
     }
 }

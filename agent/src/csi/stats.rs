@@ -8,12 +8,13 @@ use super::{
     proto::{Stats, Usage, VolumeCondition, usage::Unit},
     request::signed,
 };
-use crate::{
-    mount::Target,
-    pool::{self, Fault, Pool, Vitals},
-    pools::{Hint, Pools},
+use croft_model::{
+    location::Hint,
     volume::{Mode, Record, VolumeId},
 };
+use croft_monitor::Pools;
+use croft_pool::{self as pool, Fault, Pool, Vitals};
+use croft_sys::mount::Target;
 
 /// Figures, or what is wrong with the mount.
 type Reading = Result<Vec<Usage>, String>;

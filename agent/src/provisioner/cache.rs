@@ -11,13 +11,15 @@ use k8s_openapi::api::{
 };
 use kube::{ResourceExt, runtime::watcher::Event};
 
-use super::{claim, known::Known, pv, store::Store};
-use crate::{
-    locks::lock,
+use super::known::Known;
+use croft_kube::{claim, pv, store::Store};
+use croft_model::{
+    location::Hint,
     names::{DRIVER, Node},
-    pools::{Hint, Pools},
+    sync::lock,
     volume::{Claim, Record, State, VolumeId},
 };
+use croft_monitor::Pools;
 
 pub struct Cache {
     node: Node,

@@ -10,20 +10,24 @@ use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::{
-    Provisioner,
+use super::Provisioner;
+use croft_kube::{
     claim::{self, CLONING, Refusal, SELECTED_NODE},
     pv::{self, Placement},
 };
-use crate::{
+use croft_kube::{
     cluster::{call, unless_gone},
-    crash::Point,
+    task::blocking,
+};
+use croft_model::{
+    capacity::MIN_UNIT,
+    location::Stored,
     names::DRIVER,
-    pool::{MIN_UNIT, Pool, Stored},
-    pools::roomiest,
-    supervisor::blocking,
     volume::{Claim, Record, Request},
 };
+use croft_monitor::roomiest;
+use croft_pool::Pool;
+use croft_sys::crash::Point;
 
 /// Claims that are created within this time of each other may come in either order.
 const TOGETHER: Duration = Duration::from_secs(60);
@@ -202,7 +206,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::provisioner::examples::{claim, class, id, node, record};
+    use croft_kube::examples::{claim, class, id, node, record};
 
     #[rstest]
     #[case::older("00:00", false)]

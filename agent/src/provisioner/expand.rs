@@ -11,18 +11,21 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{
-    Provisioner, claim, measured,
+use super::{Provisioner, measured};
+use croft_kube::{
+    claim,
     pv::{self, Placement},
 };
-use crate::{
+use croft_kube::{
     cluster::{self, call, events},
-    crash::Point,
-    pool,
+    task::blocking,
+};
+use croft_model::{
     quantity::{self, Bytes},
-    supervisor::blocking,
     volume::{Claim, VolumeId},
 };
+use croft_pool as pool;
+use croft_sys::crash::Point;
 
 const IN_PROGRESS: &str = "ControllerResizeInProgress";
 const INFEASIBLE: &str = "ControllerResizeInfeasible";
@@ -213,7 +216,7 @@ impl Provisioner {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::provisioner::examples::{self, patched};
+    use croft_kube::examples::{self, patched};
 
     fn growing() -> PersistentVolumeClaim {
         let conditions = json!([{ "type": "Unrelated", "status": "True" }]);

@@ -3,10 +3,10 @@
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::ResourceExt;
 
-use super::pv::{self, Placement, Step};
-use crate::{
+use croft_kube::pv::{self, Placement, Step};
+use croft_model::{
+    location::Hint,
     names::Node,
-    pools::Hint,
     volume::{Claim, Record, State, VolumeId},
 };
 
@@ -78,7 +78,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::provisioner::examples::{TIME, node, patched, record, volume};
+    use croft_kube::examples::{TIME, node, patched, record, volume};
 
     #[rstest]
     fn what_is_settled_calls_for_no_work(#[values("Bound", "Released", "Available")] phase: &str) {

@@ -10,21 +10,21 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{
-    Provisioner,
+use super::{Provisioner, measured};
+use croft_kube::{
     claim::{self, Refusal, SELECTED_NODE},
-    measured, pv,
+    pv,
 };
-use crate::{
-    cluster::call,
-    crash::Point,
-    locks::lock,
+use croft_kube::{cluster::call, task::blocking};
+use croft_model::{
+    location::Stored,
     names::DRIVER,
-    pool::{self, Fault, Pool, Stored},
-    pools::roomiest,
-    supervisor::blocking,
+    sync::lock,
     volume::{MIN_XFS, Mode, State, VolumeId},
 };
+use croft_monitor::roomiest;
+use croft_pool::{self as pool, Fault, Pool};
+use croft_sys::crash::Point;
 
 impl Provisioner {
     pub(super) async fn provision(

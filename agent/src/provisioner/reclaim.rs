@@ -11,19 +11,22 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{
-    Provisioner, SLOW, TURN, claim, if_slow, measured,
+use super::{Provisioner, SLOW, TURN, if_slow, measured};
+use croft_kube::{
+    claim,
     pv::{self, FINALIZER, Holding, Obstacle, Placement, Step},
 };
-use crate::{
+use croft_kube::{
     cluster::{call, exactly, unless_gone},
-    crash::Point,
-    locks::lock,
-    pool::{self, Fault, Pool, Warrant},
-    pools::Hint,
-    supervisor::blocking,
+    task::blocking,
+};
+use croft_model::{
+    location::Hint,
+    sync::lock,
     volume::{Record, State, VolumeId},
 };
+use croft_pool::{self as pool, Fault, Pool, Warrant};
+use croft_sys::crash::Point;
 
 const FAILED: &str = "VolumeFailedDelete";
 
@@ -35,7 +38,7 @@ impl Provisioner {
         all: &[PersistentVolume],
     ) -> Result<()> {
         let mut found = self.locate_for(id, volume).await;
-        let plan = |found: &Result<Option<(_, pool::Stored)>>| {
+        let plan = |found: &Result<Option<(_, croft_model::location::Stored)>>| {
             let holding = match found {
                 Ok(Some((_, stored))) => Holding::Present(&stored.record),
                 Ok(None) => Holding::Gone,
@@ -207,7 +210,10 @@ impl Provisioner {
         let Ok(Some((pool, stored))) = self.locate(id, Hint::default()).await else {
             return Ok(());
         };
-        let (begun, now) = (stored.record.state == State::Deleting, pool::now());
+        let (begun, now) = (
+            stored.record.state == State::Deleting,
+            croft_model::clock::now(),
+        );
         if begun || stored.record.expires_at().is_some_and(|end| end <= now) {
             let _permit = self.deleters(Some(&stored.pool)).acquire().await?;
             return Ok(self
@@ -237,7 +243,7 @@ impl Provisioner {
     }
 
     /// Rolls back the attempts in pools that were away when the volume was made.
-    async fn undo_false_starts(&self, made: &pool::Stored) -> Result<()> {
+    async fn undo_false_starts(&self, made: &croft_model::location::Stored) -> Result<()> {
         for pool in self.pools.false_starts(made) {
             // If that disk hangs, the roll-back goes on alone, and holds up no work on the volume itself.
             let late = anyhow!(

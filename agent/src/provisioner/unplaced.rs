@@ -8,11 +8,14 @@ use k8s_openapi::{
 };
 use kube::{Resource, ResourceExt};
 
-use super::{Provisioner, pv};
-use crate::{
+use super::Provisioner;
+use croft_kube::pv;
+use croft_kube::{
     cluster::events::{self, Events},
-    locks::lock,
-    supervisor::blocking,
+    task::blocking,
+};
+use croft_model::{
+    sync::lock,
     volume::{Claim, VolumeId},
 };
 
@@ -115,7 +118,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::provisioner::examples::{claim, volume};
+    use croft_kube::examples::{claim, volume};
 
     #[rstest]
     #[case::made_just_after("Bound", "db", 11, true)]

@@ -11,11 +11,11 @@ use kube::api::{ApiResource, ListParams};
 use serde_json::{Value, json};
 
 use super::{Agent, CHART, plan};
-use crate::{
+use croft_model::{
+    capacity::largest_volume,
     config::IsDefault,
     names::{BUILTIN_LABEL, DRIVER, TOPOLOGY_LABEL, hash},
     parameters::Parameters,
-    pool::largest_volume,
     quantity::Bytes,
 };
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{Agent, Kind};
-use crate::names::BUILTIN_LABEL;
+use croft_model::names::BUILTIN_LABEL;
 
 #[derive(Debug, PartialEq)]
 pub enum Step<'a> {

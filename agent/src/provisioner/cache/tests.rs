@@ -2,10 +2,8 @@ use rstest::rstest;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{
-    config::Config,
-    provisioner::examples::{self, id, node, on_node, volume},
-};
+use croft_kube::examples::{self, id, node, on_node, volume};
+use croft_model::config::Config;
 
 #[test]
 fn a_list_takes_effect_whole_and_without_foreign_volumes() {

@@ -4,11 +4,10 @@ use rstest::rstest;
 use super::*;
 use crate::{
     Install,
-    config::Config,
-    provisioner::examples::{TIME, node, patched},
-    quantity::Bytes,
     reconciler::desired::{Facts, IS_DEFAULT},
 };
+use croft_kube::examples::{TIME, node, patched};
+use croft_model::{config::Config, quantity::Bytes};
 
 fn agent(source: &str) -> Agent {
     let config = Config {
@@ -172,7 +171,7 @@ fn only_what_is_installed_now_may_write(
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
+    #![proptest_config(croft_model::testing::seeded())]
 
     #[test]
     fn any_classes_converge_and_unlabelled_ones_are_untouched(

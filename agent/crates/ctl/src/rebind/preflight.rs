@@ -1,0 +1,156 @@
+//! Server-side dry runs of the PV and PVC that a rebind writes, so that nothing is deleted which
+//! the API server would refuse to create again.
+//!
+//! The API server handles a create in this order: mutating admission, validation, validating
+//! admission with ResourceQuota last, and then storage, which finds a name that is taken. So 409
+//! AlreadyExists means that every check passed, and "exceeded quota" that every other check did.
+
+use anyhow::{Context, Result};
+use croft_kube::{
+    cluster::{self, call},
+    lost_volume::objects::{list, read},
+};
+use croft_model::{
+    protocol::{Import, Volume},
+    quantity::Bytes,
+    volume::{Amount, Mode, Record, State},
+};
+use k8s_openapi::{
+    api::core::v1::{PersistentVolume, PersistentVolumeClaim},
+    apimachinery::pkg::api::resource::Quantity,
+};
+use kube::{
+    ResourceExt,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde_json::json;
+use uuid::Uuid;
+
+use super::{Job, Task, owners, plan, quota};
+use crate::session::Session;
+
+/// A node rounds a volume's size up to a whole block, which is at least this large.
+pub const BLOCK_SIZE: u64 = 4096;
+
+const DRY_RUN: PostParams = PostParams {
+    dry_run: true,
+    field_manager: None,
+};
+
+/// Fails if the API server would refuse the job's PV or PVC. Changes nothing.
+///
+/// `stored` is the volume that the PVC is to get. `recover` and `undelete` must give it; for the
+/// other tasks it can be predicted from the job.
+pub async fn check(session: &Session, job: &Job, stored: Option<&Volume>) -> Result<()> {
+    let pv = expected_pv(job, stored)?;
+    check_pvc(session, job, &pv).await?;
+    check_pv(session, job, &pv).await
+}
+
+/// Fails if the API server would refuse to create `pv` once its name is free.
+pub async fn check_pv_creation(session: &Session, pv: &PersistentVolume) -> Result<()> {
+    match call("create the PV", session.all().create(&DRY_RUN, pv)).await {
+        Err(error) if !cluster::is_conflict(&error) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Dry-runs the reservation of the PV: a patch if the PV can stay, and otherwise a create.
+async fn check_pv(session: &Session, job: &Job, wanted: &PersistentVolume) -> Result<()> {
+    let pvs = session.all::<PersistentVolume>();
+    let live = read(&pvs, &job.volume).await?;
+    if !live.is_some_and(|live| plan::is_in_place(&live, job)) {
+        return check_pv_creation(session, &plan::reserved(wanted, job, None)).await;
+    }
+
+    let params = PatchParams::default().dry_run();
+    let reservation = Patch::Merge(plan::reservation(wanted, job, None));
+    let request = pvs.patch(&job.volume, &params, &reservation);
+    call("reserve the PV", request).await?;
+    Ok(())
+}
+
+/// Dry-runs the creation of the PVC for `pv`, if the job will create one.
+async fn check_pvc(session: &Session, job: &Job, pv: &PersistentVolume) -> Result<()> {
+    if !job.makes_claim() {
+        return Ok(());
+    }
+
+    let pvcs = session.within::<PersistentVolumeClaim>(&job.namespace);
+    let old_pvc = read(&pvcs, &job.claim).await?;
+    let mut job = job.clone();
+    if let Some(live) = &old_pvc {
+        let uid_to_delete = job.old_claim.as_ref().and_then(ResourceExt::uid);
+        if live.uid() != uid_to_delete {
+            // The job binds the PVC that is there, and creates none.
+            return Ok(());
+        }
+        // The new PVC copies the labels and annotations that the old one has when it is deleted.
+        job.old_claim = Some(live.clone());
+    }
+
+    let mut new_pvc = plan::claim(&job, pv);
+    owners::drop_departed(session, &mut new_pvc).await;
+    let refusal = match call("create the claim", pvcs.create(&DRY_RUN, &new_pvc)).await {
+        Err(error) if !cluster::is_conflict(&error) => error,
+        _ => return Ok(()),
+    };
+
+    // A quota still counts the old PVC, so its refusal may end with that PVC's deletion.
+    let Some(old_pvc) = old_pvc else {
+        return Err(refusal);
+    };
+    let Some(quota_name) = quota::exceeded_name(&refusal) else {
+        return Err(refusal);
+    };
+    let quotas = list(&session.within(&job.namespace), "")
+        .await
+        .with_context(|| format!("{refusal}; cannot tell whether deleting the old claim helps"))?;
+    if !quota::explains_refusal(&quotas, &quota_name, &new_pvc)? {
+        return Err(refusal);
+    }
+    quota::check_replacement(&quotas, &old_pvc, &new_pvc)
+}
+
+/// Returns the PV as it will be once the node has done its part of the job.
+fn expected_pv(job: &Job, stored: Option<&Volume>) -> Result<PersistentVolume> {
+    match (&job.task, stored) {
+        (Task::Import(import), None) => plan::volume(job, Some(&expected_copy(import)?)),
+        (Task::Shrink { size, .. }, _) => {
+            let capacity = Quantity(size.round_up(BLOCK_SIZE).to_string());
+            let mut pv = plan::volume(job, stored)?;
+            pv.spec.get_or_insert_default().capacity = Some([("storage".into(), capacity)].into());
+            Ok(pv)
+        }
+        _ => plan::volume(job, stored),
+    }
+}
+
+/// Returns a stand-in for the volume that an import has yet to make. The pool, the project ID and
+/// the inode limit are placeholders, since the node chooses them.
+fn expected_copy(import: &Import) -> Result<Volume> {
+    let limit = Amount {
+        bytes: import.size.round_up(BLOCK_SIZE),
+        inodes: 1,
+    };
+    let record = json!({
+        "format": Record::FORMAT,
+        "state": State::Complete,
+        "handle": import.handle,
+        "mode": Mode::Directory,
+        "projectId": 1,
+        "limit": limit,
+        "bytesPerInode": Bytes(BLOCK_SIZE),
+        "origin": import.origin,
+        "exposed": false,
+    });
+
+    Ok(Volume {
+        pool: "default".into(),
+        pool_uuid: Uuid::nil(),
+        fs_type: None,
+        record: serde_json::from_value(record)?,
+        used: None,
+        mounted: false,
+    })
+}

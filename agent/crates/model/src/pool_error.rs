@@ -1,0 +1,249 @@
+//! Why a pool could not do something, in words for whoever is waiting on it.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use uuid::Uuid;
+
+use crate::{
+    quantity::Bytes,
+    volume::{Amount, VolumeId},
+};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}", describe(.pool, .path, .fault))]
+pub struct Error {
+    pub pool: String,
+    /// The pool's path on the host.
+    pub path: PathBuf,
+    pub fault: Fault,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("the directory does not exist; mount the pool's disk there")]
+    NoDirectory,
+    #[error(
+        "the disk is missing: expected pool {0} but found no pool.json; mount the original disk"
+    )]
+    Missing(Uuid),
+    #[error(
+        "a different disk is mounted: expected pool {expected} but found {found}; mount the original disk"
+    )]
+    Swapped { expected: Uuid, found: Uuid },
+    #[error(
+        "the disk is missing or blank, and is not initialised until the API server has listed this node's volumes"
+    )]
+    Unconfirmed,
+    #[error("nothing is mounted at its mountPoint {0}; mount the pool's disk there")]
+    NotMounted(PathBuf),
+    #[error(
+        "its filesystem is read-only; look in the kernel's log for why, and mount it for writing"
+    )]
+    ReadOnly,
+    #[error(
+        "its filesystem has shut down or its disk has failed (cannot {0}: {1}); look in the kernel's log, then stop \
+         the pods that use it, unmount it, repair it and mount it again"
+    )]
+    Failed(String, io::Error),
+    #[error(
+        "the disk has not answered for {0:?}; look in the kernel's log, and check that it is not frozen"
+    )]
+    Hung(Duration),
+    #[error("its image {0} {1}")]
+    Image(PathBuf, String),
+    #[error("{file} {problem}; restore it, as nothing is changed until then")]
+    BadIdentity { file: String, problem: String },
+    #[error(
+        "project quotas are not enforced ({0}); mount an XFS or ext4 filesystem there with the option prjquota \
+         (unmount it first, as a remount has no effect; a root filesystem needs rootflags=prjquota), \
+         or set enforce: false on the pool to run without limits"
+    )]
+    NotEnforced(&'static str),
+    #[error("usage is not counted, because the filesystem is mounted without prjquota")]
+    NotCounted,
+    #[error(
+        "it shares a filesystem with pool {0}, so the same space would be promised twice; give each its own"
+    )]
+    SharedFilesystem(String),
+    #[error(
+        "not enough space for {wanted}: the largest size that fits is {largest} ({total} in all, {promised} \
+         promised to volumes and their inodes); ask for less, delete volumes or grow the filesystem"
+    )]
+    NoRoom {
+        wanted: Bytes,
+        largest: Bytes,
+        total: Bytes,
+        promised: Bytes,
+    },
+    #[error("volume {0} is too full: the smallest size that holds it is {1}")]
+    TooSmall(VolumeId, Bytes),
+    #[error(
+        "cannot preallocate {0}: a block or isolated volume takes its whole size at once, and the filesystem has \
+         less than that free; ask for less, free space or grow the filesystem"
+    )]
+    NotAllocated(Bytes),
+    #[error("every project id is in use")]
+    NoProjectId,
+    #[error(
+        "a limit of {} and {} inodes was set, but the kernel reports {} and {}",
+        .set.bytes, .set.inodes, .read.bytes, .read.inodes
+    )]
+    LimitIgnored { set: Amount, read: Amount },
+    #[error("there is no volume {0}")]
+    NoVolume(VolumeId),
+    #[error(
+        "volume {0} is set aside with its data untouched, because its record {1}; restore records/{0}.json"
+    )]
+    SetAside(VolumeId, String),
+    #[error(
+        "volume {id} is set aside with its data untouched, because it has the project id of volume {twin}; \
+         mend the one that was restored, and no other at the same time: in its record set projectId to {free}, \
+         and run xfs_io -c 'chproj -R {free}' -c 'chattr -D +P' on its directory"
+    )]
+    Twin {
+        id: VolumeId,
+        twin: VolumeId,
+        free: u32,
+    },
+    #[error(
+        "the directory of volume {0} is gone, and is not replaced by an empty one; restore volumes/{0}"
+    )]
+    DataMissing(VolumeId),
+    #[error(
+        "the file of volume {0} is gone, and is not replaced by a blank one; restore volumes/{0}/image"
+    )]
+    FileMissing(VolumeId),
+    #[error(
+        "the directory of volume {0} is outside its quota, and is not mounted without a limit; \
+         in the pool, run xfs_io -c 'chproj -R {1}' -c 'chattr -D +P' volumes/{0}, or set scan.repair"
+    )]
+    Untagged(VolumeId, u32),
+    #[error("volume {0} is still being created")]
+    Incomplete(VolumeId),
+    #[error("volume {0} is being deleted")]
+    Deleting(VolumeId),
+    #[error("another operation is running on volume {0}, such as the copy to a clone")]
+    Busy(VolumeId),
+    #[error("volume {0} is still mounted at {1}; nothing happens to it until that is unmounted")]
+    Mounted(VolumeId, PathBuf),
+    #[error(
+        "the clone waits until its source is unmounted, so that it is one point in time: volume {0} is in use at \
+         {1}; stop the pods that use it"
+    )]
+    SourceInUse(VolumeId, PathBuf),
+    #[error("volume {0} is kept, because {1}")]
+    Kept(VolumeId, &'static str),
+    #[error(
+        "volume {0} is removed, but {bytes} and {inodes} inodes are still charged to its project; \
+         deletion finishes once no process holds its files open, and no file elsewhere has its project id",
+        bytes = .1.bytes, inodes = .1.inodes
+    )]
+    Draining(VolumeId, Amount),
+    #[error("cannot {action}: {cause}")]
+    Io { action: String, cause: io::Error },
+}
+
+impl Fault {
+    /// One of a few fixed words, for metrics.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::NoDirectory
+            | Self::Missing(_)
+            | Self::Swapped { .. }
+            | Self::Unconfirmed
+            | Self::NotMounted(_)
+            | Self::ReadOnly
+            | Self::Failed(..)
+            | Self::Hung(_)
+            | Self::Image(..)
+            | Self::BadIdentity { .. }
+            | Self::SharedFilesystem(_) => "pool_unavailable",
+            Self::NotEnforced(_)
+            | Self::NotCounted
+            | Self::Untagged(..)
+            | Self::LimitIgnored { .. } => "not_enforced",
+            Self::NoRoom { .. } | Self::NotAllocated(_) | Self::NoProjectId => "no_room",
+            Self::NoVolume(_) | Self::Deleting(_) => "not_found",
+            Self::SetAside(..)
+            | Self::Twin { .. }
+            | Self::DataMissing(_)
+            | Self::FileMissing(_) => "damaged",
+            Self::Incomplete(_)
+            | Self::Busy(_)
+            | Self::Mounted(..)
+            | Self::SourceInUse(..)
+            | Self::Draining(..) => "busy",
+            Self::Kept(..) | Self::TooSmall(..) => "refused",
+            Self::Io { .. } => "io",
+        }
+    }
+
+    /// Whether a new volume had better be made on another node than wait for this one.
+    pub fn rules_out_node(&self) -> bool {
+        !matches!(self, Self::Unconfirmed)
+            && matches!(
+                self.reason(),
+                "pool_unavailable" | "not_enforced" | "no_room"
+            )
+    }
+}
+
+impl Error {
+    /// The same for repeats of one problem, even while the figures in its message move.
+    pub fn cause(&self) -> String {
+        match &self.fault {
+            Fault::NoRoom { wanted, .. } => format!("no room for {wanted}"),
+            Fault::Draining(..) => "draining".into(),
+            _ => self.to_string(),
+        }
+    }
+}
+
+pub fn describe(pool: &str, path: &Path, fault: &Fault) -> String {
+    format!("pool {pool} at {}: {fault}", path.display())
+}
+
+#[cfg(feature = "tonic")]
+impl From<Error> for tonic::Status {
+    fn from(error: Error) -> Self {
+        use tonic::Code;
+
+        let code = match error.fault {
+            Fault::NoVolume(_) | Fault::Deleting(_) => Code::NotFound,
+            Fault::Busy(_) => Code::Aborted,
+            Fault::TooSmall(..) | Fault::NoRoom { .. } | Fault::NotAllocated(_) => Code::OutOfRange,
+            // Not UNAVAILABLE, which kubelet takes to mean that the mount may yet appear.
+            Fault::NoDirectory
+            | Fault::Missing(_)
+            | Fault::Swapped { .. }
+            | Fault::Unconfirmed
+            | Fault::NotMounted(_)
+            | Fault::ReadOnly
+            | Fault::Failed(..)
+            | Fault::Hung(_)
+            | Fault::Image(..)
+            | Fault::BadIdentity { .. }
+            | Fault::NotEnforced(_)
+            | Fault::NotCounted
+            | Fault::SharedFilesystem(_)
+            | Fault::SetAside(..)
+            | Fault::Twin { .. }
+            | Fault::DataMissing(_)
+            | Fault::FileMissing(_)
+            | Fault::SourceInUse(..)
+            | Fault::Untagged(..)
+            | Fault::Incomplete(_)
+            | Fault::Mounted(..)
+            | Fault::Kept(..) => Code::FailedPrecondition,
+            Fault::NoProjectId
+            | Fault::LimitIgnored { .. }
+            | Fault::Draining(..)
+            | Fault::Io { .. } => Code::Internal,
+        };
+        Self::new(code, error.to_string())
+    }
+}

@@ -1,0 +1,154 @@
+//! A node's pools: choosing one, finding a volume among them, and noticing when a disk comes or goes.
+
+mod announce;
+pub mod health;
+mod monitor;
+
+use croft_model::location::Hint;
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
+
+use tokio::sync::watch;
+
+use self::health::{Findings, Health};
+pub use self::{
+    announce::announce,
+    monitor::{monitor, patrol},
+};
+use croft_model::{
+    config::Config,
+    location::Stored,
+    sync::lock,
+    volume::{Claim, Record, VolumeId},
+};
+use croft_pool::{Devices, Error, Pool, Survey};
+
+pub struct Pools {
+    all: Vec<Arc<Pool>>,
+    devices: Devices,
+    /// What the monitors last found, by pool, so that no reader waits on a disk. A pool that is not
+    /// known yet to be well or sick is in neither.
+    pub health: watch::Sender<BTreeMap<String, Health>>,
+    pub surveys: Mutex<BTreeMap<String, Survey>>,
+    /// The claim that each volume's PV names now. Its record names the one that it was made for.
+    pub claims: Mutex<BTreeMap<VolumeId, Claim>>,
+    /// The volumes whose PVs are Bound, each with the pool that its PV names.
+    pub bound: Mutex<BTreeMap<VolumeId, Option<String>>>,
+    scanned: Mutex<Findings>,
+    nudges: watch::Sender<()>,
+}
+
+impl Pools {
+    pub fn new(config: &Config) -> Self {
+        let devices = Devices::default();
+        let all = config
+            .pools
+            .iter()
+            .map(|pool| Arc::new(Pool::new(config, pool, devices.clone())))
+            .collect();
+        let (health, surveys, claims, bound, scanned, nudges) = Default::default();
+        Self {
+            all,
+            devices,
+            health,
+            surveys,
+            claims,
+            bound,
+            scanned,
+            nudges,
+        }
+    }
+
+    /// Has the monitors look again soon and report the room exactly, after a promise is made, refused or ended.
+    pub fn refresh(&self) {
+        self.nudges.send_replace(());
+    }
+
+    /// Those that the pools were last found on. It touches no disk.
+    pub fn devices(&self) -> Vec<u64> {
+        lock(&self.devices).values().copied().collect()
+    }
+
+    /// In order.
+    fn bound_in(&self, pool: &str) -> Vec<VolumeId> {
+        lock(&self.bound)
+            .iter()
+            .filter(|(_, named)| named.as_deref() == Some(pool))
+            .map(|(id, _)| id.clone())
+            .collect()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Pool>> {
+        self.all.iter()
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Arc<Pool>> {
+        self.iter().find(|pool| pool.name() == name)
+    }
+
+    /// The pool in which an earlier attempt began the volume. Besides the `likely` ones, it asks only those whose
+    /// last survey leaves that open, so that no other's disk can hold up a new claim.
+    pub fn begun(&self, id: &VolumeId, likely: &[Arc<Pool>]) -> Option<(Arc<Pool>, Stored)> {
+        let is_open = |pool: &&Arc<Pool>| {
+            likely.iter().any(|likely| Arc::ptr_eq(likely, pool))
+                || lock(&self.surveys)
+                    .get(pool.name())
+                    .is_none_or(|survey| survey.record(id).is_some())
+        };
+        self.iter().filter(is_open).find_map(|pool| {
+            let id = id.clone();
+            Some((
+                pool.clone(),
+                pool.probe(move |pool| pool.find(&id, None)).ok()??,
+            ))
+        })
+    }
+
+    /// The other pools that were last seen with an attempt at this volume which nobody ever had. It touches no disk.
+    pub fn false_starts(&self, made: &Stored) -> Vec<Arc<Pool>> {
+        let surveys = lock(&self.surveys);
+        let is_attempt = |record: &Record| !record.exposed && !record.is_standalone();
+        let has_one = |pool: &&Arc<Pool>| {
+            surveys
+                .get(pool.name())
+                .and_then(|survey| survey.record(&made.record.handle))
+                .is_some_and(is_attempt)
+        };
+        self.iter()
+            .filter(|pool| pool.name() != made.pool)
+            .filter(has_one)
+            .cloned()
+            .collect()
+    }
+
+    /// `None` only if every pool that could hold the volume is present and does not.
+    pub fn locate(&self, id: &VolumeId, hint: &Hint) -> Result<Option<(Arc<Pool>, Stored)>, Error> {
+        // A pool that was renamed in the configuration is still recognised by its UUID.
+        let named = hint.pool.as_deref().and_then(|name| self.named(name));
+        let mut outcome = Ok(None);
+        for pool in named.map_or(self.all.as_slice(), std::slice::from_ref) {
+            let (id, uuid) = (id.clone(), hint.uuid);
+            match pool.probe(move |pool| pool.find(&id, uuid)) {
+                Ok(Some(stored)) => return Ok(Some((pool.clone(), stored))),
+                Ok(None) if hint.uuid.is_some() => return Ok(None),
+                Ok(None) => {}
+                Err(error) => outcome = outcome.and(Err(error)),
+            }
+        }
+        outcome
+    }
+}
+
+/// Of the pools that could take a volume, the one with the most room. If none could, the first, to say why.
+pub fn roomiest(pools: &[Arc<Pool>]) -> Option<&Arc<Pool>> {
+    if let [only] = pools {
+        return Some(only);
+    }
+    // Of equals, `max_by_key` takes the last.
+    pools
+        .iter()
+        .rev()
+        .max_by_key(|pool| pool.probe(Pool::room).ok())
+}
