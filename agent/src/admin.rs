@@ -25,14 +25,15 @@ use tokio::{
 };
 
 use crate::csi::socket;
-use croft_discovery::Desk;
+use croft_discovery::WithheldDisks;
 use croft_kube::task::{Board, Status, blocking};
 use croft_model::protocol::{Address, Import, Line, Measured, Request, Volume};
 use croft_model::{
-    config::Config, location::Hint, mount_options::Options, names::DRIVER, parameters::Parameters,
+    config::Config, location::PoolRef, mount_options::Options, names::DRIVER,
+    parameters::Parameters,
 };
-use croft_monitor::{Pools, roomiest};
-use croft_pool::{self as pool, Pool, Progress, Source, Warrant};
+use croft_monitor::{Pools, most_available};
+use croft_pool::{self as pool, DeleteReason, Pool, Progress, Source};
 
 const MAX_REQUEST: u64 = 1 << 20;
 const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -41,7 +42,7 @@ pub(crate) struct Admin {
     pub config: Config,
     pub pools: Arc<Pools>,
     pub board: Board,
-    pub desk: Arc<Desk>,
+    pub desk: Arc<WithheldDisks>,
 }
 
 fn socket_path(config: &Config) -> PathBuf {
@@ -142,21 +143,25 @@ impl Admin {
                 to_value(Measured { used, smallest })?
             }
             Work::Import(import) => to_value(Volume::from(self.import(*import, progress)?))?,
-            Work::Keep { volume } => {
-                to_value(Volume::from(self.pool(&volume)?.keep(&volume.handle)?))?
-            }
+            Work::Keep { volume } => to_value(Volume::from(
+                self.pool(&volume)?.cancel_deletion(&volume.handle)?,
+            ))?,
             Work::Shrink { volume, size } => to_value(Volume::from(
                 self.pool(&volume)?.shrink(&volume.handle, size)?,
             ))?,
             Work::Purge { volume, pv_uid } => to_value(
                 self.pool(&volume)?
-                    .delete(&volume.handle, &Warrant::Purged(pv_uid))?,
+                    .delete(&volume.handle, &DeleteReason::Purged(pv_uid))?,
             )?,
             Work::Accept { pool, found } => to_value(self.named(&pool)?.accept(found)?)?,
         })
     }
 
-    fn import(&self, import: Import, progress: &Progress) -> Result<croft_model::location::Stored> {
+    fn import(
+        &self,
+        import: Import,
+        progress: &Progress,
+    ) -> Result<croft_model::location::LocatedVolume> {
         let Import {
             handle,
             path,
@@ -179,10 +184,14 @@ impl Admin {
             .iter()
             .filter_map(|at| self.pools.iter().nth(*at).cloned())
             .collect();
-        let begun = self.pools.locate(&handle, &Hint::default()).ok().flatten();
+        let begun = self
+            .pools
+            .locate(&handle, &PoolRef::default())
+            .ok()
+            .flatten();
         let pool = begun
             .map(|(pool, _)| pool)
-            .or_else(|| roomiest(&choices).cloned());
+            .or_else(|| most_available(&choices).cloned());
         let request = parameters.request(handle, size, false, origin);
         Ok(pool
             .context("the class names no pool")?

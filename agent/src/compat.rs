@@ -25,19 +25,21 @@ pub mod discovery {
 /// Mounting volumes in kubelet's directory.
 pub mod mount {
     pub use croft_model::mount_options::{Options, Unsupported};
-    pub use croft_sys::mount::*;
+    pub use croft_sys::mount::{detach_loop_devices as release_devices, *};
 }
 
 /// One pool.
 pub mod pool {
-    pub use croft_model::{capacity::largest_volume, clock::now, location::Stored};
-    pub use croft_pool::*;
+    pub use croft_model::{
+        capacity::largest_volume, clock::now, location::LocatedVolume as Stored,
+    };
+    pub use croft_pool::{DeleteReason as Warrant, PoolStatus as Survey, VolumeStats as Vitals, *};
 }
 
 /// All the pools of a node.
 pub mod pools {
-    pub use croft_model::location::Hint;
-    pub use croft_monitor::{Pools, roomiest};
+    pub use croft_model::location::PoolRef as Hint;
+    pub use croft_monitor::{Pools, most_available as roomiest};
 }
 
 /// Deleting the PVCs and PVs of volumes whose disk is lost.
@@ -47,5 +49,5 @@ pub mod release {
 
 /// Volumes and their records.
 pub mod volume {
-    pub use croft_model::volume::*;
+    pub use croft_model::volume::{ClaimRef as Claim, VolumeKind as Mode, *};
 }

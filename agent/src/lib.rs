@@ -76,7 +76,7 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
         (node.clone(), pools.clone()),
         provisioner::run,
     );
-    let desk = Arc::<croft_discovery::Desk>::default();
+    let desk = Arc::<croft_discovery::WithheldDisks>::default();
     let admin = admin::Admin {
         config: config.clone(),
         pools: pools.clone(),

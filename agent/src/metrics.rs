@@ -15,7 +15,7 @@ use prometheus_client::{
 
 use croft_model::{
     sync::lock,
-    volume::{Claim, Mode, VolumeId},
+    volume::{ClaimRef, VolumeId, VolumeKind},
 };
 use croft_monitor::Pools;
 
@@ -87,8 +87,8 @@ pub fn render(mut all: Registry, pools: &Pools) -> String {
 
     for pool in pools.iter().map(|pool| pool.name()) {
         let labels = vec![("pool", pool.to_owned())];
-        let of_volume = |id: &VolumeId, made_for: Claim| {
-            let Claim {
+        let of_volume = |id: &VolumeId, made_for: ClaimRef| {
+            let ClaimRef {
                 namespace, name, ..
             } = lock(&pools.claims).get(id).cloned().unwrap_or(made_for);
             let more = [
@@ -104,7 +104,7 @@ pub fn render(mut all: Registry, pools: &Pools) -> String {
             let with_reason =
                 |labels: Vec<_>| [labels, vec![("reason", format!("{condition:?}"))]].concat();
             match volume {
-                Some(id) => volume_condition(&with_reason(of_volume(id, Claim::default())), 1),
+                Some(id) => volume_condition(&with_reason(of_volume(id, ClaimRef::default())), 1),
                 None => pool_condition(&with_reason(labels.clone()), 1),
             }
         }
@@ -122,7 +122,7 @@ pub fn render(mut all: Registry, pools: &Pools) -> String {
             if let Some(usage) = usage {
                 used_bytes(&labels, usage.bytes.0);
             }
-            if record.mode == Mode::Directory {
+            if record.mode == VolumeKind::Directory {
                 limit_inodes(&labels, record.limit.inodes);
                 usage
                     .into_iter()

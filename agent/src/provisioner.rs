@@ -35,10 +35,10 @@ use croft_kube::{
 };
 pub use croft_model::parameters;
 use croft_model::{
-    location::{Hint, Stored},
+    location::{LocatedVolume, PoolRef},
     names::Node,
     sync::lock,
-    volume::{Claim, VolumeId},
+    volume::{ClaimRef, VolumeId},
 };
 use croft_monitor::Pools;
 use croft_pool::{self as pool, Pool};
@@ -252,8 +252,8 @@ impl Provisioner {
     async fn locate(
         &self,
         id: &VolumeId,
-        hint: Hint,
-    ) -> Result<Option<(Arc<Pool>, Stored)>, pool::Error> {
+        hint: PoolRef,
+    ) -> Result<Option<(Arc<Pool>, LocatedVolume)>, pool::Error> {
         let (pools, id) = (self.pools.clone(), id.clone());
         blocking(move || pools.locate(&id, &hint)).await
     }
@@ -263,7 +263,7 @@ impl Provisioner {
         &self,
         id: &VolumeId,
         volume: &PersistentVolume,
-    ) -> Result<Option<(Arc<Pool>, Stored)>> {
+    ) -> Result<Option<(Arc<Pool>, LocatedVolume)>> {
         Ok(self
             .locate(id, pv::hint(volume).map_err(anyhow::Error::msg)?)
             .await?)
@@ -278,7 +278,7 @@ impl Provisioner {
     }
 
     /// The claim as it is now, unless it is gone or another has taken its name.
-    async fn live_claim(&self, claim: &Claim) -> Result<Option<PersistentVolumeClaim>> {
+    async fn live_claim(&self, claim: &ClaimRef) -> Result<Option<PersistentVolumeClaim>> {
         let live = cluster::call(
             "read the claim",
             self.claim_api(&claim.namespace).get_opt(&claim.name),

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use super::Admin;
 use croft_kube::task::blocking;
 use croft_model::protocol::{PoolReport, Report, Space, Volume};
-use croft_pool::{Pool, Survey};
+use croft_pool::{Pool, PoolStatus};
 use croft_sys::mount::table::{self, Mount};
 
 impl Admin {
@@ -49,7 +49,7 @@ impl Admin {
 fn describe(pool: &Pool, mounts: &[Mount], mut report: PoolReport) -> PoolReport {
     report.problem = pool.check().err().map(|error| error.to_string());
     (report.expected, report.found) = pool.identities().unwrap_or_default();
-    let Survey {
+    let PoolStatus {
         size,
         used,
         promised,
@@ -57,7 +57,7 @@ fn describe(pool: &Pool, mounts: &[Mount], mut report: PoolReport) -> PoolReport
         volumes,
         damaged,
         ..
-    } = match pool.survey() {
+    } = match pool.status() {
         Ok(survey) => survey,
         Err(error) => {
             return PoolReport {

@@ -25,14 +25,14 @@ use croft_kube::{
 };
 use croft_model::{
     capacity::MIN_UNIT,
-    location::{Hint, Stored},
+    location::{LocatedVolume, PoolRef},
     names::{DRIVER, Node, POOL_ATTRIBUTE, POOL_UUID_ATTRIBUTE, TOPOLOGY_LABEL, hash},
     parameters::Parameters,
     quantity::Bytes,
     volume::{self, Origin, STANDALONE_PREFIX, VolumeId},
 };
-use croft_monitor::{Pools, roomiest};
-use croft_pool::{Fault, Pool, Warrant};
+use croft_monitor::{Pools, most_available};
+use croft_pool::{DeleteReason, Fault, Pool};
 
 /// For a request that names no size.
 const DEFAULT_SIZE: Bytes = Bytes(1 << 30);
@@ -102,10 +102,10 @@ impl Service {
             .expect("a hash is a valid handle");
         let begun = self
             .pools
-            .locate(&handle, &Hint::default())?
+            .locate(&handle, &PoolRef::default())?
             .map(|(pool, _)| pool);
         let pool = begun
-            .or_else(|| roomiest(&choices).cloned())
+            .or_else(|| most_available(&choices).cloned())
             .ok_or_else(|| required("a pool"))?;
         let origin = Origin {
             node: self.node.name.clone(),
@@ -141,7 +141,7 @@ impl Service {
 
     fn validate(&self, request: ValidateRequest) -> Result<Validation> {
         let unsupported = request::unsupported(&request.volume_capabilities)?;
-        let (_, Stored { record, .. }) = self.locate(&request.volume_id)?;
+        let (_, LocatedVolume { record, .. }) = self.locate(&request.volume_id)?;
         let misfit = request
             .volume_capabilities
             .iter()
@@ -220,7 +220,7 @@ impl Service {
         let rooms = choices
             .iter()
             .filter(|_| possible)
-            .filter_map(|pool| pool.probe(Pool::room).ok());
+            .filter_map(|pool| pool.probe(Pool::available).ok());
         let block = capabilities.iter().any(request::is_block);
         let available = rooms.map(|room| parameters.largest(room, block).0).sum();
         Ok(Capacity {
@@ -232,7 +232,7 @@ impl Service {
         let range = request
             .capacity_range
             .ok_or_else(|| required("the capacity range"))?;
-        let (pool, Stored { record, .. }) = self.locate(&request.volume_id)?;
+        let (pool, LocatedVolume { record, .. }) = self.locate(&request.volume_id)?;
         if !record.is_standalone() {
             return Err(Status::failed_precondition(format!(
                 "volume {} grows through its claim",
@@ -249,9 +249,9 @@ impl Service {
         })
     }
 
-    fn locate(&self, id: &str) -> Result<(Arc<Pool>, Stored)> {
+    fn locate(&self, id: &str) -> Result<(Arc<Pool>, LocatedVolume)> {
         let found = match VolumeId::new(id) {
-            Ok(id) => self.pools.locate(&id, &Hint::default())?,
+            Ok(id) => self.pools.locate(&id, &PoolRef::default())?,
             Err(_) if id.is_empty() => return Err(required("the volume id")),
             Err(_) => None,
         };
@@ -285,12 +285,12 @@ impl Service {
 
     fn describe(
         &self,
-        Stored {
+        LocatedVolume {
             pool,
             pool_uuid,
             record,
             ..
-        }: &Stored,
+        }: &LocatedVolume,
     ) -> Volume {
         let context = [
             (POOL_ATTRIBUTE.into(), pool.clone()),
@@ -332,7 +332,7 @@ impl controller_server::Controller for Service {
     }
 
     async fn delete_volume(&self, request: Request<DeleteRequest>) -> Result<Response<Empty>> {
-        let (pool, Stored { record, .. }) = match self
+        let (pool, LocatedVolume { record, .. }) = match self
             .answer(request, |this, it| this.locate(&it.volume_id))
             .await
         {
@@ -353,7 +353,7 @@ impl controller_server::Controller for Service {
                 )));
             }
         }
-        blocking(move || pool.delete(&id, &Warrant::Requested)).await?;
+        blocking(move || pool.delete(&id, &DeleteReason::Requested)).await?;
         self.pools.refresh();
         Ok(Response::new(Empty {}))
     }

@@ -22,7 +22,7 @@ use crate::metrics;
 use croft_kube::task::blocking;
 use croft_model::{
     capacity::MIN_UNIT,
-    location::{Hint, Stored},
+    location::{LocatedVolume, PoolRef},
     names::Node,
     sync::lock,
     volume::VolumeId,
@@ -84,7 +84,7 @@ impl Mounter {
         if let Some(misfit) = request::misfit(&stored.record, access.block) {
             return Err(Status::failed_precondition(misfit));
         }
-        pool.lend(&id, |source| {
+        pool.with_mount_source(&id, |source| {
             target.publish(&id, source, access.options, access.exclusive)
         })??;
         tracing::info!(volume = %id, path = %path.display(), "published");
@@ -125,7 +125,7 @@ impl Mounter {
             .ok_or_else(|| Status::aborted(format!("another operation is running on volume {id}")))
     }
 
-    fn locate(&self, id: &VolumeId, hint: &Hint) -> Result<(Arc<Pool>, Stored)> {
+    fn locate(&self, id: &VolumeId, hint: &PoolRef) -> Result<(Arc<Pool>, LocatedVolume)> {
         let found = self.pools.locate(id, hint)?;
         found.ok_or_else(|| {
             Status::not_found(format!(
@@ -136,8 +136,8 @@ impl Mounter {
     }
 
     /// Spares a call that names no pool from asking every disk, one of which may hang.
-    fn hint(&self, id: &VolumeId) -> Hint {
-        Hint {
+    fn hint(&self, id: &VolumeId) -> PoolRef {
+        PoolRef {
             pool: lock(&self.pools.bound).get(id).cloned().flatten(),
             uuid: None,
         }

@@ -9,7 +9,7 @@ use super::proto::{
     volume_capability::{AccessType, Mode},
 };
 use croft_model::{
-    location::Hint,
+    location::PoolRef,
     mount_options::Options,
     names::{Node, TOPOLOGY_LABEL},
     quantity::Bytes,
@@ -20,7 +20,7 @@ use croft_model::{
 pub struct Publish {
     pub id: VolumeId,
     pub target: PathBuf,
-    pub hint: Hint,
+    pub hint: PoolRef,
     pub access: Access,
 }
 
@@ -39,7 +39,7 @@ pub fn misfit(record: &Record, block: bool) -> Option<String> {
         record.mode.kind(),
         if block { "Block" } else { "Filesystem" },
     );
-    (block != (record.mode == volume::Mode::Block)).then(|| {
+    (block != (record.mode == volume::VolumeKind::Block)).then(|| {
         format!("volume {id} is of the kind {kind}, and cannot be used with volumeMode {wanted}")
     })
 }
@@ -72,7 +72,7 @@ pub fn publish(request: &PublishRequest) -> Result<Publish> {
         .ok_or_else(|| required("the volume capability"))?;
     let access = access(capability, request.readonly)?;
     let hint =
-        Hint::parse(|key| request.volume_context.get(key)).map_err(Status::invalid_argument)?;
+        PoolRef::parse(|key| request.volume_context.get(key)).map_err(Status::invalid_argument)?;
     Ok(Publish {
         id,
         target,

@@ -9,18 +9,18 @@ use super::{
     request::signed,
 };
 use croft_model::{
-    location::Hint,
-    volume::{Mode, Record, VolumeId},
+    location::PoolRef,
+    volume::{Record, VolumeId, VolumeKind},
 };
 use croft_monitor::Pools;
-use croft_pool::{self as pool, Fault, Pool, Vitals};
+use croft_pool::{self as pool, Fault, Pool, VolumeStats};
 use croft_sys::mount::Target;
 
 /// Figures, or what is wrong with the mount.
 type Reading = Result<Vec<Usage>, String>;
 
 /// A fault is an answer, in the volume's condition. A figure that is not known is left out.
-pub fn read(pools: &Pools, id: &VolumeId, hint: &Hint, target: &Target) -> Result<Stats> {
+pub fn read(pools: &Pools, id: &VolumeId, hint: &PoolRef, target: &Target) -> Result<Stats> {
     let mut fault = None;
     let reading = pools.locate(id, hint).transpose().map(|found| {
         let (pool, stored) = found?;
@@ -60,12 +60,12 @@ fn measure(pool: &Arc<Pool>, record: &Record, target: &Target) -> Result<Reading
     let (id, handle) = (&record.handle, record.handle.clone());
     let stale =
         || format!("volume {id} is back, but this mount is of what was lost; restart the pod");
-    if record.mode == Mode::Directory {
-        let Vitals {
+    if record.mode == VolumeKind::Directory {
+        let VolumeStats {
             used,
             limit,
             directory,
-        } = pool.probe(move |pool| pool.vitals(&handle))?;
+        } = pool.probe(move |pool| pool.volume_stats(&handle))?;
         let figures = || {
             let bytes = usage(Unit::Bytes, limit.bytes.0, used.bytes.0);
             vec![bytes, usage(Unit::Inodes, limit.inodes, used.inodes)]
@@ -85,7 +85,7 @@ fn measure(pool: &Arc<Pool>, record: &Record, target: &Target) -> Result<Reading
             Err(stale())
         }
         // Only the pod knows how much of a device it uses.
-        Ok(_) if record.mode == Mode::Block => Ok(vec![Usage {
+        Ok(_) if record.mode == VolumeKind::Block => Ok(vec![Usage {
             available: 0,
             ..usage(Unit::Bytes, record.limit.bytes.0, 0)
         }]),

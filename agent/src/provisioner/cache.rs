@@ -14,10 +14,10 @@ use kube::{ResourceExt, runtime::watcher::Event};
 use super::known::Known;
 use croft_kube::{claim, pv, store::Store};
 use croft_model::{
-    location::Hint,
+    location::PoolRef,
     names::{DRIVER, Node},
     sync::lock,
-    volume::{Claim, Record, State, VolumeId},
+    volume::{ClaimRef, Record, State, VolumeId},
 };
 use croft_monitor::Pools;
 
@@ -150,7 +150,7 @@ impl Cache {
                 .filter(|known| known.here)
                 .filter_map(|known| known.hint.as_ref());
             let naming = hints.filter(|hint| hint.pool.as_deref() == Some(pool.name()));
-            pool.witness(naming.filter_map(|hint| hint.uuid).collect());
+            pool.set_expected_uuids(naming.filter_map(|hint| hint.uuid).collect());
         }
     }
 
@@ -219,7 +219,7 @@ impl Cache {
     }
 
     /// Where the volume is, if a PV of it waits to be deleted.
-    pub fn released(&self, id: &VolumeId) -> Option<Hint> {
+    pub fn released(&self, id: &VolumeId) -> Option<PoolRef> {
         let known = self
             .volumes
             .iter()
@@ -242,7 +242,7 @@ impl Cache {
     }
 
     /// A clone whose source seems to be here, and that is placed elsewhere or nowhere.
-    pub fn clone_astray(&self, id: &VolumeId) -> Option<Claim> {
+    pub fn clone_astray(&self, id: &VolumeId) -> Option<ClaimRef> {
         let (clone, class) = self.claim_and_class(id)?;
         let astray = claim::is_waiting_clone(clone)
             && !claim::is_on(clone, &self.node)
@@ -326,7 +326,7 @@ fn update<T>(
     all.extend(now);
 }
 
-fn is_clone_of(clone: &PersistentVolumeClaim, source: &Claim) -> bool {
+fn is_clone_of(clone: &PersistentVolumeClaim, source: &ClaimRef) -> bool {
     claim::source_name(clone) == Some(&source.name)
         && clone.metadata.namespace.as_ref() == Some(&source.namespace)
 }

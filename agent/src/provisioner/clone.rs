@@ -21,11 +21,11 @@ use croft_kube::{
 };
 use croft_model::{
     capacity::MIN_UNIT,
-    location::Stored,
+    location::LocatedVolume,
     names::DRIVER,
-    volume::{Claim, Record, Request},
+    volume::{ClaimRef, Record, Request},
 };
-use croft_monitor::roomiest;
+use croft_monitor::most_available;
 use croft_pool::Pool;
 use croft_sys::crash::Point;
 
@@ -64,7 +64,7 @@ fn is_successor(source: &PersistentVolumeClaim, clone: &PersistentVolumeClaim) -
 
 impl Provisioner {
     /// Selects this node for a clone whose source is here, whichever node the scheduler has chosen.
-    pub(super) async fn steer(&self, clone: &Claim) -> Result<()> {
+    pub(super) async fn steer(&self, clone: &ClaimRef) -> Result<()> {
         let astray = |live: &_| claim::is_waiting_clone(live) && !claim::is_on(live, &self.node);
         let Some(clone) = self.live_claim(clone).await?.filter(astray) else {
             return Ok(());
@@ -84,7 +84,7 @@ impl Provisioner {
         clone: &PersistentVolumeClaim,
         request: Request,
         choices: Vec<Arc<Pool>>,
-    ) -> Result<Option<(Arc<Pool>, Stored)>> {
+    ) -> Result<Option<(Arc<Pool>, LocatedVolume)>> {
         let Some(source) = self.source_of(clone).await? else {
             let message = "The clone is made on its source's node; if it stays Pending, check that node's agent";
             self.events.normal(clone, "Provisioning", message).await;
@@ -112,7 +112,7 @@ impl Provisioner {
             // Only within one pool can blocks be shared.
             let beside = choices.iter().find(|pool| Arc::ptr_eq(pool, &source.pool));
             let pool = beside
-                .or_else(|| roomiest(&choices))
+                .or_else(|| most_available(&choices))
                 .context("the class names no pool")?;
             Ok(Some((
                 pool.clone(),
@@ -192,7 +192,7 @@ impl Provisioner {
             found.is_some() || placement != Placement::Here,
             "its source's volume {id} is gone; restore that"
         );
-        Ok(found.map(|(pool, Stored { record, .. })| Source {
+        Ok(found.map(|(pool, LocatedVolume { record, .. })| Source {
             claim,
             pool,
             record,

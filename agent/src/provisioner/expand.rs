@@ -22,7 +22,7 @@ use croft_kube::{
 };
 use croft_model::{
     quantity::{self, Bytes},
-    volume::{Claim, VolumeId},
+    volume::{ClaimRef, VolumeId},
 };
 use croft_pool as pool;
 use croft_sys::crash::Point;
@@ -201,7 +201,7 @@ impl Provisioner {
         let Some(patch) = status_patch(&claim, &progress, events::now()) else {
             return Ok(claim);
         };
-        let Claim {
+        let ClaimRef {
             namespace, name, ..
         } = claim::reference(&claim);
         let (api, patch) = (self.claim_api(&namespace), Patch::Merge(patch));

@@ -5,9 +5,9 @@ use kube::ResourceExt;
 
 use croft_kube::pv::{self, Placement, Step};
 use croft_model::{
-    location::Hint,
+    location::PoolRef,
     names::Node,
-    volume::{Claim, Record, State, VolumeId},
+    volume::{ClaimRef, Record, State, VolumeId},
 };
 
 /// What the cache is searched by, and the rest as text, which takes a seventh of the memory.
@@ -15,8 +15,8 @@ pub struct Known {
     pub uid: String,
     pub name: String,
     pub handle: Option<VolumeId>,
-    pub claim: Option<Claim>,
-    pub hint: Option<Hint>,
+    pub claim: Option<ClaimRef>,
+    pub hint: Option<PoolRef>,
     /// As opposed to naming no node.
     pub here: bool,
     pub bound: bool,

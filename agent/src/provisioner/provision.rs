@@ -17,12 +17,12 @@ use croft_kube::{
 };
 use croft_kube::{cluster::call, task::blocking};
 use croft_model::{
-    location::Stored,
+    location::LocatedVolume,
     names::DRIVER,
     sync::lock,
-    volume::{MIN_XFS, Mode, State, VolumeId},
+    volume::{MIN_XFS, State, VolumeId, VolumeKind},
 };
-use croft_monitor::roomiest;
+use croft_monitor::most_available;
 use croft_pool::{self as pool, Fault, Pool};
 use croft_sys::crash::Point;
 
@@ -136,7 +136,7 @@ impl Provisioner {
         id: &VolumeId,
         claim: &PersistentVolumeClaim,
         class: &StorageClass,
-    ) -> Result<Option<(Arc<Pool>, Stored)>> {
+    ) -> Result<Option<(Arc<Pool>, LocatedVolume)>> {
         let pools: Vec<_> = self.pools.iter().collect();
         let names: Vec<_> = pools.iter().map(|pool| pool.name()).collect();
         let (named, request) = claim::plan(id, claim, class, &self.node, &names)?;
@@ -146,7 +146,7 @@ impl Provisioner {
         let named: Vec<_> = named.iter().map(|at| pools[*at].clone()).collect();
         let begun = if pools.len() > 1 || is_clone {
             let (all, id, likely) = (self.pools.clone(), id.clone(), named.clone());
-            blocking(move || all.begun(&id, &likely)).await
+            blocking(move || all.find_earlier_attempt(&id, &likely)).await
         } else {
             None
         };
@@ -159,7 +159,7 @@ impl Provisioner {
             _ if is_clone => self.make_clone(claim, request, choices).await,
             _ => {
                 let create = move || {
-                    let pool = roomiest(&choices).context("the class names no pool")?;
+                    let pool = most_available(&choices).context("the class names no pool")?;
                     anyhow::Ok(Some((pool.clone(), pool.create(&request)?)))
                 };
                 blocking(create).await
@@ -172,7 +172,7 @@ impl Provisioner {
         &self,
         claim: &PersistentVolumeClaim,
         pool: Arc<Pool>,
-        stored: &Stored,
+        stored: &LocatedVolume,
     ) -> Result<()> {
         let (id, volume) = (&stored.record.handle, pv::build(stored, &self.node));
         let volume = call(
@@ -186,7 +186,7 @@ impl Provisioner {
             "Created volume {id} of {size} in pool {} on node {}",
             stored.pool, self.node.name
         );
-        if stored.record.mode == Mode::Image
+        if stored.record.mode == VolumeKind::Image
             && claim::requested(claim)
                 .parse()
                 .is_ok_and(|asked| MIN_XFS > asked)

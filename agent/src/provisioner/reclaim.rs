@@ -21,11 +21,11 @@ use croft_kube::{
     task::blocking,
 };
 use croft_model::{
-    location::Hint,
+    location::PoolRef,
     sync::lock,
     volume::{Record, State, VolumeId},
 };
-use croft_pool::{self as pool, Fault, Pool, Warrant};
+use croft_pool::{self as pool, DeleteReason, Fault, Pool};
 use croft_sys::crash::Point;
 
 const FAILED: &str = "VolumeFailedDelete";
@@ -38,7 +38,7 @@ impl Provisioner {
         all: &[PersistentVolume],
     ) -> Result<()> {
         let mut found = self.locate_for(id, volume).await;
-        let plan = |found: &Result<Option<(_, croft_model::location::Stored)>>| {
+        let plan = |found: &Result<Option<(_, croft_model::location::LocatedVolume)>>| {
             let holding = match found {
                 Ok(Some((_, stored))) => Holding::Present(&stored.record),
                 Ok(None) => Holding::Gone,
@@ -69,7 +69,7 @@ impl Provisioner {
             (Step::Nothing, Ok(Some((pool, stored)))) => {
                 if let (id, Some((claim, policy))) = (id.clone(), pv::news(volume, &stored.record))
                 {
-                    blocking(move || pool.follow(&id, claim, policy)).await?;
+                    blocking(move || pool.update_claim(&id, claim, policy)).await?;
                 }
                 return self.undo_false_starts(&stored).await;
             }
@@ -142,7 +142,7 @@ impl Provisioner {
         let deletion = self.delete(
             pool,
             &record.handle,
-            Warrant::Released(live.uid().unwrap_or_default()),
+            DeleteReason::Released(live.uid().unwrap_or_default()),
         );
         let slow = format!(
             "the deletion has run for {SLOW:?}; with few files, check that its pool's disk answers"
@@ -207,7 +207,7 @@ impl Provisioner {
     /// A volume with no PV is kept, unless its deletion had begun or is due, or nobody ever had it.
     pub(super) async fn settle_orphan(&self, id: &VolumeId) -> Result<()> {
         // The pool's monitor reports what cannot be read, and the next resync looks again.
-        let Ok(Some((pool, stored))) = self.locate(id, Hint::default()).await else {
+        let Ok(Some((pool, stored))) = self.locate(id, PoolRef::default()).await else {
             return Ok(());
         };
         let (begun, now) = (
@@ -221,9 +221,9 @@ impl Provisioner {
                     pool,
                     id,
                     if begun {
-                        Warrant::Resumed
+                        DeleteReason::Resumed
                     } else {
-                        Warrant::Expired(now)
+                        DeleteReason::Expired(now)
                     },
                 )
                 .await?);
@@ -243,8 +243,8 @@ impl Provisioner {
     }
 
     /// Rolls back the attempts in pools that were away when the volume was made.
-    async fn undo_false_starts(&self, made: &croft_model::location::Stored) -> Result<()> {
-        for pool in self.pools.false_starts(made) {
+    async fn undo_false_starts(&self, made: &croft_model::location::LocatedVolume) -> Result<()> {
+        for pool in self.pools.abandoned_attempts(made) {
             // If that disk hangs, the roll-back goes on alone, and holds up no work on the volume itself.
             let late = anyhow!(
                 "pool {} is slow to give up an earlier attempt at the volume",
@@ -258,7 +258,7 @@ impl Provisioner {
     }
 
     async fn roll_back(&self, pool: Arc<Pool>, id: &VolumeId) -> Result<()> {
-        match self.delete(pool, id, Warrant::Abandoned).await {
+        match self.delete(pool, id, DeleteReason::Abandoned).await {
             Err(pool::Error {
                 fault: Fault::Kept(..),
                 ..
@@ -271,7 +271,7 @@ impl Provisioner {
         &self,
         pool: Arc<Pool>,
         id: &VolumeId,
-        warrant: Warrant,
+        warrant: DeleteReason,
     ) -> Result<(), pool::Error> {
         let id = id.clone();
         blocking(move || pool.delete(&id, &warrant))

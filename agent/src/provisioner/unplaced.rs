@@ -16,7 +16,7 @@ use croft_kube::{
 };
 use croft_model::{
     sync::lock,
-    volume::{Claim, VolumeId},
+    volume::{ClaimRef, VolumeId},
 };
 
 /// By then a pod that got all its volumes has mounted them.
@@ -64,7 +64,7 @@ impl Provisioner {
     async fn name_stranded(&self, claim: &PersistentVolumeClaim) {
         let now = events::now().0;
         let is_neighbour =
-            |other: &Claim| Some(&other.namespace) == claim.metadata.namespace.as_ref();
+            |other: &ClaimRef| Some(&other.namespace) == claim.metadata.namespace.as_ref();
         let siblings = lock(&self.cache).volumes_where(|known| {
             known.claim.as_ref().is_some_and(is_neighbour)
                 && may_be_sibling(&known.volume(), claim, now)

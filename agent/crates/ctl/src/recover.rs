@@ -5,7 +5,7 @@ use croft_kube::{
     claim,
     lost_volume::{objects::policy, plan::readiness},
 };
-use croft_model::{quantity::Bytes, volume::Mode};
+use croft_model::{quantity::Bytes, volume::VolumeKind};
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::ResourceExt;
 
@@ -342,7 +342,7 @@ fn decide(inventory: &Inventory, item: &Item, undelete: bool, choices: &Choices)
         match claim::volume_name(existing) {
             _ if existing.metadata.deletion_timestamp.is_some() => Some("is being deleted".into()),
             Some(other) if other != item.name => Some(format!("has the volume {other}")),
-            _ if is_block != (stored.record.mode == Mode::Block) => {
+            _ if is_block != (stored.record.mode == VolumeKind::Block) => {
                 Some("asks for another volumeMode".into())
             }
             _ if !fits && !was_bound => Some("asks for more than this volume offers".into()),

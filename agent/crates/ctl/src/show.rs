@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use croft_kube::pv;
-use croft_model::{clock::now, protocol::PoolReport, quantity::Bytes, volume::Mode};
+use croft_model::{clock::now, protocol::PoolReport, quantity::Bytes, volume::VolumeKind};
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use uuid::Uuid;
@@ -242,7 +242,7 @@ impl VolumeRow {
             item.stored.and_then(|it| it.used),
             record.and_then(|it| it.expires_at()),
         );
-        let directory = record.filter(|record| record.mode == Mode::Directory);
+        let directory = record.filter(|record| record.mode == VolumeKind::Directory);
         Self {
             namespace,
             claim,

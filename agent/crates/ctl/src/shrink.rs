@@ -8,7 +8,7 @@ use croft_kube::{
     },
     pv,
 };
-use croft_model::{quantity::Bytes, volume::Mode};
+use croft_model::{quantity::Bytes, volume::VolumeKind};
 use kube::ResourceExt;
 
 use crate::{
@@ -83,7 +83,7 @@ impl Shrink {
 
         let kind = stored.record.mode.kind();
         ensure!(
-            stored.record.mode == Mode::Directory,
+            stored.record.mode == VolumeKind::Directory,
             "{shown} is {kind}, and only a directory volume can shrink"
         );
         let limit = stored.record.limit.bytes;

@@ -20,12 +20,12 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Both maps go by the disk's identity.
 #[derive(Default)]
-pub struct Desk {
+pub struct WithheldDisks {
     withheld: Mutex<BTreeMap<String, Withheld>>,
     orders: Mutex<BTreeMap<String, oneshot::Sender<Result<()>>>>,
 }
 
-impl Desk {
+impl WithheldDisks {
     pub fn withheld(&self) -> Vec<Withheld> {
         lock(&self.withheld).values().cloned().collect()
     }

@@ -17,7 +17,7 @@ use rustix::fs::{fstatvfs, major, makedev, minor};
 use super::signature;
 use croft_model::names::hash;
 use croft_sys::{
-    dir::{Folder, optional},
+    dir::{Dir, optional},
     kernel,
     mount::table::{self, Mount},
 };
@@ -79,7 +79,7 @@ impl Disk {
                 None,
             )
         } else if let Some(mount) = table::at(mounts, &real).filter(|_| found.is_dir()) {
-            let folder = Folder::open(&real)?;
+            let folder = Dir::open(&real)?;
             // The table may be older than an unmount, which leaves the folder underneath in view.
             if !is_mount_root(&folder)? {
                 return Ok(None);
@@ -155,9 +155,9 @@ impl Disk {
     }
 
     /// Opens the mounted filesystem, and proves that it is still this one.
-    pub(super) fn folder(&self) -> Result<Folder> {
+    pub(super) fn folder(&self) -> Result<Dir> {
         let (folder, root) = (
-            Folder::open(&self.path)?,
+            Dir::open(&self.path)?,
             self.root.as_deref().context("it is not a filesystem")?,
         );
         let same = is_mount_root(&folder)? && filesystem_identity(&folder, root)? == self.identity;
@@ -289,14 +289,14 @@ impl Disk {
     }
 }
 
-fn is_mount_root(folder: &Folder) -> io::Result<bool> {
+fn is_mount_root(folder: &Dir) -> io::Result<bool> {
     use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, statx};
     Ok(statx(folder, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?
         .stx_attributes
         .contains(StatxAttributes::MOUNT_ROOT))
 }
 
-fn filesystem_identity(folder: &Folder, root: &Path) -> Result<String> {
+fn filesystem_identity(folder: &Dir, root: &Path) -> Result<String> {
     // Most filesystems derive their id from their UUID. XFS gives its device number, which a reboot can change.
     let id = match rustix::fs::fstatfs(folder)?.f_type {
         libc::XFS_SUPER_MAGIC => kernel::xfs_uuid(folder.as_fd())?.to_string(),

@@ -38,7 +38,7 @@ use kube::{
 };
 use serde_json::json;
 
-pub use self::desk::Desk;
+pub use self::desk::WithheldDisks;
 use self::{
     disk::Disk,
     pv::Volume,
@@ -87,7 +87,7 @@ pub struct Memory {
 struct Discovery<'a> {
     agent: Arc<Agent>,
     client: Client,
-    desk: Arc<Desk>,
+    desk: Arc<WithheldDisks>,
     events: Events,
     memory: &'a mut Memory,
     settings: Arc<Settings>,
@@ -104,7 +104,7 @@ pub async fn run(
         PathBuf,
         Arc<Agent>,
         Arc<tokio::sync::Mutex<Memory>>,
-        Arc<Desk>,
+        Arc<WithheldDisks>,
     ),
     status: Status,
 ) -> Result<()> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use croft_kube::task::blocking;
 use croft_model::names::hash;
-use croft_sys::dir::{Folder, decode};
+use croft_sys::dir::{Dir, decode};
 
 pub const FORMAT: u32 = 1;
 
@@ -40,7 +40,7 @@ pub struct Record {
 }
 
 pub struct Records {
-    folder: std::sync::Arc<Folder>,
+    folder: std::sync::Arc<Dir>,
     pub all: BTreeMap<String, Record>,
 }
 
@@ -48,7 +48,7 @@ impl Records {
     /// A record that cannot be read stops discovery, since it could be the one that says a disk is in use.
     pub fn load(state: &Path) -> Result<Self> {
         fs::create_dir_all(state)?;
-        let parent = Folder::open(state)?;
+        let parent = Dir::open(state)?;
         let (folder, mut all) = (parent.make_child("disks")?, BTreeMap::new());
         parent.sync()?;
         for name in folder.names()? {

@@ -11,7 +11,7 @@ use croft_model::{
     names::{DRIVER, Node},
     parameters::{self, Parameters},
     quantity::{self, Bytes},
-    volume::{Claim, Origin, Request, VolumeId},
+    volume::{ClaimRef, Origin, Request, VolumeId},
 };
 
 pub const HANDLE_PREFIX: &str = "pvc-";
@@ -65,8 +65,8 @@ pub enum Refusal {
     MountOption(#[from] Unsupported),
 }
 
-pub fn reference(claim: &PersistentVolumeClaim) -> Claim {
-    Claim {
+pub fn reference(claim: &PersistentVolumeClaim) -> ClaimRef {
+    ClaimRef {
         namespace: claim.namespace().unwrap_or_default(),
         name: claim.name_any(),
         uid: claim.uid().unwrap_or_default(),

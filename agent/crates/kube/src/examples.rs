@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{claim, pv};
 use croft_model::{
-    location::Stored,
+    location::LocatedVolume,
     names::Node,
     volume::{Amount, ProjectId, Record, VolumeId},
 };
@@ -56,7 +56,7 @@ pub fn record() -> Record {
 
 pub fn volume(phase: &str, patch: &Value) -> PersistentVolume {
     let built = pv::build(
-        &Stored {
+        &LocatedVolume {
             pool: "default".into(),
             pool_uuid: Uuid::nil(),
             fs_type: Some("xfs"),

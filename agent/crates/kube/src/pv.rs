@@ -11,10 +11,10 @@ use kube::{ResourceExt, api::ObjectMeta};
 
 pub use croft_model::names::PROVISIONED_BY;
 use croft_model::{
-    location::{Hint, Stored},
+    location::{LocatedVolume, PoolRef},
     names::{DRIVER, DYNAMIC_LABEL, Node, POOL_ATTRIBUTE, POOL_UUID_ATTRIBUTE, TOPOLOGY_LABEL},
     quantity::Bytes,
-    volume::{Claim, Mode, Record, State, VolumeId},
+    volume::{ClaimRef, Record, State, VolumeId, VolumeKind},
 };
 
 /// The name that every CSI provisioner uses, and so the one that runbooks and tools know.
@@ -74,8 +74,8 @@ pub fn handle(pv: &PersistentVolume) -> Option<VolumeId> {
     VolumeId::new(&source(pv)?.volume_handle).ok()
 }
 
-pub fn hint(pv: &PersistentVolume) -> Result<Hint, String> {
-    Hint::parse(|key| source(pv)?.volume_attributes.as_ref()?.get(key))
+pub fn hint(pv: &PersistentVolume) -> Result<PoolRef, String> {
+    PoolRef::parse(|key| source(pv)?.volume_attributes.as_ref()?.get(key))
 }
 
 pub fn claim_uid(pv: &PersistentVolume) -> Option<&str> {
@@ -88,9 +88,9 @@ pub fn claim_uid(pv: &PersistentVolume) -> Option<&str> {
         .filter(|uid| !uid.is_empty())
 }
 
-pub fn claim(pv: &PersistentVolume) -> Option<Claim> {
+pub fn claim(pv: &PersistentVolume) -> Option<ClaimRef> {
     let reference = pv.spec.as_ref()?.claim_ref.clone()?;
-    Some(Claim {
+    Some(ClaimRef {
         namespace: reference.namespace?,
         name: reference.name?,
         uid: reference.uid?,
@@ -220,7 +220,7 @@ pub fn guard(pv: &PersistentVolume) -> Step {
 }
 
 /// The claim and reclaim policy of the volume's own Bound PV, if its record says otherwise.
-pub fn news(pv: &PersistentVolume, record: &Record) -> Option<(Claim, String)> {
+pub fn news(pv: &PersistentVolume, record: &Record) -> Option<(ClaimRef, String)> {
     let (claim, policy) = (claim(pv)?, policy(pv)?.to_owned());
     let own = in_phase(pv, "Bound")
         && record.pv_uid == pv.metadata.uid
@@ -231,12 +231,12 @@ pub fn news(pv: &PersistentVolume, record: &Record) -> Option<(Claim, String)> {
 
 /// The PV for a volume, reserved for its claim. It is made from the disk's record alone.
 pub fn build(
-    Stored {
+    LocatedVolume {
         pool,
         pool_uuid,
         fs_type,
         record,
-    }: &Stored,
+    }: &LocatedVolume,
     node: &Node,
 ) -> PersistentVolume {
     let origin = record.origin.clone();
@@ -270,7 +270,7 @@ pub fn build(
         capacity: Some([("storage".into(), Quantity(record.limit.bytes.to_string()))].into()),
         access_modes: Some(origin.access_modes),
         volume_mode: Some(
-            if record.mode == Mode::Block {
+            if record.mode == VolumeKind::Block {
                 "Block"
             } else {
                 "Filesystem"

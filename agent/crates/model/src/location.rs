@@ -9,7 +9,7 @@ use crate::{
 
 /// A volume, and where it was found.
 #[derive(Clone, Debug)]
-pub struct Stored {
+pub struct LocatedVolume {
     pub pool: String,
     pub pool_uuid: Uuid,
     pub fs_type: Option<&'static str>,
@@ -18,12 +18,12 @@ pub struct Stored {
 
 /// Where a PV says that its volume is. One made by hand may not say.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Hint {
+pub struct PoolRef {
     pub pool: Option<String>,
     pub uuid: Option<Uuid>,
 }
 
-impl Hint {
+impl PoolRef {
     /// Reads a PV's `volumeAttributes`.
     pub fn parse<'a>(attribute: impl Fn(&str) -> Option<&'a String>) -> Result<Self, String> {
         let parse = |text: &String| {

@@ -9,7 +9,7 @@ use crate::{
     duration,
     names::DEFAULT_POOL,
     quantity::Bytes,
-    volume::{Mode, Origin, Ownership, Request, VolumeId},
+    volume::{Origin, Ownership, Request, VolumeId, VolumeKind},
 };
 
 #[derive(Debug, PartialEq)]
@@ -114,11 +114,11 @@ impl Parameters {
         })
     }
 
-    pub fn mode(&self, block: bool) -> Mode {
+    pub fn mode(&self, block: bool) -> VolumeKind {
         match (block, self.isolated) {
-            (true, _) => Mode::Block,
-            (false, true) => Mode::Image,
-            (false, false) => Mode::Directory,
+            (true, _) => VolumeKind::Block,
+            (false, true) => VolumeKind::Image,
+            (false, false) => VolumeKind::Directory,
         }
     }
 

@@ -147,9 +147,44 @@ pub enum Fault {
     Io { action: String, cause: io::Error },
 }
 
+/// A group of faults that callers treat alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FaultClass {
+    PoolUnavailable,
+    NotEnforced,
+    NoSpace,
+    NotFound,
+    Damaged,
+    Busy,
+    Refused,
+    Io,
+}
+
+impl FaultClass {
+    /// Returns the value of the `reason` label in the metrics.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::PoolUnavailable => "pool_unavailable",
+            Self::NotEnforced => "not_enforced",
+            Self::NoSpace => "no_room",
+            Self::NotFound => "not_found",
+            Self::Damaged => "damaged",
+            Self::Busy => "busy",
+            Self::Refused => "refused",
+            Self::Io => "io",
+        }
+    }
+}
+
 impl Fault {
-    /// One of a few fixed words, for metrics.
+    /// Returns the `reason` label under which the metrics count this fault.
     pub fn reason(&self) -> &'static str {
+        self.class().label()
+    }
+
+    /// Returns the class of this fault, which is what callers decide by.
+    pub fn class(&self) -> FaultClass {
         match self {
             Self::NoDirectory
             | Self::Missing(_)
@@ -161,24 +196,24 @@ impl Fault {
             | Self::Hung(_)
             | Self::Image(..)
             | Self::BadIdentity { .. }
-            | Self::SharedFilesystem(_) => "pool_unavailable",
+            | Self::SharedFilesystem(_) => FaultClass::PoolUnavailable,
             Self::NotEnforced(_)
             | Self::NotCounted
             | Self::Untagged(..)
-            | Self::LimitIgnored { .. } => "not_enforced",
-            Self::NoRoom { .. } | Self::NotAllocated(_) | Self::NoProjectId => "no_room",
-            Self::NoVolume(_) | Self::Deleting(_) => "not_found",
+            | Self::LimitIgnored { .. } => FaultClass::NotEnforced,
+            Self::NoRoom { .. } | Self::NotAllocated(_) | Self::NoProjectId => FaultClass::NoSpace,
+            Self::NoVolume(_) | Self::Deleting(_) => FaultClass::NotFound,
             Self::SetAside(..)
             | Self::Twin { .. }
             | Self::DataMissing(_)
-            | Self::FileMissing(_) => "damaged",
+            | Self::FileMissing(_) => FaultClass::Damaged,
             Self::Incomplete(_)
             | Self::Busy(_)
             | Self::Mounted(..)
             | Self::SourceInUse(..)
-            | Self::Draining(..) => "busy",
-            Self::Kept(..) | Self::TooSmall(..) => "refused",
-            Self::Io { .. } => "io",
+            | Self::Draining(..) => FaultClass::Busy,
+            Self::Kept(..) | Self::TooSmall(..) => FaultClass::Refused,
+            Self::Io { .. } => FaultClass::Io,
         }
     }
 
@@ -186,8 +221,8 @@ impl Fault {
     pub fn rules_out_node(&self) -> bool {
         !matches!(self, Self::Unconfirmed)
             && matches!(
-                self.reason(),
-                "pool_unavailable" | "not_enforced" | "no_room"
+                self.class(),
+                FaultClass::PoolUnavailable | FaultClass::NotEnforced | FaultClass::NoSpace
             )
     }
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::{
-    location::Stored,
+    location::LocatedVolume,
     quantity::Bytes,
     volume::{Amount, Origin, Record, VolumeId},
 };
@@ -159,14 +159,14 @@ pub struct Volume {
     pub mounted: bool,
 }
 
-impl From<Stored> for Volume {
+impl From<LocatedVolume> for Volume {
     fn from(
-        Stored {
+        LocatedVolume {
             pool,
             pool_uuid,
             fs_type,
             record,
-        }: Stored,
+        }: LocatedVolume,
     ) -> Self {
         Self {
             pool,
@@ -188,11 +188,11 @@ impl Volume {
         }
     }
 
-    pub fn stored(&self) -> Stored {
+    pub fn stored(&self) -> LocatedVolume {
         let fs_type = ["xfs", "ext4"]
             .into_iter()
             .find(|kind| self.fs_type.as_deref() == Some(kind));
-        Stored {
+        LocatedVolume {
             pool: self.pool.clone(),
             pool_uuid: self.pool_uuid,
             fs_type,

@@ -96,7 +96,7 @@ pub enum State {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Mode {
+pub enum VolumeKind {
     /// A directory with a project quota.
     Directory,
     /// A file, served as a device.
@@ -105,13 +105,37 @@ pub enum Mode {
     Image,
 }
 
-impl Mode {
+impl VolumeKind {
     /// As the manual calls it.
     pub fn kind(self) -> &'static str {
         match self {
             Self::Directory => "directory",
             Self::Block => "block",
             Self::Image => "isolated",
+        }
+    }
+
+    /// Returns true for the kinds that keep their data in one backing file, behind a loop device.
+    pub fn is_file_backed(self) -> bool {
+        self != Self::Directory
+    }
+
+    /// Returns true for a volume with an XFS of its own.
+    pub fn is_isolated(self) -> bool {
+        self == Self::Image
+    }
+
+    /// Returns true for a raw block volume.
+    pub fn is_block(self) -> bool {
+        self == Self::Block
+    }
+
+    /// Returns the `volumeMode` of such a volume's PV.
+    pub fn volume_mode(self) -> &'static str {
+        if self.is_block() {
+            "Block"
+        } else {
+            "Filesystem"
         }
     }
 
@@ -134,7 +158,7 @@ impl Mode {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claim {
+pub struct ClaimRef {
     pub namespace: String,
     pub name: String,
     pub uid: String,
@@ -144,7 +168,7 @@ pub struct Claim {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Origin {
-    pub claim: Claim,
+    pub claim: ClaimRef,
     pub class: String,
     pub node: String,
     pub access_modes: Vec<String>,
@@ -174,7 +198,7 @@ impl Default for Ownership {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
     pub handle: VolumeId,
-    pub mode: Mode,
+    pub mode: VolumeKind,
     pub size: Bytes,
     pub bytes_per_inode: Bytes,
     pub ownership: Ownership,
@@ -208,7 +232,7 @@ pub struct Record {
     pub format: u32,
     pub state: State,
     pub handle: VolumeId,
-    pub mode: Mode,
+    pub mode: VolumeKind,
     pub project_id: ProjectId,
     pub limit: Amount,
     pub bytes_per_inode: Bytes,
@@ -262,7 +286,7 @@ impl Record {
     /// with a clone is charged twice for a while, so its quota must never be what fails a write.
     pub fn quota(&self) -> Amount {
         match self.mode {
-            Mode::Directory => self.limit,
+            VolumeKind::Directory => self.limit,
             _ => Amount {
                 bytes: Bytes(
                     self.limit
@@ -278,7 +302,7 @@ impl Record {
 
     /// Whether croft puts anything into its directory, so that files there do not show that it was ever used.
     pub fn has_content_from_croft(&self) -> bool {
-        self.mode != Mode::Directory || self.cloned.is_some()
+        self.mode != VolumeKind::Directory || self.cloned.is_some()
     }
 
     /// When a deleted volume that is being kept is due to be erased.

@@ -6,7 +6,7 @@ use croft_model::{
     quantity::Bytes,
     volume::{Amount, State, VolumeId},
 };
-use croft_pool::{Damage, MAX_DEPTH, Scan, Survey};
+use croft_pool::{Damage, MAX_DEPTH, PoolStatus, Scan};
 
 /// Each name is the reason of an event, and a label in the metrics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,7 +87,12 @@ impl Health {
 }
 
 /// `bound` holds the volumes that Bound PVs place in the pool, and `scanned` what the last scans found.
-pub fn findings(pool: &str, survey: &Survey, bound: &[VolumeId], scanned: &Findings) -> Findings {
+pub fn findings(
+    pool: &str,
+    survey: &PoolStatus,
+    bound: &[VolumeId],
+    scanned: &Findings,
+) -> Findings {
     let mut found = Findings::new();
     if let Some(what) = survey.exhausted {
         let message = format!(
@@ -212,7 +217,7 @@ mod tests {
     use croft_model::volume::Record;
 
     /// Its one volume has 2Gi and 1048576 inodes.
-    fn survey(mebibytes: u64, inodes: u64) -> Survey {
+    fn survey(mebibytes: u64, inodes: u64) -> PoolStatus {
         let (zero, used) = (
             Bytes(0),
             Amount {
@@ -228,7 +233,7 @@ mod tests {
             Some(used),
         )];
         let (exhausted, untidy, damaged) = Default::default();
-        Survey {
+        PoolStatus {
             size: zero,
             used: zero,
             promised: zero,
@@ -244,14 +249,14 @@ mod tests {
     #[case::well(survey(2000, 1_000_000), &[])]
     #[case::bytes(survey(2040, 9), &[VolumeFull])]
     #[case::inodes(survey(9, 1_048_576), &[VolumeOutOfInodes])]
-    #[case::pool(Survey { exhausted: Some("space"), ..survey(9, 9) }, &[PoolFull])]
-    #[case::no_trace(Survey { volumes: vec![], ..survey(0, 0) }, &[VolumeDataMissing])]
+    #[case::pool(PoolStatus { exhausted: Some("space"), ..survey(9, 9) }, &[PoolFull])]
+    #[case::no_trace(PoolStatus { volumes: vec![], ..survey(0, 0) }, &[VolumeDataMissing])]
     #[case::bad_record(
-        Survey { volumes: vec![], damaged: [(id(), (Damage::Record, String::new()))].into(), ..survey(0, 0) },
+        PoolStatus { volumes: vec![], damaged: [(id(), (Damage::Record, String::new()))].into(), ..survey(0, 0) },
         &[VolumeSetAside]
     )]
     fn tells_each_condition_from_the_others(
-        #[case] survey: Survey,
+        #[case] survey: PoolStatus,
         #[case] expected: &[Condition],
     ) {
         let found = findings("p", &survey, &[id()], &Findings::new());

@@ -4,7 +4,7 @@ mod announce;
 pub mod health;
 mod monitor;
 
-use croft_model::location::Hint;
+use croft_model::location::PoolRef;
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
@@ -19,11 +19,11 @@ pub use self::{
 };
 use croft_model::{
     config::Config,
-    location::Stored,
+    location::LocatedVolume,
     sync::lock,
-    volume::{Claim, Record, VolumeId},
+    volume::{ClaimRef, Record, VolumeId},
 };
-use croft_pool::{Devices, Error, Pool, Survey};
+use croft_pool::{Devices, Error, Pool, PoolStatus};
 
 pub struct Pools {
     all: Vec<Arc<Pool>>,
@@ -31,9 +31,9 @@ pub struct Pools {
     /// What the monitors last found, by pool, so that no reader waits on a disk. A pool that is not
     /// known yet to be well or sick is in neither.
     pub health: watch::Sender<BTreeMap<String, Health>>,
-    pub surveys: Mutex<BTreeMap<String, Survey>>,
+    pub surveys: Mutex<BTreeMap<String, PoolStatus>>,
     /// The claim that each volume's PV names now. Its record names the one that it was made for.
-    pub claims: Mutex<BTreeMap<VolumeId, Claim>>,
+    pub claims: Mutex<BTreeMap<VolumeId, ClaimRef>>,
     /// The volumes whose PVs are Bound, each with the pool that its PV names.
     pub bound: Mutex<BTreeMap<VolumeId, Option<String>>>,
     scanned: Mutex<Findings>,
@@ -90,7 +90,11 @@ impl Pools {
 
     /// The pool in which an earlier attempt began the volume. Besides the `likely` ones, it asks only those whose
     /// last survey leaves that open, so that no other's disk can hold up a new claim.
-    pub fn begun(&self, id: &VolumeId, likely: &[Arc<Pool>]) -> Option<(Arc<Pool>, Stored)> {
+    pub fn find_earlier_attempt(
+        &self,
+        id: &VolumeId,
+        likely: &[Arc<Pool>],
+    ) -> Option<(Arc<Pool>, LocatedVolume)> {
         let is_open = |pool: &&Arc<Pool>| {
             likely.iter().any(|likely| Arc::ptr_eq(likely, pool))
                 || lock(&self.surveys)
@@ -107,7 +111,7 @@ impl Pools {
     }
 
     /// The other pools that were last seen with an attempt at this volume which nobody ever had. It touches no disk.
-    pub fn false_starts(&self, made: &Stored) -> Vec<Arc<Pool>> {
+    pub fn abandoned_attempts(&self, made: &LocatedVolume) -> Vec<Arc<Pool>> {
         let surveys = lock(&self.surveys);
         let is_attempt = |record: &Record| !record.exposed && !record.is_standalone();
         let has_one = |pool: &&Arc<Pool>| {
@@ -124,7 +128,11 @@ impl Pools {
     }
 
     /// `None` only if every pool that could hold the volume is present and does not.
-    pub fn locate(&self, id: &VolumeId, hint: &Hint) -> Result<Option<(Arc<Pool>, Stored)>, Error> {
+    pub fn locate(
+        &self,
+        id: &VolumeId,
+        hint: &PoolRef,
+    ) -> Result<Option<(Arc<Pool>, LocatedVolume)>, Error> {
         // A pool that was renamed in the configuration is still recognised by its UUID.
         let named = hint.pool.as_deref().and_then(|name| self.named(name));
         let mut outcome = Ok(None);
@@ -142,7 +150,7 @@ impl Pools {
 }
 
 /// Of the pools that could take a volume, the one with the most room. If none could, the first, to say why.
-pub fn roomiest(pools: &[Arc<Pool>]) -> Option<&Arc<Pool>> {
+pub fn most_available(pools: &[Arc<Pool>]) -> Option<&Arc<Pool>> {
     if let [only] = pools {
         return Some(only);
     }
@@ -150,5 +158,5 @@ pub fn roomiest(pools: &[Arc<Pool>]) -> Option<&Arc<Pool>> {
     pools
         .iter()
         .rev()
-        .max_by_key(|pool| pool.probe(Pool::room).ok())
+        .max_by_key(|pool| pool.probe(Pool::available).ok())
 }

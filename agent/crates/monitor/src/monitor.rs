@@ -18,7 +18,7 @@ use super::{
 };
 use croft_kube::task::{Status, blocking};
 use croft_model::{config::ScanConfig, quantity::Bytes, sync::lock, volume::VolumeId};
-use croft_pool::{self as pool, Fault, Pool, Scan, Survey};
+use croft_pool::{self as pool, Fault, Pool, PoolStatus, Scan};
 
 const CHECK_EVERY: Duration = Duration::from_secs(5);
 /// The least time between looks, so that a burst of claims shares a few updates of the capacity.
@@ -66,7 +66,7 @@ pub async fn monitor((pool, pools): (Arc<Pool>, Arc<Pools>), status: Status) -> 
 fn mend(pool: &Pool, volumes: &BTreeSet<VolumeId>) {
     for error in volumes
         .iter()
-        .filter_map(|id| pool.restore(id).and_then(|()| pool.refill(id)).err())
+        .filter_map(|id| pool.repair(id).and_then(|()| pool.fill_holes(id)).err())
     {
         // It is tried again at every look, so a lasting failure would flood the log.
         tracing::debug!("{error}");
@@ -110,14 +110,14 @@ impl Pools {
         };
         let undersized = checked
             .is_ok()
-            .then(|| pool.probe(Pool::fit_image).err())
+            .then(|| pool.probe(Pool::grow_image).err())
             .flatten()
             .map(text);
         // A volume that is bound both before and after the survey has to be in it.
         let mut bound = self.bound_in(name);
         let survey = pool.probe(|pool| {
             pool.spot_check();
-            pool.survey()
+            pool.status()
         });
         let survey = survey.map_err(text);
         let still_bound = self.bound_in(name);
@@ -137,7 +137,7 @@ impl Pools {
             let handles = pool.probe(Pool::handles).unwrap_or_default();
             for error in handles
                 .into_iter()
-                .filter_map(|id| pool.probe(move |pool| pool.restore(&id)).err())
+                .filter_map(|id| pool.probe(move |pool| pool.repair(&id)).err())
             {
                 tracing::warn!("{error}");
             }
@@ -168,7 +168,7 @@ impl Pools {
     fn note(
         &self,
         pool: &str,
-        survey: Option<Survey>,
+        survey: Option<PoolStatus>,
         room: Option<Bytes>,
         exact: bool,
         found: Findings,

@@ -19,7 +19,7 @@ use croft_model::{
     volume::{Amount, ProjectId},
 };
 use croft_sys::{
-    dir::Folder,
+    dir::Dir,
     kernel::{self, Quota, Quotas},
 };
 
@@ -27,7 +27,7 @@ use croft_sys::{
 pub struct Admission<'a> {
     pool: &'a Pool,
     disk: &'a Disk,
-    _lock: Folder,
+    _lock: Dir,
 }
 
 impl<'a> Admission<'a> {

@@ -18,12 +18,12 @@ use super::{
 };
 use croft_model::{
     quantity::Bytes,
-    volume::{FILE, Mode, Ownership, Record, VolumeId},
+    volume::{FILE, Ownership, Record, VolumeId, VolumeKind},
 };
 use croft_sys::copy;
 use croft_sys::{
     crash::Point,
-    dir::{Folder, optional},
+    dir::{Dir, optional},
     kernel,
     loop_device::Loop,
 };
@@ -33,12 +33,12 @@ const REFILL_STEP: u64 = HEADROOM / 2;
 
 pub struct Backing {
     id: VolumeId,
-    mode: Mode,
+    mode: VolumeKind,
     file: File,
 }
 
 impl Backing {
-    pub fn open(record: &Record, directory: &Folder) -> Result<Self, Fault> {
+    pub fn open(record: &Record, directory: &Dir) -> Result<Self, Fault> {
         let id = record.handle.clone();
         let file = optional(directory.file(FILE, OFlags::RDWR))
             .map_err(failed(format!("open the file of {id}")))?;
@@ -51,10 +51,10 @@ impl Backing {
     }
 
     /// Fills an empty directory with a file that reads as zeros, or holds a new XFS.
-    pub fn create(record: &Record, directory: &Folder) -> Result<(), Fault> {
+    pub fn create(record: &Record, directory: &Dir) -> Result<(), Fault> {
         let (this, size) = (Self::blank(record, directory)?, record.limit.bytes);
         Point::CreateFileMade.reach();
-        if record.mode == Mode::Image {
+        if record.mode == VolumeKind::Image {
             this.require_space(size)?;
             let path = format!("/proc/{}/fd/{}", std::process::id(), this.file.as_raw_fd());
             let format = this
@@ -67,7 +67,7 @@ impl Backing {
         this.allocate(0, size)?;
         this.extend(size)?;
         Point::CreateFileAllocated.reach();
-        if record.mode == Mode::Image {
+        if record.mode == VolumeKind::Image {
             this.give_root(record.ownership)
                 .map_err(this.failed("set the owner of"))?;
             Point::CreateRootOwned.reach();
@@ -77,7 +77,7 @@ impl Backing {
 
     /// Fills an empty directory with a copy of this file, of the record's size. Sharing takes one call, for
     /// which the kernel holds back the source's writes, so only then may the source be in use.
-    pub fn copy_to(&self, record: &Record, directory: &Folder, share: bool) -> Result<(), Fault> {
+    pub fn copy_to(&self, record: &Record, directory: &Dir, share: bool) -> Result<(), Fault> {
         let (copy, length) = (Self::blank(record, directory)?, self.length()?);
         if length > record.limit.bytes {
             return Err(Fault::TooSmall(self.id.clone(), length));
@@ -142,7 +142,7 @@ impl Backing {
         ))
     }
 
-    fn blank(record: &Record, directory: &Folder) -> Result<Self, Fault> {
+    fn blank(record: &Record, directory: &Dir) -> Result<Self, Fault> {
         let (id, mode) = (record.handle.clone(), record.mode);
         let file = directory.file(FILE, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL);
         Ok(Self {
@@ -209,7 +209,7 @@ impl Backing {
             Loop::serving(&self.id)?
                 .iter()
                 .try_for_each(Loop::refresh)?;
-            if self.mode == Mode::Image {
+            if self.mode == VolumeKind::Image {
                 let root = self.root()?;
                 if kernel::xfs_size(root.as_fd())?.0 + (1 << 20) <= size.0 {
                     kernel::grow_xfs(root.as_fd(), size)?;
@@ -226,7 +226,7 @@ impl Backing {
         let Some(device) = Loop::find(&self.file, Some(&self.id))? else {
             return Ok(());
         };
-        if self.mode == Mode::Image {
+        if self.mode == VolumeKind::Image {
             Ok(fs::syncfs(self.root()?)?)
         } else {
             device.flush()
@@ -240,8 +240,8 @@ impl Backing {
     }
 
     /// The top directory of the XFS inside, whether or not a pod has that mounted.
-    fn root(&self) -> io::Result<Folder> {
-        Folder::from(self.attach()?.mount_xfs()?).child(".")
+    fn root(&self) -> io::Result<Dir> {
+        Dir::from(self.attach()?.mount_xfs()?).child(".")
     }
 
     fn failed<E: Into<io::Error>>(&self, action: &str) -> impl FnOnce(E) -> Fault + use<E> {

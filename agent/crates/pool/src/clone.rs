@@ -9,18 +9,18 @@ use super::{
     disk::Disk,
     error::{Error, Fault, failed},
 };
-use croft_model::location::Stored;
+use croft_model::location::LocatedVolume;
 use croft_model::{
     quantity::Bytes,
-    volume::{Amount, Mode, Record, Request, State, VolumeId},
+    volume::{Amount, Record, Request, State, VolumeId, VolumeKind},
 };
 use croft_sys::copy;
-use croft_sys::{crash::Point, dir::Folder};
+use croft_sys::{crash::Point, dir::Dir};
 
 /// A volume that holds still for as long as copying it needs.
 struct Original {
     record: Record,
-    directory: Folder,
+    directory: Dir,
     /// Whether a copy can share its blocks.
     shareable: bool,
 }
@@ -37,7 +37,7 @@ impl Pool {
         request: &Request,
         from: &Self,
         source: &VolumeId,
-    ) -> Result<Stored, Error> {
+    ) -> Result<LocatedVolume, Error> {
         from.with_volume(source, |source_disk| {
             Ok(self.with_volume(&request.handle, |disk| {
                 self.require_fit_for_promises(disk.filesystem)?;
@@ -62,7 +62,7 @@ impl Pool {
 }
 
 impl Original {
-    fn hold(disk: &Disk, id: &VolumeId, target: &Disk, mode: Mode) -> Result<Self, Fault> {
+    fn hold(disk: &Disk, id: &VolumeId, target: &Disk, mode: VolumeKind) -> Result<Self, Fault> {
         let (record, directory) = disk.complete(id)?;
         if record.mode != mode {
             return Err(Fault::Kept(
@@ -73,7 +73,7 @@ impl Original {
         let shareable =
             disk.filesystem.device == target.filesystem.device && disk.has_reflinks()?;
         // Reflinking a tree is atomic for one file at a time.
-        if mode == Mode::Directory || !shareable {
+        if mode == VolumeKind::Directory || !shareable {
             disk.require_unmounted(&record)
                 .map_err(|fault| match fault {
                     Fault::Mounted(id, place) => Fault::SourceInUse(id, place),
@@ -87,9 +87,9 @@ impl Original {
         })
     }
 
-    fn copy_to(&self, disk: &Disk, record: &Record, directory: &Folder) -> Result<(), Fault> {
+    fn copy_to(&self, disk: &Disk, record: &Record, directory: &Dir) -> Result<(), Fault> {
         let (id, limit) = (&self.record.handle, record.limit);
-        if record.mode != Mode::Directory {
+        if record.mode != VolumeKind::Directory {
             return Backing::open(&self.record, &self.directory)?.copy_to(
                 record,
                 directory,

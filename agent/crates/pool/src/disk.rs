@@ -18,10 +18,10 @@ use super::{
     identity,
     ledger::PROJECT_IDS,
 };
-use croft_model::volume::{Amount, Mode, ProjectId, Record, State, VolumeId};
+use croft_model::volume::{Amount, ProjectId, Record, State, VolumeId, VolumeKind};
 use croft_sys::{
     crash::Point,
-    dir::{Folder, UNFINISHED, decode, optional},
+    dir::{Dir, UNFINISHED, decode, optional},
     kernel::{self, Quota, Quotas},
     loop_device::Loop,
     mount::{self, table},
@@ -42,7 +42,7 @@ pub struct Filesystem {
 }
 
 impl Filesystem {
-    pub fn of(folder: &Folder) -> Result<Self, Fault> {
+    pub fn of(folder: &Dir) -> Result<Self, Fault> {
         let inspect = || -> io::Result<Self> {
             let magic = u32::try_from(fs::fstatfs(folder)?.f_type);
             let (xfs, ext4) = (magic == Ok(XFS_SUPER_MAGIC), magic == Ok(EXT4_SUPER_MAGIC));
@@ -91,8 +91,8 @@ impl Filesystem {
 pub struct Disk {
     pub uuid: Uuid,
     pub filesystem: Filesystem,
-    pub records: Folder,
-    pub volumes: Folder,
+    pub records: Dir,
+    pub volumes: Dir,
 }
 
 /// The volume that an entry of `records/` or `volumes/` belongs to.
@@ -107,7 +107,7 @@ pub fn handle_of(name: &CStr) -> Option<VolumeId> {
 }
 
 impl Disk {
-    pub fn open(root: &Folder, uuid: Uuid, filesystem: Filesystem) -> Result<Self, Fault> {
+    pub fn open(root: &Dir, uuid: Uuid, filesystem: Filesystem) -> Result<Self, Fault> {
         let child = |name| root.child(name).map_err(failed(format!("open {name}/")));
         Ok(Self {
             uuid,
@@ -191,7 +191,7 @@ impl Disk {
     }
 
     /// The record and directory of a volume that is fit for use.
-    pub fn complete(&self, id: &VolumeId) -> Result<(Record, Folder), Fault> {
+    pub fn complete(&self, id: &VolumeId) -> Result<(Record, Dir), Fault> {
         let record = self.find(id)?.ok_or_else(|| Fault::NoVolume(id.clone()))?;
         match record.state {
             State::Creating => Err(Fault::Incomplete(id.clone())),
@@ -205,7 +205,7 @@ impl Disk {
     }
 
     /// A directory that was restored by copying is in no project, and so would have no limit.
-    pub fn require_tag(&self, record: &Record, directory: &Folder) -> Result<(), Fault> {
+    pub fn require_tag(&self, record: &Record, directory: &Dir) -> Result<(), Fault> {
         let project = || {
             kernel::project(directory.as_fd()).map_err(failed(format!("inspect {}", record.handle)))
         };
@@ -233,7 +233,7 @@ impl Disk {
             .map_err(failed(format!("remove {RECORDS}/{name}")))
     }
 
-    pub fn directory(&self, id: &VolumeId) -> Result<Option<Folder>, Fault> {
+    pub fn directory(&self, id: &VolumeId) -> Result<Option<Dir>, Fault> {
         optional(self.volumes.child(id.as_str())).map_err(failed(format!("open {VOLUMES}/{id}")))
     }
 
@@ -264,7 +264,7 @@ impl Disk {
     pub fn finish(
         &self,
         record: Record,
-        fill: impl FnOnce(&Record, &Folder) -> Result<(), Fault>,
+        fill: impl FnOnce(&Record, &Dir) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         if record.has_content_from_croft() && self.directory(&record.handle)?.is_some() {
             self.remove_data(&record)?;
@@ -285,7 +285,7 @@ impl Disk {
     }
 
     /// Makes the directory that a record describes. A crash leaves it absent or empty.
-    pub fn build(&self, record: &Record) -> Result<Folder, Fault> {
+    pub fn build(&self, record: &Record) -> Result<Dir, Fault> {
         self.apply_limit(record.project_id, record.quota())?;
         Point::CreateLimitSet.reach();
         let build = || {
@@ -299,7 +299,7 @@ impl Disk {
                 }
             }
             Point::CreateDirectoryTagged.reach();
-            if record.mode == Mode::Directory {
+            if record.mode == VolumeKind::Directory {
                 directory.give_to(record.ownership)?;
             }
             // XFS has one log, so this also makes the limit durable.
@@ -340,8 +340,8 @@ impl Disk {
         }: &Record,
     ) -> Result<(), Fault> {
         let mut device = None;
-        if *mode != Mode::Directory {
-            let held = mount::release_devices(id).and_then(|()| Loop::serving(id));
+        if *mode != VolumeKind::Directory {
+            let held = mount::detach_loop_devices(id).and_then(|()| Loop::serving(id));
             device = held
                 .map_err(failed(format!("detach the loop devices of {id}")))?
                 .pop()

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::error::{Fault, failed};
-use croft_sys::dir::{Folder, decode};
+use croft_sys::dir::{Dir, decode};
 
 pub const FILE: &str = "pool.json";
 const FORMAT: u32 = 1;
@@ -53,7 +53,7 @@ pub fn plan(
 }
 
 /// `shown` is what messages call the file.
-pub fn read(folder: &Folder, name: &str, shown: &str) -> Result<Option<Uuid>, Fault> {
+pub fn read(folder: &Dir, name: &str, shown: &str) -> Result<Option<Uuid>, Fault> {
     let Some(content) = folder.read(name).map_err(failed(format!("read {shown}")))? else {
         return Ok(None);
     };
@@ -66,7 +66,7 @@ pub fn read(folder: &Folder, name: &str, shown: &str) -> Result<Option<Uuid>, Fa
         })
 }
 
-pub fn write(folder: &Folder, name: &str, uuid: Uuid) -> std::io::Result<()> {
+pub fn write(folder: &Dir, name: &str, uuid: Uuid) -> std::io::Result<()> {
     folder.write(
         name,
         &Identity {

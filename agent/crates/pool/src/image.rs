@@ -27,7 +27,7 @@ use croft_model::{
     sync::lock,
 };
 use croft_sys::{
-    dir::{Folder, UNFINISHED, is_mount_point, make_durably, optional},
+    dir::{Dir, UNFINISHED, is_mount_point, make_durably, optional},
     kernel,
     loop_device::Loop,
 };
@@ -127,7 +127,7 @@ impl Image {
             allocate(&file, size).map_err(failed("allocate the image"))?;
         }
         let grow = || {
-            let root = Folder::open(&self.point)?;
+            let root = Dir::open(&self.point)?;
             if kernel::xfs_size(root.as_fd())?.0 + MIB <= size.0 {
                 let on = rustix::fs::fstat(&root)?.st_dev;
                 let device = Loop::find(&file, None)?.filter(|device| device.number == on);
@@ -147,7 +147,7 @@ impl Image {
     }
 
     /// The folder of images, which no other agent can work in until it is closed.
-    fn lock(&self) -> Result<Folder, Fault> {
+    fn lock(&self) -> Result<Dir, Fault> {
         let folder = make_durably(&self.folder).map_err(failed("open the folder of images"))?;
         flock(&folder, FlockOperation::LockExclusive)
             .map_err(failed("lock the folder of images"))?;
@@ -174,7 +174,7 @@ impl Image {
     /// The image gets its name last, so a crash leaves only a file that never held data.
     fn create(
         &self,
-        folder: &Folder,
+        folder: &Dir,
         is_new: impl FnOnce() -> Result<(), Fault>,
     ) -> Result<File, Fault> {
         is_new().map_err(|fault| match fault {
@@ -236,7 +236,7 @@ impl Image {
 }
 
 /// The size of a folder's filesystem, and its free space.
-fn space(folder: &Folder) -> Result<(u64, u64), Fault> {
+fn space(folder: &Dir) -> Result<(u64, u64), Fault> {
     let found = fstatvfs(folder).map_err(failed("read the free space"))?;
     Ok((
         found.f_blocks.saturating_mul(found.f_frsize),

@@ -21,7 +21,7 @@ use super::{
     disk::Disk,
     error::{Error, Fault, failed},
 };
-use croft_model::location::Stored;
+use croft_model::location::LocatedVolume;
 use croft_model::{
     config::Config,
     quantity::Bytes,
@@ -29,12 +29,12 @@ use croft_model::{
     volume::{Amount, Imported, Record, Request, State},
 };
 use croft_sys::copy;
-use croft_sys::dir::Folder;
+use croft_sys::dir::Dir;
 
 /// A folder to import, known to be one that the configuration allows.
 pub struct Source {
     path: PathBuf,
-    folder: Folder,
+    folder: Dir,
     inode: u64,
 }
 
@@ -69,7 +69,7 @@ impl Source {
             "{shown} must not contain .."
         );
         let open = || -> io::Result<_> {
-            let listed = Folder::open(
+            let listed = Dir::open(
                 &config
                     .import_root
                     .join(listed.strip_prefix("/").unwrap_or(listed)),
@@ -87,7 +87,7 @@ impl Source {
             )?
             .into())
         };
-        let folder: Folder =
+        let folder: Dir =
             open().map_err(|error| anyhow!("cannot open {shown}, following no link: {error}"))?;
         Ok(Self {
             path: path.into(),
@@ -140,7 +140,7 @@ impl Pool {
         source: &Source,
         seal: bool,
         progress: &Progress,
-    ) -> Result<Stored, Error> {
+    ) -> Result<LocatedVolume, Error> {
         let id = &request.handle;
         self.with_volume(id, |disk| {
             let found = disk.find(id)?;

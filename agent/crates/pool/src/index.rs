@@ -26,9 +26,9 @@ use super::{
     disk::{Disk, handle_of},
     error::{Fault, failed},
 };
-use croft_model::volume::{FILE, Mode, ProjectId, Record, State, VolumeId};
+use croft_model::volume::{FILE, ProjectId, Record, State, VolumeId, VolumeKind};
 use croft_sys::{
-    dir::{Folder, by_descriptor},
+    dir::{Dir, by_descriptor},
     kernel::{self, Quota, Quotas},
 };
 
@@ -206,7 +206,7 @@ impl Watch {
         Ok(watch)
     }
 
-    fn add(&self, folder: &Folder, what: WatchFlags) -> Result<i32, Errno> {
+    fn add(&self, folder: &Dir, what: WatchFlags) -> Result<i32, Errno> {
         inotify::add_watch(&self.reports, by_descriptor(folder), what)
     }
 
@@ -261,7 +261,7 @@ fn activity(disk: &Disk) -> Result<(u64, u64), Fault> {
 }
 
 pub fn has_file(record: &Record) -> bool {
-    record.mode != Mode::Directory && record.state == State::Complete
+    record.mode != VolumeKind::Directory && record.state == State::Complete
 }
 
 fn file_of(disk: &Disk, id: &VolumeId) -> Option<fs::Stat> {

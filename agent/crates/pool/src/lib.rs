@@ -15,6 +15,7 @@
 mod admission;
 mod backing;
 mod clone;
+mod compat;
 mod disk;
 mod error;
 mod format;
@@ -30,7 +31,7 @@ mod scan;
 mod survey;
 mod twins;
 
-use croft_model::{clock::now, location::Stored};
+use croft_model::{clock::now, location::LocatedVolume};
 use std::{
     collections::{BTreeMap, BTreeSet},
     os::fd::AsFd,
@@ -48,13 +49,13 @@ pub use self::{
     error::{Error, Fault},
     import::{Progress, Source},
     scan::{MAX_DEPTH, Scan},
-    survey::{Damage, Survey, Vitals},
+    survey::{Damage, PoolStatus, VolumeStats},
 };
 use croft_model::{
     config::{Config, PoolConfig, PoolKind},
     quantity::Bytes,
     sync::lock,
-    volume::{Amount, Claim, Cloned, Mode, Record, Request, State, VolumeId},
+    volume::{Amount, ClaimRef, Cloned, Record, Request, State, VolumeId, VolumeKind},
 };
 use croft_sys::{crash::Point, kernel::Quotas, locks::VolumeLocks, mount};
 
@@ -81,7 +82,7 @@ pub struct Pool {
 
 /// The grounds for deleting a volume. The pool checks them against the record, under the volume's lock.
 #[derive(Clone, Debug)]
-pub enum Warrant {
+pub enum DeleteReason {
     /// The PV with this UID is Released, with the policy Delete.
     Released(String),
     /// Its claim went away before it had a PV.
@@ -123,7 +124,7 @@ impl Pool {
     }
 
     /// Tells the pool which UUIDs this node's PVs give for it. Until then a blank disk stays blank.
-    pub fn witness(&self, uuids: BTreeSet<Uuid>) {
+    pub fn set_expected_uuids(&self, uuids: BTreeSet<Uuid>) {
         *lock(&self.in_volumes) = Some(uuids);
     }
 
@@ -136,14 +137,14 @@ impl Pool {
     }
 
     /// Brings an image pool up to its configured size. A failure leaves the pool serving as it was.
-    pub fn fit_image(&self) -> Result<(), Error> {
+    pub fn grow_image(&self) -> Result<(), Error> {
         self.image
             .as_ref()
             .map_or(Ok(()), |image| self.with_disk(|_| image.fit()))
     }
 
     /// What can still be promised, if the pool can take volumes.
-    pub fn room(&self) -> Result<Bytes, Error> {
+    pub fn available(&self) -> Result<Bytes, Error> {
         self.check()?;
         self.with_disk(|disk| Ok(Bytes(Admission::open(self, disk)?.ledger()?.room())))
     }
@@ -153,7 +154,11 @@ impl Pool {
     }
 
     /// `None` means that the right disk is present and has no trace of the volume.
-    pub fn find(&self, id: &VolumeId, expected: Option<Uuid>) -> Result<Option<Stored>, Error> {
+    pub fn find(
+        &self,
+        id: &VolumeId,
+        expected: Option<Uuid>,
+    ) -> Result<Option<LocatedVolume>, Error> {
         self.with_disk(|disk| match expected {
             Some(expected) if expected != disk.uuid => Err(Fault::Swapped {
                 expected,
@@ -165,7 +170,7 @@ impl Pool {
 
     /// Reapplies a volume's limit, and mends what a crash can leave: an unfinished write of its record, a loop
     /// device that nothing uses, and a file that is short.
-    pub fn restore(&self, id: &VolumeId) -> Result<(), Error> {
+    pub fn repair(&self, id: &VolumeId) -> Result<(), Error> {
         self.with_volume(id, |disk| {
             disk.discard_unfinished(id)?;
             let Some(record) = disk
@@ -175,10 +180,10 @@ impl Pool {
                 return Ok(());
             };
             self.reapply_limit(disk, &record)?;
-            if record.mode == Mode::Directory {
+            if record.mode == VolumeKind::Directory {
                 return Ok(());
             }
-            mount::release_devices(id)
+            mount::detach_loop_devices(id)
                 .map_err(failed(format!("detach the loop devices of {id}")))?;
             let file = Backing::open(&record, &disk.complete(id)?.1)?;
             if file.length()? < record.limit.bytes {
@@ -210,22 +215,22 @@ impl Pool {
     }
 
     /// Allocates any holes in a volume's file. It may take long, and holds up nothing, as it changes no content.
-    pub fn refill(&self, id: &VolumeId) -> Result<(), Error> {
+    pub fn fill_holes(&self, id: &VolumeId) -> Result<(), Error> {
         self.with_disk(|disk| {
             let (record, directory) = disk.complete(id)?;
             Backing::open(&record, &directory)?.refill()
         })
     }
 
-    /// Durable on return. A crash leaves a record that a repeat completes or [`Warrant::Abandoned`] removes.
-    pub fn create(&self, request: &Request) -> Result<Stored, Error> {
+    /// Durable on return. A crash leaves a record that a repeat completes or [`DeleteReason::Abandoned`] removes.
+    pub fn create(&self, request: &Request) -> Result<LocatedVolume, Error> {
         self.with_volume(&request.handle, |disk| {
             self.require_fit_for_promises(disk.filesystem)?;
             let record = self.begin(disk, request, None)?;
             if record.state == State::Creating {
                 disk.finish(record, |record, directory| match record.mode {
-                    Mode::Directory => Ok(()),
-                    Mode::Block | Mode::Image => Backing::create(record, directory),
+                    VolumeKind::Directory => Ok(()),
+                    VolumeKind::Block | VolumeKind::Image => Backing::create(record, directory),
                 })?;
                 Point::CreateRecordCompleted.reach();
             }
@@ -265,7 +270,7 @@ impl Pool {
         self.with_volume(id, |disk| {
             let (mut record, directory) = disk.complete(id)?;
             self.require_own_project(disk, &record)?;
-            let file = (record.mode != Mode::Directory)
+            let file = (record.mode != VolumeKind::Directory)
                 .then(|| Backing::open(&record, &directory))
                 .transpose()?;
             if size > record.limit.bytes {
@@ -308,7 +313,12 @@ impl Pool {
     }
 
     /// Notes whom the volume serves now, so that a PV rebuilt from the record is the one that was lost.
-    pub fn follow(&self, id: &VolumeId, claim: Claim, reclaim_policy: String) -> Result<(), Error> {
+    pub fn update_claim(
+        &self,
+        id: &VolumeId,
+        claim: ClaimRef,
+        reclaim_policy: String,
+    ) -> Result<(), Error> {
         self.with_volume(id, |disk| {
             let mut record = Record {
                 deleted_at: None,
@@ -320,7 +330,7 @@ impl Pool {
     }
 
     /// Lends the volume for mounting. No deletion or copy can start until `publish` returns.
-    pub fn lend<T>(
+    pub fn with_mount_source<T>(
         &self,
         id: &VolumeId,
         publish: impl FnOnce(mount::Source) -> T,
@@ -340,16 +350,16 @@ impl Pool {
             }
             let device = || Backing::open(&record, &directory)?.device();
             Ok(match record.mode {
-                Mode::Directory => publish(mount::Source::Directory(directory.as_fd())),
-                Mode::Block => publish(mount::Source::Device(&device()?, record.ownership)),
-                Mode::Image => publish(mount::Source::Filesystem(&device()?)),
+                VolumeKind::Directory => publish(mount::Source::Directory(directory.as_fd())),
+                VolumeKind::Block => publish(mount::Source::Device(&device()?, record.ownership)),
+                VolumeKind::Image => publish(mount::Source::Filesystem(&device()?)),
             })
         })
     }
 
     /// Removes the data, the quota and then the record. It may take long, and holds up only this volume.
     /// The release of a volume that is to be kept for a while only starts its clock.
-    pub fn delete(&self, id: &VolumeId, warrant: &Warrant) -> Result<(), Error> {
+    pub fn delete(&self, id: &VolumeId, warrant: &DeleteReason) -> Result<(), Error> {
         self.with_volume(id, |disk| {
             let Some(record) = disk.find(id)? else { return Ok(()) };
             let filled = || match disk.directory(id)? {
@@ -357,19 +367,19 @@ impl Pool {
                 None => Ok(false),
             };
             let objection = match warrant {
-                Warrant::Released(uid) if record.pv_uid.as_ref() != Some(uid) => Some("it belongs to another PV"),
-                Warrant::Purged(uid) if record.pv_uid != *uid => Some("it belongs to another PV now"),
-                Warrant::Expired(now) if record.expires_at().is_none_or(|end| end > *now) => Some("its time is not up"),
-                Warrant::Abandoned if record.exposed => Some("it has been in use"),
-                Warrant::Abandoned if !record.has_content_from_croft() && filled()? => Some("it holds data"),
-                Warrant::Resumed if record.state != State::Deleting => Some("it was never released"),
-                Warrant::Requested if !record.is_standalone() => Some("it belongs to a claim or a PV"),
+                DeleteReason::Released(uid) if record.pv_uid.as_ref() != Some(uid) => Some("it belongs to another PV"),
+                DeleteReason::Purged(uid) if record.pv_uid != *uid => Some("it belongs to another PV now"),
+                DeleteReason::Expired(now) if record.expires_at().is_none_or(|end| end > *now) => Some("its time is not up"),
+                DeleteReason::Abandoned if record.exposed => Some("it has been in use"),
+                DeleteReason::Abandoned if !record.has_content_from_croft() && filled()? => Some("it holds data"),
+                DeleteReason::Resumed if record.state != State::Deleting => Some("it was never released"),
+                DeleteReason::Requested if !record.is_standalone() => Some("it belongs to a claim or a PV"),
                 _ => None,
             };
             if let Some(objection) = objection {
                 return Err(Fault::Kept(id.clone(), objection));
             }
-            if matches!(warrant, Warrant::Released(_))
+            if matches!(warrant, DeleteReason::Released(_))
                 && record.keep_deleted_seconds.is_some()
                 && record.state == State::Complete
             {
@@ -391,13 +401,13 @@ impl Pool {
         })
     }
 
-    fn stored(&self, disk: &Disk, record: Record) -> Stored {
+    fn stored(&self, disk: &Disk, record: Record) -> LocatedVolume {
         let fs_type = match record.mode {
-            Mode::Directory => disk.filesystem.kind(),
-            Mode::Block => None,
-            Mode::Image => Some("xfs"),
+            VolumeKind::Directory => disk.filesystem.kind(),
+            VolumeKind::Block => None,
+            VolumeKind::Image => Some("xfs"),
         };
-        Stored {
+        LocatedVolume {
             pool: self.name().into(),
             pool_uuid: disk.uuid,
             fs_type,

@@ -10,7 +10,7 @@ use super::{
     identity::{self, Step},
 };
 use croft_model::sync::lock;
-use croft_sys::dir::{self, Folder, make_durably, optional};
+use croft_sys::dir::{self, Dir, make_durably, optional};
 
 impl Pool {
     pub(super) fn with_disk<T>(
@@ -38,7 +38,7 @@ impl Pool {
         {
             return Err(Fault::NotMounted(shown.clone()));
         }
-        let root = optional(Folder::open(&self.root)).map_err(failed("open the directory"))?;
+        let root = optional(Dir::open(&self.root)).map_err(failed("open the directory"))?;
         let root = root.ok_or(Fault::NoDirectory)?;
         let filesystem = Filesystem::of(&root)?;
 
@@ -67,7 +67,7 @@ impl Pool {
     }
 
     pub(super) fn remembered(&self) -> Result<Option<Uuid>, Fault> {
-        match optional(Folder::open(&self.state)).map_err(failed("open the state folder"))? {
+        match optional(Dir::open(&self.state)).map_err(failed("open the state folder"))? {
             Some(state) => {
                 identity::read(&state, &format!("{}.json", self.name()), &self.state_shown)
             }
@@ -76,7 +76,7 @@ impl Pool {
     }
 
     /// `pool.json` comes last, so a crash leaves a pool that is still blank.
-    pub(super) fn initialise(&self, root: &Folder, filesystem: Filesystem) -> Result<Uuid, Fault> {
+    pub(super) fn initialise(&self, root: &Dir, filesystem: Filesystem) -> Result<Uuid, Fault> {
         // This is also what keeps a new pool off the filesystem underneath a disk that is not mounted yet.
         self.require_fit_for_promises(filesystem)?;
         for name in [RECORDS, VOLUMES] {

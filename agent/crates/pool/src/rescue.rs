@@ -9,15 +9,15 @@ use super::{
     error::{Error, Fault, failed},
     identity,
 };
-use croft_model::{capacity::MIN_UNIT, location::Stored};
+use croft_model::{capacity::MIN_UNIT, location::LocatedVolume};
 use croft_model::{
     quantity::Bytes,
     sync::lock,
-    volume::{Amount, Mode, Record, VolumeId},
+    volume::{Amount, Record, VolumeId, VolumeKind},
 };
 use croft_sys::copy;
 use croft_sys::{
-    dir::{self, Folder, optional},
+    dir::{self, Dir, optional},
     kernel::Quotas,
 };
 
@@ -26,7 +26,7 @@ impl Pool {
     pub fn identities(&self) -> Result<(Option<Uuid>, Option<Uuid>), Error> {
         let read = || {
             self.require_answers()?;
-            let root = optional(Folder::open(&self.root)).map_err(failed("open the directory"))?;
+            let root = optional(Dir::open(&self.root)).map_err(failed("open the directory"))?;
             let found = root.map_or(Ok(None), |root| {
                 identity::read(&root, identity::FILE, identity::FILE)
             })?;
@@ -37,7 +37,7 @@ impl Pool {
 
     /// Takes a volume back from deletion: it no longer expires, and no release deletes it until a PV has been
     /// seen Bound to it again. A deletion that was decided a moment ago fails on that.
-    pub fn keep(&self, id: &VolumeId) -> Result<Stored, Error> {
+    pub fn cancel_deletion(&self, id: &VolumeId) -> Result<LocatedVolume, Error> {
         self.with_volume(id, |disk| {
             let record = Record {
                 pv_uid: None,
@@ -52,10 +52,10 @@ impl Pool {
 
     /// Lowers the limits of a volume that is mounted nowhere. A crash leaves the old record or the new, and
     /// the limit follows the record before the next mount.
-    pub fn shrink(&self, id: &VolumeId, size: Bytes) -> Result<Stored, Error> {
+    pub fn shrink(&self, id: &VolumeId, size: Bytes) -> Result<LocatedVolume, Error> {
         self.with_volume(id, |disk| {
             let (mut record, directory) = disk.complete(id)?;
-            if record.mode != Mode::Directory {
+            if record.mode != VolumeKind::Directory {
                 return Err(Fault::Kept(id.clone(), "only a directory volume can shrink"));
             }
             self.require_own_project(disk, &record)?;
@@ -93,7 +93,7 @@ impl Pool {
                         .clone(),
                 ));
             }
-            let root = optional(Folder::open(&self.root)).map_err(failed("open the directory"))?;
+            let root = optional(Dir::open(&self.root)).map_err(failed("open the directory"))?;
             let root = root.ok_or(Fault::NoDirectory)?;
             let _alone = lock(&self.identifying);
             let uuid = match (seen, identity::read(&root, identity::FILE, identity::FILE)?) {
@@ -113,7 +113,7 @@ impl Pool {
     }
 }
 
-fn used(disk: &Disk, record: &Record, directory: &Folder) -> Result<Amount, Fault> {
+fn used(disk: &Disk, record: &Record, directory: &Dir) -> Result<Amount, Fault> {
     match disk.filesystem.quotas {
         Quotas::Off => Ok(copy::measure(directory)
             .map_err(failed(format!("measure {}", record.handle)))?

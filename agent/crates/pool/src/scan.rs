@@ -11,7 +11,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{self, Dir, FileType, Mode, OFlags},
+    fs::{self, FileType, Mode, OFlags},
     io::Errno,
 };
 
@@ -21,7 +21,7 @@ use croft_model::{
     volume::{ProjectId, VolumeId},
 };
 use croft_sys::{
-    dir::{Folder, by_descriptor},
+    dir::{Dir, by_descriptor},
     kernel,
 };
 
@@ -86,7 +86,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     /// Reads the innermost directory until it meets another, it ends, or the stretch is over.
-    fn advance(&mut self, top: &Folder) -> io::Result<()> {
+    fn advance(&mut self, top: &Dir) -> io::Result<()> {
         let Some((_, offset)) = self.scan.trail.last() else {
             self.visit(top, c".")?;
             self.scan.trail.push((c".".into(), 0));
@@ -99,7 +99,7 @@ impl Walk<'_> {
             .iter()
             .try_fold(top.child(".")?, |above, (name, _)| above.child(name));
         if let Some(folder) = unless_changed(folder)? {
-            let mut entries = Dir::new(folder.file(".", OFlags::DIRECTORY | OFlags::NOATIME)?)?;
+            let mut entries = fs::Dir::new(folder.file(".", OFlags::DIRECTORY | OFlags::NOATIME)?)?;
             entries.seek(offset)?;
             for entry in entries {
                 let Some(entry) = unless_changed(entry.map_err(io::Error::from))? else {
@@ -127,7 +127,7 @@ impl Walk<'_> {
     }
 
     /// Checks one entry, and returns whether it is a directory.
-    fn visit(&mut self, folder: &Folder, name: &CStr) -> io::Result<bool> {
+    fn visit(&mut self, folder: &Dir, name: &CStr) -> io::Result<bool> {
         self.scan.seen += 1;
         let Some((file, is_directory)) = open_plain(folder, name)? else {
             return Ok(false);
@@ -161,7 +161,7 @@ impl Walk<'_> {
 
 /// Opens a regular file or a directory. Opening a tenant's device node could do anything, so the
 /// entry is pinned and looked at first.
-fn open_plain(folder: &Folder, name: &CStr) -> io::Result<Option<(File, bool)>> {
+fn open_plain(folder: &Dir, name: &CStr) -> io::Result<Option<(File, bool)>> {
     let pinned = folder.pin(name)?;
     let kind = FileType::from_raw_mode(fs::fstat(&pinned)?.st_mode);
     if !matches!(kind, FileType::RegularFile | FileType::Directory) {

@@ -14,7 +14,7 @@ use super::{
 use croft_model::{
     quantity::Bytes,
     sync::lock,
-    volume::{Amount, Mode, Record, VolumeId},
+    volume::{Amount, Record, VolumeId, VolumeKind},
 };
 use croft_sys::{
     kernel::Quotas,
@@ -24,7 +24,7 @@ use croft_sys::{
 
 /// A pool's figures at one moment.
 #[derive(Clone, Debug)]
-pub struct Survey {
+pub struct PoolStatus {
     pub size: Bytes,
     pub used: Bytes,
     /// To volumes and their inodes.
@@ -48,7 +48,7 @@ pub enum Damage {
     Project,
 }
 
-impl Survey {
+impl PoolStatus {
     pub fn record(&self, id: &VolumeId) -> Option<&Record> {
         Some(
             &self.volumes[self
@@ -61,7 +61,7 @@ impl Survey {
 }
 
 /// A volume that is fit for use.
-pub struct Vitals {
+pub struct VolumeStats {
     pub used: Amount,
     pub limit: Amount,
     /// The device and inode numbers of its directory.
@@ -70,7 +70,7 @@ pub struct Vitals {
 
 impl Pool {
     /// While nothing is written to the pool, this touches no volume but the isolated ones that are mounted.
-    pub fn survey(&self) -> Result<Survey, Error> {
+    pub fn status(&self) -> Result<PoolStatus, Error> {
         self.with_disk(|disk| {
             // Waiting for the lock is what notices a disk that reads, and on which a write hangs.
             drop(Admission::open(self, disk)?);
@@ -89,8 +89,8 @@ impl Pool {
                 );
                 untidy.extend(entry.lacks_blocks.then(|| id.clone()));
                 if let Some(record) = &entry.record {
-                    let counted =
-                        disk.filesystem.quotas != Quotas::Off && record.mode == Mode::Directory;
+                    let counted = disk.filesystem.quotas != Quotas::Off
+                        && record.mode == VolumeKind::Directory;
                     let used = (counted && !twins.contains_key(id)).then_some(entry.quota.used);
                     volumes.push((record.clone(), used));
                 }
@@ -112,7 +112,7 @@ impl Pool {
                 Bytes(ledger.total.0.saturating_sub(ledger.free.0)),
             );
             let (promised, room) = (ledger.promised(), Bytes(ledger.room()));
-            Ok(Survey {
+            Ok(PoolStatus {
                 size,
                 used,
                 promised,
@@ -154,7 +154,7 @@ impl Pool {
     }
 
     /// What the volume uses is from the quota's counters.
-    pub fn vitals(&self, id: &VolumeId) -> Result<Vitals, Error> {
+    pub fn volume_stats(&self, id: &VolumeId) -> Result<VolumeStats, Error> {
         self.with_disk(|disk| {
             let (record, directory) = disk.complete(id)?;
             disk.require_tag(&record, &directory)
@@ -164,7 +164,7 @@ impl Pool {
             }
             let found = fs::fstat(directory).map_err(failed(format!("inspect {id}")))?;
             let used = disk.quota(record.project_id)?.used;
-            Ok(Vitals {
+            Ok(VolumeStats {
                 used,
                 limit: record.limit,
                 directory: (found.st_dev, found.st_ino),
@@ -220,7 +220,7 @@ fn survey_devices(volumes: &mut [(Record, Option<Amount>)]) -> Result<Vec<Volume
             owner == id && !mounts.iter().any(|mount| mount.binds(id, name))
         };
         untidy.extend(kept.iter().any(unused).then(|| id.clone()));
-        if record.mode == Mode::Image {
+        if record.mode == VolumeKind::Image {
             *used = mounts
                 .iter()
                 .filter(|mount| mount.is_filesystem_of(id))

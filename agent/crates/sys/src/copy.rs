@@ -27,7 +27,7 @@ use rustix::{
 
 pub use self::compare::compare;
 use self::entry::Entry;
-use crate::{crash::Point, dir::Folder, kernel};
+use crate::{crash::Point, dir::Dir, kernel};
 use croft_model::{quantity::Bytes, volume::Amount};
 
 /// Each level holds two descriptors open.
@@ -41,7 +41,7 @@ pub struct Measure {
     pub fingerprint: String,
 }
 
-pub fn measure(root: &Folder) -> io::Result<Measure> {
+pub fn measure(root: &Dir) -> io::Result<Measure> {
     let (mut used, mut linked, mut hash) =
         (Amount::default(), HashSet::new(), Context::new(&SHA256));
     walk(root, None, &mut |Visit { source, .. }| {
@@ -71,7 +71,7 @@ pub fn measure(root: &Folder) -> io::Result<Measure> {
 /// Fills the empty directory `to`, and gives it the attributes of `from`. It is durable on return, and an
 /// interruption leaves part of the tree. With `share`, files are reflinked. `done` counts
 /// the bytes copied.
-pub fn copy(from: &Folder, to: &Folder, share: bool, done: &AtomicU64) -> io::Result<()> {
+pub fn copy(from: &Dir, to: &Dir, share: bool, done: &AtomicU64) -> io::Result<()> {
     let mut linked = HashMap::new();
     walk(
         from,
@@ -157,7 +157,7 @@ fn next_data(file: &File, from: u64) -> io::Result<Option<u64>> {
 /// A second tree that is walked in step.
 #[derive(Clone, Copy)]
 struct Target<'a> {
-    folder: &'a Folder,
+    folder: &'a Dir,
     /// Whether its directories are yet to be made.
     make: bool,
 }
@@ -165,19 +165,19 @@ struct Target<'a> {
 struct Visit<'a> {
     source: &'a Entry<'a>,
     /// The directory of the second tree that has, or is to have, an entry of the same name.
-    target: Option<&'a Folder>,
+    target: Option<&'a Dir>,
     path: &'a Path,
 }
 
 type Visitor<'a> = dyn FnMut(Visit) -> io::Result<()> + 'a;
 
 /// Visits entries in the order of their names, each directory after what it holds, and the root last as `.`.
-fn walk(root: &Folder, target: Option<Target>, visit: &mut Visitor) -> io::Result<()> {
+fn walk(root: &Dir, target: Option<Target>, visit: &mut Visitor) -> io::Result<()> {
     descend(root, c".", target, &mut PathBuf::new(), 0, visit)
 }
 
 fn descend(
-    parent: &Folder,
+    parent: &Dir,
     name: &CStr,
     target: Option<Target>,
     path: &mut PathBuf,
@@ -223,7 +223,7 @@ fn descend(
     Ok(())
 }
 
-fn sorted_names(folder: &Folder) -> io::Result<Vec<std::ffi::CString>> {
+fn sorted_names(folder: &Dir) -> io::Result<Vec<std::ffi::CString>> {
     let mut names = folder.names()?.collect::<io::Result<Vec<_>>>()?;
     names.sort();
     Ok(names)

@@ -7,7 +7,7 @@ use std::{path::PathBuf, sync::OnceLock};
 
 use serde_json::{Value, json};
 
-use croft_model::volume::Mode;
+use croft_model::volume::VolumeKind;
 
 static FOLDER: OnceLock<PathBuf> = OnceLock::new();
 
@@ -16,7 +16,7 @@ macro_rules! points {
         #[derive(Clone, Copy, Debug)]
         pub enum Point { $($point,)* }
 
-        const ALL: &[(&str, bool, &[Mode])] = &[$(($name, $after_write, &[$($(Mode::$kind),+)?]),)*];
+        const ALL: &[(&str, bool, &[VolumeKind])] = &[$(($name, $after_write, &[$($(VolumeKind::$kind),+)?]),)*];
     };
 }
 
@@ -98,9 +98,9 @@ pub fn enable(folder: PathBuf) {
 
 /// What `croft crash-points` prints.
 pub fn list() -> Value {
-    let describe = |&(name, write, kinds): &(&str, bool, &[Mode])| {
+    let describe = |&(name, write, kinds): &(&str, bool, &[VolumeKind])| {
         let kinds = if kinds.is_empty() {
-            &[Mode::Directory]
+            &[VolumeKind::Directory]
         } else {
             kinds
         };

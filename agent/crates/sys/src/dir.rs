@@ -8,7 +8,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{self, AtFlags, Dir, Mode, OFlags, ResolveFlags},
+    fs::{self, AtFlags, Mode, OFlags, ResolveFlags},
     io::Errno,
     path::Arg,
 };
@@ -22,21 +22,21 @@ pub const UNFINISHED: &str = ".tmp";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Work goes through the descriptor, so it stays on one filesystem even if that is unmounted meanwhile.
-pub struct Folder(OwnedFd);
+pub struct Dir(OwnedFd);
 
-impl AsFd for Folder {
+impl AsFd for Dir {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
 }
 
-impl From<OwnedFd> for Folder {
+impl From<OwnedFd> for Dir {
     fn from(directory: OwnedFd) -> Self {
         Self(directory)
     }
 }
 
-impl Folder {
+impl Dir {
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self(fs::open(
             path,
@@ -88,7 +88,7 @@ impl Folder {
     }
 
     pub fn names(&self) -> io::Result<impl Iterator<Item = io::Result<std::ffi::CString>> + use<>> {
-        let names = Dir::read_from(self)?.map(|entry| Ok(entry?.file_name().to_owned()));
+        let names = fs::Dir::read_from(self)?.map(|entry| Ok(entry?.file_name().to_owned()));
         Ok(names
             .filter(|name| !matches!(name, Ok(name) if matches!(name.to_bytes(), b"." | b".."))))
     }
@@ -153,13 +153,13 @@ impl Folder {
 }
 
 /// Opens a directory, making it and its parents so that they survive a power cut.
-pub fn make_durably(path: &Path) -> io::Result<Folder> {
-    if let (None, Some(parent)) = (optional(Folder::open(path))?, path.parent()) {
+pub fn make_durably(path: &Path) -> io::Result<Dir> {
+    if let (None, Some(parent)) = (optional(Dir::open(path))?, path.parent()) {
         let parent = make_durably(parent)?;
         std::fs::create_dir_all(path)?;
         parent.sync()?;
     }
-    Folder::open(path)
+    Dir::open(path)
 }
 
 /// A path to what is open, for a call that takes no descriptor.

@@ -138,7 +138,7 @@ impl Target {
     }
 
     /// Mounts `source` here. The mount appears with all its flags or not at all, so a crash leaves at most an
-    /// empty target, and a device for [`release_devices`]. With `exclusive`, no other pod may have the volume.
+    /// empty target, and a device for [`detach_loop_devices`]. With `exclusive`, no other pod may have the volume.
     pub fn publish(
         &self,
         id: &VolumeId,
@@ -174,7 +174,7 @@ impl Target {
                     Point::PublishDeviceAttached.reach();
                     copy_mount(served.node(id, ownership)?.as_fd())
                 };
-                place(prepare()).inspect_err(|_| drop(release_devices(id)))
+                place(prepare()).inspect_err(|_| drop(detach_loop_devices(id)))
             }
         }
     }
@@ -279,7 +279,7 @@ impl Target {
             unmount(&self.path, UnmountFlags::NOFOLLOW).map_err(self.failed("unmount"))?;
             Point::UnpublishUnmounted.reach();
         }
-        release_devices(id).map_err(self.failed("detach the loop device of"))?;
+        detach_loop_devices(id).map_err(self.failed("detach the loop device of"))?;
         Point::UnpublishDeviceReleased.reach();
         let Some(parent) = &self.parent else {
             return Ok(());
@@ -314,7 +314,7 @@ impl Target {
 }
 
 /// Lets go of each loop device of the volume that is published nowhere. Nothing may be publishing it meanwhile.
-pub fn release_devices(id: &VolumeId) -> io::Result<()> {
+pub fn detach_loop_devices(id: &VolumeId) -> io::Result<()> {
     let devices = Loop::serving(id)?;
     let mounts = if devices.is_empty() {
         Vec::new()

@@ -16,7 +16,7 @@ use rustix::{
 
 use crate::{
     crash::Point,
-    dir::{Folder, optional},
+    dir::{Dir, optional},
 };
 
 /// How many of the levels above are remembered, which takes 1 MiB. A deeper tree is descended again.
@@ -24,7 +24,7 @@ const TRAIL: usize = 1 << 17;
 
 /// Removes `name` and all below it, with bounded memory and a fixed number of descriptors. It never
 /// follows a link, and fails at a mount. An interruption leaves a smaller tree, to be removed again.
-pub fn remove(parent: &Folder, name: &str) -> io::Result<()> {
+pub fn remove(parent: &Dir, name: &str) -> io::Result<()> {
     let Some(folder) = optional(parent.child(name))? else {
         return Ok(());
     };
@@ -50,13 +50,13 @@ fn in_background(work: impl FnOnce() -> io::Result<()> + Send) -> io::Result<()>
 
 /// As [`remove`], but the directory itself stays. `begun` is reached after each removal, and setting
 /// `stop` makes it fail before the next.
-pub fn empty(top: &Folder, begun: Point, stop: &AtomicBool) -> io::Result<()> {
+pub fn empty(top: &Dir, begun: Point, stop: &AtomicBool) -> io::Result<()> {
     while !descend(top, TRAIL, begun, stop)? {}
     Ok(())
 }
 
 /// Removes what it can while remembering `trail` levels, and returns whether that was everything.
-fn descend(top: &Folder, trail: usize, begun: Point, stop: &AtomicBool) -> io::Result<bool> {
+fn descend(top: &Dir, trail: usize, begun: Point, stop: &AtomicBool) -> io::Result<bool> {
     let (mut current, mut above, mut whole) = (top.child(".")?, VecDeque::new(), true);
     loop {
         if let Some(child) = sweep(&current, begun, stop)? {
@@ -81,7 +81,7 @@ fn descend(top: &Folder, trail: usize, begun: Point, stop: &AtomicBool) -> io::R
 }
 
 /// Removes entries until it meets a directory that holds something, and names that.
-fn sweep(folder: &Folder, begun: Point, stop: &AtomicBool) -> io::Result<Option<CString>> {
+fn sweep(folder: &Dir, begun: Point, stop: &AtomicBool) -> io::Result<Option<CString>> {
     for name in folder.names()? {
         let name = name?;
         if stop.load(Ordering::Relaxed) {
@@ -105,7 +105,7 @@ fn sweep(folder: &Folder, begun: Point, stop: &AtomicBool) -> io::Result<Option<
     Ok(None)
 }
 
-fn unlink(folder: &Folder, name: &CStr, flags: AtFlags) -> Result<(), Errno> {
+fn unlink(folder: &Dir, name: &CStr, flags: AtFlags) -> Result<(), Errno> {
     match fs::unlinkat(folder, name, flags) {
         Err(Errno::NOENT) => Ok(()),
         // Even root is stopped by the immutable and append-only flags, on the entry or on its directory.
@@ -140,7 +140,7 @@ mod tests {
         for path in ["top/a/b/c/d/e/f/g/h", "top/a/b/x/y/z/w", "top/k", "beside"] {
             std::fs::create_dir_all(outer.path().join(path)).unwrap();
         }
-        let top = Folder::open(&outer.path().join("top")).unwrap();
+        let top = Dir::open(&outer.path().join("top")).unwrap();
         assert!(
             empty(&top, Point::DeleteTreeBegun, &true.into()).is_err()
                 && outer.path().join("top/k").exists()

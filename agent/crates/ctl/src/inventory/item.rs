@@ -204,7 +204,7 @@ impl Inventory {
         }
     }
 
-    fn is_awaited(&self, claim: &volume::Claim) -> bool {
+    fn is_awaited(&self, claim: &volume::ClaimRef) -> bool {
         self.claim(&claim.namespace, &claim.name)
             .is_some_and(|live| live.metadata.uid.as_ref() == Some(&claim.uid))
     }

@@ -13,7 +13,7 @@ use croft_kube::{
 use croft_model::{
     protocol::{Import, Volume},
     quantity::Bytes,
-    volume::{Amount, Mode, Record, State},
+    volume::{Amount, Record, State, VolumeKind},
 };
 use k8s_openapi::{
     api::core::v1::{PersistentVolume, PersistentVolumeClaim},
@@ -137,7 +137,7 @@ fn expected_copy(import: &Import) -> Result<Volume> {
         "format": Record::FORMAT,
         "state": State::Complete,
         "handle": import.handle,
-        "mode": Mode::Directory,
+        "mode": VolumeKind::Directory,
         "projectId": 1,
         "limit": limit,
         "bytesPerInode": Bytes(BLOCK_SIZE),

@@ -21,7 +21,7 @@ use croft_model::pool_error;
 use croft_model::{
     names::{DRIVER, hash, stem},
     sync::lock,
-    volume::Claim,
+    volume::ClaimRef,
 };
 
 /// Just over the hour for which clusters keep events, so that a wait that goes on stays explained.
@@ -46,8 +46,8 @@ impl Events {
         }
     }
 
-    pub fn about(claim: &Claim) -> ObjectReference {
-        let Claim {
+    pub fn about(claim: &ClaimRef) -> ObjectReference {
+        let ClaimRef {
             namespace,
             name,
             uid,

@@ -110,7 +110,7 @@ fn a_new_pv_is_reserved_and_names_its_disk() {
     );
     assert_eq!(
         hint(&pv),
-        Ok(Hint {
+        Ok(PoolRef {
             pool: Some("default".into()),
             uuid: Some(uuid::Uuid::nil())
         })

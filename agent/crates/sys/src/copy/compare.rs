@@ -11,12 +11,12 @@ use std::{
 use rustix::fs::{Advice, FileType, fadvise};
 
 use super::{Target, Visit, entry::Entry, next_data, sorted_names, walk};
-use crate::dir::Folder;
+use crate::dir::Dir;
 
 const CHUNK: usize = 1 << 20;
 
 /// Fails at the first difference, and names it. `done` counts the bytes compared.
-pub fn compare(original: &Folder, copy: &Folder, done: &AtomicU64) -> io::Result<()> {
+pub fn compare(original: &Dir, copy: &Dir, done: &AtomicU64) -> io::Result<()> {
     let mut buffers = [vec![0; CHUNK], vec![0; CHUNK]];
     let (mut copies, mut originals) = (HashMap::new(), HashMap::new());
     walk(
@@ -141,7 +141,7 @@ mod tests {
             "echo X >file; ln file same; ln -s file link; truncate -s 3M hole",
         );
         let ([original, twin], done) = (
-            [&from, &to].map(|it| Folder::open(it.path()).unwrap()),
+            [&from, &to].map(|it| Dir::open(it.path()).unwrap()),
             AtomicU64::new(0),
         );
         copy(&original, &twin, false, &done)

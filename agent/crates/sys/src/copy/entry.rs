@@ -17,16 +17,16 @@ use rustix::{
     io::Errno,
 };
 
-use crate::dir::{Folder, by_descriptor};
+use crate::dir::{Dir, by_descriptor};
 
 pub struct Entry<'a> {
-    parent: &'a Folder,
+    parent: &'a Dir,
     pub name: &'a CStr,
     pub stat: Statx,
 }
 
 impl<'a> Entry<'a> {
-    pub fn at(parent: &'a Folder, name: &'a CStr) -> io::Result<Self> {
+    pub fn at(parent: &'a Dir, name: &'a CStr) -> io::Result<Self> {
         let stat = fs::statx(
             parent,
             name,
@@ -56,7 +56,7 @@ impl<'a> Entry<'a> {
         Ok(fs::readlinkat(self.parent, self.name, Vec::new())?)
     }
 
-    pub fn folder(&self) -> io::Result<Folder> {
+    pub fn folder(&self) -> io::Result<Dir> {
         self.parent.child(self.name)
     }
 
@@ -104,7 +104,7 @@ impl<'a> Entry<'a> {
 
     /// Gives these attributes to the entry of the same name in `parent`. The owner comes first, because
     /// changing it clears file capabilities and the set-user-ID bit.
-    pub fn imprint(&self, parent: &Folder) -> io::Result<()> {
+    pub fn imprint(&self, parent: &Dir) -> io::Result<()> {
         let (path, stat) = (self.path_in(parent), &self.stat);
         std::os::unix::fs::lchown(&path, Some(stat.stx_uid), Some(stat.stx_gid))?;
         for (name, value) in self.xattrs()? {
@@ -134,7 +134,7 @@ impl<'a> Entry<'a> {
         )?)
     }
 
-    fn path_in(&self, parent: &Folder) -> PathBuf {
+    fn path_in(&self, parent: &Dir) -> PathBuf {
         by_descriptor(parent).join(OsStr::from_bytes(self.name.to_bytes()))
     }
 }
