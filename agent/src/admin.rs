@@ -26,7 +26,10 @@ use tokio::{
 
 use crate::csi::socket;
 use croft_discovery::WithheldDisks;
-use croft_kube::task::{Board, Status, blocking};
+use croft_kube::{
+    readiness::{Readiness, TaskStatus},
+    task::blocking,
+};
 use croft_model::protocol::{Address, Import, Line, Measured, Request, Volume};
 use croft_model::{
     config::Config, location::PoolRef, mount_options::Options, names::DRIVER,
@@ -41,7 +44,7 @@ const HEARTBEAT: Duration = Duration::from_secs(2);
 pub(crate) struct Admin {
     pub config: Config,
     pub pools: Arc<Pools>,
-    pub board: Board,
+    pub board: Readiness,
     pub desk: Arc<WithheldDisks>,
 }
 
@@ -65,9 +68,9 @@ pub fn relay(config: &Config, request: &str) -> Result<()> {
         .context("cannot pass the answer on")
 }
 
-pub(crate) async fn serve(admin: Arc<Admin>, status: Status) -> Result<()> {
+pub(crate) async fn serve(admin: Arc<Admin>, status: TaskStatus) -> Result<()> {
     let (listener, file) = socket::listen(socket_path(&admin.config))?;
-    status.up();
+    status.set_ready();
     let mut removed = pin!(file.removed());
     loop {
         tokio::select! {

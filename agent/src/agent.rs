@@ -1,6 +1,10 @@
 //! Who this agent is.
 
+use std::sync::Arc;
+
+use croft_kube::client::SharedClient;
 use croft_model::{config::Config, names::Node};
+use croft_monitor::Pools;
 
 /// How the agent was installed. The chart sets all of it.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -19,8 +23,23 @@ pub struct Install {
     pub pod_uid: Option<String>,
 }
 
+/// The settings and the state that the agent's tasks share.
 pub struct Agent {
     pub config: Config,
     pub node: Node,
     pub install: Install,
+    pub pools: Arc<Pools>,
+    pub client: SharedClient,
+}
+
+impl Agent {
+    pub fn new(config: Config, node: Node, install: Install) -> Self {
+        Self {
+            pools: Arc::new(Pools::new(&config)),
+            client: SharedClient::default(),
+            config,
+            node,
+            install,
+        }
+    }
 }

@@ -8,7 +8,23 @@ pub use croft_sys::{crash, kernel::share_heap};
 
 /// Reaching the API server.
 pub mod cluster {
-    pub use croft_kube::cluster::*;
+    use croft_kube::objects::{Precondition, delete_params};
+    pub use croft_kube::{
+        client::connect,
+        request::{call, is_conflict, is_not_found as is_gone, is_refusal},
+        watch::watch,
+    };
+    use kube::{Resource, api::DeleteParams};
+
+    /// Confines a deletion to this object, and with `unchanged` to this version of it.
+    pub fn exactly<K: Resource>(object: &K, unchanged: bool) -> DeleteParams {
+        let precondition = if unchanged {
+            Precondition::Unchanged
+        } else {
+            Precondition::SameUid
+        };
+        delete_params(object, precondition)
+    }
 }
 
 /// Loop devices.
@@ -44,10 +60,64 @@ pub mod pools {
 
 /// Deleting the PVCs and PVs of volumes whose disk is lost.
 pub mod release {
-    pub use croft_kube::lost_volume::*;
+    pub use croft_kube::lost_volume::{Releaser, unattended};
+
+    /// Changes to API objects.
+    pub mod objects {
+        pub use croft_kube::{
+            objects::{
+                Object, list, read, refresh, try_delete as delete, try_patch as patch,
+                wait_until_gone as await_gone,
+            },
+            pv::{
+                phase, reclaim_policy_or_default as policy,
+                retain::{delete_keeping_data as remove_volume, set_retain as retain},
+            },
+            retry::Waiter as Patience,
+            saved::{SAVED_LABEL, save},
+        };
+
+        pub use crate::cluster::exactly;
+    }
+
+    /// Which nodes are gone, and what was on them.
+    pub mod plan {
+        pub use croft_kube::{
+            affinity::matches_node as admits,
+            lost_volume::plan::{
+                has_lost_its_node as stranded, is_scheduled, must_delete_pod as must_go,
+                name_each_other as belong_together, node_of as home, pod_uses as uses,
+                ready_status as readiness, selected_node as selection, topology_value as topology,
+            },
+        };
+    }
 }
 
 /// Volumes and their records.
 pub mod volume {
     pub use croft_model::volume::{ClaimRef as Claim, VolumeKind as Mode, *};
+}
+
+/// The modules that were released under `provisioner`, which re-exports them.
+pub(crate) mod released_provisioner {
+    pub use croft_model::parameters;
+
+    /// PVCs.
+    pub mod claim {
+        pub use croft_kube::pvc::{
+            CLONE_FINALIZER as CLONING, has_clone_finalizer as is_protected,
+            is_assigned_to as is_on, needs_expansion as wants_growth, requested_size as requested,
+            waits_for_node as waits_on, waits_without_node as is_unplaced,
+            was_provisioned_on as is_from, *,
+        };
+    }
+
+    /// PVs.
+    pub mod pv {
+        pub use croft_kube::pv::{
+            claim_ref as claim, csi_source as source, finalizer_step as guard,
+            has_finalizer as is_guarded, pool_ref as hint, reclaim_policy as policy,
+            record_update as news, *,
+        };
+    }
 }

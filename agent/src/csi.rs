@@ -25,7 +25,7 @@ use self::proto::{
 };
 pub use self::registration::proto as registration_proto;
 pub(crate) use self::registration::register;
-use croft_kube::task::Status;
+use croft_kube::readiness::TaskStatus;
 use croft_model::{
     config::Config,
     names::{DRIVER, Node},
@@ -38,7 +38,7 @@ fn socket_path(kubelet_dir: &Path) -> PathBuf {
 
 pub(crate) async fn serve(
     (config, node, pools): (Config, Node, Arc<Pools>),
-    status: Status,
+    status: TaskStatus,
 ) -> anyhow::Result<()> {
     let (path, controller) = (socket_path(&config.kubelet_dir), config.csi_controller);
     let mut routes = Routes::new(IdentityServer::new(identity::Service { controller }))
@@ -51,6 +51,6 @@ pub(crate) async fn serve(
         routes = routes.add_service(ControllerServer::new(controller::Service { node, pools }));
     }
     let server = socket::serve(path, routes)?;
-    status.up();
+    status.set_ready();
     server.await
 }

@@ -14,14 +14,14 @@ use tokio::net::TcpListener;
 
 use crate::metrics;
 use croft_discovery as discovery;
-use croft_kube::task::{Board, Status};
+use croft_kube::readiness::{Readiness, TaskStatus};
 use croft_monitor::Pools;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub async fn serve(
-    (address, board, pools): (SocketAddr, Board, Arc<Pools>),
-    status: Status,
+    (address, board, pools): (SocketAddr, Readiness, Arc<Pools>),
+    status: TaskStatus,
 ) -> Result<()> {
     let listener = TcpListener::bind(address)
         .await
@@ -34,7 +34,7 @@ pub async fn serve(
         "/metrics",
         get(async move || ([(CONTENT_TYPE, OPEN_METRICS)], page(&pools))),
     );
-    status.up();
+    status.set_ready();
     axum::serve(listener, routes.with_state(board))
         .await
         .context("the health server failed")
@@ -46,7 +46,7 @@ fn page(pools: &Pools) -> String {
     metrics::render(all, pools)
 }
 
-async fn ready(State(board): State<Board>) -> (StatusCode, String) {
+async fn ready(State(board): State<Readiness>) -> (StatusCode, String) {
     match board.problems().as_slice() {
         [] => (StatusCode::OK, "ok\n".into()),
         problems => (StatusCode::SERVICE_UNAVAILABLE, problems.join("\n") + "\n"),

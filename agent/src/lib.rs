@@ -31,13 +31,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::supervisor::Supervisor;
 pub use crate::{agent::Install, compat::*};
 use croft_model::{config::Config, names::Node};
-use croft_monitor::Pools;
 
 /// Runs every task until SIGTERM or SIGINT. Stopping removes the sockets and leaves all mounts.
 pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
-    let pools = Arc::new(Pools::new(&config));
+    let agent = Arc::new(agent::Agent::new(config.clone(), node.clone(), install));
+    let pools = agent.pools.clone();
     let mut tasks = Supervisor::default();
 
     let board = tasks.board();
@@ -71,11 +71,7 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
         csi::serve,
     );
     tasks.start("registration", config.kubelet_dir.clone(), csi::register);
-    tasks.start(
-        "provisioner",
-        (node.clone(), pools.clone()),
-        provisioner::run,
-    );
+    tasks.start("provisioner", agent.clone(), provisioner::run);
     let desk = Arc::<croft_discovery::WithheldDisks>::default();
     let admin = admin::Admin {
         config: config.clone(),
@@ -84,15 +80,11 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
         desk: desk.clone(),
     };
     tasks.start("admin", Arc::new(admin), admin::serve);
-    let agent = Arc::new(agent::Agent {
-        config,
-        node,
-        install,
-    });
     if let Some(folder) = agent.config.discovery_dir.clone() {
         let agent = Arc::new(croft_discovery::Agent {
             config: agent.config.clone(),
             node: agent.node.clone(),
+            client: agent.client.clone(),
             namespace: agent.install.namespace.clone(),
             image: agent.install.image.clone(),
         });

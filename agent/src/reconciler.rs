@@ -35,8 +35,9 @@ use self::{
 };
 use crate::{agent::Agent, metrics};
 use croft_kube::{
-    cluster::{self, call, events::Events},
-    task::Status,
+    events::Events,
+    readiness::TaskStatus,
+    request::{self, call},
 };
 use croft_model::names::BUILTIN_LABEL;
 use croft_monitor::Pools;
@@ -65,9 +66,9 @@ enum Outcome {
 
 pub async fn run(
     (kind, agent, pools): (Kind, Arc<Agent>, Arc<Pools>),
-    status: Status,
+    status: TaskStatus,
 ) -> Result<()> {
-    let client = cluster::connect().await?;
+    let client = agent.client.get().await?;
     let api = match kind {
         Kind::Capacity => {
             Api::namespaced_with(client.clone(), &agent.install.namespace, &kind.resource())
@@ -82,9 +83,10 @@ pub async fn run(
         field_selector,
         ..watcher::Config::default()
     };
-    let mut watches = vec![cluster::watch(api.clone(), filter).boxed()];
+    let mut watches = vec![croft_kube::watch::watch(api.clone(), filter).boxed()];
     if kind == Kind::Capacity {
-        watches.push(cluster::watch(classes(&client), watcher::Config::default()).boxed());
+        watches
+            .push(croft_kube::watch::watch(classes(&client), watcher::Config::default()).boxed());
     }
     let is_change = |event: &Event<_>| ready(!matches!(event, Event::Init | Event::InitApply(_)));
     let mut changes = select_all(watches).try_filter(is_change).ready_chunks(256);
@@ -123,7 +125,7 @@ pub async fn run(
                 outcome,
             )
             .await?;
-        status.up();
+        status.set_ready();
     }
 }
 
@@ -181,7 +183,7 @@ impl Reconciler {
             let started = Instant::now();
             let done = self.carry_out(step, &what).await;
             // Losing a race means that another agent did the same work.
-            let failure = done.err().filter(|error| !cluster::is_conflict(error));
+            let failure = done.err().filter(|error| !request::is_conflict(error));
             if !matches!(step, Step::Clash(_)) {
                 metrics::observe("reconcile", started, failure.as_ref().map(|_| "api"));
             }
@@ -231,7 +233,7 @@ impl Reconciler {
             };
             match call(&format!("delete {what}"), api.delete(name, &params)).await {
                 Ok(_) => tracing::info!(audit = true, "deleted {what}"),
-                Err(error) if cluster::is_gone(&error) => {}
+                Err(error) if request::is_not_found(&error) => {}
                 Err(error) => return Err(error),
             }
             Ok(())
@@ -262,7 +264,7 @@ impl Reconciler {
                 )
                 .await
                 {
-                    Err(error) if !cluster::is_conflict(&error) => return Err(error),
+                    Err(error) if !request::is_conflict(&error) => return Err(error),
                     _ => delete(live).await?,
                 }
                 create(object)

@@ -1,39 +1,36 @@
 //! Keeps tasks running, and knows which of them are up.
 
-use std::{
-    panic::AssertUnwindSafe,
-    time::{Duration, Instant},
-};
+use std::{panic::AssertUnwindSafe, time::Instant};
 
 use futures::FutureExt;
 use tokio::task::JoinSet;
 
-use croft_kube::task::{Board, Status, backoff};
-
-/// A task that ran this long before failing starts its backoff afresh.
-const STABLE: Duration = Duration::from_secs(30);
+use croft_kube::{
+    readiness::{Readiness, TaskStatus},
+    retry,
+};
 
 #[derive(Default)]
 pub struct Supervisor {
-    board: Board,
+    board: Readiness,
     tasks: JoinSet<()>,
 }
 
 impl Supervisor {
-    pub fn board(&self) -> Board {
+    pub fn board(&self) -> Readiness {
         self.board.clone()
     }
 
     /// Runs `task`, and runs it again whenever it returns or panics. It counts as down until it says otherwise.
-    pub fn start<A, F>(&mut self, name: &str, arguments: A, task: fn(A, Status) -> F)
+    pub fn start<A, F>(&mut self, name: &str, arguments: A, task: fn(A, TaskStatus) -> F)
     where
         A: Clone + Send + 'static,
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
-        let status = self.board.status(name);
-        status.down("starting".into());
+        let status = self.board.register(name);
+        let name = name.to_owned();
         self.tasks.spawn(async move {
-            let mut failures = 0_u32;
+            let mut restarts = retry::Restarts::default();
             loop {
                 let started = Instant::now();
                 let reason = match AssertUnwindSafe(task(arguments.clone(), status.clone()))
@@ -44,18 +41,10 @@ impl Supervisor {
                     Ok(Err(error)) => format!("{error:#}"),
                     Err(_) => "panicked".into(),
                 };
-                failures = if started.elapsed() < STABLE {
-                    failures.saturating_add(1)
-                } else {
-                    1
-                };
-                tracing::warn!(
-                    task = status.task(),
-                    "restarting in {:?}: {reason}",
-                    backoff(failures)
-                );
-                status.down(reason);
-                tokio::time::sleep(backoff(failures)).await;
+                let delay = restarts.delay_after(started.elapsed());
+                tracing::warn!(task = name, "restarting in {:?}: {reason}", delay);
+                status.set_unready(reason);
+                tokio::time::sleep(delay).await;
             }
         });
     }

@@ -19,10 +19,7 @@ use super::{
     },
     request::{self, required, signed},
 };
-use croft_kube::{
-    cluster::{self, call},
-    task::blocking,
-};
+use croft_kube::{request::call, task::blocking};
 use croft_model::{
     capacity::MIN_UNIT,
     location::{LocatedVolume, PoolRef},
@@ -308,7 +305,7 @@ impl Service {
 /// The name of a PV for the volume, from a live list: one made by hand a moment ago is in no cache.
 async fn pv_of(id: &VolumeId) -> anyhow::Result<Option<String>> {
     let (api, mut page) = (
-        Api::<PersistentVolume>::all(cluster::connect().await?),
+        Api::<PersistentVolume>::all(croft_kube::client::connect().await?),
         ListParams::default().limit(200),
     );
     loop {

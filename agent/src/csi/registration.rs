@@ -16,7 +16,7 @@ use self::proto::{
     registration_server::{Registration, RegistrationServer},
 };
 use super::socket;
-use croft_kube::task::Status;
+use croft_kube::readiness::TaskStatus;
 use croft_model::names::DRIVER;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -49,7 +49,7 @@ impl Registration for Service {
 
 /// Kubelet retries a failed registration only for a new socket, so any failure ends this task and
 /// its restart makes one. A restarted kubelet registers the existing socket again by itself.
-pub async fn register(kubelet_dir: PathBuf, status: Status) -> anyhow::Result<()> {
+pub async fn register(kubelet_dir: PathBuf, status: TaskStatus) -> anyhow::Result<()> {
     let endpoint = super::socket_path(&kubelet_dir);
     let serving = async {
         while UnixStream::connect(&endpoint).await.is_err() {
@@ -68,7 +68,7 @@ pub async fn register(kubelet_dir: PathBuf, status: Status) -> anyhow::Result<()
         "kubelet has not registered {}; check that it runs, and the setting kubeletDir",
         path.display()
     );
-    status.down(waiting.clone());
+    status.set_unready(waiting.clone());
     let (outcomes, mut received) = mpsc::unbounded_channel();
     let server = socket::serve(
         path,
@@ -84,7 +84,7 @@ pub async fn register(kubelet_dir: PathBuf, status: Status) -> anyhow::Result<()
                 "kubelet refused the registration: {}",
                 outcome.error
             );
-            status.up();
+            status.set_ready();
             next = received.recv().await;
         }
         Ok(())

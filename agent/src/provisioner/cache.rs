@@ -1,32 +1,39 @@
-//! The claims and PVs that concern this node. All others are dropped as they arrive.
+//! Keeps the PVCs, PVs and StorageClasses that concern this node, and drops all others.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
+use anyhow::Result;
+use croft_kube::{pv, pvc, store::Store};
+use croft_model::{
+    location::PoolRef,
+    names::{DRIVER, Node},
+    volume::{ClaimRef, Record, VolumeId},
+};
+use croft_monitor::{Binding, Pools};
 use k8s_openapi::api::{
     core::v1::{PersistentVolume, PersistentVolumeClaim},
     storage::v1::StorageClass,
 };
 use kube::{ResourceExt, runtime::watcher::Event};
 
-use super::known::Known;
-use croft_kube::{claim, pv, store::Store};
-use croft_model::{
-    location::PoolRef,
-    names::{DRIVER, Node},
-    sync::lock,
-    volume::{ClaimRef, Record, State, VolumeId},
+use super::{
+    cached_pv::CachedPv,
+    plan::{
+        Observed,
+        reclaim::{OrphanStep, orphan_step},
+    },
 };
-use croft_monitor::Pools;
 
+/// The provisioner's view of the cluster. Each `observe_*` method returns the handles to requeue.
 pub struct Cache {
     node: Node,
-    /// Marked once provisioning has been tried.
-    claims: Store<PersistentVolumeClaim>,
-    /// Marked once the agent has deleted it.
-    volumes: Store<Known>,
+    /// A PVC is marked once provisioning has been tried for it.
+    pvcs: Store<PersistentVolumeClaim>,
+    /// A PV is marked once the agent has deleted it.
+    pvs: Store<CachedPv>,
     classes: Store<StorageClass>,
 }
 
@@ -34,309 +41,246 @@ impl Cache {
     pub fn new(node: Node) -> Self {
         Self {
             node,
-            claims: Store::new(),
-            volumes: Store::new(),
-            classes: Store::new(),
+            pvcs: Store::default(),
+            pvs: Store::default(),
+            classes: Store::default(),
         }
     }
 
-    pub fn is_listed(&self) -> bool {
-        self.claims.listed && self.volumes.listed
+    /// Says why the cache is not current, if one of its watches has failed or is still starting.
+    pub fn problem(&self) -> Option<String> {
+        let problem = self.pvcs.problem().or(self.pvs.problem());
+        problem.or(self.classes.problem()).map(String::from)
     }
 
-    /// Returns the volumes that need a look.
-    pub fn observe_claim(&mut self, event: Event<PersistentVolumeClaim>) -> Vec<VolumeId> {
-        // A growing claim does not say where its volume is, and its PV may not have arrived yet.
-        let anywhere = [
-            claim::is_unplaced,
-            claim::wants_growth,
-            claim::is_waiting_clone,
-            claim::is_protected,
-        ];
-        let wanted = |claim: &_| {
-            claim::waits_on(claim, &self.node) || anywhere.iter().any(|test| test(claim))
-        };
+    /// Applies a change to a PVC. A change to a clone also concerns the clone's source.
+    pub fn observe_pvc(&mut self, event: Result<Event<PersistentVolumeClaim>>) -> Vec<VolumeId> {
         let changed = self
-            .claims
-            .observe(event, |claim| Some(claim).filter(wanted));
-        let changed = changed.iter().map(Arc::as_ref);
-        let clones = changed
-            .clone()
-            .filter(|claim| claim::source_name(claim).is_some());
-        let sources = clones.flat_map(|clone| {
-            let protected = self
-                .claims
-                .iter()
-                .filter(|claim| claim::is_protected(claim));
-            protected.filter(|source| is_clone_of(clone, &claim::reference(source)))
-        });
-        changed
-            .chain(sources)
-            .filter_map(|claim| self.handle_of(claim))
-            .collect()
+            .pvcs
+            .observe(event, |pvc| may_need_work(&pvc, &self.node).then_some(pvc));
+        let mut concerned: Vec<_> = changed.iter().map(Arc::as_ref).collect();
+        for clone in changed.iter().filter(|pvc| pvc::source_name(pvc).is_some()) {
+            let sources = self.protected_pvcs();
+            concerned.extend(sources.filter(|source| is_clone_of(clone, &pvc::reference(source))));
+        }
+        self.handles_of(concerned.into_iter())
     }
 
-    /// Returns the volumes that need a look: a new class may change the answer to a waiting claim.
-    pub fn observe_class(&mut self, event: Event<StorageClass>) -> Vec<VolumeId> {
+    /// Applies a change to a StorageClass, which may change the answer to a waiting PVC.
+    pub fn observe_class(&mut self, event: Result<Event<StorageClass>>) -> Vec<VolumeId> {
         let changed = self.classes.observe(event, |class| {
             (class.provisioner == DRIVER).then_some(class)
         });
-        let named = |claim: &&_| {
-            changed
-                .iter()
-                .any(|class| class.metadata.name.as_deref() == claim::class_name(claim))
-        };
-        self.claims
-            .iter()
-            .filter(named)
-            .filter_map(|claim| self.handle_of(claim))
-            .collect()
+        let pvcs = self.pvcs.iter();
+        self.handles_of(pvcs.filter(|pvc| changed.iter().any(|class| has_class(pvc, class))))
     }
 
-    /// Returns the volumes that need a look, after telling the pools what the PVs expect of them.
-    pub fn observe_volume(
+    /// Applies a change to a PV, and tells the pools. It also concerns the clones of that PV.
+    pub fn observe_pv(
         &mut self,
-        event: Event<PersistentVolume>,
+        event: Result<Event<PersistentVolume>>,
         pools: &Pools,
     ) -> Vec<VolumeId> {
-        let list_ended = matches!(event, Event::InitDone);
-        let changed = self
-            .volumes
-            .observe(event, |volume| Known::new(&volume, &self.node));
+        let list_ended = matches!(event, Ok(Event::InitDone));
+        let changed = self.pvs.observe(event, |pv| CachedPv::new(&pv, &self.node));
         if changed.is_empty() && !list_ended {
             return Vec::new();
         }
-        let handles: BTreeSet<_> = changed
-            .iter()
-            .filter_map(|known| known.handle.as_ref())
-            .collect();
-        if self.volumes.listed {
-            self.tell(pools, |id| list_ended || handles.contains(id));
+        let handles: BTreeSet<_> = changed.iter().filter_map(|pv| pv.handle.as_ref()).collect();
+        if self.pvs.problem().is_none() {
+            self.update_pools(pools, |id| list_ended || handles.contains(id));
         }
-        let waiting = self
-            .claims
-            .iter()
-            .filter(|claim| claim::is_waiting_clone(claim));
-        let clones =
-            waiting.filter(|clone| changed.iter().any(|volume| is_source_of(volume, clone)));
-        handles
-            .into_iter()
-            .cloned()
-            .chain(clones.filter_map(claim::handle))
-            .collect()
+
+        let clones = self
+            .waiting_clones()
+            .filter(|clone| changed.iter().any(|pv| is_source_of(pv, clone)))
+            .filter_map(pvc::handle);
+        handles.into_iter().cloned().chain(clones).collect()
     }
 
-    fn tell(&self, pools: &Pools, has_changed: impl Fn(&VolumeId) -> bool) {
-        let (mut claims, mut bound) = (Vec::new(), Vec::new());
-        for known in self.volumes.iter() {
-            let Some(id) = known.handle.as_ref().filter(|id| has_changed(id)) else {
-                continue;
-            };
-            claims.extend(known.claim.clone().map(|claim| (id.clone(), claim)));
-            bound.extend(
-                known
-                    .hint
+    /// Tells the pools which PVCs their volumes serve, and which disks the PVs expect.
+    fn update_pools(&self, pools: &Pools, has_changed: impl Fn(&VolumeId) -> bool) {
+        let bindings = self.pvs.iter().filter_map(|pv| {
+            let handle = pv.handle.as_ref().filter(|id| has_changed(id))?;
+            Some(Binding {
+                handle: handle.clone(),
+                claim: pv.claim.clone(),
+                bound_in: pv
+                    .pool
                     .clone()
-                    .filter(|_| known.here && known.bound)
-                    .map(|hint| (id.clone(), hint.pool)),
-            );
-        }
-        update(&mut lock(&pools.claims), &has_changed, claims);
-        update(&mut lock(&pools.bound), &has_changed, bound);
+                    .filter(|_| pv.names_this_node && pv.is_bound),
+            })
+        });
+        pools.update_bindings(&has_changed, bindings.collect());
+
         for pool in pools.iter() {
-            let hints = self
-                .volumes
+            let uuids = self
+                .pvs
                 .iter()
-                .filter(|known| known.here)
-                .filter_map(|known| known.hint.as_ref());
-            let naming = hints.filter(|hint| hint.pool.as_deref() == Some(pool.name()));
-            pool.set_expected_uuids(naming.filter_map(|hint| hint.uuid).collect());
+                .filter(|pv| pv.names_this_node && pv.pool_name() == Some(pool.name()))
+                .filter_map(|pv| pv.pool.as_ref()?.uuid);
+            pool.set_expected_uuids(uuids.collect());
         }
     }
 
-    /// The volumes of the claims that wait for something.
-    pub fn of_claims(&self) -> Vec<VolumeId> {
-        self.claims
-            .iter()
-            .filter_map(|claim| self.handle_of(claim))
-            .collect()
+    /// Returns the handles of all cached PVCs, each of which waits for something.
+    pub fn handles_of_pvcs(&self) -> Vec<VolumeId> {
+        self.handles_of(self.pvcs.iter())
     }
 
-    /// The volumes that may need work although no watch has said so, given one pool's records. `elsewhere` says
-    /// whether a name is that of another of the node's pools.
+    /// Compares one pool's records with the PVs, and returns the handles that may need work.
+    ///
+    /// `is_other_pool` says whether a name is that of another of this node's pools.
     pub fn unsettled(
         &self,
         records: &[Record],
-        elsewhere: impl Fn(&str) -> bool,
+        is_other_pool: impl Fn(&str) -> bool,
         now: u64,
     ) -> Vec<VolumeId> {
         let mut orphans: BTreeMap<_, _> = records
             .iter()
             .map(|record| (&record.handle, record))
             .collect();
-        let mut due = Vec::new();
-        for (id, known) in self
-            .volumes
-            .iter()
-            .filter_map(|known| Some((known.handle.as_ref()?, known)))
-        {
-            let settled = match orphans.remove(id) {
-                Some(record) => known.is_settled_with(record),
-                None => known
-                    .hint
-                    .as_ref()
-                    .and_then(|hint| hint.pool.as_deref())
-                    .is_some_and(&elsewhere),
+        let mut handles = Vec::new();
+        for pv in self.pvs.iter() {
+            let Some(id) = &pv.handle else { continue };
+            let is_settled = match orphans.remove(id) {
+                Some(record) => pv.is_settled_with(record),
+                None => pv.pool_name().is_some_and(&is_other_pool),
             };
-            due.extend((!settled).then(|| id.clone()));
+            if !is_settled {
+                handles.push(id.clone());
+            }
         }
-        let is_kept = |record: &Record| {
-            let has_owner = record.exposed || record.is_standalone();
-            has_owner
-                && record.state != State::Deleting
-                && record.expires_at().is_none_or(|end| end > now)
-        };
-        due.extend(
-            orphans
-                .into_iter()
-                .filter(|(_, record)| !is_kept(record))
-                .map(|(id, _)| id.clone()),
-        );
-        due
+        orphans.retain(|_, record| orphan_step(record, now) != OrphanStep::Keep);
+        handles.extend(orphans.into_keys().cloned());
+        handles
     }
 
-    /// Usually one PV, but an administrator can make several for the same volume.
-    pub fn volumes(&self, id: &VolumeId) -> Vec<PersistentVolume> {
-        self.volumes_where(|known| known.names(id))
-    }
-
-    pub fn volumes_where(&self, wanted: impl Fn(&Known) -> bool) -> Vec<PersistentVolume> {
-        self.volumes
+    /// Returns everything that the planner needs to know about one handle.
+    pub fn observed(&self, id: &VolumeId) -> Observed {
+        let pvs = self.pvs_of(id);
+        let deleted_pvs = pvs
             .iter()
-            .filter(|known| wanted(known))
-            .map(Known::volume)
-            .collect()
-    }
-
-    /// Where the volume is, if a PV of it waits to be deleted.
-    pub fn released(&self, id: &VolumeId) -> Option<PoolRef> {
-        let known = self
-            .volumes
+            .filter_map(ResourceExt::uid)
+            .filter(|uid| self.pvs.is_marked(uid))
+            .collect();
+        let bound_pvcs = pvs
             .iter()
-            .find(|known| known.awaits_deletion && known.names(id))?;
-        Some(known.hint.clone().unwrap_or_default())
+            .filter_map(|pv| self.pvcs.get(pv::claim_uid(pv)?).cloned())
+            .collect();
+
+        let uid = id.as_str().strip_prefix(pvc::HANDLE_PREFIX);
+        let pvc = uid.and_then(|uid| self.pvcs.get(uid));
+        let class = pvc.and_then(|pvc| self.classes.iter().find(|class| has_class(pvc, class)));
+        let source_is_here = pvc.is_some_and(|pvc| {
+            pvc::is_waiting_clone(pvc) && self.pvs.iter().any(|pv| is_source_of(pv, pvc))
+        });
+
+        let source = self
+            .protected_pvcs()
+            .find(|pvc| self.handle_of(pvc).as_ref() == Some(id));
+        let waiting_clone = source.map(pvc::reference).and_then(|source| {
+            self.waiting_clones()
+                .find(|clone| is_clone_of(clone, &source))
+        });
+        Observed {
+            pvs,
+            deleted_pvs,
+            bound_pvcs,
+            pvc: pvc.cloned(),
+            class: class.cloned(),
+            source_is_here,
+            protected_source: source.cloned(),
+            waiting_clone: waiting_clone.map(ResourceExt::name_any),
+        }
     }
 
-    /// Notes that the agent is done with a PV, whatever older news of it the watch has yet to bring.
-    pub fn retire(&mut self, volume: &PersistentVolume) {
-        self.volumes.mark(&volume.uid().unwrap_or_default());
+    /// Returns the PVs that name a volume.
+    pub fn pvs_of(&self, id: &VolumeId) -> Vec<PersistentVolume> {
+        let pvs = self.pvs.iter().filter(|pv| pv.has_handle(id));
+        pvs.map(CachedPv::to_pv).collect()
     }
 
-    pub fn is_retired(&self, volume: &PersistentVolume) -> bool {
-        self.volumes.is_marked(&volume.uid().unwrap_or_default())
+    /// Returns the PVs whose PVCs are in this namespace.
+    pub fn pvs_claimed_from(&self, namespace: &str) -> impl Iterator<Item = PersistentVolume> {
+        let is_in_namespace = move |claim: &ClaimRef| claim.namespace == namespace;
+        self.pvs
+            .iter()
+            .filter(move |pv| pv.claim.as_ref().is_some_and(is_in_namespace))
+            .map(CachedPv::to_pv)
     }
 
-    pub fn unplaced_claim(&self, id: &VolumeId) -> Option<(PersistentVolumeClaim, StorageClass)> {
-        let (claim, class) = self.claim_and_class(id)?;
-        claim::is_unplaced(claim).then(|| (claim.clone(), class.clone()))
+    /// Returns the pool of a volume, if one of its PVs is Released with the policy Delete.
+    pub fn pool_of_released_pv(&self, id: &VolumeId) -> Option<PoolRef> {
+        let mut pvs = self.pvs.iter();
+        let released = pvs.find(|pv| pv.awaits_deletion && pv.has_handle(id))?;
+        Some(released.pool.clone().unwrap_or_default())
     }
 
-    /// A clone whose source seems to be here, and that is placed elsewhere or nowhere.
-    pub fn clone_astray(&self, id: &VolumeId) -> Option<ClaimRef> {
-        let (clone, class) = self.claim_and_class(id)?;
-        let astray = claim::is_waiting_clone(clone)
-            && !claim::is_on(clone, &self.node)
-            && class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer")
-            && self
-                .volumes
-                .iter()
-                .any(|volume| is_source_of(volume, clone));
-        astray.then(|| claim::reference(clone))
+    /// Notes that the agent has deleted a PV, so that older events about it cause no work.
+    pub fn note_deleted(&mut self, pv: &PersistentVolume) {
+        self.pvs.mark(&pv.uid().unwrap_or_default());
     }
 
-    /// The volume's claim if it is protected as a source, and the name of a clone that still waits for it.
-    pub fn protected_source(
+    /// Notes an attempt to provision a PVC, and returns true if it is the first.
+    pub fn note_attempt(&mut self, pvc: &PersistentVolumeClaim) -> bool {
+        self.pvcs.mark(&pvc.uid().unwrap_or_default())
+    }
+
+    fn protected_pvcs(&self) -> impl Iterator<Item = &PersistentVolumeClaim> {
+        self.pvcs.iter().filter(|pvc| pvc::has_clone_finalizer(pvc))
+    }
+
+    fn waiting_clones(&self) -> impl Iterator<Item = &PersistentVolumeClaim> {
+        self.pvcs.iter().filter(|pvc| pvc::is_waiting_clone(pvc))
+    }
+
+    fn handles_of<'a>(
         &self,
-        id: &VolumeId,
-    ) -> Option<(PersistentVolumeClaim, Option<String>)> {
-        let is_source =
-            |claim: &&_| claim::is_protected(claim) && self.handle_of(claim).as_ref() == Some(id);
-        let source = self.claims.iter().find(is_source)?;
-        let waits = |clone: &&_| {
-            claim::is_waiting_clone(clone) && is_clone_of(clone, &claim::reference(source))
+        pvcs: impl Iterator<Item = &'a PersistentVolumeClaim>,
+    ) -> Vec<VolumeId> {
+        pvcs.filter_map(|pvc| self.handle_of(pvc)).collect()
+    }
+
+    /// Returns the handle of the volume that a PVC has on this node, or would get.
+    fn handle_of(&self, pvc: &PersistentVolumeClaim) -> Option<VolumeId> {
+        let Some(pv_name) = pvc::volume_name(pvc) else {
+            return pvc::handle(pvc);
         };
-        Some((
-            source.clone(),
-            self.claims.iter().find(waits).map(ResourceExt::name_any),
-        ))
-    }
-
-    fn claim(&self, id: &VolumeId) -> Option<&PersistentVolumeClaim> {
-        self.claims
-            .get(id.as_str().strip_prefix(claim::HANDLE_PREFIX)?)
-    }
-
-    fn claim_and_class(&self, id: &VolumeId) -> Option<(&PersistentVolumeClaim, &StorageClass)> {
-        let claim = self.claim(id)?;
-        Some((
-            claim,
-            self.classes
-                .iter()
-                .find(|class| class.metadata.name.as_deref() == claim::class_name(claim))?,
-        ))
-    }
-
-    pub fn waiting_claim(&self, id: &VolumeId) -> Option<PersistentVolumeClaim> {
-        self.claim(id)
-            .filter(|claim| claim::waits_on(claim, &self.node))
-            .cloned()
-    }
-
-    /// Notes that provisioning is tried for the claim, and returns whether that is for the first time.
-    pub fn attempt(&mut self, claim: &PersistentVolumeClaim) -> bool {
-        self.claims.mark(&claim.uid().unwrap_or_default())
-    }
-
-    pub fn growing_claim(&self, volume: &PersistentVolume) -> Option<PersistentVolumeClaim> {
-        let claim = self.claims.get(pv::claim_uid(volume)?)?;
-        (claim::wants_growth(claim) && claim::volume_name(claim) == volume.metadata.name.as_deref())
-            .then(|| claim.clone())
-    }
-
-    fn handle_of(&self, claim: &PersistentVolumeClaim) -> Option<VolumeId> {
-        let Some(name) = claim::volume_name(claim) else {
-            return claim::handle(claim);
-        };
-        match self.volumes.iter().find(|known| known.name == name) {
-            Some(known) => known.handle.clone(),
-            // A source that has lost its PV must still lose its finalizer.
-            None => VolumeId::new(name)
-                .ok()
-                .filter(|_| claim::is_protected(claim) && claim::is_from(claim, &self.node)),
+        if let Some(pv) = self.pvs.iter().find(|pv| pv.name == pv_name) {
+            return pv.handle.clone();
         }
+        // A clone's source that has lost its PV must still lose its finalizer.
+        if pvc::has_clone_finalizer(pvc) && pvc::was_provisioned_on(pvc, &self.node) {
+            return VolumeId::new(pv_name).ok();
+        }
+        None
     }
 }
 
-fn update<T>(
-    all: &mut BTreeMap<VolumeId, T>,
-    has_changed: impl Fn(&VolumeId) -> bool,
-    now: Vec<(VolumeId, T)>,
-) {
-    all.retain(|id, _| !has_changed(id));
-    all.extend(now);
+/// Returns true for the PVCs that the cache keeps. Most are kept on every node, because a PVC does
+/// not say where its volume or its source is, and their PVs may not have arrived yet.
+fn may_need_work(pvc: &PersistentVolumeClaim, node: &Node) -> bool {
+    pvc::waits_for_node(pvc, node)
+        || pvc::waits_without_node(pvc)
+        || pvc::needs_expansion(pvc)
+        || pvc::is_waiting_clone(pvc)
+        || pvc::has_clone_finalizer(pvc)
+}
+
+fn has_class(pvc: &PersistentVolumeClaim, class: &StorageClass) -> bool {
+    class.metadata.name.as_deref() == pvc::class_name(pvc)
 }
 
 fn is_clone_of(clone: &PersistentVolumeClaim, source: &ClaimRef) -> bool {
-    claim::source_name(clone) == Some(&source.name)
+    pvc::source_name(clone) == Some(&source.name)
         && clone.metadata.namespace.as_ref() == Some(&source.namespace)
 }
 
-fn is_source_of(volume: &Known, clone: &PersistentVolumeClaim) -> bool {
-    volume.bound
-        && volume
-            .claim
-            .as_ref()
-            .is_some_and(|source| is_clone_of(clone, source))
+fn is_source_of(pv: &CachedPv, clone: &PersistentVolumeClaim) -> bool {
+    let is_source = |claim| is_clone_of(clone, claim);
+    pv.is_bound && pv.claim.as_ref().is_some_and(is_source)
 }
 
 #[cfg(test)]

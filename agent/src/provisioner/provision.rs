@@ -1,227 +1,207 @@
-//! From a waiting claim to a volume and its PV.
+//! Creates a volume and its PV for a waiting PVC.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClass};
-use kube::{
-    Api, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
-};
-use serde_json::{Value, json};
-
-use super::{Provisioner, measured};
 use croft_kube::{
-    claim::{self, Refusal, SELECTED_NODE},
-    pv,
+    objects, pv,
+    pvc::{self, SELECTED_NODE},
+    task::blocking,
 };
-use croft_kube::{cluster::call, task::blocking};
 use croft_model::{
     location::LocatedVolume,
-    names::DRIVER,
-    sync::lock,
-    volume::{MIN_XFS, State, VolumeId, VolumeKind},
+    volume::{MIN_XFS, State, VolumeId},
 };
 use croft_monitor::most_available;
-use croft_pool::{self as pool, Fault, Pool};
+use croft_pool::Pool;
 use croft_sys::crash::Point;
+use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClass};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use super::{
+    plan::{
+        self,
+        failure::AfterProvision,
+        provision::{LiveObjects, NewVolume, Step},
+    },
+    worker::{Found, Provisioner, measured},
+};
+
+const PROVISIONING_FAILED: &str = "ProvisioningFailed";
 
 impl Provisioner {
-    pub(super) async fn provision(
-        &self,
-        id: &VolumeId,
-        cached: &PersistentVolumeClaim,
-    ) -> Result<()> {
-        let Some((claim, class)) = self.confirm(id, cached).await? else {
+    /// Provisions a PVC that the cache shows as waiting for this node, if the live objects agree.
+    ///
+    /// A crash leaves a record without a PV. A repeat completes it, or it is rolled back as an
+    /// orphan.
+    pub async fn provision(&self, id: &VolumeId, cached: &PersistentVolumeClaim) -> Result<()> {
+        let Some((pvc, step)) = self.plan_provision(id, cached).await? else {
             return Ok(());
         };
-        // A copy may rightly take hours, and no other node could make it.
-        let is_clone = claim::source_name(&claim).is_some();
-        let work = measured("provision", self.create(id, &claim, class));
-        let outcome = if is_clone {
-            work.await
-        } else {
-            self.watched(&claim, "ProvisioningFailed", work).await
-        };
-        // The scheduler keeps no record of a refusal: only a lower capacity sends it elsewhere.
-        self.pools.refresh();
-        let Err(error) = outcome else { return Ok(()) };
-        // The claim has come back to this node before the rollback of its first attempt was over.
-        if let Some(pool::Error {
-            fault: Fault::Deleting(_),
-            ..
-        }) = error.downcast_ref()
-        {
-            return self.settle_orphan(id).await.and(Err(error));
-        }
-        self.events
-            .warning(&claim, "ProvisioningFailed", &error)
-            .await;
-        match error.downcast_ref() {
-            Some(pool::Error { fault, .. }) if fault.rules_out_node() && !is_clone => {
-                self.change_claim(
-                    "hand the claim back",
-                    &claim,
-                    json!({ "annotations": { SELECTED_NODE: null } }),
-                )
-                .await
+        let outcome = match step {
+            Step::Nothing => return Ok(()),
+            Step::Fail(error) => measured("provision", async { Err(error) }).await,
+            Step::Create(new) => {
+                let work = measured("provision", self.provision_empty(&pvc, new));
+                self.warn_if_slow(&pvc, PROVISIONING_FAILED, work).await
             }
-            // Only a new class could change the answer, and the watch reports that.
-            _ if error.is::<Refusal>() => Ok(()),
-            _ => Err(error),
+            // A copy may rightly take hours, so there is no warning that it is slow.
+            Step::Clone(new) => measured("provision", self.provision_clone(&pvc, new)).await,
+        };
+
+        // The scheduler does not remember a refusal. Only a lower capacity sends a pod elsewhere.
+        self.pools.refresh();
+        match outcome {
+            Ok(()) => Ok(()),
+            Err(error) => self.handle_failure(id, &pvc, error).await,
         }
     }
 
-    /// The live claim, if it still waits for a volume here, with its class or what stands in the way.
-    async fn confirm(
+    /// Reads the live objects, and returns the PVC with the step for it, unless the PVC is gone.
+    async fn plan_provision(
         &self,
         id: &VolumeId,
         cached: &PersistentVolumeClaim,
-    ) -> Result<Option<(PersistentVolumeClaim, Result<StorageClass>)>> {
-        let (Some(name), reference) = (claim::class_name(cached), claim::reference(cached)) else {
+    ) -> Result<Option<(PersistentVolumeClaim, Step)>> {
+        let Some(class_name) = pvc::class_name(cached) else {
             return Ok(None);
         };
-        // At a first attempt, a PV that the cache lacks costs only an empty volume, which is rolled back.
-        let is_first = lock(&self.cache).attempt(cached) && claim::source_name(cached).is_none();
-        let (classes, volumes) = (
-            Api::<StorageClass>::all(self.client.clone()),
-            self.volume_api(),
+        let is_first_attempt = self.cache().note_attempt(cached);
+        let pv_exists = async {
+            // The first attempt saves this request. If the cache has missed a PV, the cost is only
+            // an empty volume, which is rolled back.
+            if is_first_attempt && pvc::source_name(cached).is_none() {
+                return Ok(false);
+            }
+            let pv = objects::read(&self.pv_api(), id.as_str()).await?;
+            Ok(pv.is_some())
+        };
+        let claim = pvc::reference(cached);
+        let classes = Api::<StorageClass>::all(self.client.clone());
+        let (pvc, class, pv_exists) = tokio::join!(
+            self.live_pvc(&claim),
+            objects::read(&classes, class_name),
+            pv_exists
         );
-        let has_volume = async {
-            anyhow::Ok(
-                !is_first
-                    && call("read the PV", volumes.get_opt(id.as_str()))
-                        .await?
-                        .is_some(),
-            )
-        };
-        let class = call("read the StorageClass", classes.get_opt(name));
-        let (claim, class, has_volume) =
-            tokio::join!(self.live_claim(&reference), class, has_volume);
-        let class = class.and_then(|class| {
-            class.with_context(|| format!("StorageClass {name} does not exist; create it"))
-        });
-        // A claim's author can write any annotation, so the class has the last word.
-        if matches!(has_volume, Ok(true))
-            || class
-                .as_ref()
-                .is_ok_and(|class| class.provisioner != DRIVER)
-        {
+        let Some(pvc) = pvc? else {
             return Ok(None);
-        }
-        let waits = |claim: &_| {
-            claim::waits_on(claim, &self.node) && claim::class_name(claim) == Some(name)
         };
-        Ok(claim?
-            .filter(waits)
-            .map(|claim| (claim, has_volume.and(class))))
+
+        let live = LiveObjects {
+            pvc: &pvc,
+            class_name,
+            class,
+            pv_exists,
+        };
+        let pool_names: Vec<_> = self.pools.iter().map(|pool| pool.name()).collect();
+        let step = plan::provision::step(id, live, &self.node, &pool_names);
+        Ok(Some((pvc, step)))
     }
 
-    /// A crash leaves a record without a PV, which a repeat completes or `settle_orphan` rolls back.
-    async fn create(
-        &self,
-        id: &VolumeId,
-        claim: &PersistentVolumeClaim,
-        class: Result<StorageClass>,
-    ) -> Result<()> {
-        match self.make(id, claim, &class?).await? {
-            Some((pool, stored)) => self.announce(claim, pool, &stored).await,
+    async fn provision_empty(&self, pvc: &PersistentVolumeClaim, new: NewVolume) -> Result<()> {
+        let mut pools = self.allowed_pools(&new);
+        // An earlier attempt may have begun in another pool, under a StorageClass since replaced.
+        if self.pools.iter().count() > 1
+            && let Some((pool, _)) = self.earlier_attempt(&new).await
+        {
+            pools = vec![pool];
+        }
+        let create = move || -> Result<Found> {
+            let pool = most_available(&pools).context("the class names no pool")?;
+            Ok((pool.clone(), pool.create(&new.request)?))
+        };
+        self.create_pv(pvc, blocking(create).await?).await
+    }
+
+    async fn provision_clone(&self, pvc: &PersistentVolumeClaim, new: NewVolume) -> Result<()> {
+        let pools = match self.earlier_attempt(&new).await {
+            // A finished copy no longer needs its source.
+            Some((pool, volume)) if volume.record.state == State::Complete => {
+                return self.create_pv(pvc, (pool, volume)).await;
+            }
+            Some((pool, _)) => vec![pool],
+            None => self.allowed_pools(&new),
+        };
+        match self.copy_source(pvc, new.request, pools).await? {
+            Some(copy) => self.create_pv(pvc, copy).await,
             None => Ok(()),
         }
     }
 
-    /// `None` for a clone that another node is to make.
-    async fn make(
-        &self,
-        id: &VolumeId,
-        claim: &PersistentVolumeClaim,
-        class: &StorageClass,
-    ) -> Result<Option<(Arc<Pool>, LocatedVolume)>> {
-        let pools: Vec<_> = self.pools.iter().collect();
-        let names: Vec<_> = pools.iter().map(|pool| pool.name()).collect();
-        let (named, request) = claim::plan(id, claim, class, &self.node, &names)?;
-
-        // An earlier attempt may have begun in another pool, under a class that has since been replaced.
-        let is_clone = claim::source_name(claim).is_some();
-        let named: Vec<_> = named.iter().map(|at| pools[*at].clone()).collect();
-        let begun = if pools.len() > 1 || is_clone {
-            let (all, id, likely) = (self.pools.clone(), id.clone(), named.clone());
-            blocking(move || all.find_earlier_attempt(&id, &likely)).await
-        } else {
-            None
-        };
-        let choices = begun.as_ref().map_or(named, |(pool, _)| vec![pool.clone()]);
-        match begun {
-            // A finished copy has no more need of its source.
-            Some((pool, stored)) if is_clone && stored.record.state == State::Complete => {
-                Ok(Some((pool, stored)))
-            }
-            _ if is_clone => self.make_clone(claim, request, choices).await,
-            _ => {
-                let create = move || {
-                    let pool = most_available(&choices).context("the class names no pool")?;
-                    anyhow::Ok(Some((pool.clone(), pool.create(&request)?)))
-                };
-                blocking(create).await
-            }
-        }
+    fn allowed_pools(&self, new: &NewVolume) -> Vec<Arc<Pool>> {
+        let all: Vec<_> = self.pools.iter().collect();
+        new.pools.iter().map(|index| all[*index].clone()).collect()
     }
 
-    /// Creates the volume's PV, and notes that in its record.
-    async fn announce(
-        &self,
-        claim: &PersistentVolumeClaim,
-        pool: Arc<Pool>,
-        stored: &LocatedVolume,
-    ) -> Result<()> {
-        let (id, volume) = (&stored.record.handle, pv::build(stored, &self.node));
-        let volume = call(
-            "create the PV",
-            self.volume_api().create(&PostParams::default(), &volume),
-        )
-        .await?;
+    async fn earlier_attempt(&self, new: &NewVolume) -> Option<Found> {
+        let pools = self.pools.clone();
+        let id = new.request.handle.clone();
+        let allowed = self.allowed_pools(new);
+        blocking(move || pools.find_earlier_attempt(&id, &allowed)).await
+    }
+
+    /// Creates the volume's PV, and writes the PV's UID into the volume's record.
+    async fn create_pv(&self, pvc: &PersistentVolumeClaim, (pool, volume): Found) -> Result<()> {
+        let pv = objects::create(&self.pv_api(), &pv::build(&volume, &self.node)).await?;
         Point::CreatePvCreated.reach_async().await;
-        let size = stored.record.limit.bytes;
-        let mut message = format!(
-            "Created volume {id} of {size} in pool {} on node {}",
-            stored.pool, self.node.name
-        );
-        if stored.record.mode == VolumeKind::Image
-            && claim::requested(claim)
-                .parse()
-                .is_ok_and(|asked| MIN_XFS > asked)
-        {
-            message += ", rounded up to the smallest XFS";
-        }
-        // A volume that had an earlier PV may hold data, so this one must first be seen Bound.
-        if !stored.record.exposed {
-            let (id, uid) = (id.clone(), volume.uid().context("the new PV has no UID")?);
+
+        // A volume that had an earlier PV may hold data, so this PV must first be seen Bound.
+        if !volume.record.exposed {
+            let id = volume.record.handle.clone();
+            let uid = pv.uid().context("the new PV has no UID")?;
             blocking(move || pool.adopt(&id, &uid)).await?;
             Point::CreatePvRecorded.reach_async().await;
         }
+
+        let message = self.success_message(pvc, &volume);
         self.events
-            .normal(claim, "ProvisioningSucceeded", &message)
+            .normal(pvc, "ProvisioningSucceeded", &message)
             .await;
         Ok(())
     }
 
-    /// Changes its metadata, unless the claim has changed since it was read.
-    pub(super) async fn change_claim(
-        &self,
-        what: &str,
-        claim: &PersistentVolumeClaim,
-        mut change: Value,
-    ) -> Result<()> {
-        change["resourceVersion"] = json!(claim.resource_version());
-        let (api, patch) = (
-            self.claim_api(&claim::reference(claim).namespace),
-            Patch::Merge(json!({ "metadata": change })),
+    fn success_message(&self, pvc: &PersistentVolumeClaim, volume: &LocatedVolume) -> String {
+        let record = &volume.record;
+        let mut message = format!(
+            "Created volume {} of {} in pool {} on node {}",
+            record.handle, record.limit.bytes, volume.pool, self.node.name
         );
-        call(
-            what,
-            api.patch(&claim.name_any(), &PatchParams::default(), &patch),
-        )
-        .await
-        .map(drop)
+        let requested = pvc::requested_size(pvc).parse();
+        if record.mode.is_isolated() && requested.is_ok_and(|size| MIN_XFS > size) {
+            message += ", rounded up to the smallest XFS";
+        }
+        message
+    }
+
+    async fn handle_failure(
+        &self,
+        id: &VolumeId,
+        pvc: &PersistentVolumeClaim,
+        error: anyhow::Error,
+    ) -> Result<()> {
+        let is_clone = pvc::source_name(pvc).is_some();
+        let next = plan::failure::after_provision(&error, is_clone);
+        if next != AfterProvision::FinishRollback {
+            self.events.warning(pvc, PROVISIONING_FAILED, &error).await;
+        }
+        match next {
+            AfterProvision::FinishRollback => self.reconcile_orphan(id).await.and(Err(error)),
+            AfterProvision::Reschedule => self.set_selected_node(pvc, None).await,
+            AfterProvision::Refuse => Ok(()),
+            AfterProvision::Retry => Err(error),
+        }
+    }
+
+    /// Assigns a PVC to a node, or with `None` has the scheduler choose again. Fails with a
+    /// conflict if the PVC has changed since it was read.
+    pub async fn set_selected_node(
+        &self,
+        pvc: &PersistentVolumeClaim,
+        node: Option<&str>,
+    ) -> Result<()> {
+        let change = json!({ "metadata": { "annotations": { SELECTED_NODE: node } } });
+        objects::patch(&self.pvc_api(pvc), pvc, change).await?;
+        Ok(())
     }
 }

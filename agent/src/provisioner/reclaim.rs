@@ -1,281 +1,185 @@
-//! Carrying out what a PV's state calls for, and settling volumes that have no PV.
-
-use std::sync::Arc;
+//! Carries out the step that `croft_kube::pv::plan` returns for a PV.
 
 use anyhow::{Result, anyhow};
-use k8s_openapi::api::core::v1::PersistentVolume;
-use kube::{
-    ResourceExt,
-    api::{Patch, PatchParams},
-};
-use serde_json::{Value, json};
-use tokio::time::timeout;
-
-use super::{Provisioner, SLOW, TURN, if_slow, measured};
 use croft_kube::{
-    claim,
+    finalizer,
+    objects::{self, Precondition},
     pv::{self, FINALIZER, Holding, Obstacle, Placement, Step},
-};
-use croft_kube::{
-    cluster::{call, exactly, unless_gone},
+    request::ignore_not_found,
     task::blocking,
 };
-use croft_model::{
-    location::PoolRef,
-    sync::lock,
-    volume::{Record, State, VolumeId},
-};
-use croft_pool::{self as pool, DeleteReason, Fault, Pool};
+use croft_model::volume::VolumeId;
+use croft_pool::DeleteReason;
 use croft_sys::crash::Point;
+use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::ResourceExt;
 
-const FAILED: &str = "VolumeFailedDelete";
+use super::{
+    expand::RESIZE_FAILED,
+    plan::{self, reclaim::Release},
+    worker::{Found, Provisioner, SLOW_AFTER, measured, notify_if_slow},
+};
+
+const DELETE_FAILED: &str = "VolumeFailedDelete";
 
 impl Provisioner {
-    pub(super) async fn tend(
+    /// Reconciles one of `all_pvs`, which are the PVs that name the volume `id`.
+    pub async fn reconcile_pv(
         &self,
         id: &VolumeId,
-        volume: &PersistentVolume,
-        all: &[PersistentVolume],
+        pv: &PersistentVolume,
+        all_pvs: &[PersistentVolume],
     ) -> Result<()> {
-        let mut found = self.locate_for(id, volume).await;
-        let plan = |found: &Result<Option<(_, croft_model::location::LocatedVolume)>>| {
-            let holding = match found {
-                Ok(Some((_, stored))) => Holding::Present(&stored.record),
-                Ok(None) => Holding::Gone,
-                Err(_) => Holding::Unknown,
-            };
-            pv::plan(volume, all, holding, &self.node)
-        };
-        if let (Step::Adopt, Ok(Some((pool, stored)))) = (plan(&found), &found) {
-            let (pool, handle, uid) = (pool.clone(), id.clone(), volume.uid().unwrap_or_default());
-            // A PV made by hand may state more than the limit, and its claim would never ask for the difference.
-            let stated = pv::capacity(volume).filter(|stated| *stated > stored.record.limit.bytes);
-            let adopt = move || {
-                stated.map(|size| pool.grow(&handle, size)).transpose()?;
-                pool.adopt(&handle, &uid)
-            };
-            if let Err(error) = blocking(adopt).await.map_err(anyhow::Error::from) {
-                if stated.is_some() {
-                    self.events
-                        .warning(volume, "VolumeResizeFailed", &error)
-                        .await;
-                }
-                return Err(error);
-            }
-            found = self.locate_for(id, volume).await;
+        let mut lookup = self.locate_pv(id, pv).await;
+        let mut step = pv::plan(pv, all_pvs, holding(&lookup), &self.node);
+        if step == Step::Adopt
+            && let Ok(Some(found)) = lookup
+        {
+            self.adopt(pv, found).await?;
+            lookup = self.locate_pv(id, pv).await;
+            step = pv::plan(pv, all_pvs, holding(&lookup), &self.node);
         }
 
-        let (outcome, retry) = match (plan(&found), found) {
-            (Step::Nothing, Ok(Some((pool, stored)))) => {
-                if let (id, Some((claim, policy))) = (id.clone(), pv::news(volume, &stored.record))
-                {
-                    blocking(move || pool.update_claim(&id, claim, policy)).await?;
-                }
-                return self.undo_false_starts(&stored).await;
-            }
-            (Step::AddFinalizer, _) => return self.set_finalizer(volume, true).await,
-            (Step::DropFinalizer, _) => return self.set_finalizer(volume, false).await,
-            (Step::Retire, _) => (self.retire(volume).await, true),
-            (Step::Destroy, Ok(Some((pool, stored)))) => (
-                measured("delete", self.destroy(pool, &stored.record, volume)).await,
-                true,
-            ),
+        let api = self.pv_api();
+        let deletion = match (step, lookup) {
+            (Step::Destroy, Ok(Some(found))) => measured("delete", self.reclaim(pv, found)).await,
+            (Step::Retire, _) => self.delete_pv(pv).await,
             (Step::Hold(Obstacle::Unreadable), Err(error)) => {
-                (measured("delete", async { Err(error) }).await, true)
+                measured("delete", async { Err(error) }).await
             }
-            (Step::Hold(Obstacle::Stranger), _) => {
-                let error = anyhow!(
-                    "volume {id} is kept, because this PV was never seen Bound to it and may be a restored copy; \
-                     to use the data, remove spec.claimRef.uid so that a claim can bind"
-                );
-                (Err(error), false)
+            (Step::Hold(obstacle), _) => {
+                self.report_kept_volume(id, pv, obstacle).await;
+                return Ok(());
             }
-            (Step::Hold(Obstacle::Shared), _) => {
-                let error = anyhow!(
-                    "volume {id} is kept, because another PV names it too; set Retain on the PV to drop"
-                );
-                (Err(error), false)
+            // Both changes fail if the PV has changed, so a stale cache can do no harm.
+            (Step::AddFinalizer, _) => {
+                let added = finalizer::add(&api, pv, FINALIZER, Precondition::Unchanged).await;
+                return ignore_not_found(added);
             }
-            // A PV seen Bound while its disk is away must still be adopted once the disk is back.
-            (_, Err(error)) if pv::placement(volume, &self.node) == Placement::Here => {
+            (Step::DropFinalizer, _) => {
+                return finalizer::remove(&api, pv, &[FINALIZER], Precondition::Unchanged).await;
+            }
+            (Step::Nothing, Ok(Some(found))) => return self.update_record(pv, found).await,
+            // Retry, because a PV that is Bound while its disk is away must be adopted later.
+            (_, Err(error)) if pv::placement(pv, &self.node) == Placement::Here => {
                 return Err(error);
             }
             _ => return Ok(()),
         };
-        if let Err(error) = &outcome {
-            self.events.warning(volume, FAILED, error).await;
+        if let Err(error) = &deletion {
+            self.events.warning(pv, DELETE_FAILED, error).await;
         }
-        if retry { outcome } else { Ok(()) }
+        deletion
     }
 
-    async fn destroy(
-        &self,
-        pool: Arc<Pool>,
-        record: &Record,
-        cached: &PersistentVolume,
-    ) -> Result<()> {
-        let (api, name, owner) = (self.volume_api(), cached.name_any(), pv::claim(cached));
-        let claim = async {
-            if let Some(owner) = &owner {
-                self.live_claim(owner).await
-            } else {
-                Ok(None)
+    /// Records this PV as the one whose release deletes the data.
+    async fn adopt(&self, pv: &PersistentVolume, (pool, volume): Found) -> Result<()> {
+        let id = volume.record.handle;
+        let uid = pv.uid().unwrap_or_default();
+        // A PV made by hand may state more than the limit. Its PVC would never request the
+        // difference, so the volume grows now.
+        let larger_size = pv::capacity(pv).filter(|size| *size > volume.record.limit.bytes);
+        let adopt = move || -> Result<()> {
+            if let Some(size) = larger_size {
+                pool.grow(&id, size)?;
+            }
+            Ok(pool.adopt(&id, &uid)?)
+        };
+
+        let outcome = blocking(adopt).await;
+        if let Err(error) = &outcome
+            && larger_size.is_some()
+        {
+            self.events.warning(pv, RESIZE_FAILED, error).await;
+        }
+        outcome
+    }
+
+    /// Copies a changed PVC or reclaim policy from the PV into the record, so that the PV can be
+    /// rebuilt from the disk.
+    async fn update_record(&self, pv: &PersistentVolume, (pool, volume): Found) -> Result<()> {
+        if let Some((claim, policy)) = pv::record_update(pv, &volume.record) {
+            let id = volume.record.handle.clone();
+            blocking(move || pool.update_claim(&id, claim, policy)).await?;
+        }
+        self.roll_back_abandoned_attempts(&volume).await
+    }
+
+    /// Deletes a Released PV's data and then the PV, if the live objects confirm the release.
+    async fn reclaim(&self, cached_pv: &PersistentVolume, (pool, volume): Found) -> Result<()> {
+        let api = self.pv_api();
+        let name = cached_pv.name_any();
+        let read_pvc = async {
+            match pv::claim_ref(cached_pv) {
+                Some(claim) => self.live_pvc(&claim).await,
+                None => Ok(None),
             }
         };
-        let (live, claim) = tokio::try_join!(call("read the PV", api.get_opt(&name)), claim)?;
-        let all = lock(&self.cache).volumes(&record.handle);
-        // If the live PV says otherwise, the watch is about to bring that news.
-        let confirmed = |live: &_| {
-            pv::claim(live) == owner
-                && pv::plan(live, &all, Holding::Present(record), &self.node) == Step::Destroy
-        };
-        let Some(live) = live.filter(confirmed) else {
+        let (live_pv, live_pvc) = tokio::try_join!(objects::read(&api, &name), read_pvc)?;
+        // If the live objects differ from the cache, a watch is about to requeue the volume.
+        let Some(live_pv) = live_pv else {
             return Ok(());
         };
-        // The phase also lags when someone points a Released PV at a new claim.
-        if claim
-            .is_some_and(|claim| claim::volume_name(&claim).is_none_or(|bound_to| bound_to == name))
-        {
+        let id = &volume.record.handle;
+        let all_pvs = self.cache().pvs_of(id);
+        let release = Release {
+            record: &volume.record,
+            cached_pv,
+            all_pvs: &all_pvs,
+            live_pv: &live_pv,
+            live_pvc: live_pvc.as_ref(),
+        };
+        if !plan::reclaim::is_confirmed(&release, &self.node) {
             return Ok(());
         }
         Point::DeleteConfirmed.reach_async().await;
-        let deletion = self.delete(
-            pool,
-            &record.handle,
-            DeleteReason::Released(live.uid().unwrap_or_default()),
-        );
+
+        let reason = DeleteReason::Released(live_pv.uid().unwrap_or_default());
         let slow = format!(
-            "the deletion has run for {SLOW:?}; with few files, check that its pool's disk answers"
+            "the deletion has run for {SLOW_AFTER:?}; \
+             with few files, check that its pool's disk answers"
         );
-        if_slow(deletion, self.events.normal(&live, "VolumeDelete", &slow)).await?;
-        self.retire(&live).await
+        let notice = self.events.normal(&live_pv, "VolumeDelete", &slow);
+        notify_if_slow(self.delete_data(pool, id, reason), notice).await?;
+        self.delete_pv(&live_pv).await
     }
 
     /// Deletes a PV whose data is gone.
-    async fn retire(&self, volume: &PersistentVolume) -> Result<()> {
-        if volume.metadata.deletion_timestamp.is_none() {
-            let params = exactly(volume, true);
-            unless_gone(
-                call(
-                    "delete the PV",
-                    self.volume_api().delete(&volume.name_any(), &params),
-                )
-                .await,
-            )?;
+    async fn delete_pv(&self, pv: &PersistentVolume) -> Result<()> {
+        let api = self.pv_api();
+        if pv.metadata.deletion_timestamp.is_none() {
+            let params = objects::delete_params(pv, Precondition::Unchanged);
+            objects::delete(&api, pv, &params).await?;
             Point::DeletePvDeleted.reach_async().await;
         }
-        if pv::is_guarded(volume) {
-            // On no condition but the UID, as Kubernetes takes its own finalizer off at the same moment.
-            let metadata =
-                json!({ "uid": volume.uid(), "$deleteFromPrimitiveList/finalizers": [FINALIZER] });
-            self.patch_finalizers(volume, &Patch::Strategic(json!({ "metadata": metadata })))
-                .await?;
+        if finalizer::has(pv, FINALIZER) {
+            // Only the UID is checked, as Kubernetes removes its own finalizer at the same moment.
+            finalizer::remove(&api, pv, &[FINALIZER], Precondition::SameUid).await?;
         }
-        lock(&self.cache).retire(volume);
+        self.cache().note_deleted(pv);
         Ok(())
     }
 
-    /// Fails if the PV has changed since it was read, so a stale cache can do no harm.
-    async fn set_finalizer(&self, volume: &PersistentVolume, present: bool) -> Result<()> {
-        let others = volume
-            .finalizers()
-            .iter()
-            .map(String::as_str)
-            .filter(|name| *name != FINALIZER);
-        let finalizers: Vec<_> = others.chain(present.then_some(FINALIZER)).collect();
-        let metadata =
-            json!({ "resourceVersion": volume.resource_version(), "finalizers": finalizers });
-        self.patch_finalizers(volume, &Patch::Merge(json!({ "metadata": metadata })))
-            .await
-    }
-
-    async fn patch_finalizers(
-        &self,
-        volume: &PersistentVolume,
-        patch: &Patch<Value>,
-    ) -> Result<()> {
-        let (api, name, params) = (self.volume_api(), volume.name_any(), PatchParams::default());
-        unless_gone(
-            call(
-                "change the PV's finalizer",
-                api.patch(&name, &params, patch),
-            )
-            .await,
-        )
-    }
-
-    /// A volume with no PV is kept, unless its deletion had begun or is due, or nobody ever had it.
-    pub(super) async fn settle_orphan(&self, id: &VolumeId) -> Result<()> {
-        // The pool's monitor reports what cannot be read, and the next resync looks again.
-        let Ok(Some((pool, stored))) = self.locate(id, PoolRef::default()).await else {
-            return Ok(());
+    /// Explains on a Released PV why its data stays. Only an administrator can change that.
+    async fn report_kept_volume(&self, id: &VolumeId, pv: &PersistentVolume, obstacle: Obstacle) {
+        let cause = match obstacle {
+            Obstacle::Stranger => {
+                "this PV was never seen Bound to it and may be a restored copy; \
+                 to use the data, remove spec.claimRef.uid so that a claim can bind"
+            }
+            Obstacle::Shared => "another PV names it too; set Retain on the PV to drop",
+            Obstacle::Unreadable => "its pool cannot be read",
         };
-        let (begun, now) = (
-            stored.record.state == State::Deleting,
-            croft_model::clock::now(),
-        );
-        if begun || stored.record.expires_at().is_some_and(|end| end <= now) {
-            let _permit = self.deleters(Some(&stored.pool)).acquire().await?;
-            return Ok(self
-                .delete(
-                    pool,
-                    id,
-                    if begun {
-                        DeleteReason::Resumed
-                    } else {
-                        DeleteReason::Expired(now)
-                    },
-                )
-                .await?);
-        }
-        if stored.record.exposed || stored.record.is_standalone() {
-            return self.undo_false_starts(&stored).await;
-        }
-        let claim = self.live_claim(&stored.record.origin.claim).await?;
-        let volume = call("read the PV", self.volume_api().get_opt(id.as_str())).await?;
-        if claim.is_some_and(|claim| claim::waits_on(&claim, &self.node))
-            || volume
-                .is_some_and(|volume| pv::placement(&volume, &self.node) != Placement::Elsewhere)
-        {
-            return Ok(());
-        }
-        self.roll_back(pool, id).await
+        let error = anyhow!("volume {id} is kept, because {cause}");
+        self.events.warning(pv, DELETE_FAILED, &error).await;
     }
+}
 
-    /// Rolls back the attempts in pools that were away when the volume was made.
-    async fn undo_false_starts(&self, made: &croft_model::location::LocatedVolume) -> Result<()> {
-        for pool in self.pools.abandoned_attempts(made) {
-            // If that disk hangs, the roll-back goes on alone, and holds up no work on the volume itself.
-            let late = anyhow!(
-                "pool {} is slow to give up an earlier attempt at the volume",
-                pool.name()
-            );
-            timeout(TURN, self.roll_back(pool, &made.record.handle))
-                .await
-                .map_err(|_| late)??;
-        }
-        Ok(())
-    }
-
-    async fn roll_back(&self, pool: Arc<Pool>, id: &VolumeId) -> Result<()> {
-        match self.delete(pool, id, DeleteReason::Abandoned).await {
-            Err(pool::Error {
-                fault: Fault::Kept(..),
-                ..
-            }) => Ok(()),
-            other => Ok(other?),
-        }
-    }
-
-    async fn delete(
-        &self,
-        pool: Arc<Pool>,
-        id: &VolumeId,
-        warrant: DeleteReason,
-    ) -> Result<(), pool::Error> {
-        let id = id.clone();
-        blocking(move || pool.delete(&id, &warrant))
-            .await
-            .inspect(|()| self.pools.refresh())
+/// Converts the result of looking for a volume into the planner's input.
+fn holding(lookup: &Result<Option<Found>>) -> Holding<'_> {
+    match lookup {
+        Ok(Some((_, volume))) => Holding::Present(&volume.record),
+        Ok(None) => Holding::Gone,
+        Err(_) => Holding::Unknown,
     }
 }

@@ -1,144 +1,140 @@
-//! Explaining the wait of a claim that no node has: it binds immediately, or it was handed back.
+//! Explains the wait of a PVC that has no node: it binds immediately, or a node handed it back.
 
 use std::time::Duration;
 
+use croft_kube::{
+    events::{self, Events},
+    pv,
+    task::blocking,
+};
 use k8s_openapi::{
-    api::core::v1::{PersistentVolume, PersistentVolumeClaim},
+    api::{
+        core::v1::{PersistentVolume, PersistentVolumeClaim},
+        storage::v1::StorageClass,
+    },
     jiff::Timestamp,
 };
 use kube::{Resource, ResourceExt};
 
-use super::Provisioner;
-use croft_kube::pv;
-use croft_kube::{
-    cluster::events::{self, Events},
-    task::blocking,
-};
-use croft_model::{
-    sync::lock,
-    volume::{ClaimRef, VolumeId},
-};
+use super::worker::Provisioner;
 
-/// By then a pod that got all its volumes has mounted them.
-const SETTLED: Duration = Duration::from_secs(20);
-
-/// Whether the volume may have been made for the same pod as the claim. The agent cannot read pods,
-/// but a pod's claims all exist before the first of them is placed.
-fn may_be_sibling(
-    volume: &PersistentVolume,
-    claim: &PersistentVolumeClaim,
-    now: Timestamp,
-) -> bool {
-    let made = volume.creation_timestamp().map(|time| time.0);
-    pv::in_phase(volume, "Bound")
-        && pv::claim(volume).map(|other| other.namespace) == claim.namespace()
-        && made >= claim.creation_timestamp().map(|time| time.0)
-        && made.is_some_and(|made| made + SETTLED <= now)
-}
+/// By this time after a PV was created, a pod that got all its volumes has mounted them.
+const MOUNTED_WITHIN: Duration = Duration::from_secs(20);
 
 impl Provisioner {
-    pub(super) async fn explain_unplaced(&self, id: &VolumeId) {
-        let Some((claim, class)) = lock(&self.cache).unplaced_claim(id) else {
-            return;
-        };
-        if class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer") {
-            return self.name_stranded(&claim).await;
-        }
+    /// Warns that a PVC's StorageClass does not wait for a pod, so no node will ever provision it.
+    pub async fn refuse_immediate_binding(
+        &self,
+        pvc: &PersistentVolumeClaim,
+        class: &StorageClass,
+    ) {
         let message = format!(
-            "StorageClass {} binds immediately, and croft makes a volume only on the node that its pod is placed on; \
-             use a class with volumeBindingMode: WaitForFirstConsumer",
+            "StorageClass {} binds immediately, and croft makes a volume only on the node that \
+             its pod is placed on; use a class with volumeBindingMode: WaitForFirstConsumer",
             class.name_any()
         );
+        let object = pvc.object_ref(&());
         self.events
-            .send(
-                claim.object_ref(&()),
-                "Warning",
-                "ProvisioningFailed",
-                &message,
-                &message,
-            )
+            .send(object, "Warning", "ProvisioningFailed", &message, &message)
             .await;
     }
 
-    /// The scheduler tries a pod's claims one by one, so some may be bound to a node that lacks room for the rest.
-    async fn name_stranded(&self, claim: &PersistentVolumeClaim) {
+    /// Names the unused PVCs on this node that may belong to the same pod as `pvc`.
+    ///
+    /// The scheduler checks a pod's PVCs one by one, so some may be bound to a node that lacks the
+    /// space for the rest.
+    pub async fn report_stranded_pvcs(&self, pvc: &PersistentVolumeClaim) {
         let now = events::now().0;
-        let is_neighbour =
-            |other: &ClaimRef| Some(&other.namespace) == claim.metadata.namespace.as_ref();
-        let siblings = lock(&self.cache).volumes_where(|known| {
-            known.claim.as_ref().is_some_and(is_neighbour)
-                && may_be_sibling(&known.volume(), claim, now)
-        });
+        let namespace = pvc.namespace().unwrap_or_default();
+        let candidates: Vec<_> = self
+            .cache()
+            .pvs_claimed_from(&namespace)
+            .filter(|pv| may_share_a_pod(pv, pvc, now))
+            .collect();
         let mut stranded = Vec::new();
-        for volume in &siblings {
-            let Some((id, sibling)) = pv::handle(volume).zip(pv::claim(volume)) else {
-                continue;
-            };
-            let Ok(Some((pool, _))) = self.locate_for(&id, volume).await else {
-                continue;
-            };
-            if blocking(move || pool.probe(move |pool| pool.is_idle(&id)))
-                .await
-                .unwrap_or(false)
+        for pv in &candidates {
+            if let Some(claim) = pv::claim_ref(pv)
+                && self.is_empty_and_unmounted(pv).await
             {
-                stranded.push(sibling);
+                stranded.push(claim);
             }
         }
         if stranded.is_empty() {
             return;
         }
-        stranded.sort_by(|one, other| one.name.cmp(&other.name));
-        let names = stranded
-            .iter()
-            .map(|claim| claim.name.as_str())
-            .collect::<Vec<_>>()
-            .join(", ");
+
+        stranded.sort_by_key(|claim| claim.name.clone());
+        let names: Vec<_> = stranded.iter().map(|claim| claim.name.as_str()).collect();
         let message = format!(
-            "claim {} is still without a node, while these are bound to node {}, empty and unmounted: {names}; \
-             a pod that needs them together is tied to that node, so make room there, or delete the pod and those \
-             claims and place it on a node that holds them all",
-            claim.name_any(),
-            self.node.name
+            "claim {} is still without a node, while these are bound to node {}, empty and \
+             unmounted: {}; a pod that needs them together is tied to that node, so make room \
+             there, or delete the pod and those claims and place it on a node that holds them all",
+            pvc.name_any(),
+            self.node.name,
+            names.join(", ")
         );
-        for object in stranded
-            .iter()
-            .map(Events::about)
-            .chain([claim.object_ref(&())])
-        {
+        let others = stranded.iter().map(Events::pvc_reference);
+        for object in others.chain([pvc.object_ref(&())]) {
             self.events
                 .send(object, "Warning", "VolumeStranded", &message, &message)
                 .await;
         }
     }
+
+    async fn is_empty_and_unmounted(&self, pv: &PersistentVolume) -> bool {
+        let Some(id) = pv::handle(pv) else {
+            return false;
+        };
+        let Ok(Some((pool, _))) = self.locate_pv(&id, pv).await else {
+            return false;
+        };
+        let is_idle = blocking(move || pool.probe(move |pool| pool.is_idle(&id))).await;
+        is_idle.unwrap_or(false)
+    }
+}
+
+/// Returns true if the PV may have been made for the same pod as the PVC.
+///
+/// The agent cannot read pods, but all of a pod's PVCs exist before the first of them gets a PV.
+fn may_share_a_pod(pv: &PersistentVolume, pvc: &PersistentVolumeClaim, now: Timestamp) -> bool {
+    let Some(pv_created) = pv.creation_timestamp() else {
+        return false;
+    };
+    let pvc_created = pvc.creation_timestamp();
+    pv::in_phase(pv, "Bound")
+        && pv::claim_ref(pv).map(|claim| claim.namespace) == pvc.namespace()
+        && pvc_created.is_none_or(|pvc_created| pvc_created.0 <= pv_created.0)
+        && pv_created.0 + MOUNTED_WITHIN <= now
 }
 
 #[cfg(test)]
 mod tests {
+    use croft_kube::testing::{claim, volume};
     use rstest::rstest;
     use serde_json::json;
 
     use super::*;
-    use croft_kube::examples::{claim, volume};
 
     #[rstest]
     #[case::made_just_after("Bound", "db", 11, true)]
     #[case::made_in_the_same_second("Bound", "db", 10, true)]
-    #[case::older_than_the_claim("Bound", "db", 9, false)]
+    #[case::older_than_the_pvc("Bound", "db", 9, false)]
     #[case::its_pod_may_be_starting("Bound", "db", 45, false)]
     #[case::another_tenant("Bound", "web", 11, false)]
     #[case::released("Released", "db", 11, false)]
     fn suspects_only_what_the_same_pod_could_have_claimed(
         #[case] phase: &str,
         #[case] namespace: &str,
-        #[case] made: u32,
+        #[case] pv_created: u32,
         #[case] expected: bool,
     ) {
         let at = |second| format!("2030-01-01T00:00:{second:02}Z");
-        let claim = claim(&json!({"metadata": {"creationTimestamp": at(10)}}));
-        let patch = json!({"metadata": {"creationTimestamp": at(made)}, "spec": {"claimRef": {"namespace": namespace}}});
-        assert_eq!(
-            may_be_sibling(&volume(phase, &patch), &claim, at(59).parse().unwrap()),
-            expected
-        );
+        let pvc = claim(&json!({"metadata": {"creationTimestamp": at(10)}}));
+        let patch = json!({
+            "metadata": {"creationTimestamp": at(pv_created)},
+            "spec": {"claimRef": {"namespace": namespace}},
+        });
+        let now = at(59).parse().unwrap();
+        assert_eq!(may_share_a_pod(&volume(phase, &patch), &pvc, now), expected);
     }
 }

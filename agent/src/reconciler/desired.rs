@@ -212,6 +212,7 @@ fn capacity(agent: &Agent, class: &Value, facts: &Facts) -> Option<Value> {
         config,
         node,
         install,
+        ..
     } = agent;
     let typed = serde_json::from_value(class.clone())
         .ok()

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use croft_kube::{cluster::call, lost_volume::objects::list};
+use croft_kube::{objects::list, request::call};
 use croft_model::protocol::{Failure, Line, Request, Work};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::AttachParams};

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use anyhow::Result;
 use clap::{Arg, Command, CommandFactory};
 use croft_kube::{
-    lost_volume::objects::{Object, list},
+    objects::{Object, list},
     pv,
 };
 use k8s_openapi::api::{
@@ -148,7 +148,7 @@ async fn look_up(id: &str, connection: Connection) -> Result<Vec<String>> {
             .await
         }
         "volume" | "volumes" => {
-            names::<PersistentVolume>(session.all(), |it| pv::source(it).is_some()).await
+            names::<PersistentVolume>(session.all(), |it| pv::csi_source(it).is_some()).await
         }
         _ => Ok(Vec::new()),
     }

@@ -4,8 +4,8 @@ mod checks;
 
 use anyhow::{Result, ensure};
 use croft_kube::{
-    cluster::call,
-    lost_volume::objects::{list, read},
+    objects::{list, read},
+    request::call,
 };
 use croft_model::{clock::now, names::DRIVER};
 use k8s_openapi::api::storage::v1::CSIDriver;

@@ -7,12 +7,11 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use croft_kube::{
-    claim,
-    lost_volume::{
-        objects::{list, policy, read},
-        plan::{admits, belong_together},
-    },
-    pv,
+    affinity::matches_node,
+    lost_volume::plan::name_each_other,
+    objects::{list, read},
+    pv::{self, reclaim_policy_or_default},
+    pvc,
 };
 use croft_model::{
     names::DRIVER,
@@ -118,7 +117,7 @@ impl Import {
             original.name_any(),
             format!("claim {}/{}", session.namespace, self.claim),
         );
-        if pv::source(&original).is_some() {
+        if pv::csi_source(&original).is_some() {
             say(format!("{shown} is on a volume of croft's already."));
             return Ok(None);
         }
@@ -153,7 +152,7 @@ impl Import {
             let overlaps = folder(other)
                 .is_some_and(|theirs| theirs.starts_with(&path) || path.starts_with(theirs));
             ensure!(
-                !overlaps || !admits(other, &node),
+                !overlaps || !matches_node(other, &node),
                 "PV {} shares the folder {}",
                 other.name_any(),
                 path.display()
@@ -165,7 +164,7 @@ impl Import {
         let Measured { used, smallest } = self
             .measure(session, &node, &path, parameters.clone())
             .await?;
-        let requested = claim::requested(&claim).parse()?;
+        let requested = pvc::requested_size(&claim).parse()?;
         let limit = choose_size(requested, self.size, smallest)?;
         let holds = format!("{} in {} files", size(used.bytes), used.inodes);
         if smallest >= requested {
@@ -180,8 +179,8 @@ impl Import {
             "pod has fsGroupChangePolicy: OnRootMismatch. A StatefulSet's template still names the old class.",
         );
 
-        let handle = VolumeId::new(&format!("{}{}", claim::HANDLE_PREFIX, uuid::Uuid::new_v4()))?;
-        let kept = policy(&original) == "Retain";
+        let handle = VolumeId::new(&format!("{}{}", pvc::HANDLE_PREFIX, uuid::Uuid::new_v4()))?;
+        let kept = reclaim_policy_or_default(&original) == "Retain";
         let reclaim_policy = class
             .reclaim_policy
             .filter(|_| !kept)
@@ -199,7 +198,7 @@ impl Import {
             format!("leave the original until you run kubectl croft purge {old}"),
         ];
         let origin = Origin {
-            claim: claim::reference(&claim),
+            claim: pvc::reference(&claim),
             class: self.class.clone(),
             node: node.clone(),
             access_modes,
@@ -263,7 +262,7 @@ impl Import {
             ),
         };
         let is_original = |volume: &PersistentVolume| match &saved {
-            Some(saved) => belong_together(volume, saved),
+            Some(saved) => name_each_other(volume, saved),
             None => volume.annotations().get(IMPORTED_AS) == Some(&copy),
         };
         let original = list(&session.all(), "")
@@ -277,7 +276,8 @@ impl Import {
             folder(&original).context("its original is no folder")?,
         );
         ensure!(
-            policy(&original) == "Retain" && original.metadata.deletion_timestamp.is_none(),
+            reclaim_policy_or_default(&original) == "Retain"
+                && original.metadata.deletion_timestamp.is_none(),
             "PV {old} is being deleted"
         );
         let node = match (node, read(&session.all(), &copy).await?) {
@@ -357,7 +357,7 @@ impl Import {
     async fn node_of(&self, session: &Session, volume: &PersistentVolume) -> Result<Node> {
         let mut nodes: Vec<Node> = list(&session.all(), "").await?;
         nodes.retain(|node| {
-            admits(volume, node)
+            matches_node(volume, node)
                 && self
                     .node
                     .as_ref()

@@ -5,10 +5,7 @@ mod item;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
-use croft_kube::{
-    lost_volume::{objects::list, plan},
-    pv,
-};
+use croft_kube::{lost_volume::plan, objects::list, pv};
 use croft_model::protocol::{PoolReport, Report, Request};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
@@ -59,7 +56,7 @@ impl Inventory {
         let ask =
             async |agent: &Agent| match nodes.iter().find(|node| node.name_any() == agent.node) {
                 None => bail!("its Node does not exist"),
-                Some(node) if plan::readiness(node) == "Unknown" => {
+                Some(node) if plan::ready_status(node) == "Unknown" => {
                     bail!("its kubelet has stopped reporting")
                 }
                 Some(_) => agent.ask::<Report>(session, &Request::Report).await,
@@ -131,12 +128,12 @@ impl Inventory {
 
     /// The name of the node that a PV of croft's is on.
     pub fn home(&self, volume: &PersistentVolume) -> Option<String> {
-        let home = plan::home(volume)?;
+        let home = plan::node_of(volume)?;
         Some(
             self.nodes
                 .iter()
                 .map(ResourceExt::name_any)
-                .find(|name| plan::topology(name) == home)
+                .find(|name| plan::topology_value(name) == home)
                 .unwrap_or(home),
         )
     }
@@ -149,7 +146,7 @@ impl Inventory {
 
     /// The node and pool where the disk that a PV names is now, accepted there or not.
     pub fn disk_of(&self, volume: &PersistentVolume) -> Option<(&String, &PoolReport)> {
-        let (uuid, handle) = (pv::hint(volume).ok()?.uuid, pv::handle(volume)?);
+        let (uuid, handle) = (pv::pool_ref(volume).ok()?.uuid, pv::handle(volume)?);
         let holds = |pool: &PoolReport| {
             pool.volumes
                 .iter()
@@ -174,9 +171,9 @@ impl Inventory {
 
     /// The claim that has a PV now.
     pub fn holder(&self, volume: &PersistentVolume) -> Option<&PersistentVolumeClaim> {
-        let reference = pv::claim(volume)?;
+        let reference = pv::claim_ref(volume)?;
         self.claim(&reference.namespace, &reference.name)
-            .filter(|claim| plan::belong_together(volume, claim))
+            .filter(|claim| plan::name_each_other(volume, claim))
     }
 
     /// Finds a volume by its name or handle, or a static disk by its path.

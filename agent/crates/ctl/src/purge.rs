@@ -2,12 +2,11 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use croft_kube::{
-    claim,
-    lost_volume::{
-        objects::{Patience, list, patch, phase, read, remove_volume},
-        plan::{belong_together, home, topology},
-    },
-    pv,
+    lost_volume::plan::{name_each_other, node_of, topology_value},
+    objects::{list, read, try_patch},
+    pv::{self, phase, retain::delete_keeping_data},
+    pvc,
+    retry::Waiter,
 };
 use croft_model::{
     names::DISK_IDENTITY,
@@ -112,7 +111,7 @@ impl Purge {
             "the PVs for {name} have changed; look again"
         );
         if let Some(volume) = item.pv {
-            remove_volume(&session.client, volume, false).await?;
+            delete_keeping_data(&session.client, volume, false).await?;
             say(format!("deleted PV {name}"));
         }
         let agent = Agent::on(session, &item.node).await?;
@@ -185,12 +184,12 @@ impl Purge {
             return Ok(());
         }
         if maker.is_none() {
-            return remove_volume(&session.client, original, false)
+            return delete_keeping_data(&session.client, original, false)
                 .await
                 .map(|()| say(format!("deleted PV {name}")));
         }
         let change = json!({ "spec": { "persistentVolumeReclaimPolicy": "Delete" } });
-        patch(&session.all(), original, change)
+        try_patch(&session.all(), original, change)
             .await?
             .with_context(|| format!("PV {name} has changed; look again"))?;
         say(format!("handed PV {name} back to its provisioner"));
@@ -219,8 +218,8 @@ async fn unwanted(session: &Session, item: &Item<'_>) -> Result<Vec<Option<Strin
     });
     let is_own = |volume: &PersistentVolume| item.pv.is_some_and(|own| own.uid() == volume.uid());
     let here = |volume: &PersistentVolume| {
-        let home = home(volume);
-        home.is_none_or(|home| home == topology(&item.node))
+        let home = node_of(volume);
+        home.is_none_or(|home| home == topology_value(&item.node))
     };
     if let Some(other) = volumes
         .iter()
@@ -231,10 +230,10 @@ async fn unwanted(session: &Session, item: &Item<'_>) -> Result<Vec<Option<Strin
     // A PV on another node serves a copy of its own, and its claim has no need of this one.
     if volumes.iter().all(here) {
         let claims: Vec<PersistentVolumeClaim> = list(&session.all(), "").await?;
-        let holds = |claim: &_| volumes.iter().any(|it| belong_together(it, claim));
+        let holds = |claim: &_| volumes.iter().any(|it| name_each_other(it, claim));
         if let Some(claim) = claims
             .iter()
-            .find(|claim| claim::volume_name(claim) == Some(name) || holds(claim))
+            .find(|claim| pvc::volume_name(claim) == Some(name) || holds(claim))
         {
             let (namespace, claim) = (claim.namespace().unwrap_or_default(), claim.name_any());
             bail!(
@@ -252,11 +251,11 @@ async fn clean(
     name: &str,
     identity: Option<&String>,
 ) -> Result<()> {
-    let (volumes, patience) = (session.all::<PersistentVolume>(), Patience::default());
+    let (volumes, waiter) = (session.all::<PersistentVolume>(), Waiter::default());
     while read(&volumes, name).await?.is_none() {
         let report: Report = agent.ask(session, &Request::Report).await?;
         let Some(disk) = report.withheld.into_iter().find(|disk| disk.volume == name) else {
-            patience
+            waiter
                 .wait(&format!(
                     "{name} is neither withheld nor published; see the events of its Node"
                 ))

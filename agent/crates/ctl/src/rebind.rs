@@ -20,15 +20,14 @@ mod quota;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use croft_kube::{
-    claim::{self, SELECTED_NODE},
-    cluster::{self, call},
-    lost_volume::{
-        objects::{
-            self, Patience, await_gone, delete, exactly, list, patch, phase, read, refresh, retain,
-        },
-        plan::belong_together,
+    lost_volume::plan::name_each_other,
+    objects::{
+        Precondition, delete_params, list, read, refresh, try_delete, try_patch, wait_until_gone,
     },
-    pv,
+    pv::{self, phase, retain::set_retain},
+    pvc::{self, SELECTED_NODE},
+    request::{self, call},
+    retry::Waiter,
 };
 use croft_model::{
     names::hash,
@@ -80,11 +79,11 @@ pub async fn bound_claim(
     );
     let volume = read(
         &session.all(),
-        claim::volume_name(&claim).with_context(|| format!("{shown} is not bound"))?,
+        pvc::volume_name(&claim).with_context(|| format!("{shown} is not bound"))?,
     )
     .await?;
     // A tenant can name any PV in a claim. Only the PV's own word shows that it is theirs.
-    let volume = volume.filter(|volume| belong_together(volume, &claim));
+    let volume = volume.filter(|volume| name_each_other(volume, &claim));
     let volume = volume.with_context(|| format!("{shown} is not bound"))?;
     ensure!(
         volume.metadata.deletion_timestamp.is_none(),
@@ -220,9 +219,9 @@ impl Rebind<'_> {
             "Claim {}/{} and its data are as they were, and can be used.",
             job.namespace, job.claim
         )];
-        if let Some(name) = claim::volume_name(&pvc)
+        if let Some(name) = pvc::volume_name(&pvc)
             && let Some(volume) = read(&self.volumes, name).await?
-            && belong_together(&volume, &pvc)
+            && name_each_other(&volume, &pvc)
         {
             let change = json!({ "spec": { "persistentVolumeReclaimPolicy": "Delete" } });
             lines.push(format!(
@@ -259,13 +258,13 @@ impl Rebind<'_> {
         );
         Ok(claim.zip(volume).is_some_and(|(claim, volume)| {
             let reserved = plan::reserves(&volume, &self.job, None)
-                && claim::volume_name(&claim) == Some(&self.job.volume);
+                && pvc::volume_name(&claim) == Some(&self.job.volume);
             self.job
                 .old_claim
                 .as_ref()
                 .is_none_or(|old| old.uid() != claim.uid())
                 && plan::is_in_place(&volume, &self.job)
-                && (reserved || belong_together(&volume, &claim))
+                && (reserved || name_each_other(&volume, &claim))
         }))
     }
 
@@ -278,7 +277,7 @@ impl Rebind<'_> {
 
     async fn guard(&self, old: Option<&PersistentVolumeClaim>) -> Result<()> {
         let displaced = old
-            .and_then(claim::volume_name)
+            .and_then(pvc::volume_name)
             .filter(|name| *name != self.job.volume);
         for name in displaced.into_iter().chain([self.job.volume.as_str()]) {
             let Some(volume) = read(&self.volumes, name).await? else {
@@ -288,10 +287,10 @@ impl Rebind<'_> {
                 self.require_available(&volume).await?;
                 true
             } else {
-                old.is_some_and(|old| belong_together(&volume, old))
+                old.is_some_and(|old| name_each_other(&volume, old))
             };
-            if is_own && objects::policy(&volume) != "Retain" {
-                retain(&self.session.client, &volume).await?;
+            if is_own && croft_kube::pv::reclaim_policy_or_default(&volume) != "Retain" {
+                set_retain(&self.session.client, &volume).await?;
                 say(format!("set Retain on {name}"));
             }
         }
@@ -311,10 +310,10 @@ impl Rebind<'_> {
             "the name {name} is taken by a PV for other data"
         );
         if let Some(holder) =
-            pv::claim(volume).filter(|it| (&it.namespace, &it.name) != (namespace, claim))
+            pv::claim_ref(volume).filter(|it| (&it.namespace, &it.name) != (namespace, claim))
         {
             let rival = read(&self.session.within(&holder.namespace), &holder.name).await?;
-            let taken = rival.is_some_and(|rival| belong_together(volume, &rival));
+            let taken = rival.is_some_and(|rival| name_each_other(volume, &rival));
             ensure!(
                 !taken,
                 "PV {name} belongs to claim {}/{} now",
@@ -366,10 +365,10 @@ impl Rebind<'_> {
     }
 
     async fn delete_old_claim(&mut self, prepared: Option<&Volume>) -> Result<()> {
-        let patience = Patience::default();
+        let waiter = Waiter::default();
         while let Some(live) = self.old_claim().await? {
             if live.metadata.deletion_timestamp.is_some() {
-                return await_gone(&self.claims, &live).await;
+                return wait_until_gone(&self.claims, &live).await;
             }
             preflight::check(self.session, &self.job, prepared)
                 .await
@@ -386,7 +385,12 @@ impl Rebind<'_> {
                 self.job.old_claim = Some(live.clone());
                 self.job.save(self.session).await?;
             }
-            delete(&self.claims, &live, exactly(&live, true)).await?;
+            try_delete(
+                &self.claims,
+                &live,
+                delete_params(&live, Precondition::Unchanged),
+            )
+            .await?;
             if self
                 .old_claim()
                 .await?
@@ -397,7 +401,7 @@ impl Rebind<'_> {
                     self.job.namespace, self.job.claim
                 ));
             }
-            patience.wait("the claim keeps changing").await?;
+            waiter.wait("the claim keeps changing").await?;
         }
         Ok(())
     }
@@ -408,11 +412,11 @@ impl Rebind<'_> {
             .job
             .old_claim
             .as_ref()
-            .and_then(claim::volume_name)
+            .and_then(pvc::volume_name)
             .context("the saved claim names no PV")?;
         let original = read(&self.volumes, name)
             .await?
-            .filter(|original| objects::policy(original) == "Retain");
+            .filter(|original| croft_kube::pv::reclaim_policy_or_default(original) == "Retain");
         original.with_context(|| {
             format!(
                 "PV {name} is gone or was released under Delete, so its folder cannot be trusted"
@@ -432,26 +436,26 @@ impl Rebind<'_> {
             )
             .await?;
         say("checked that the copy still matches the original");
-        let (change, patience) = (
+        let (change, waiter) = (
             json!({ "metadata": { "annotations": { IMPORTED_AS: self.job.volume } } }),
-            Patience::default(),
+            Waiter::default(),
         );
-        while patch(&self.volumes, &self.original().await?, change.clone())
+        while try_patch(&self.volumes, &self.original().await?, change.clone())
             .await?
             .is_none()
         {
-            patience.wait("the original PV keeps changing").await?;
+            waiter.wait("the original PV keeps changing").await?;
         }
         Ok(sealed)
     }
 
     /// Makes the PV as `wanted`. One for the same data on another node is replaced, as affinity is immutable.
     async fn reserve(&self, wanted: &PersistentVolume) -> Result<()> {
-        let (job, patience) = (&self.job, Patience::default());
+        let (job, waiter) = (&self.job, Waiter::default());
         loop {
             let claim = read(&self.claims, &job.claim).await?;
             let uid = claim
-                .filter(|it| claim::volume_name(it).is_none_or(|name| name == job.volume))
+                .filter(|it| pvc::volume_name(it).is_none_or(|name| name == job.volume))
                 .and_then(|it| it.uid());
             let Some(live) = read(&self.volumes, &job.volume).await? else {
                 let volume = plan::reserved(wanted, job, uid.as_deref());
@@ -461,7 +465,7 @@ impl Rebind<'_> {
                 )
                 .await
                 {
-                    Err(error) if cluster::is_conflict(&error) => continue,
+                    Err(error) if request::is_conflict(&error) => continue,
                     created => break created.map(drop)?,
                 }
             };
@@ -473,9 +477,10 @@ impl Rebind<'_> {
                 )
                 .await
                 .context("the old PV was not deleted, since it might not come back")?;
-                objects::remove_volume(&self.session.client, &live, true).await?;
+                croft_kube::pv::retain::delete_keeping_data(&self.session.client, &live, true)
+                    .await?;
                 say(format!("removed the old PV {}", job.volume));
-            } else if patch(
+            } else if try_patch(
                 &self.volumes,
                 &live,
                 plan::reservation(wanted, job, uid.as_deref()),
@@ -485,7 +490,7 @@ impl Rebind<'_> {
             {
                 break;
             }
-            patience
+            waiter
                 .wait(&format!("PV {} keeps changing", job.volume))
                 .await?;
         }
@@ -505,14 +510,14 @@ impl Rebind<'_> {
         }
 
         let params = PostParams::default();
-        let retry = Patience::default();
+        let retry = Waiter::default();
         loop {
             match call("create the claim", self.claims.create(&params, &pvc)).await {
                 Ok(_) => {
                     say(format!("created claim {}/{}", job.namespace, job.claim));
                     return Ok(());
                 }
-                Err(error) if cluster::is_conflict(&error) => return Ok(()),
+                Err(error) if request::is_conflict(&error) => return Ok(()),
                 // A quota counts the old PVC until the quota controller has seen its deletion.
                 Err(error) if job.old_claim.is_some() && quota::exceeded_name(&error).is_some() => {
                     retry.wait(&error.to_string()).await?;
@@ -523,7 +528,7 @@ impl Rebind<'_> {
     }
 
     async fn bind(&self) -> Result<Option<String>> {
-        let (job, patience) = (&self.job, Patience::default());
+        let (job, waiter) = (&self.job, Waiter::default());
         let shown = format!("claim {}/{}", job.namespace, job.claim);
         loop {
             let volume = read(&self.volumes, &job.volume)
@@ -535,9 +540,7 @@ impl Rebind<'_> {
                     false
                 }
                 None => phase(&volume) == "Available",
-                Some(claim)
-                    if claim::volume_name(&claim).is_some_and(|name| name != job.volume) =>
-                {
+                Some(claim) if pvc::volume_name(&claim).is_some_and(|name| name != job.volume) => {
                     ensure!(
                         job.handle().is_some(),
                         "something else made {shown} and bound it; stop that, and delete the claim"
@@ -545,7 +548,7 @@ impl Rebind<'_> {
                     let saved =
                         format!("croft-released-{}", hash(&volume.uid().unwrap_or_default()));
                     let manifest = job.old_claim.iter().map(|old| ("claim.json", json!(old)));
-                    objects::save(
+                    croft_kube::saved::save(
                         &self.session.client,
                         self.session.home(),
                         &saved,
@@ -563,8 +566,8 @@ impl Rebind<'_> {
                 // The admission policy lets only the selected node report on a claim's growth. The change also has
                 // Kubernetes look at a Lost claim now, and not at its next round.
                 Some(claim) if plan::has_stale_selection(&claim, &job.node) => {
-                    let node = claim::volume_name(&claim).map(|_| &job.node);
-                    patch(
+                    let node = pvc::volume_name(&claim).map(|_| &job.node);
+                    try_patch(
                         &self.claims,
                         &claim,
                         json!({ "metadata": { "annotations": { SELECTED_NODE: node } } }),
@@ -580,18 +583,18 @@ impl Rebind<'_> {
                     claim.metadata.deletion_timestamp.is_none()
                         && bound
                         && phase(&volume) == "Bound"
-                        && belong_together(&volume, &claim)
+                        && name_each_other(&volume, &claim)
                 }
             };
             let policy = json!({ "spec": { "persistentVolumeReclaimPolicy": job.policy } });
-            if settled && patch(&self.volumes, &volume, policy).await?.is_some() {
+            if settled && try_patch(&self.volumes, &volume, policy).await?.is_some() {
                 say(match phase(&volume) {
                     "Bound" => format!("{shown} is bound to {} on {}", job.volume, job.node),
                     _ => format!("PV {} on {} waits for {shown}", job.volume, job.node),
                 });
                 return Ok(None);
             }
-            patience
+            waiter
                 .wait(&format!("{shown} has not bound; kubectl describe says why"))
                 .await?;
         }

@@ -1,10 +1,7 @@
 //! `recover` and `undelete`: giving data that is on a disk its PV and its claim back.
 
 use anyhow::{Context, Result, bail, ensure};
-use croft_kube::{
-    claim,
-    lost_volume::{objects::policy, plan::readiness},
-};
+use croft_kube::{lost_volume::plan::ready_status, pv::reclaim_policy_or_default, pvc};
 use croft_model::{quantity::Bytes, volume::VolumeKind};
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::ResourceExt;
@@ -135,7 +132,7 @@ async fn restore(
             if job.old_claim.is_some()
                 || inventory
                     .claim(&job.namespace, &job.claim)
-                    .and_then(claim::volume_name)
+                    .and_then(pvc::volume_name)
                     .is_none()
             {
                 unrivalled(
@@ -246,7 +243,7 @@ fn candidates(inventory: &Inventory) -> Vec<Item<'_>> {
             let claim = item
                 .claim()
                 .and_then(|(namespace, name)| inventory.claim(&namespace, &name));
-            claim.and_then(claim::volume_name) == Some(&item.name)
+            claim.and_then(pvc::volume_name) == Some(&item.name)
         }
         _ => false,
     });
@@ -296,7 +293,7 @@ fn decide(inventory: &Inventory, item: &Item, undelete: bool, choices: &Choices)
     {
         let alive = inventory
             .node(&home)
-            .is_some_and(|node| readiness(node) != "Unknown");
+            .is_some_and(|node| ready_status(node) != "Unknown");
         ensure!(
             !alive || inventory.reports.contains_key(&home),
             "its PV's node {home} is alive, and may have it too"
@@ -325,7 +322,7 @@ fn decide(inventory: &Inventory, item: &Item, undelete: bool, choices: &Choices)
             .spec
             .iter()
             .flat_map(|spec| spec.access_modes.iter().flatten());
-        let fits = claim::requested(existing)
+        let fits = pvc::requested_size(existing)
             .parse()
             .is_ok_and(|size: Bytes| size <= stored.record.limit.bytes)
             && modes
@@ -339,7 +336,7 @@ fn decide(inventory: &Inventory, item: &Item, undelete: bool, choices: &Choices)
         let was_bound = existing
             .annotations()
             .contains_key("pv.kubernetes.io/bind-completed");
-        match claim::volume_name(existing) {
+        match pvc::volume_name(existing) {
             _ if existing.metadata.deletion_timestamp.is_some() => Some("is being deleted".into()),
             Some(other) if other != item.name => Some(format!("has the volume {other}")),
             _ if is_block != (stored.record.mode == VolumeKind::Block) => {
@@ -364,7 +361,7 @@ fn decide(inventory: &Inventory, item: &Item, undelete: bool, choices: &Choices)
             (it.namespace.as_ref(), it.name.as_ref()) == (Some(&namespace), Some(&claim))
         })
     };
-    let undecided = existing.and_then(claim::volume_name) != Some(&item.name);
+    let undecided = existing.and_then(pvc::volume_name) != Some(&item.name);
     if let Some(other) = inventory
         .volumes
         .iter()
@@ -387,7 +384,10 @@ fn decide(inventory: &Inventory, item: &Item, undelete: bool, choices: &Choices)
         volume: item.name.clone(),
         policy: item
             .pv
-            .map_or(stored.record.origin.reclaim_policy.as_str(), policy)
+            .map_or(
+                stored.record.origin.reclaim_policy.as_str(),
+                reclaim_policy_or_default,
+            )
             .into(),
         old_claim: existing.filter(|_| objection.is_some()).cloned(),
         old_volume: item.pv.cloned(),
@@ -408,7 +408,7 @@ async fn check_job(session: &Session, item: &Item<'_>, job: &Job) -> Result<()> 
 fn describe(item: &Item, job: &Job) -> Vec<String> {
     let (claim, mut steps) = (format!("claim {}/{}", job.namespace, job.claim), Vec::new());
     if let Some(old) = &job.old_claim {
-        let kept = claim::volume_name(old).map(|name| format!(", and retain its volume {name}"));
+        let kept = pvc::volume_name(old).map(|name| format!(", and retain its volume {name}"));
         steps.push(format!("delete {claim}{}", kept.unwrap_or_default()));
     }
     let (verb, ending) = match (item.state, job.makes_claim()) {

@@ -4,9 +4,9 @@ use anyhow::{Context, Result, bail, ensure};
 use croft_kube::{
     lost_volume::{
         Releaser,
-        objects::{list, read},
-        plan::{self, readiness},
+        plan::{self, ready_status},
     },
+    objects::{list, read},
     pv,
 };
 use croft_model::protocol::Work;
@@ -45,10 +45,11 @@ impl ReleaseNode {
         self.require_gone(session).await?;
         let inventory = Inventory::take_from(session, |other| other != node).await?;
         inventory.name_the_unreachable();
-        let here = |volume: &&PersistentVolume| plan::home(volume) == Some(plan::topology(node));
+        let here =
+            |volume: &&PersistentVolume| plan::node_of(volume) == Some(plan::topology_value(node));
         let mut volumes = Vec::new();
         for volume in inventory.volumes.iter().filter(here) {
-            if plan::stranded(
+            if plan::has_lost_its_node(
                 volume,
                 inventory
                     .nodes
@@ -66,7 +67,7 @@ impl ReleaseNode {
         let waiting: Vec<_> = inventory
             .claims
             .iter()
-            .filter(|claim| plan::selection(claim) == Some(node))
+            .filter(|claim| plan::selected_node(claim) == Some(node))
             .collect();
         let mut steps = describe(session, &inventory, &volumes).await?;
         steps.extend(waiting.iter().map(|claim| {
@@ -105,7 +106,7 @@ impl ReleaseNode {
 
     async fn require_gone(&self, session: &Session) -> Result<()> {
         let node: Option<Node> = read(&session.all(), &self.node).await?;
-        let gone = node.is_none_or(|node| readiness(&node) == "Unknown");
+        let gone = node.is_none_or(|node| ready_status(&node) == "Unknown");
         ensure!(
             gone,
             "node {} is alive: its kubelet still reports",
@@ -135,7 +136,7 @@ impl ReplacePool {
         }
         // Lost are the PVs that name another disk, and those of which the pool's own has no trace.
         let is_lost = |volume: &PersistentVolume| {
-            pv::hint(volume).is_ok_and(|hint| {
+            pv::pool_ref(volume).is_ok_and(|hint| {
                 hint.pool.as_ref() == Some(name) && (accepted || hint.uuid != pool.found)
             })
         };
@@ -243,7 +244,7 @@ async fn describe(
             None => format!("delete PV {name}"),
             Some(claim) => {
                 let users = pods.iter().filter(|pod| {
-                    pod.namespace() == claim.namespace() && plan::uses(pod, &claim.name_any())
+                    pod.namespace() == claim.namespace() && plan::pod_uses(pod, &claim.name_any())
                 });
                 let users: String = users
                     .map(|pod| format!(", its pod {}", pod.name_any()))

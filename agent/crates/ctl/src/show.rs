@@ -224,7 +224,7 @@ impl VolumeRow {
         let pool = item
             .stored
             .map(|it| it.pool.clone())
-            .or(item.pv.and_then(|it| pv::hint(it).ok()?.pool));
+            .or(item.pv.and_then(|it| pv::pool_ref(it).ok()?.pool));
         let report = inventory
             .pools()
             .find(|(node, it)| **node == item.node && Some(&it.name) == pool.as_ref());

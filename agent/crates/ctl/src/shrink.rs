@@ -2,11 +2,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use croft_kube::{
-    lost_volume::{
-        objects::policy,
-        plan::{home, topology},
-    },
-    pv,
+    lost_volume::plan::{node_of, topology_value},
+    pv::{self, reclaim_policy_or_default},
 };
 use croft_model::{quantity::Bytes, volume::VolumeKind};
 use kube::ResourceExt;
@@ -65,11 +62,14 @@ impl Shrink {
             format!("claim {}/{}", session.namespace, self.claim),
         );
         ensure!(
-            pv::source(&volume).is_some(),
+            pv::csi_source(&volume).is_some(),
             "{shown} is not on one of croft's directory volumes"
         );
-        let home = home(&volume);
-        let asked = |node: &str| home.as_ref().is_none_or(|home| *home == topology(node));
+        let home = node_of(&volume);
+        let asked = |node: &str| {
+            home.as_ref()
+                .is_none_or(|home| *home == topology_value(node))
+        };
         let inventory = Inventory::take_from(session, asked).await?;
         let item = inventory.find(&name, None)?;
         let stored = item.stored.filter(|_| item.state == State::Bound);
@@ -117,7 +117,7 @@ impl Shrink {
             format!("lower the limit on {} from {limit} to {wanted}", item.node),
             format!(
                 "create the claim again, bind it to the same data, and put the policy {} back",
-                policy(&volume)
+                reclaim_policy_or_default(&volume)
             ),
         ];
         let job = Job {
@@ -129,7 +129,7 @@ impl Shrink {
             namespace: session.namespace.clone(),
             claim: self.claim.clone(),
             volume: name,
-            policy: policy(&volume).into(),
+            policy: reclaim_policy_or_default(&volume).into(),
             old_claim: Some(claim),
             old_volume: Some(volume),
             controller_paused: self.controller_paused,

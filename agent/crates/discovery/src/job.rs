@@ -20,7 +20,7 @@ use super::{
     settings::{Class, Settings},
 };
 use crate::Agent;
-use croft_kube::cluster::call;
+use croft_kube::request::call;
 
 const POLL: Duration = Duration::from_secs(1);
 

@@ -46,10 +46,7 @@ use self::{
     settings::{Files, Settings},
 };
 
-use croft_kube::{
-    cluster::{self, call, events::Events},
-    task::{Status, blocking},
-};
+use croft_kube::{events::Events, readiness::TaskStatus, request::call, task::blocking};
 use croft_model::names::DYNAMIC_LABEL;
 use croft_sys::crash::Point;
 
@@ -59,6 +56,7 @@ const PERIOD: Duration = Duration::from_secs(1);
 pub struct Agent {
     pub config: croft_model::config::Config,
     pub node: croft_model::names::Node,
+    pub client: croft_kube::client::SharedClient,
     /// The namespace for cleaning Jobs.
     pub namespace: String,
     /// The container image that the agent runs, and that cleaning Jobs run by default.
@@ -106,18 +104,24 @@ pub async fn run(
         Arc<tokio::sync::Mutex<Memory>>,
         Arc<WithheldDisks>,
     ),
-    status: Status,
+    status: TaskStatus,
 ) -> Result<()> {
     let (client, name, state) = (
-        cluster::connect().await?,
+        agent.client.get().await?,
         agent.node.name.clone(),
         agent.config.on_host(&agent.config.state_dir),
     );
     let node: Node = call("read the Node", Api::all(client.clone()).get(&name)).await?;
     let only_ours = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    let mut nodes = pin!(cluster::watch(Api::<Node>::all(client.clone()), only_ours));
+    let mut nodes = pin!(croft_kube::watch::watch(
+        Api::<Node>::all(client.clone()),
+        only_ours
+    ));
     let not_provisioned = watcher::Config::default().labels(&format!("!{DYNAMIC_LABEL}"));
-    let mut volumes = pin!(cluster::watch_lean(client.clone(), not_provisioned));
+    let mut volumes = pin!(croft_kube::watch::watch_trimmed(
+        client.clone(),
+        not_provisioned
+    ));
     let mut this = Discovery {
         events: Events::new(client.clone(), name),
         memory: &mut *memory.lock().await,
@@ -152,7 +156,7 @@ pub async fn run(
             () = tokio::time::sleep_until(due), if listed => {
                 this.reload(&folder).await?;
                 this.pass().await?;
-                status.up();
+                status.set_ready();
                 this.remove_taint().await;
                 due = tokio::time::Instant::now() + PERIOD;
             }

@@ -21,7 +21,7 @@ use super::{
     settings::Class,
     signature, work,
 };
-use croft_kube::cluster::{self, call};
+use croft_kube::request::{self, call};
 use croft_sys::crash::Point;
 
 type Entries = BTreeMap<PathBuf, Entry>;
@@ -173,7 +173,7 @@ impl Discovery<'_> {
         {
             Ok(created) => created,
             // After any other failure the PV may exist, so the record must go on saying so.
-            Err(error) if cluster::is_refusal(&error) => {
+            Err(error) if request::is_refusal(&error) => {
                 self.records
                     .save(Record {
                         state: State::Clean,

@@ -16,10 +16,10 @@ use super::{
     record::{FORMAT, Record, State},
     scan::{self, Entry},
     settings::Class,
-    work::{self, Cleaning, Outcome},
+    work::{Cleaning, Outcome},
 };
-use croft_kube::cluster::{self, call};
-use croft_kube::task;
+use croft_kube::request::{self, call};
+use croft_kube::retry;
 use croft_sys::crash::Point;
 
 /// A disk that is present, and what is known of it.
@@ -155,7 +155,7 @@ impl Discovery<'_> {
                 match self.offer(path, class, disk).await {
                     Ok(()) => drop(self.memory.retries.remove(&key)),
                     Err(error) => {
-                        self.postpone(key, task::backoff);
+                        self.postpone(key, retry::DEFAULT);
                         self.list_withheld(path, class, disk, &error);
                         self.withhold(path, Some(disk), &error).await;
                     }
@@ -318,7 +318,7 @@ impl Discovery<'_> {
                     Point::CleanRecorded.reach_async().await;
                 }
                 Err(error) if worker.cleans => {
-                    self.postpone(retry_key(&worker.record), work::backoff);
+                    self.postpone(retry_key(&worker.record), retry::CLEANING);
                     self.failed(
                         &worker.record,
                         error.context("cleaning failed, and will be tried again"),
@@ -374,11 +374,14 @@ impl Discovery<'_> {
         }
         let (api, how) = (
             Api::<PersistentVolume>::all(self.client.clone()),
-            cluster::exactly(&volume.object, true),
+            croft_kube::objects::delete_params(
+                &volume.object,
+                croft_kube::objects::Precondition::Unchanged,
+            ),
         );
         match call("delete the PV", api.delete(&volume.name, &how)).await {
             Ok(_) => tracing::info!(audit = true, volume = volume.name, "deleted static PV"),
-            Err(error) if cluster::is_gone(&error) => {}
+            Err(error) if request::is_not_found(&error) => {}
             Err(error) => {
                 self.events
                     .warning(&volume.object, "VolumeFailedDelete", &error)
@@ -387,7 +390,7 @@ impl Discovery<'_> {
         }
     }
 
-    fn postpone(&mut self, key: String, backoff: fn(u32) -> std::time::Duration) {
+    fn postpone(&mut self, key: String, policy: retry::Policy) {
         let failures = self
             .memory
             .retries
@@ -395,7 +398,7 @@ impl Discovery<'_> {
             .map_or(1, |(failures, _)| failures.saturating_add(1));
         self.memory
             .retries
-            .insert(key, (failures, Instant::now() + backoff(failures)));
+            .insert(key, (failures, Instant::now() + policy.delay(failures)));
     }
 }
 

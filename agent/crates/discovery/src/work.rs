@@ -5,7 +5,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -22,7 +22,7 @@ use super::{
     settings::{Class, Settings},
 };
 use crate::Agent;
-use croft_kube::{cluster::call, task::blocking};
+use croft_kube::{request::call, task::blocking};
 use croft_sys::crash::Point;
 
 pub enum Outcome {
@@ -38,11 +38,6 @@ pub struct Worker {
     pub started: Instant,
     pub stop: Arc<AtomicBool>,
     pub task: JoinHandle<Result<Outcome>>,
-}
-
-/// The wait before a cleaner's next attempt.
-pub fn backoff(failures: u32) -> Duration {
-    Duration::from_secs(1 << failures.min(8))
 }
 
 pub fn read_through(disk: Disk, record: Record, hint: u64) -> Worker {

@@ -1,11 +1,32 @@
-//! Reading and changing API objects safely.
+//! Reads and changes Kubernetes API objects safely.
+//!
+//! Each concern has one home, so that a fix reaches the agent, static discovery and the plugin:
+//!
+//! | Concern | Module |
+//! |---|---|
+//! | Connecting to the API server | [`client`] |
+//! | A request's deadline, and the meaning of its failure | [`request`] |
+//! | Reading, listing, creating, patching and deleting | [`objects`] |
+//! | Adding and removing finalizers | [`finalizer`] |
+//! | Watching, and recovering from a failed watch | [`watch`] |
+//! | How long to wait before another attempt | [`retry`] |
 
-pub mod claim;
-pub mod cluster;
-#[cfg(any(test, feature = "testing"))]
-pub mod examples;
+pub mod affinity;
+pub mod client;
+pub mod events;
+pub mod finalizer;
 pub mod lost_volume;
+pub mod objects;
 pub mod pv;
+pub mod pvc;
 pub mod queue;
+pub mod readiness;
+pub mod request;
+pub mod retry;
+pub mod saved;
 pub mod store;
 pub mod task;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
+mod trimmed;
+pub mod watch;

@@ -3,7 +3,6 @@
 //! `kubectl croft` and the unattended Deployment share this; the agents never run it. It deletes objects
 //! and no data. The PV goes last, so whatever an interruption leaves is found again through it.
 
-pub mod objects;
 pub mod plan;
 pub mod unattended;
 
@@ -12,10 +11,16 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use kube::{Api, Client, ResourceExt, api::DeleteParams};
 use serde_json::json;
 
-use self::objects::{delete, exactly, list, patch, read};
 use crate::{
-    claim::{self, CLONING, SELECTED_NODE},
+    finalizer,
+    objects::{self, Precondition, delete_params, list, read, try_delete, try_patch},
+    request::ignore_conflict,
+    retry::Waiter,
+    saved,
+};
+use crate::{
     pv,
+    pvc::{self, CLONE_FINALIZER, SELECTED_NODE},
 };
 use croft_model::names::hash;
 
@@ -31,7 +36,7 @@ pub struct Releaser<'a> {
 impl Releaser<'_> {
     pub async fn release(&self, volume: &PersistentVolume) -> Result<()> {
         let name = volume.name_any();
-        let Some(volume) = objects::retain(self.client, volume).await? else {
+        let Some(volume) = crate::pv::retain::set_retain(self.client, volume).await? else {
             return Ok(());
         };
         (self.say)(format!("set Retain on {name}"));
@@ -44,7 +49,7 @@ impl Releaser<'_> {
         let manifests = manifests
             .into_iter()
             .filter_map(|(key, manifest)| Some((key, manifest?)));
-        objects::save(self.client, self.namespace, &saved, "released", manifests).await?;
+        saved::save(self.client, self.namespace, &saved, "released", manifests).await?;
 
         if let Some(claim) = &claim {
             let (namespace, name) = (claim.namespace().unwrap_or_default(), claim.name_any());
@@ -52,16 +57,16 @@ impl Releaser<'_> {
                 "saved the manifests as ConfigMap {}/{saved}",
                 self.namespace
             ));
-            delete(
+            try_delete(
                 &Api::namespaced(self.client.clone(), &namespace),
                 claim,
-                exactly(claim, false),
+                delete_params(claim, Precondition::SameUid),
             )
             .await?;
             self.unprotect(claim).await?;
             (self.say)(format!("deleted claim {namespace}/{name}"));
         }
-        if let Some(reference) = pv::claim(&volume) {
+        if let Some(reference) = pv::claim_ref(&volume) {
             let pods = Api::<Pod>::namespaced(self.client.clone(), &reference.namespace);
             let claims =
                 Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &reference.namespace);
@@ -73,17 +78,16 @@ impl Releaser<'_> {
                 let old = current
                     .as_ref()
                     .is_some_and(|it| claim.as_ref().is_some_and(|old| old.uid() == it.uid()));
-                for pod in listed
-                    .iter()
-                    .filter(|pod| plan::must_go(pod, &reference.name, old, current.is_some()))
-                {
+                for pod in listed.iter().filter(|pod| {
+                    plan::must_delete_pod(pod, &reference.name, old, current.is_some())
+                }) {
                     let grace_period_seconds = self.force_pods.then_some(0);
-                    delete(
+                    try_delete(
                         &pods,
                         pod,
                         DeleteParams {
                             grace_period_seconds,
-                            ..exactly(pod, false)
+                            ..delete_params(pod, Precondition::SameUid)
                         },
                     )
                     .await?;
@@ -94,11 +98,11 @@ impl Releaser<'_> {
                     ));
                 }
                 if let (Some(claim), false) = (&claim, last) {
-                    objects::await_gone(&claims, claim).await?;
+                    objects::wait_until_gone(&claims, claim).await?;
                 }
             }
         }
-        objects::remove_volume(self.client, &volume, false).await?;
+        crate::pv::retain::delete_keeping_data(self.client, &volume, false).await?;
         (self.say)(format!("deleted PV {name}"));
         Ok(())
     }
@@ -107,22 +111,22 @@ impl Releaser<'_> {
     pub async fn unselect(&self, claim: &PersistentVolumeClaim) -> Result<()> {
         let namespace = claim.namespace().unwrap_or_default();
         let change = json!({ "metadata": { "annotations": { SELECTED_NODE: null } } });
-        let (api, patience) = (
+        let (api, waiter) = (
             Api::namespaced(self.client.clone(), &namespace),
-            objects::Patience::default(),
+            Waiter::default(),
         );
         while let Some(live) = objects::refresh(&api, claim)
             .await?
-            .filter(|it| plan::selection(it) == plan::selection(claim))
+            .filter(|it| plan::selected_node(it) == plan::selected_node(claim))
         {
-            if patch(&api, &live, change.clone()).await?.is_some() {
+            if try_patch(&api, &live, change.clone()).await?.is_some() {
                 (self.say)(format!(
                     "cleared the node selection of claim {namespace}/{}",
                     claim.name_any()
                 ));
                 break;
             }
-            patience.wait("the claim keeps changing").await?;
+            waiter.wait("the claim keeps changing").await?;
         }
         Ok(())
     }
@@ -130,32 +134,21 @@ impl Releaser<'_> {
     /// No clone of a lost volume will ever be made, and its node may not be there to say so.
     async fn unprotect(&self, claim: &PersistentVolumeClaim) -> Result<()> {
         let api = Api::namespaced(self.client.clone(), &claim.namespace().unwrap_or_default());
-        let patience = objects::Patience::default();
+        let waiter = Waiter::default();
         while let Some(live) = objects::refresh(&api, claim)
             .await?
-            .filter(claim::is_protected)
+            .filter(pvc::has_clone_finalizer)
         {
-            let finalizers: Vec<_> = live
-                .finalizers()
-                .iter()
-                .filter(|name| *name != CLONING)
-                .collect();
-            if patch(
-                &api,
-                &live,
-                json!({ "metadata": { "finalizers": finalizers } }),
-            )
-            .await?
-            .is_none()
-            {
-                patience.wait("the claim keeps changing").await?;
-            }
+            let removal =
+                finalizer::remove(&api, &live, &[CLONE_FINALIZER], Precondition::Unchanged);
+            ignore_conflict(removal.await)?;
+            waiter.wait("the claim keeps changing").await?;
         }
         Ok(())
     }
 
     async fn claim_of(&self, volume: &PersistentVolume) -> Result<Option<PersistentVolumeClaim>> {
-        let Some(reference) = pv::claim(volume) else {
+        let Some(reference) = pv::claim_ref(volume) else {
             return Ok(None);
         };
         let claim = read(
@@ -163,6 +156,6 @@ impl Releaser<'_> {
             &reference.name,
         )
         .await?;
-        Ok(claim.filter(|claim| plan::belong_together(volume, claim)))
+        Ok(claim.filter(|claim| plan::name_each_other(volume, claim)))
     }
 }

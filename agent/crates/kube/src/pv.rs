@@ -1,5 +1,8 @@
 //! PersistentVolumes: making one for a volume, and deciding what its state calls for. No I/O.
 
+pub mod retain;
+
+use crate::affinity;
 use k8s_openapi::{
     api::core::v1::{
         CSIPersistentVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
@@ -62,7 +65,7 @@ pub enum Obstacle {
     Shared,
 }
 
-pub fn source(pv: &PersistentVolume) -> Option<&CSIPersistentVolumeSource> {
+pub fn csi_source(pv: &PersistentVolume) -> Option<&CSIPersistentVolumeSource> {
     pv.spec
         .as_ref()?
         .csi
@@ -71,11 +74,11 @@ pub fn source(pv: &PersistentVolume) -> Option<&CSIPersistentVolumeSource> {
 }
 
 pub fn handle(pv: &PersistentVolume) -> Option<VolumeId> {
-    VolumeId::new(&source(pv)?.volume_handle).ok()
+    VolumeId::new(&csi_source(pv)?.volume_handle).ok()
 }
 
-pub fn hint(pv: &PersistentVolume) -> Result<PoolRef, String> {
-    PoolRef::parse(|key| source(pv)?.volume_attributes.as_ref()?.get(key))
+pub fn pool_ref(pv: &PersistentVolume) -> Result<PoolRef, String> {
+    PoolRef::parse(|key| csi_source(pv)?.volume_attributes.as_ref()?.get(key))
 }
 
 pub fn claim_uid(pv: &PersistentVolume) -> Option<&str> {
@@ -88,7 +91,7 @@ pub fn claim_uid(pv: &PersistentVolume) -> Option<&str> {
         .filter(|uid| !uid.is_empty())
 }
 
-pub fn claim(pv: &PersistentVolume) -> Option<ClaimRef> {
+pub fn claim_ref(pv: &PersistentVolume) -> Option<ClaimRef> {
     let reference = pv.spec.as_ref()?.claim_ref.clone()?;
     Some(ClaimRef {
         namespace: reference.namespace?,
@@ -98,20 +101,11 @@ pub fn claim(pv: &PersistentVolume) -> Option<ClaimRef> {
 }
 
 pub fn placement(pv: &PersistentVolume, node: &Node) -> Placement {
-    let required = pv
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
-    let terms = required
-        .iter()
-        .flat_map(|selector| &selector.node_selector_terms);
-    let rules = terms.flat_map(|term| term.match_expressions.iter().flatten());
-    let ours = rules.filter(|rule| rule.key == TOPOLOGY_LABEL && rule.operator == "In");
-    let nodes: Vec<_> = ours.flat_map(|rule| rule.values.iter().flatten()).collect();
+    let nodes = affinity::topology_values(pv);
     match nodes.as_slice() {
-        _ if source(pv).is_none() => Placement::Elsewhere,
-        [only] if **only == node.topology => Placement::Here,
-        nodes if nodes.is_empty() || nodes.contains(&&node.topology) => Placement::Unstated,
+        _ if csi_source(pv).is_none() => Placement::Elsewhere,
+        [only] if *only == node.topology => Placement::Here,
+        nodes if nodes.is_empty() || nodes.contains(&node.topology.as_str()) => Placement::Unstated,
         _ => Placement::Elsewhere,
     }
 }
@@ -134,7 +128,7 @@ pub fn in_phase(pv: &PersistentVolume, phase: &str) -> bool {
         == Some(phase)
 }
 
-pub fn policy(pv: &PersistentVolume) -> Option<&str> {
+pub fn reclaim_policy(pv: &PersistentVolume) -> Option<&str> {
     pv.spec
         .as_ref()?
         .persistent_volume_reclaim_policy
@@ -142,10 +136,10 @@ pub fn policy(pv: &PersistentVolume) -> Option<&str> {
 }
 
 fn deletes(pv: &PersistentVolume) -> bool {
-    policy(pv) == Some("Delete")
+    reclaim_policy(pv) == Some("Delete")
 }
 
-pub fn is_guarded(pv: &PersistentVolume) -> bool {
+pub fn has_finalizer(pv: &PersistentVolume) -> bool {
     pv.finalizers().iter().any(|name| name == FINALIZER)
 }
 
@@ -188,7 +182,7 @@ pub fn plan(
     if awaits_deletion(pv) {
         return match holding {
             // Whoever took the finalizer off asked for the object to go without the agent.
-            _ if terminating && !is_guarded(pv) => Step::Nothing,
+            _ if terminating && !has_finalizer(pv) => Step::Nothing,
             Holding::Unknown => Step::Hold(Obstacle::Unreadable),
             Holding::Gone => Step::Retire,
             Holding::Present(record) if record.pv_uid != pv.metadata.uid && terminating => {
@@ -201,18 +195,18 @@ pub fn plan(
             Holding::Present(_) => Step::Destroy,
         };
     }
-    guard(pv)
+    finalizer_step(pv)
 }
 
 /// What the finalizer of a PV that awaits no deletion calls for.
-pub fn guard(pv: &PersistentVolume) -> Step {
+pub fn finalizer_step(pv: &PersistentVolume) -> Step {
     let (bound, terminating) = (
         in_phase(pv, "Bound"),
         pv.metadata.deletion_timestamp.is_some(),
     );
     // A PV that is deleted while it is not bound will never be released.
     let needs_guard = deletes(pv) && (bound || !terminating);
-    match (needs_guard, is_guarded(pv)) {
+    match (needs_guard, has_finalizer(pv)) {
         (true, false) if bound && !terminating => Step::AddFinalizer,
         (false, true) => Step::DropFinalizer,
         _ => Step::Nothing,
@@ -220,8 +214,8 @@ pub fn guard(pv: &PersistentVolume) -> Step {
 }
 
 /// The claim and reclaim policy of the volume's own Bound PV, if its record says otherwise.
-pub fn news(pv: &PersistentVolume, record: &Record) -> Option<(ClaimRef, String)> {
-    let (claim, policy) = (claim(pv)?, policy(pv)?.to_owned());
+pub fn record_update(pv: &PersistentVolume, record: &Record) -> Option<(ClaimRef, String)> {
+    let (claim, policy) = (claim_ref(pv)?, reclaim_policy(pv)?.to_owned());
     let own = in_phase(pv, "Bound")
         && record.pv_uid == pv.metadata.uid
         && record.state == State::Complete;
@@ -307,6 +301,24 @@ pub fn build(
         spec: Some(spec),
         status: None,
     }
+}
+
+/// Returns the PV's reclaim policy, or Retain if it states none.
+pub fn reclaim_policy_or_default(volume: &PersistentVolume) -> &str {
+    volume
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.persistent_volume_reclaim_policy.as_deref())
+        .unwrap_or("Retain")
+}
+
+/// Returns the PV's phase, or Pending if it has no status yet.
+pub fn phase(volume: &PersistentVolume) -> &str {
+    volume
+        .status
+        .as_ref()
+        .and_then(|status| status.phase.as_deref())
+        .unwrap_or("Pending")
 }
 
 #[cfg(test)]

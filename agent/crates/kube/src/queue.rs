@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
-use crate::task::backoff;
+use crate::retry;
 use croft_model::volume::VolumeId;
 
 #[derive(Default)]
@@ -52,7 +52,9 @@ impl Queue {
         } else {
             entry.failures.saturating_add(1)
         };
-        let due = entry.due.or((!succeeded).then(|| now + backoff(failures)));
+        let due = entry
+            .due
+            .or((!succeeded).then(|| now + retry::DEFAULT.delay(failures)));
         if due.is_some() {
             self.0.insert(
                 id.clone(),
@@ -99,7 +101,7 @@ mod tests {
             queue.finish(&id("a"), false, now);
             assert_eq!(queue.start_due(now), []);
             let due = queue.next_due().unwrap();
-            assert_eq!((due - now).as_millis(), expected);
+            assert!((expected / 2..=expected).contains(&(due - now).as_millis()));
             now = due;
         }
     }

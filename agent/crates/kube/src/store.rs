@@ -1,4 +1,4 @@
-//! The objects of one kind that a watch has reported, and that are worth keeping. No I/O.
+//! Keeps the objects of one kind that a watch has reported. No I/O.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,63 +6,63 @@ use std::{
     sync::Arc,
 };
 
+use anyhow::Result;
 use kube::{Resource, ResourceExt, runtime::watcher::Event};
 
-/// By UID.
+/// A cache of objects by UID. The caller decides which objects it keeps, and in what form.
 pub struct Store<T> {
     objects: BTreeMap<String, Arc<T>>,
-    /// A list in progress. It replaces `objects` only once it is whole.
+    /// A list in progress. It replaces `objects` only once it is complete.
     incoming: BTreeMap<String, Arc<T>>,
+    /// The UIDs that the caller has marked.
     marked: BTreeSet<String>,
-    pub listed: bool,
+    /// Why `objects` is not current.
+    problem: Option<String>,
 }
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl<T> Store<T> {
-    pub fn new() -> Self {
         Self {
             objects: BTreeMap::new(),
             incoming: BTreeMap::new(),
             marked: BTreeSet::new(),
-            listed: false,
+            problem: Some("starting".into()),
         }
     }
+}
 
-    /// Stores what `keep` makes of an object, if anything. Returns what has come, changed or gone.
+impl<T> Store<T> {
+    /// Applies an item of a watch, and returns the objects that were added, changed or removed.
+    ///
+    /// `keep` converts an object for storage, or returns `None` for one that is not wanted.
     pub fn observe<K: Resource>(
         &mut self,
-        event: Event<K>,
+        event: Result<Event<K>>,
         keep: impl Fn(K) -> Option<T>,
     ) -> Vec<Arc<T>> {
-        let uid = |object: &K| object.uid().unwrap_or_default();
-        let (uid, kept) = match event {
-            Event::Init => {
-                self.incoming.clear();
-                return Vec::new();
+        let uid_of = |object: &K| object.uid().unwrap_or_default();
+        match event {
+            Ok(Event::Apply(object)) => return self.apply(uid_of(&object), keep(object)),
+            Ok(Event::Delete(object)) => return self.apply(uid_of(&object), None),
+            Ok(Event::InitDone) => return self.finish_list(),
+            Ok(Event::Init) => self.incoming.clear(),
+            Ok(Event::InitApply(object)) => {
+                let uid = uid_of(&object);
+                if let Some(kept) = keep(object) {
+                    self.incoming.insert(uid, Arc::new(kept));
+                }
             }
-            Event::InitApply(object) => {
-                self.incoming
-                    .extend(Some(uid(&object)).zip(keep(object).map(Arc::new)));
-                return Vec::new();
+            Err(error) => {
+                self.problem = Some(format!("{error:#}"));
+                // etcd may be restored during the outage, which undoes what a mark stands for.
+                self.marked.clear();
             }
-            Event::InitDone => {
-                self.listed = true;
-                let old = replace(&mut self.objects, take(&mut self.incoming));
-                self.marked.retain(|uid| self.objects.contains_key(uid));
-                return old
-                    .into_values()
-                    .chain(self.objects.values().cloned())
-                    .collect();
-            }
-            Event::Apply(object) => (uid(&object), keep(object).map(Arc::new)),
-            Event::Delete(object) => (uid(&object), None),
-        };
-        let Some(kept) = kept else {
+        }
+        Vec::new()
+    }
+
+    fn apply(&mut self, uid: String, kept: Option<T>) -> Vec<Arc<T>> {
+        let Some(kept) = kept.map(Arc::new) else {
             self.marked.remove(&uid);
             return self.objects.remove(&uid).into_iter().collect();
         };
@@ -70,19 +70,35 @@ impl<T> Store<T> {
         vec![kept]
     }
 
+    fn finish_list(&mut self) -> Vec<Arc<T>> {
+        self.problem = None;
+        let old = replace(&mut self.objects, take(&mut self.incoming));
+        self.marked.retain(|uid| self.objects.contains_key(uid));
+        let new = self.objects.values().cloned();
+        old.into_values().chain(new).collect()
+    }
+
+    /// Says why the store is not current: the first list is incomplete, or the watch has failed.
+    pub fn problem(&self) -> Option<&str> {
+        self.problem.as_deref()
+    }
+
+    /// Returns the object with this UID.
     pub fn get(&self, uid: &str) -> Option<&T> {
         self.objects.get(uid).map(Arc::as_ref)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &T> + Clone {
+    /// Returns all objects, in order of UID.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.objects.values().map(Arc::as_ref)
     }
 
-    /// Marks an object for as long as it is stored, and returns whether this is the first time.
+    /// Marks an object until it is removed or the watch fails. Returns true if it was unmarked.
     pub fn mark(&mut self, uid: &str) -> bool {
         self.objects.contains_key(uid) && self.marked.insert(uid.into())
     }
 
+    /// Returns true if the object with this UID is marked.
     pub fn is_marked(&self, uid: &str) -> bool {
         self.marked.contains(uid)
     }

@@ -10,19 +10,16 @@ use super::{
     Pools,
     health::{Condition, Subject},
 };
-use croft_kube::{
-    cluster::{self, events::Events},
-    task::Status,
-};
+use croft_kube::{events::Events, readiness::TaskStatus};
 use croft_model::{names::Node, sync::lock, volume::VolumeId};
 
 /// Events expire, and one may have been lost while the API server was away.
 const REMIND: Duration = Duration::from_secs(60);
 
-pub async fn announce((node, pools): (Node, Arc<Pools>), status: Status) -> Result<()> {
-    let events = Events::new(cluster::connect().await?, node.name.clone());
+pub async fn announce((node, pools): (Node, Arc<Pools>), status: TaskStatus) -> Result<()> {
+    let events = Events::new(croft_kube::client::connect().await?, node.name.clone());
     let (mut changes, mut faulty) = (pools.health.subscribe(), BTreeSet::new());
-    status.up();
+    status.set_ready();
     loop {
         let all = changes.borrow_and_update().clone();
         for (pool, health) in &all {
@@ -89,7 +86,7 @@ impl Pools {
         let mut objects: Vec<_> = volumes
             .iter()
             .filter_map(|id| claims.get(id))
-            .map(Events::about)
+            .map(Events::pvc_reference)
             .collect();
         if volume.is_none() || objects.is_empty() {
             // Like kubelet's, these events give the name as the UID, which is what `kubectl describe` looks for.

@@ -213,7 +213,7 @@ mod tests {
     use rstest::rstest;
 
     use super::{Condition::*, *};
-    use croft_kube::examples::{id, record};
+    use croft_kube::testing::{id, record};
     use croft_model::volume::Record;
 
     /// Its one volume has 2Gi and 1048576 inodes.

@@ -40,7 +40,42 @@ pub struct Pools {
     nudges: watch::Sender<()>,
 }
 
+/// What one PV says about its volume.
+pub struct Binding {
+    pub handle: VolumeId,
+    /// The PVC that the PV names.
+    pub claim: Option<ClaimRef>,
+    /// The pool that the PV names, if the PV is Bound and names this node.
+    pub bound_in: Option<PoolRef>,
+}
+
 impl Pools {
+    /// Replaces what is known of the PVs of every volume that `has_changed`.
+    pub fn update_bindings(&self, has_changed: impl Fn(&VolumeId) -> bool, bindings: Vec<Binding>) {
+        let mut claims = lock(&self.claims);
+        let mut bound = lock(&self.bound);
+        claims.retain(|id, _| !has_changed(id));
+        bound.retain(|id, _| !has_changed(id));
+        for binding in bindings {
+            if let Some(claim) = binding.claim {
+                claims.insert(binding.handle.clone(), claim);
+            }
+            if let Some(pool_ref) = binding.bound_in {
+                bound.insert(binding.handle, pool_ref.pool);
+            }
+        }
+    }
+
+    /// Returns true if the volume has a Bound PV.
+    pub fn is_bound(&self, id: &VolumeId) -> bool {
+        lock(&self.bound).contains_key(id)
+    }
+
+    /// Returns the PVC that the volume's PV names.
+    pub fn claim_of(&self, id: &VolumeId) -> Option<ClaimRef> {
+        lock(&self.claims).get(id).cloned()
+    }
+
     pub fn new(config: &Config) -> Self {
         let devices = Devices::default();
         let all = config

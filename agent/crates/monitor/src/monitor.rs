@@ -16,7 +16,7 @@ use super::{
     Pools,
     health::{self, Condition, Findings},
 };
-use croft_kube::task::{Status, blocking};
+use croft_kube::{readiness::TaskStatus, task::blocking};
 use croft_model::{config::ScanConfig, quantity::Bytes, sync::lock, volume::VolumeId};
 use croft_pool::{self as pool, Fault, Pool, PoolStatus, Scan};
 
@@ -35,8 +35,8 @@ type Usable = Result<Bytes, String>;
 /// Also reapplies the pool's limits, at the start and after each change.
 ///
 /// A sick pool does not make the agent unready: that would stall a rollout, and mend nothing.
-pub async fn monitor((pool, pools): (Arc<Pool>, Arc<Pools>), status: Status) -> Result<()> {
-    status.up();
+pub async fn monitor((pool, pools): (Arc<Pool>, Arc<Pools>), status: TaskStatus) -> Result<()> {
+    status.set_ready();
     let (mut last, mut nudges, mut exact) = (None, pools.nudges.subscribe(), true);
     let mut mending = JoinSet::new();
     loop {
@@ -192,9 +192,9 @@ impl Pools {
 /// Scans a pool's volumes, one at a time, for files that have left their quota.
 pub async fn patrol(
     (pool, pools, config): (Arc<Pool>, Arc<Pools>, ScanConfig),
-    status: Status,
+    status: TaskStatus,
 ) -> Result<()> {
-    status.up();
+    status.set_ready();
     sleep(config.every.min(FIRST_SCAN)).await;
     loop {
         let listed = pool.clone();

@@ -1,91 +1,147 @@
+//! Feeds watch events to the cache, and checks which handles are requeued.
+
+use anyhow::anyhow;
+use croft_kube::testing::{claim, class, id, node, on_node, patched, record, volume};
+use croft_model::config::Config;
 use rstest::rstest;
 use serde_json::{Value, json};
 
 use super::*;
-use croft_kube::examples::{self, id, node, on_node, volume};
-use croft_model::config::Config;
+use crate::provisioner::plan::{self, Permit, Step};
+
+fn pools() -> Pools {
+    Pools::new(&Config::default())
+}
+
+fn apply<K>(object: K) -> Result<Event<K>> {
+    Ok(Event::Apply(object))
+}
+
+fn bound_pv() -> PersistentVolume {
+    volume("Bound", &json!({}))
+}
+
+/// Returns the name of the clone that the planner would assign to this node.
+fn clone_to_select(cache: &Cache, id: &VolumeId) -> Option<String> {
+    match plan::steps(&cache.observed(id), &node(), Permit::Worker)[..] {
+        [Step::SelectSourceNode(clone)] => Some(clone.name_any()),
+        _ => None,
+    }
+}
 
 #[test]
 fn a_list_takes_effect_whole_and_without_foreign_volumes() {
-    let (mut cache, pools) = (Cache::new(node()), Pools::new(&Config::default()));
-    for event in [Event::Init, Event::InitApply(volume("Bound", &json!({})))] {
-        assert_eq!(cache.observe_volume(event, &pools), []);
-    }
-    assert_eq!(cache.observe_volume(Event::InitDone, &pools), [id()]);
-    for event in [
-        Event::Init,
-        Event::InitApply(volume("Bound", &on_node("node2"))),
-    ] {
-        cache.observe_volume(event, &pools);
-        assert_eq!(cache.volumes(&id()).len(), 1);
-    }
-    assert_eq!(cache.observe_volume(Event::InitDone, &pools), [id()]);
-    assert_eq!(cache.volumes(&id()), []);
-    assert!(!cache.is_listed(), "claims were never listed");
-}
-
-#[test]
-fn a_clone_is_drawn_to_its_source_which_is_kept_until_it_is_bound() {
-    let (mut cache, pools) = (Cache::new(node()), Pools::new(&Config::default()));
-    let handle = VolumeId::new("pvc-c2").unwrap();
-    let clone = examples::claim(&json!({
-        "metadata": {"name": "copy", "uid": "c2", "annotations": {claim::SELECTED_NODE: "node2"}},
-        "spec": {"storageClassName": "local", "dataSource": {"kind": "PersistentVolumeClaim", "name": "data"}},
-    }));
-    cache.observe_class(Event::Apply(examples::class(
-        &json!({"volumeBindingMode": "WaitForFirstConsumer"}),
-    )));
-    cache.observe_claim(Event::Apply(clone.clone()));
-    assert_eq!(cache.clone_astray(&handle), None);
-    assert_eq!(
-        cache.observe_volume(Event::Apply(volume("Bound", &json!({}))), &pools),
-        [id(), handle.clone()]
-    );
-    assert_eq!(cache.clone_astray(&handle).unwrap().name, "copy");
-
-    let source =
-        json!({"metadata": {"finalizers": [claim::CLONING]}, "spec": {"volumeName": "pvc-c1"}});
-    assert_eq!(
-        cache.observe_claim(Event::Apply(examples::claim(&source))),
-        [id()]
-    );
-    assert_eq!(
-        cache.protected_source(&id()).unwrap().1.as_deref(),
-        Some("copy")
-    );
-    let bound = examples::patched(clone, &json!({"spec": {"volumeName": "pvc-c2"}}));
-    assert_eq!(cache.observe_claim(Event::Apply(bound)), [handle, id()]);
-    assert_eq!(cache.protected_source(&id()).unwrap().1, None);
-}
-
-#[test]
-fn a_claim_that_leaves_is_dropped_and_its_volume_looked_at() {
     let mut cache = Cache::new(node());
-    assert_eq!(
-        cache.observe_claim(Event::Apply(examples::claim(&json!({})))),
-        [id()]
-    );
-    assert!(cache.waiting_claim(&id()).is_some());
-    let moved =
-        examples::claim(&json!({"metadata": {"annotations": {claim::SELECTED_NODE: "node2"}}}));
-    assert_eq!(cache.observe_claim(Event::Apply(moved.clone())), [id()]);
-    assert_eq!(
-        (cache.observe_claim(Event::Apply(moved)), cache.of_claims()),
-        (vec![], vec![])
+    let pools = pools();
+    for event in [Event::Init, Event::InitApply(bound_pv())] {
+        assert_eq!(cache.observe_pv(Ok(event), &pools), []);
+    }
+    assert_eq!(cache.observe_pv(Ok(Event::InitDone), &pools), [id()]);
+
+    let foreign = volume("Bound", &on_node("node2"));
+    for event in [Event::Init, Event::InitApply(foreign)] {
+        cache.observe_pv(Ok(event), &pools);
+        assert_eq!(cache.pvs_of(&id()).len(), 1);
+    }
+    assert_eq!(cache.observe_pv(Ok(Event::InitDone), &pools), [id()]);
+    assert_eq!(cache.pvs_of(&id()), []);
+    assert!(cache.problem().is_some(), "PVCs were never listed");
+}
+
+#[test]
+fn a_failed_watch_is_a_problem_until_it_has_listed_again() {
+    let mut cache = Cache::new(node());
+    let pools = pools();
+    cache.observe_pvc(Ok(Event::InitDone));
+    cache.observe_class(Ok(Event::InitDone));
+    cache.observe_pv(Ok(Event::InitDone), &pools);
+    cache.observe_pv(apply(bound_pv()), &pools);
+    cache.note_deleted(&bound_pv());
+    assert_eq!(cache.problem(), None);
+    assert_eq!(cache.observed(&id()).deleted_pvs, ["v1"]);
+
+    let relist = [
+        Err(anyhow!("refused")),
+        Ok(Event::Init),
+        Ok(Event::InitApply(bound_pv())),
+    ];
+    for event in relist {
+        assert_eq!(cache.observe_pv(event, &pools), []);
+        assert_eq!(cache.problem().as_deref(), Some("refused"));
+    }
+    assert_eq!(cache.observe_pv(Ok(Event::InitDone), &pools), [id()]);
+    assert_eq!(cache.problem(), None);
+    let restored = cache.observed(&id());
+    assert!(
+        restored.deleted_pvs.is_empty(),
+        "etcd may have been restored"
     );
 }
 
 #[test]
-fn the_pools_hear_of_a_volume_for_as_long_as_it_is_bound() {
-    let (mut cache, pools) = (Cache::new(node()), Pools::new(&Config::default()));
+fn a_clone_is_assigned_to_its_sources_node_and_the_source_is_kept_until_it_is_bound() {
+    let mut cache = Cache::new(node());
+    let handle = VolumeId::new("pvc-c2").unwrap();
+    let clone = claim(&json!({
+        "metadata": {"name": "copy", "uid": "c2", "annotations": {pvc::SELECTED_NODE: "node2"}},
+        "spec": {
+            "storageClassName": "local",
+            "dataSource": {"kind": "PersistentVolumeClaim", "name": "data"},
+        },
+    }));
+    let class = class(&json!({"volumeBindingMode": "WaitForFirstConsumer"}));
+    cache.observe_class(apply(class));
+    cache.observe_pvc(apply(clone.clone()));
+    assert_eq!(clone_to_select(&cache, &handle), None);
+
+    let requeued = cache.observe_pv(apply(bound_pv()), &pools());
+    assert_eq!(requeued, [id(), handle.clone()]);
+    assert_eq!(clone_to_select(&cache, &handle).as_deref(), Some("copy"));
+
+    let source = claim(&json!({
+        "metadata": {"finalizers": [pvc::CLONE_FINALIZER]},
+        "spec": {"volumeName": "pvc-c1"},
+    }));
+    assert_eq!(cache.observe_pvc(apply(source.clone())), [id()]);
+    assert_eq!(cache.observed(&id()).waiting_clone.as_deref(), Some("copy"));
+
+    let bound = patched(clone, &json!({"spec": {"volumeName": "pvc-c2"}}));
+    assert_eq!(cache.observe_pvc(apply(bound)), [handle, id()]);
+    assert_eq!(cache.observed(&id()).protected_source, Some(source));
+    assert_eq!(cache.observed(&id()).waiting_clone, None);
+}
+
+#[test]
+fn a_pvc_that_leaves_is_dropped_and_its_handle_is_requeued() {
+    let mut cache = Cache::new(node());
+    let waiting = claim(&json!({}));
+    assert_eq!(cache.observe_pvc(apply(waiting.clone())), [id()]);
+    let observed = cache.observed(&id());
+    let steps = plan::steps(&observed, &node(), Permit::Worker);
+    assert_eq!(steps, [Step::Provision(&waiting)]);
+
+    let moved = claim(&json!({"metadata": {"annotations": {pvc::SELECTED_NODE: "node2"}}}));
+    assert_eq!(cache.observe_pvc(apply(moved.clone())), [id()]);
+    assert_eq!(cache.observe_pvc(apply(moved)), []);
+    assert_eq!(cache.handles_of_pvcs(), []);
+}
+
+#[test]
+fn the_pools_know_of_a_volume_for_as_long_as_it_is_bound() {
+    let mut cache = Cache::new(node());
+    let pools = pools();
     let other = json!({"metadata": {"uid": "v2"}, "spec": {"csi": {"volumeHandle": "other"}}});
+    let handles = [id(), VolumeId::new("other").unwrap()];
+    // Returns how many volumes are bound after the event, and how many have a PVC.
     let mut after = |event| {
-        cache.observe_volume(event, &pools);
-        (lock(&pools.bound).len(), lock(&pools.claims).len())
+        cache.observe_pv(Ok(event), &pools);
+        let bound = handles.iter().filter(|id| pools.is_bound(id));
+        let claimed = handles.iter().filter_map(|id| pools.claim_of(id));
+        (bound.count(), claimed.count())
     };
     assert_eq!(after(Event::InitApply(volume("Bound", &other))), (0, 0));
     assert_eq!(after(Event::InitDone), (1, 1));
-    assert_eq!(after(Event::Apply(volume("Bound", &json!({})))), (2, 2));
+    assert_eq!(after(Event::Apply(bound_pv())), (2, 2));
     assert_eq!(after(Event::Apply(volume("Released", &json!({})))), (1, 2));
     assert_eq!(after(Event::Delete(volume("Released", &json!({})))), (1, 1));
     assert_eq!(after(Event::InitDone), (0, 0));
@@ -102,30 +158,19 @@ fn the_pools_hear_of_a_volume_for_as_long_as_it_is_bound() {
 #[case::half_deleted(None, json!({"state": "deleting"}), true)]
 #[case::kept(None, json!({"deletedAt": 1, "keepDeletedSeconds": 100}), false)]
 #[case::expired(None, json!({"deletedAt": 1, "keepDeletedSeconds": 99}), true)]
-fn a_resync_passes_over_what_is_settled(
+fn a_resync_skips_what_is_settled(
     #[case] phase: Option<&str>,
     #[case] patch: Value,
     #[case] is_due: bool,
 ) {
-    let (mut cache, pools) = (Cache::new(node()), Pools::new(&Config::default()));
+    let mut cache = Cache::new(node());
     if let Some(phase) = phase {
-        cache.observe_volume(Event::Apply(volume(phase, &json!({}))), &pools);
-        assert_eq!(
-            cache.unsettled(&[], |_| false, 100),
-            [id()],
-            "its record is not to be had"
-        );
+        cache.observe_pv(apply(volume(phase, &json!({}))), &pools());
+        let without_record = cache.unsettled(&[], |_| false, 100);
+        assert_eq!(without_record, [id()], "its record is missing");
         assert_eq!(cache.unsettled(&[], |pool| pool == "default", 100), []);
     }
-    let record = examples::patched(
-        Record {
-            state: State::Complete,
-            ..examples::record()
-        },
-        &patch,
-    );
-    assert_eq!(
-        cache.unsettled(&[record], |_| false, 100),
-        Vec::from_iter(is_due.then(id))
-    );
+    let complete: Record = patched(record(), &json!({"state": "complete"}));
+    let requeued = cache.unsettled(&[patched(complete, &patch)], |_| false, 100);
+    assert_eq!(requeued, Vec::from_iter(is_due.then(id)));
 }

@@ -6,7 +6,7 @@ use crate::{
     Install,
     reconciler::desired::{Facts, IS_DEFAULT},
 };
-use croft_kube::examples::{TIME, node, patched};
+use croft_kube::testing::{TIME, node, patched};
 use croft_model::{config::Config, quantity::Bytes};
 
 fn agent(source: &str) -> Agent {
@@ -19,11 +19,7 @@ fn agent(source: &str) -> Agent {
         image: Some("croft:1".into()),
         ..Install::default()
     };
-    Agent {
-        config,
-        node: node(),
-        install,
-    }
+    Agent::new(config, node(), install)
 }
 
 fn declared(kind: Kind, source: &str) -> Vec<Value> {

@@ -1,6 +1,6 @@
 //! What is wrong, and how to fix it. No I/O.
 
-use croft_kube::{claim, lost_volume::plan};
+use croft_kube::{lost_volume::plan, pvc};
 use croft_model::{
     names::{DRIVER, TOPOLOGY_LABEL},
     protocol::{PoolReport, Report},
@@ -124,7 +124,7 @@ impl Evidence<'_> {
         for claim in &inventory.claims {
             all.extend(
                 self.of_claim(claim)
-                    .map(|finding| on(plan::selection(claim).unwrap_or_default(), finding)),
+                    .map(|finding| on(plan::selected_node(claim).unwrap_or_default(), finding)),
             );
         }
         for job in &self.unfinished {
@@ -177,7 +177,7 @@ impl Evidence<'_> {
         let published = self
             .capacities
             .iter()
-            .any(|it| it.labels().get(TOPOLOGY_LABEL) == Some(&plan::topology(node)));
+            .any(|it| it.labels().get(TOPOLOGY_LABEL) == Some(&plan::topology_value(node)));
         if tracked && !published && report.pools.iter().any(has_room) {
             let fix = format!("check that a StorageClass names one of its pools, and {logs}");
             all.push(fault(
@@ -190,7 +190,7 @@ impl Evidence<'_> {
     }
 
     fn of_claim(&self, claim: &PersistentVolumeClaim) -> Option<Finding> {
-        let class = claim::class_name(claim)?;
+        let class = pvc::class_name(claim)?;
         self.classes
             .iter()
             .find(|it| it.name_any() == class && it.provisioner == DRIVER)?;
@@ -211,9 +211,9 @@ impl Evidence<'_> {
             .saturating_sub(claim.creation_timestamp()?.0.as_second().cast_unsigned());
         let problem = match (
             claim.status.as_ref()?.phase.as_deref()?,
-            plan::selection(claim),
+            plan::selected_node(claim),
         ) {
-            ("Bound", _) if claim::wants_growth(claim) => said("VolumeResizeFailed")?,
+            ("Bound", _) if pvc::needs_expansion(claim) => said("VolumeResizeFailed")?,
             ("Bound", _) => return None,
             ("Lost", _) => "its PV is gone, or names another claim; kubectl croft recover".into(),
             (_, Some(node)) if self.inventory.node(node).is_none() => {
@@ -222,7 +222,7 @@ impl Evidence<'_> {
                 )
             }
             (_, node) => {
-                said("ProvisioningFailed").or_else(|| match (node, claim::volume_name(claim)) {
+                said("ProvisioningFailed").or_else(|| match (node, pvc::volume_name(claim)) {
                     (Some(node), _) if age > SLOW => {
                         Some(format!("it has waited on {node} for over a minute"))
                     }
@@ -357,7 +357,7 @@ mod tests {
     use crate::examples::{claim, cluster, patched};
 
     fn on(node: &str) -> Value {
-        json!({claim::SELECTED_NODE: node, "volume.kubernetes.io/storage-provisioner": DRIVER})
+        json!({pvc::SELECTED_NODE: node, "volume.kubernetes.io/storage-provisioner": DRIVER})
     }
 
     #[rstest]

@@ -5,7 +5,7 @@ use std::{
     fmt,
 };
 
-use croft_kube::{lost_volume::objects::phase, pv};
+use croft_kube::pv::{self, phase};
 use croft_model::{
     protocol::{Volume, Withheld},
     volume::{self, VolumeId},
@@ -213,14 +213,14 @@ impl Inventory {
     fn in_cluster<'a>(&self, volume: &'a PersistentVolume) -> Option<Item<'a>> {
         let node = self
             .home(volume)
-            .or(pv::source(volume).map(|_| String::new()))?;
+            .or(pv::csi_source(volume).map(|_| String::new()))?;
         let silent = self.unreachable.get(&node).or(self
             .unreachable
             .values()
             .next()
             .filter(|_| node.is_empty()));
         let (hint, recent) = (
-            pv::hint(volume).unwrap_or_default(),
+            pv::pool_ref(volume).unwrap_or_default(),
             self.recent.contains(&volume.uid()?),
         );
         let pool = self

@@ -1,7 +1,10 @@
 //! A rebind, as it is saved until it is finished: one ConfigMap in croft's namespace for each claim.
 
 use anyhow::{Context, Result, bail, ensure};
-use croft_kube::lost_volume::objects::{self, SAVED_LABEL, delete, exactly, list, patch, read};
+use croft_kube::{
+    objects::{Precondition, delete_params, list, read, try_delete, try_patch},
+    saved::SAVED_LABEL,
+};
 use croft_model::{
     names::hash,
     protocol::{Address, Import},
@@ -99,7 +102,7 @@ impl Job {
 
     /// Overwrites only an earlier state of the same job, or the import that it undoes.
     pub async fn save(&self, session: &Session) -> Result<()> {
-        if objects::save(
+        if croft_kube::saved::save(
             &session.client,
             session.home(),
             &self.name(),
@@ -118,7 +121,7 @@ impl Job {
             return earlier.in_the_way();
         }
         let change = json!({ "data": { KEY: format!("{:#}", json!(self)) } });
-        patch(&api(session), &saved, change)
+        try_patch(&api(session), &saved, change)
             .await?
             .context(raced)
             .map(drop)
@@ -128,7 +131,12 @@ impl Job {
         let Some(saved) = read(&api(session), &self.name()).await? else {
             return Ok(());
         };
-        delete(&api(session), &saved, exactly(&saved, false)).await
+        try_delete(
+            &api(session),
+            &saved,
+            delete_params(&saved, Precondition::SameUid),
+        )
+        .await
     }
 
     pub fn in_the_way<T>(&self) -> Result<T> {

@@ -1,7 +1,7 @@
 //! A saved claim's owners may have gone since, and the garbage collector would delete a claim that names one.
 
 use anyhow::Result;
-use croft_kube::cluster::call;
+use croft_kube::request::call;
 use k8s_openapi::{
     api::core::v1::PersistentVolumeClaim, apimachinery::pkg::apis::meta::v1::OwnerReference,
 };

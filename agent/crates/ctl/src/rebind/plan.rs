@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result};
 use croft_kube::{
-    claim::{SELECTED_NODE, requested},
-    lost_volume::plan::{home, topology, uses},
+    lost_volume::plan::{node_of, pod_uses, topology_value},
     pv,
+    pvc::{SELECTED_NODE, requested_size},
 };
 use croft_model::{names::Node, protocol::Volume, quantity::Bytes};
 use k8s_openapi::{
@@ -62,7 +62,7 @@ pub fn obstacle(
             set.name_any()
         ));
     }
-    if let Some(pod) = pods.iter().find(|pod| uses(pod, &name)) {
+    if let Some(pod) = pods.iter().find(|pod| pod_uses(pod, &name)) {
         return Some(format!(
             "is used by pod {}; delete it or scale its owner down first",
             pod.name_any()
@@ -131,8 +131,8 @@ pub fn has_the_data(volume: &PersistentVolume, job: &Job) -> bool {
 
 /// Whether the PV can serve as it is, with only its claim and its size changed.
 pub fn is_in_place(volume: &PersistentVolume, job: &Job) -> bool {
-    let here =
-        job.handle().is_none() || home(volume).is_none_or(|home| home == topology(&job.node));
+    let here = job.handle().is_none()
+        || node_of(volume).is_none_or(|home| home == topology_value(&job.node));
     has_the_data(volume, job) && here && volume.metadata.deletion_timestamp.is_none()
 }
 
@@ -221,11 +221,11 @@ pub fn claim(job: &Job, volume: &PersistentVolume) -> PersistentVolumeClaim {
         volume.spec.clone().unwrap_or_default(),
     );
     let capacity = pv::capacity(volume).unwrap_or_default();
-    let fits = requested(&old)
+    let fits = requested_size(&old)
         .parse()
         .is_ok_and(|size: Bytes| size <= capacity);
     let request = Quantity(if fits {
-        requested(&old).into()
+        requested_size(&old).into()
     } else {
         capacity.to_string()
     });
@@ -335,7 +335,7 @@ mod tests {
         assert_eq!(
             (
                 pv::claim_uid(&made),
-                croft_kube::lost_volume::objects::policy(&made)
+                croft_kube::pv::reclaim_policy_or_default(&made)
             ),
             (None, "Retain")
         );

@@ -7,8 +7,8 @@
 
 use anyhow::{Context, Result};
 use croft_kube::{
-    cluster::{self, call},
-    lost_volume::objects::{list, read},
+    objects::{list, read},
+    request::{self, call},
 };
 use croft_model::{
     protocol::{Import, Volume},
@@ -50,7 +50,7 @@ pub async fn check(session: &Session, job: &Job, stored: Option<&Volume>) -> Res
 /// Fails if the API server would refuse to create `pv` once its name is free.
 pub async fn check_pv_creation(session: &Session, pv: &PersistentVolume) -> Result<()> {
     match call("create the PV", session.all().create(&DRY_RUN, pv)).await {
-        Err(error) if !cluster::is_conflict(&error) => Err(error),
+        Err(error) if !request::is_conflict(&error) => Err(error),
         _ => Ok(()),
     }
 }
@@ -92,7 +92,7 @@ async fn check_pvc(session: &Session, job: &Job, pv: &PersistentVolume) -> Resul
     let mut new_pvc = plan::claim(&job, pv);
     owners::drop_departed(session, &mut new_pvc).await;
     let refusal = match call("create the claim", pvcs.create(&DRY_RUN, &new_pvc)).await {
-        Err(error) if !cluster::is_conflict(&error) => error,
+        Err(error) if !request::is_conflict(&error) => error,
         _ => return Ok(()),
     };
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use croft_kube::{claim, cluster};
+use croft_kube::{pvc, request};
 use croft_model::quantity::Bytes;
 use k8s_openapi::api::core::v1::{
     PersistentVolumeClaim, ResourceQuota, ScopedResourceSelectorRequirement,
@@ -27,7 +27,7 @@ struct Charge {
 /// Returns the name of the quota, if `error` is the API server's "exceeded quota" refusal. Only the
 /// message tells that refusal from any other 403.
 pub fn exceeded_name(error: &anyhow::Error) -> Option<String> {
-    if !cluster::is_refusal(error) {
+    if !request::is_refusal(error) {
         return None;
     }
     let message = error.to_string();
@@ -119,7 +119,7 @@ fn usage(quota: &ResourceQuota, pvc: &PersistentVolumeClaim) -> Result<BTreeMap<
     }
 
     // After a failed expansion, the allocated size can be above the request.
-    let mut storage = parse_amount(claim::requested(pvc))?;
+    let mut storage = parse_amount(pvc::requested_size(pvc))?;
     let status = pvc.status.clone().unwrap_or_default();
     let allocated = status.allocated_resources.unwrap_or_default();
     if let Some(allocated) = allocated.get("storage") {
@@ -129,7 +129,7 @@ fn usage(quota: &ResourceQuota, pvc: &PersistentVolumeClaim) -> Result<BTreeMap<
     usage.insert("persistentvolumeclaims".into(), 1);
     usage.insert("count/persistentvolumeclaims".into(), 1);
     usage.insert("requests.storage".into(), storage);
-    if let Some(class) = claim::class_name(pvc) {
+    if let Some(class) = pvc::class_name(pvc) {
         let prefix = format!("{class}.storageclass.storage.k8s.io");
         usage.insert(format!("{prefix}/persistentvolumeclaims"), 1);
         usage.insert(format!("{prefix}/requests.storage"), storage);

@@ -1,17 +1,16 @@
 //! Which nodes are gone, and what was on them. No I/O.
 
-use k8s_openapi::api::core::v1::{
-    Node, NodeSelectorRequirement, PersistentVolume, PersistentVolumeClaim, Pod,
-};
+use crate::affinity;
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
 
-use crate::{claim, pv};
-use croft_model::names::{self, TOPOLOGY_LABEL};
+use crate::{pv, pvc};
+use croft_model::names;
 
 const STATIC_MAKER: &str = "local-volume-provisioner-";
 
 /// The status of the Ready condition. It is `Unknown` once kubelet has stopped reporting.
-pub fn readiness(node: &Node) -> &str {
+pub fn ready_status(node: &Node) -> &str {
     let mut conditions = node
         .status
         .iter()
@@ -21,39 +20,8 @@ pub fn readiness(node: &Node) -> &str {
         .map_or("", |condition| &condition.status)
 }
 
-/// Whether a PV's affinity admits a node, as the scheduler sees it. A rule that is not understood admits it.
-pub fn admits(volume: &PersistentVolume, node: &Node) -> bool {
-    let meets = |rule: &NodeSelectorRequirement, value: Option<&String>| {
-        let listed = value.is_some_and(|value| rule.values.iter().flatten().any(|it| it == value));
-        match rule.operator.as_str() {
-            "In" => listed,
-            "NotIn" => !listed,
-            "Exists" => value.is_some(),
-            "DoesNotExist" => value.is_none(),
-            _ => true,
-        }
-    };
-    let required = volume
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
-    required.is_none_or(|required| {
-        required.node_selector_terms.iter().any(|term| {
-            term.match_expressions
-                .iter()
-                .flatten()
-                .all(|rule| meets(rule, node.labels().get(&rule.key)))
-                && term
-                    .match_fields
-                    .iter()
-                    .flatten()
-                    .all(|rule| meets(rule, node.metadata.name.as_ref()))
-        })
-    })
-}
-
 /// The one node that a PV of croft's is on, dynamic or static, spelt as in the topology label.
-pub fn home(volume: &PersistentVolume) -> Option<String> {
+pub fn node_of(volume: &PersistentVolume) -> Option<String> {
     let spec = volume.spec.as_ref()?;
     if spec.local.is_some() {
         let maker = volume
@@ -68,53 +36,45 @@ pub fn home(volume: &PersistentVolume) -> Option<String> {
             uid.strip_prefix('-')
                 .is_some_and(|it| uuid::Uuid::try_parse(it).is_ok())
         });
-        return Some(topology(with_uid.map_or(maker, |(node, _)| node)));
+        return Some(topology_value(with_uid.map_or(maker, |(node, _)| node)));
     }
-    pv::source(volume)?;
-    let terms = &spec
-        .node_affinity
-        .as_ref()?
-        .required
-        .as_ref()?
-        .node_selector_terms;
-    let rules = terms
-        .iter()
-        .flat_map(|term| term.match_expressions.iter().flatten());
-    let ours = rules.filter(|rule| rule.key == TOPOLOGY_LABEL && rule.operator == "In");
-    match ours
-        .flat_map(|rule| rule.values.iter().flatten())
-        .collect::<Vec<_>>()[..]
-    {
-        [only] => Some(only.clone()),
+    pv::csi_source(volume)?;
+    match affinity::topology_values(volume)[..] {
+        [only] => Some(only.into()),
         _ => None,
     }
 }
 
-pub fn topology(node: &str) -> String {
+pub fn topology_value(node: &str) -> String {
     names::Node::new(node.into()).topology
 }
 
 /// Whether the PV is croft's, and none of `nodes` is its home or could mount it. A Node that has just
 /// registered lacks the topology label, and counts by its name.
-pub fn stranded<'a>(volume: &PersistentVolume, mut nodes: impl Iterator<Item = &'a Node>) -> bool {
-    home(volume).is_some_and(|home| {
-        !nodes.any(|node| topology(&node.name_any()) == home || admits(volume, node))
+pub fn has_lost_its_node<'a>(
+    volume: &PersistentVolume,
+    mut nodes: impl Iterator<Item = &'a Node>,
+) -> bool {
+    node_of(volume).is_some_and(|home| {
+        !nodes.any(|node| {
+            topology_value(&node.name_any()) == home || affinity::matches_node(volume, node)
+        })
     })
 }
 
 /// The node that an unbound claim of croft's is waiting on.
-pub fn selection(claim: &PersistentVolumeClaim) -> Option<&str> {
-    let node = claim.annotations().get(claim::SELECTED_NODE)?;
-    claim::waits_on(claim, &names::Node::new(node.clone())).then_some(node)
+pub fn selected_node(claim: &PersistentVolumeClaim) -> Option<&str> {
+    let node = claim.annotations().get(pvc::SELECTED_NODE)?;
+    pvc::waits_for_node(claim, &names::Node::new(node.clone())).then_some(node)
 }
 
 /// Whether the claim is the very one that the PV names, and has not turned to another PV.
-pub fn belong_together(volume: &PersistentVolume, claim: &PersistentVolumeClaim) -> bool {
-    pv::claim(volume) == Some(claim::reference(claim))
-        && claim::volume_name(claim).is_none_or(|name| name == volume.name_any())
+pub fn name_each_other(volume: &PersistentVolume, claim: &PersistentVolumeClaim) -> bool {
+    pv::claim_ref(volume) == Some(pvc::reference(claim))
+        && pvc::volume_name(claim).is_none_or(|name| name == volume.name_any())
 }
 
-pub fn uses(pod: &Pod, claim: &str) -> bool {
+pub fn pod_uses(pod: &Pod, claim: &str) -> bool {
     pod.spec
         .iter()
         .flat_map(|spec| spec.volumes.iter().flatten())
@@ -136,12 +96,12 @@ pub fn is_scheduled(pod: &Pod) -> bool {
 
 /// A scheduled pod holds the `old` claim. A waiting one is replaced if it has a controller, which makes
 /// the next claim along with it. If another claim of the name `exists`, the pods are that one's.
-pub fn must_go(pod: &Pod, claim: &str, old: bool, exists: bool) -> bool {
+pub fn must_delete_pod(pod: &Pod, claim: &str, old: bool, exists: bool) -> bool {
     let controlled = pod
         .owner_references()
         .iter()
         .any(|owner| owner.controller == Some(true));
-    uses(pod, claim)
+    pod_uses(pod, claim)
         && if is_scheduled(pod) {
             old
         } else {
@@ -155,7 +115,8 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::examples::{patched, volume};
+    use crate::testing::{patched, volume};
+    use croft_model::names::TOPOLOGY_LABEL;
 
     fn local(maker: &str) -> Value {
         let rule = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": ["n1"]});
@@ -182,7 +143,7 @@ mod tests {
         #[case] is: bool,
     ) {
         let node: Node = patched(json!({}), &json!({ "metadata": node }));
-        assert_eq!(stranded(&volume("Bound", &pv), [node].iter()), is);
+        assert_eq!(has_lost_its_node(&volume("Bound", &pv), [node].iter()), is);
     }
 
     #[rstest]
@@ -203,7 +164,7 @@ mod tests {
         let volumes = json!([{"name": "v", "persistentVolumeClaim": {"claimName": claim}}]);
         let pod = json!({"metadata": {"ownerReferences": [owner]}, "spec": {"containers": [], "nodeName": node, "volumes": volumes}});
         assert_eq!(
-            must_go(&patched(pod, &json!({})), "data", old, exists),
+            must_delete_pod(&patched(pod, &json!({})), "data", old, exists),
             expected
         );
     }

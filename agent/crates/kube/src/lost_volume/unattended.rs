@@ -13,8 +13,9 @@ use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use kube::{Api, Client, ResourceExt};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Releaser, objects::list, plan};
-use crate::{claim, cluster};
+use super::{Releaser, plan};
+use crate::objects::list;
+use crate::pvc;
 use croft_model::duration;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -75,7 +76,7 @@ impl Clocks {
 /// Runs until SIGTERM.
 pub async fn run(rules: Rules) -> Result<()> {
     let (mut terminate, mut clocks) = (signal(SignalKind::terminate())?, Clocks::default());
-    let client = cluster::connect().await?;
+    let client = crate::client::connect().await?;
     let period = (rules.after.min(rules.interval) / 4)
         .clamp(Duration::from_secs(1), Duration::from_secs(30));
     tracing::info!(classes = ?rules.classes, after = ?rules.after, "watching for deleted Nodes");
@@ -115,10 +116,10 @@ async fn pass(client: &Client, rules: &Rules, clocks: &mut Clocks) -> Result<()>
                 .and_then(|spec| spec.storage_class_name.as_deref()),
         )
     });
-    volumes.retain(|volume| plan::stranded(volume, nodes.iter()));
+    volumes.retain(|volume| plan::has_lost_its_node(volume, nodes.iter()));
     let is_gone = |name: &str| nodes.iter().all(|node| node.name_any() != name);
     claims.retain(|claim| {
-        named(claim::class_name(claim)) && plan::selection(claim).is_some_and(is_gone)
+        named(pvc::class_name(claim)) && plan::selected_node(claim).is_some_and(is_gone)
     });
     let (now, uids) = (Instant::now(), || {
         volumes.iter().filter_map(ResourceExt::uid)

@@ -3,7 +3,7 @@ use rstest::rstest;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::examples::{TIME, node, on_node, record, volume};
+use crate::testing::{TIME, node, on_node, record, volume};
 
 fn retain() -> Value {
     json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
@@ -105,11 +105,11 @@ fn a_second_pv_protects_the_data(
 fn a_new_pv_is_reserved_and_names_its_disk() {
     let pv = volume("Pending", &json!({}));
     assert_eq!(
-        (placement(&pv, &node()), claim(&pv)),
+        (placement(&pv, &node()), claim_ref(&pv)),
         (Placement::Here, Some(record().origin.claim))
     );
     assert_eq!(
-        hint(&pv),
+        pool_ref(&pv),
         Ok(PoolRef {
             pool: Some("default".into()),
             uuid: Some(uuid::Uuid::nil())

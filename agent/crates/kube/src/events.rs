@@ -16,7 +16,7 @@ use kube::{
     api::{ObjectMeta, PostParams},
 };
 
-use crate::cluster::{self, call};
+use crate::request::{self, call};
 use croft_model::pool_error;
 use croft_model::{
     names::{DRIVER, hash, stem},
@@ -46,7 +46,7 @@ impl Events {
         }
     }
 
-    pub fn about(claim: &ClaimRef) -> ObjectReference {
+    pub fn pvc_reference(claim: &ClaimRef) -> ObjectReference {
         let ClaimRef {
             namespace,
             name,
@@ -87,7 +87,7 @@ impl Events {
         reason: &str,
         error: &anyhow::Error,
     ) {
-        if !cluster::is_conflict(error) {
+        if !request::is_conflict(error) {
             let message = format!("node {}: {error:#}", self.node);
             let cause = error
                 .downcast_ref()
@@ -154,7 +154,7 @@ impl Events {
         )
         .await
         {
-            Err(error) if !cluster::is_conflict(&error) => tracing::warn!(reason, "{error:#}"),
+            Err(error) if !request::is_conflict(&error) => tracing::warn!(reason, "{error:#}"),
             _ => {
                 tracing::info!(object = subject, reason, "{message}");
                 let mut sent = lock(&self.sent);

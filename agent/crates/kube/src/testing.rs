@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{claim, pv};
+use super::{pv, pvc};
 use croft_model::{
     location::LocatedVolume,
     names::Node,
@@ -24,7 +24,7 @@ pub fn id() -> VolumeId {
 
 /// Waiting on `node()`.
 pub fn claim(patch: &Value) -> PersistentVolumeClaim {
-    let annotations = json!({ claim::SELECTED_NODE: "node1", "volume.kubernetes.io/storage-provisioner": "croft.local" });
+    let annotations = json!({ pvc::SELECTED_NODE: "node1", "volume.kubernetes.io/storage-provisioner": "croft.local" });
     let base = json!({
         "metadata": { "namespace": "db", "name": "data", "uid": "c1", "annotations": annotations },
         "spec": { "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "2Gi" } } },
@@ -34,7 +34,7 @@ pub fn claim(patch: &Value) -> PersistentVolumeClaim {
 
 /// The volume of `claim()`, which has adopted `volume()`.
 pub fn record() -> Record {
-    let (_, request) = claim::plan(
+    let (_, request) = pvc::plan(
         &id(),
         &claim(&json!({})),
         &class(&json!({})),

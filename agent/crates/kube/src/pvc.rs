@@ -1,5 +1,7 @@
 //! What a claim asks for, and whether croft can give it. No I/O.
 
+pub mod resize;
+
 use k8s_openapi::api::{
     core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec},
     storage::v1::StorageClass,
@@ -17,7 +19,7 @@ use croft_model::{
 pub const HANDLE_PREFIX: &str = "pvc-";
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// Keeps a claim while it is being cloned. Every CSI provisioner uses this name.
-pub const CLONING: &str = "provisioner.storage.kubernetes.io/cloning-protection";
+pub const CLONE_FINALIZER: &str = "provisioner.storage.kubernetes.io/cloning-protection";
 const PROVISIONER: [&str; 2] = [
     "volume.kubernetes.io/storage-provisioner",
     "volume.beta.kubernetes.io/storage-provisioner",
@@ -97,7 +99,7 @@ pub fn class_name(claim: &PersistentVolumeClaim) -> Option<&str> {
 }
 
 /// The size as the claim spells it.
-pub fn requested(claim: &PersistentVolumeClaim) -> &str {
+pub fn requested_size(claim: &PersistentVolumeClaim) -> &str {
     let requests = claim
         .spec
         .as_ref()
@@ -149,26 +151,29 @@ pub fn is_waiting_clone(claim: &PersistentVolumeClaim) -> bool {
         && is_pending(claim)
 }
 
-pub fn is_protected(claim: &PersistentVolumeClaim) -> bool {
-    claim.finalizers().iter().any(|name| name == CLONING)
+pub fn has_clone_finalizer(claim: &PersistentVolumeClaim) -> bool {
+    claim
+        .finalizers()
+        .iter()
+        .any(|name| name == CLONE_FINALIZER)
 }
 
 /// Whether it is croft's, and was placed on this node.
-pub fn is_from(claim: &PersistentVolumeClaim, node: &Node) -> bool {
-    is_on(claim, node) && provisioner(claim) == Some(DRIVER)
+pub fn was_provisioned_on(claim: &PersistentVolumeClaim, node: &Node) -> bool {
+    is_assigned_to(claim, node) && provisioner(claim) == Some(DRIVER)
 }
 
-pub fn is_on(claim: &PersistentVolumeClaim, node: &Node) -> bool {
+pub fn is_assigned_to(claim: &PersistentVolumeClaim, node: &Node) -> bool {
     claim.annotations().get(SELECTED_NODE) == Some(&node.name)
 }
 
 /// Whether the claim is waiting for this node to provision it.
-pub fn waits_on(claim: &PersistentVolumeClaim, node: &Node) -> bool {
-    is_on(claim, node) && waits(claim)
+pub fn waits_for_node(claim: &PersistentVolumeClaim, node: &Node) -> bool {
+    is_assigned_to(claim, node) && waits(claim)
 }
 
 /// Whether the claim is waiting for croft with no node: its class binds immediately, or it was handed back.
-pub fn is_unplaced(claim: &PersistentVolumeClaim) -> bool {
+pub fn waits_without_node(claim: &PersistentVolumeClaim) -> bool {
     !claim.annotations().contains_key(SELECTED_NODE) && waits(claim)
 }
 
@@ -196,7 +201,7 @@ fn is_pending(claim: &PersistentVolumeClaim) -> bool {
 }
 
 /// Whether a bound claim asks for more than it has, or has a resize of ours left unfinished.
-pub fn wants_growth(claim: &PersistentVolumeClaim) -> bool {
+pub fn needs_expansion(claim: &PersistentVolumeClaim) -> bool {
     let Some(status) = claim
         .status
         .as_ref()
@@ -209,7 +214,7 @@ pub fn wants_growth(claim: &PersistentVolumeClaim) -> bool {
         .as_ref()
         .and_then(|capacity| capacity.get("storage")?.0.parse::<Bytes>().ok());
     let exceeds = |capacity| {
-        requested(claim)
+        requested_size(claim)
             .parse()
             .map_or(true, |requested: Bytes| requested > capacity)
     };
@@ -275,7 +280,12 @@ pub fn plan(
         mount_options,
     };
     let block = spec.volume_mode.as_deref() == Some("Block");
-    let request = parameters.request(handle.clone(), requested(claim).parse()?, block, origin);
+    let request = parameters.request(
+        handle.clone(),
+        requested_size(claim).parse()?,
+        block,
+        origin,
+    );
     Ok((parameters.pools, request))
 }
 
@@ -285,7 +295,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::examples::{TIME, claim, class, id, node};
+    use crate::testing::{TIME, claim, class, id, node};
 
     #[rstest]
     #[case::ordinary(json!({}), true)]
@@ -298,7 +308,7 @@ mod tests {
     #[case::populator(json!({"spec": {"dataSourceRef": {"apiGroup": "x.io", "kind": "Seed", "name": "x"}}}), false)]
     #[case::clone(json!({"spec": {"dataSource": {"kind": "PersistentVolumeClaim", "name": "x"}}}), true)]
     fn takes_only_claims_placed_here(#[case] patch: Value, #[case] expected: bool) {
-        assert_eq!(waits_on(&claim(&patch), &node()), expected);
+        assert_eq!(waits_for_node(&claim(&patch), &node()), expected);
     }
 
     #[rstest]
@@ -365,7 +375,7 @@ mod tests {
         #[case] expected: bool,
     ) {
         assert_eq!(
-            wants_growth(&claim(
+            needs_expansion(&claim(
                 &json!({"status": {"phase": phase, "capacity": {"storage": capacity}}})
             )),
             expected

@@ -13,14 +13,14 @@ use k8s_openapi::{
 use kube::{Resource, api::ObjectMeta};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 
-pub trait Parts: Resource<DynamicType = ()> + Clone + Debug + Send + 'static {
+pub trait Trimmable: Resource<DynamicType = ()> + Clone + Debug + Send + 'static {
     type Spec: DeserializeOwned;
     type Status: DeserializeOwned;
 
     fn join(metadata: ObjectMeta, spec: Option<Self::Spec>, status: Option<Self::Status>) -> Self;
 }
 
-impl Parts for PersistentVolume {
+impl Trimmable for PersistentVolume {
     type Spec = PersistentVolumeSpec;
     type Status = PersistentVolumeStatus;
 
@@ -33,7 +33,7 @@ impl Parts for PersistentVolume {
     }
 }
 
-impl Parts for PersistentVolumeClaim {
+impl Trimmable for PersistentVolumeClaim {
     type Spec = PersistentVolumeClaimSpec;
     type Status = PersistentVolumeClaimStatus;
 
@@ -48,7 +48,7 @@ impl Parts for PersistentVolumeClaim {
 
 /// Boxed, since a PV takes kilobytes and is moved several times on its way.
 #[derive(Clone, Debug)]
-pub struct Lean<K>(pub Box<K>);
+pub struct TrimmedObject<K>(pub Box<K>);
 
 #[derive(Deserialize)]
 struct Object<Spec, Status> {
@@ -70,7 +70,7 @@ struct Metadata {
     finalizers: Option<Vec<String>>,
 }
 
-impl<'de, K: Parts> Deserialize<'de> for Lean<K> {
+impl<'de, K: Trimmable> Deserialize<'de> for TrimmedObject<K> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let Object {
             metadata: read,
@@ -92,7 +92,7 @@ impl<'de, K: Parts> Deserialize<'de> for Lean<K> {
     }
 }
 
-impl<K: Parts> Resource for Lean<K> {
+impl<K: Trimmable> Resource for TrimmedObject<K> {
     type DynamicType = ();
     type Scope = K::Scope;
 
@@ -126,7 +126,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::examples::{TIME, patched, volume};
+    use crate::testing::{TIME, patched, volume};
 
     #[test]
     fn only_what_no_decision_reads_is_dropped() {
@@ -137,6 +137,9 @@ mod tests {
             &json!({"metadata": {"labels": null}}),
         );
         let extra = json!({"metadata": {"labels": {"a": "b"}, "managedFields": [{"manager": "x", "fieldsV1": {}}]}});
-        assert_eq!(*patched::<Lean<PersistentVolume>>(&kept, &extra).0, kept);
+        assert_eq!(
+            *patched::<TrimmedObject<PersistentVolume>>(&kept, &extra).0,
+            kept
+        );
     }
 }

@@ -1,0 +1,80 @@
+//! Reads a PV's node affinity. No I/O.
+
+use croft_model::names::TOPOLOGY_LABEL;
+use k8s_openapi::api::core::v1::{
+    Node, NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume,
+};
+use kube::ResourceExt;
+
+/// Returns the values that the PV lists for croft's topology label.
+pub fn topology_values(pv: &PersistentVolume) -> Vec<&str> {
+    let terms = required_terms(pv).unwrap_or_default();
+    terms
+        .iter()
+        .flat_map(label_requirements)
+        .filter(|requirement| requirement.key == TOPOLOGY_LABEL)
+        .flat_map(listed_values)
+        .collect()
+}
+
+/// Returns true if the PV lists this value for any label or field, whatever its key.
+pub fn lists_value(pv: &PersistentVolume, value: &str) -> bool {
+    let terms = required_terms(pv).unwrap_or_default();
+    terms
+        .iter()
+        .flat_map(|term| label_requirements(term).chain(field_requirements(term)))
+        .flat_map(listed_values)
+        .any(|listed| listed == value)
+}
+
+/// Returns true if the scheduler would let a pod use the PV on this node.
+///
+/// A requirement with an unknown operator counts as met, so that no volume is taken for lost
+/// because of it.
+pub fn matches_node(pv: &PersistentVolume, node: &Node) -> bool {
+    let Some(terms) = required_terms(pv) else {
+        return true;
+    };
+    terms.iter().any(|term| {
+        let labels_match = label_requirements(term)
+            .all(|requirement| is_met(requirement, node.labels().get(&requirement.key)));
+        // The only field that a node selector can name is `metadata.name`.
+        let fields_match = field_requirements(term)
+            .all(|requirement| is_met(requirement, node.metadata.name.as_ref()));
+        labels_match && fields_match
+    })
+}
+
+fn is_met(requirement: &NodeSelectorRequirement, value: Option<&String>) -> bool {
+    let values = requirement.values.as_deref().unwrap_or_default();
+    let is_listed = value.is_some_and(|value| values.contains(value));
+    match requirement.operator.as_str() {
+        "In" => is_listed,
+        "NotIn" => !is_listed,
+        "Exists" => value.is_some(),
+        "DoesNotExist" => value.is_none(),
+        _ => true,
+    }
+}
+
+/// Returns the terms of which a node must match one, or `None` if the PV has no node affinity.
+fn required_terms(pv: &PersistentVolume) -> Option<&[NodeSelectorTerm]> {
+    let affinity = pv.spec.as_ref()?.node_affinity.as_ref()?;
+    Some(&affinity.required.as_ref()?.node_selector_terms)
+}
+
+fn label_requirements(term: &NodeSelectorTerm) -> impl Iterator<Item = &NodeSelectorRequirement> {
+    term.match_expressions.iter().flatten()
+}
+
+fn field_requirements(term: &NodeSelectorTerm) -> impl Iterator<Item = &NodeSelectorRequirement> {
+    term.match_fields.iter().flatten()
+}
+
+/// Returns the values of an `In` requirement, and none for any other operator.
+fn listed_values(requirement: &NodeSelectorRequirement) -> impl Iterator<Item = &str> {
+    let values = requirement.values.iter().flatten();
+    values
+        .filter(|_| requirement.operator == "In")
+        .map(String::as_str)
+}

@@ -1,0 +1,69 @@
+//! Sends one request to the API server, and classifies its failure.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The API server's answer to a request that failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Rejected {
+    /// The HTTP status code.
+    code: u16,
+    message: String,
+}
+
+/// Runs a request with a deadline, so that a silent connection cannot hold a worker for ever.
+///
+/// `action` completes the sentence "cannot ..." in the error.
+pub async fn call<T>(action: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
+        Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(kube::Error::Api(status))) => Err(anyhow!(Rejected {
+            code: status.code,
+            message: format!("cannot {action}: {}", status.message),
+        })),
+        Ok(Err(error)) => Err(anyhow!("cannot {action}: {error}")),
+        Err(_) => Err(anyhow!(
+            "cannot {action}: the API server did not answer in {REQUEST_TIMEOUT:?}"
+        )),
+    }
+}
+
+/// Returns true if someone else created or changed the object first.
+pub fn is_conflict(error: &anyhow::Error) -> bool {
+    status_code(error) == Some(409)
+}
+
+/// Returns true if the object does not exist.
+pub fn is_not_found(error: &anyhow::Error) -> bool {
+    status_code(error) == Some(404)
+}
+
+/// Returns true if the request certainly had no effect. After any other error, it may have had one.
+pub fn is_refusal(error: &anyhow::Error) -> bool {
+    matches!(status_code(error), Some(400..500))
+}
+
+/// Treats a missing object as success, for a request that has no purpose once the object is gone.
+pub fn ignore_not_found<T>(outcome: Result<T>) -> Result<()> {
+    match outcome {
+        Err(error) if !is_not_found(&error) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Treats a conflict as success, for a caller that reads the object again and repeats its work.
+pub fn ignore_conflict<T>(outcome: Result<T>) -> Result<()> {
+    match outcome {
+        Err(error) if !is_conflict(&error) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+fn status_code(error: &anyhow::Error) -> Option<u16> {
+    let rejected = error.downcast_ref::<Rejected>()?;
+    Some(rejected.code)
+}

@@ -1,0 +1,131 @@
+//! Decides from the live objects whether a PVC gets a volume. No I/O.
+
+use anyhow::{Result, anyhow};
+use croft_kube::pvc;
+use croft_model::{
+    names::{DRIVER, Node},
+    volume::{Request, VolumeId},
+};
+use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClass};
+
+/// The answers of the API server for a PVC that the cache shows as waiting.
+pub struct LiveObjects<'a> {
+    pub pvc: &'a PersistentVolumeClaim,
+    /// The name by which `class` was read, which came from the cached PVC.
+    pub class_name: &'a str,
+    pub class: Result<Option<StorageClass>>,
+    pub pv_exists: Result<bool>,
+}
+
+/// A volume to make.
+#[derive(Debug)]
+pub struct NewVolume {
+    pub request: Request,
+    /// The pools that the StorageClass allows, as indexes into the node's pools.
+    pub pools: Vec<usize>,
+}
+
+/// What to do for a waiting PVC.
+#[derive(Debug)]
+pub enum Step {
+    /// The cache was stale, or the PVC is not croft's.
+    Nothing,
+    /// Report this error on the PVC.
+    Fail(anyhow::Error),
+    Create(NewVolume),
+    Clone(NewVolume),
+}
+
+/// Decides what to do for a PVC, on a node with the pools of these names.
+pub fn step(id: &VolumeId, live: LiveObjects, node: &Node, pool_names: &[&str]) -> Step {
+    let pvc = live.pvc;
+    let still_waits =
+        pvc::waits_for_node(pvc, node) && pvc::class_name(pvc) == Some(live.class_name);
+    // Users can forge a PVC's storage-provisioner annotation, so check the StorageClass too.
+    let is_foreign = matches!(&live.class, Ok(Some(class)) if class.provisioner != DRIVER);
+    if !still_waits || is_foreign {
+        return Step::Nothing;
+    }
+
+    let class = match (live.pv_exists, live.class) {
+        (Ok(true), _) => return Step::Nothing,
+        (Err(error), _) | (_, Err(error)) => return Step::Fail(error),
+        (Ok(false), Ok(None)) => {
+            let name = live.class_name;
+            return Step::Fail(anyhow!("StorageClass {name} does not exist; create it"));
+        }
+        (Ok(false), Ok(Some(class))) => class,
+    };
+
+    match pvc::plan(id, pvc, &class, node, pool_names) {
+        Err(refusal) => Step::Fail(refusal.into()),
+        Ok((pools, request)) if pvc::source_name(pvc).is_some() => {
+            Step::Clone(NewVolume { request, pools })
+        }
+        Ok((pools, request)) => Step::Create(NewVolume { request, pools }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use croft_kube::{
+        pvc::SELECTED_NODE,
+        testing::{claim, class, id, node, patched},
+    };
+    use rstest::rstest;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn ours() -> Result<Option<StorageClass>> {
+        Ok(Some(class(&json!({}))))
+    }
+
+    fn foreign() -> Result<Option<StorageClass>> {
+        Ok(Some(class(&json!({"provisioner": "other"}))))
+    }
+
+    fn spec(spec: Value) -> Value {
+        json!({ "spec": spec })
+    }
+
+    #[rstest]
+    #[case::ordinary(json!({}), ours(), Ok(false), "create")]
+    #[case::clone(
+        spec(json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": "x"}})),
+        ours(), Ok(false), "clone"
+    )]
+    #[case::moved_away(
+        json!({"metadata": {"annotations": {SELECTED_NODE: "node2"}}}),
+        ours(), Ok(false), "nothing"
+    )]
+    #[case::bound_meanwhile(spec(json!({"volumeName": "x"})), ours(), Ok(false), "nothing")]
+    #[case::class_changed(spec(json!({"storageClassName": "x"})), ours(), Ok(false), "nothing")]
+    #[case::forged_annotation(json!({}), foreign(), Ok(false), "nothing")]
+    #[case::pv_exists(json!({}), Err(anyhow!("no class")), Ok(true), "nothing")]
+    #[case::pv_unreadable(json!({}), ours(), Err(anyhow!("no PV")), "no PV")]
+    #[case::class_unreadable(json!({}), Err(anyhow!("no class")), Ok(false), "no class")]
+    #[case::class_missing(json!({}), Ok(None), Ok(false), "StorageClass local does not exist")]
+    #[case::refused(spec(json!({"accessModes": ["ReadWriteMany"]})), ours(), Ok(false), "access")]
+    fn only_a_live_waiting_pvc_gets_a_volume(
+        #[case] pvc_patch: Value,
+        #[case] class: Result<Option<StorageClass>>,
+        #[case] pv_exists: Result<bool>,
+        #[case] expected: &str,
+    ) {
+        let waiting = claim(&spec(json!({"storageClassName": "local"})));
+        let live = LiveObjects {
+            pvc: &patched(waiting, &pvc_patch),
+            class_name: "local",
+            class,
+            pv_exists,
+        };
+        let planned = match step(&id(), live, &node(), &["default"]) {
+            Step::Nothing => "nothing".into(),
+            Step::Fail(error) => error.to_string(),
+            Step::Create(_) => "create".into(),
+            Step::Clone(_) => "clone".into(),
+        };
+        assert!(planned.starts_with(expected), "{planned}");
+    }
+}

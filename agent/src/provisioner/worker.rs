@@ -1,0 +1,202 @@
+//! Reconciles one volume handle: waits for a permit, plans the steps and carries them out.
+
+use std::{
+    collections::BTreeMap,
+    pin::pin,
+    sync::{Arc, Mutex, MutexGuard},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, anyhow};
+use croft_kube::{events::Events, objects, pv, request::is_conflict, task::blocking};
+use croft_model::{
+    location::{LocatedVolume, PoolRef},
+    names::Node,
+    sync::lock,
+    volume::{ClaimRef, VolumeId},
+};
+use croft_monitor::Pools;
+use croft_pool::Pool;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use kube::{Api, Client};
+use tokio::{sync::Semaphore, time::timeout};
+
+use super::{
+    cache::Cache,
+    plan::{self, Permit, Step},
+};
+use crate::{agent::Agent, metrics};
+
+/// The number of volumes that are reconciled at once, apart from deletions.
+const WORKERS: usize = 8;
+/// The number of deletions at once in each pool. They can take hours, so they have own permits.
+const DELETIONS_PER_POOL: usize = 4;
+/// After this long a worker returns its permit and carries on, so a hung disk blocks no other.
+pub const PERMIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// After this long an event says that the work is slow, since a write to a hung disk never fails.
+pub const SLOW_AFTER: Duration = Duration::from_secs(35);
+
+/// A volume that was found, and the pool that holds it.
+pub type Found = (Arc<Pool>, LocatedVolume);
+
+/// The state that all workers share.
+pub struct Provisioner {
+    pub client: Client,
+    pub node: Node,
+    pub pools: Arc<Pools>,
+    pub events: Events,
+    cache: Mutex<Cache>,
+    worker_permits: Semaphore,
+    /// By the name of the pool.
+    deletion_permits: BTreeMap<String, Semaphore>,
+}
+
+impl Provisioner {
+    pub fn new(agent: &Agent, client: Client) -> Self {
+        let deletion_permits = agent
+            .pools
+            .iter()
+            .map(|pool| (pool.name().into(), Semaphore::new(DELETIONS_PER_POOL)))
+            .collect();
+        Self {
+            events: Events::new(client.clone(), agent.node.name.clone()),
+            client,
+            node: agent.node.clone(),
+            pools: agent.pools.clone(),
+            cache: Mutex::new(Cache::new(agent.node.clone())),
+            worker_permits: Semaphore::new(WORKERS),
+            deletion_permits,
+        }
+    }
+
+    /// Reconciles a volume, once there is a permit for it.
+    ///
+    /// The reconcile's future is large, and thousands of volumes may be waiting. So that future is
+    /// boxed, and is made only after the permit is held.
+    pub async fn work_on(self: Arc<Self>, id: VolumeId) -> Result<()> {
+        let released_in = self.cache().pool_of_released_pv(&id);
+        if let Some(PoolRef { pool, .. }) = released_in {
+            let _permit = self.deletion_permits(pool.as_deref()).acquire().await?;
+            return Box::pin(self.reconcile(&id, Permit::Deletion)).await;
+        }
+
+        let permit = self.worker_permits.acquire().await?;
+        let mut work = Box::pin(self.reconcile(&id, Permit::Worker));
+        if let Ok(outcome) = timeout(PERMIT_TIMEOUT, &mut work).await {
+            return outcome;
+        }
+        drop(permit);
+        work.await
+    }
+
+    /// Carries out every planned step, even after one has failed, and returns the first failure.
+    async fn reconcile(&self, id: &VolumeId, permit: Permit) -> Result<()> {
+        let observed = self.cache().observed(id);
+        let mut outcome = Ok(());
+        for step in plan::steps(&observed, &self.node, permit) {
+            let step_outcome = self.carry_out(id, step, &observed.pvs).await;
+            outcome = outcome.and(step_outcome);
+        }
+        outcome
+    }
+
+    async fn carry_out(
+        &self,
+        id: &VolumeId,
+        step: Step<'_>,
+        pvs: &[PersistentVolume],
+    ) -> Result<()> {
+        match step {
+            Step::Provision(pvc) => self.provision(id, pvc).await?,
+            Step::SelectSourceNode(clone) => self.select_source_node(clone).await?,
+            Step::Expand(pv, pvc) => self.expand(id, pv, pvc).await?,
+            Step::ReconcilePv(pv) => self.reconcile_pv(id, pv, pvs).await?,
+            Step::ReconcileOrphan => self.reconcile_orphan(id).await?,
+            Step::UnprotectSource(source) => self.unprotect_source(source).await?,
+            Step::ReportProtectedSource(source, clone) => {
+                self.report_protected_source(source, clone).await;
+            }
+            Step::RefuseImmediateBinding(pvc, class) => {
+                self.refuse_immediate_binding(pvc, class).await;
+            }
+            Step::ReportStrandedPvcs(pvc) => self.report_stranded_pvcs(pvc).await,
+        }
+        Ok(())
+    }
+
+    pub fn cache(&self) -> MutexGuard<'_, Cache> {
+        lock(&self.cache)
+    }
+
+    /// Returns a pool's deletion permits. A PV that names no known pool uses the first pool's.
+    pub fn deletion_permits(&self, pool: Option<&str>) -> &Semaphore {
+        let named = pool.and_then(|pool| self.deletion_permits.get(pool));
+        let first = self.deletion_permits.values().next();
+        named.or(first).expect("a node has at least one pool")
+    }
+
+    /// Runs `work`, and warns on the PVC with this event reason if it is slow.
+    pub async fn warn_if_slow<T>(
+        &self,
+        pvc: &PersistentVolumeClaim,
+        reason: &str,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let slow = anyhow!(
+            "the volume has waited {SLOW_AFTER:?}, and goes on waiting; \
+             check that its pool's disk answers"
+        );
+        notify_if_slow(work, self.events.warning(pvc, reason, &slow)).await
+    }
+
+    /// Finds a volume. `None` means that every pool which could hold it is present and lacks it.
+    pub async fn locate(&self, id: &VolumeId, pool: PoolRef) -> Result<Option<Found>> {
+        let pools = self.pools.clone();
+        let id = id.clone();
+        Ok(blocking(move || pools.locate(&id, &pool)).await?)
+    }
+
+    /// Finds a PV's volume, on the disk that the PV names.
+    pub async fn locate_pv(&self, id: &VolumeId, pv: &PersistentVolume) -> Result<Option<Found>> {
+        let pool = pv::pool_ref(pv).map_err(anyhow::Error::msg)?;
+        self.locate(id, pool).await
+    }
+
+    pub fn pv_api(&self) -> Api<PersistentVolume> {
+        Api::all(self.client.clone())
+    }
+
+    /// Returns the API for the PVCs in this PVC's namespace.
+    pub fn pvc_api(&self, pvc: &PersistentVolumeClaim) -> Api<PersistentVolumeClaim> {
+        let namespace = pvc.metadata.namespace.as_deref().unwrap_or_default();
+        Api::namespaced(self.client.clone(), namespace)
+    }
+
+    /// Reads a PVC from the API server, unless it is gone or another has taken its name.
+    pub async fn live_pvc(&self, claim: &ClaimRef) -> Result<Option<PersistentVolumeClaim>> {
+        let api = Api::namespaced(self.client.clone(), &claim.namespace);
+        objects::read_with_uid(&api, &claim.name, &claim.uid).await
+    }
+}
+
+/// Runs `work`, and records its duration and any failure in the metrics. A conflict is no failure.
+pub async fn measured<T>(
+    operation: &'static str,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let started = Instant::now();
+    let outcome = work.await;
+    let failure = outcome.as_ref().err().filter(|error| !is_conflict(error));
+    metrics::observe(operation, started, failure.map(plan::failure::metric_label));
+    outcome
+}
+
+/// Runs `work`, and runs `notice` beside it once it has taken [`SLOW_AFTER`].
+pub async fn notify_if_slow<T>(work: impl Future<Output = T>, notice: impl Future) -> T {
+    let mut work = pin!(work);
+    if let Ok(outcome) = timeout(SLOW_AFTER, &mut work).await {
+        return outcome;
+    }
+    let (outcome, _) = tokio::join!(work, notice);
+    outcome
+}
