@@ -8,7 +8,7 @@ lab := "ci/as-root " + croft-lab
 default:
     @just --list --unsorted
 
-# Starts a lab, and narrates a volume being claimed, filled, grown and deleted
+# Starts a lab, and narrates a PVC being provisioned, filled, expanded and deleted
 demo: build
     @{{ lab }} run --narrate scenarios/demo.yaml
 
@@ -71,13 +71,18 @@ lint:
     cargo clippy --workspace --all-targets --locked -- -D warnings
     git grep --untracked -lE '^#!/bin/(ba|busybox )?sh' -- ':!*.md' ':!*.rs' ':!*.yaml' | xargs shellcheck
 
-# Checks the dependencies' licences and sources, and that there is one TLS provider
+# Checks which crate depends on which, the dependencies' licences and sources, and that there is one TLS provider
 check-dependencies:
     #!/bin/bash
     set -euo pipefail
+    ci/check-crates
     PATH=$PATH:target/cargo-deny/bin
     command -v cargo-deny >/dev/null || ci/download cargo-deny 0.19.0 target/cargo-deny
     cargo-deny --locked check licenses bans sources
+
+# Type-checks the kubectl plugin for macOS
+check-macos:
+    @ci/check-macos
 
 # Checks the chart, that install.yaml is current, and the alert rules
 check-deploy: harness
