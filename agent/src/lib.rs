@@ -80,19 +80,17 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
         desk: desk.clone(),
     };
     tasks.start("admin", Arc::new(admin), admin::serve);
-    if let Some(folder) = agent.config.discovery_dir.clone() {
-        let agent = Arc::new(croft_discovery::Agent {
+    if let Some(config_dir) = agent.config.discovery_dir.clone() {
+        let options = croft_discovery::Options {
+            config_dir,
             config: agent.config.clone(),
             node: agent.node.clone(),
             client: agent.client.clone(),
             namespace: agent.install.namespace.clone(),
             image: agent.install.image.clone(),
-        });
-        tasks.start(
-            "discovery",
-            (folder, agent, Arc::default(), desk),
-            croft_discovery::run,
-        );
+        };
+        let handle = croft_discovery::Handle::new(options, desk);
+        tasks.start("discovery", handle, croft_discovery::run);
     }
     for kind in reconciler::Kind::ALL {
         tasks.start(

@@ -19,7 +19,7 @@ use super::{
     record::Record,
     settings::{Class, Settings},
 };
-use crate::Agent;
+use crate::Options;
 use croft_kube::request::call;
 
 const POLL: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ pub fn name(record: &Record) -> String {
 }
 
 pub fn build(
-    agent: &Agent,
+    agent: &Options,
     settings: &Settings,
     class: &Class,
     disk: &Disk,

@@ -52,8 +52,10 @@ use croft_sys::crash::Point;
 
 const PERIOD: Duration = Duration::from_secs(1);
 
-/// The agent that runs discovery.
-pub struct Agent {
+/// What discovery takes from the agent's settings.
+pub struct Options {
+    /// The directory where the static provisioner's ConfigMap is mounted.
+    pub config_dir: PathBuf,
     pub config: croft_model::config::Config,
     pub node: croft_model::names::Node,
     pub client: croft_kube::client::SharedClient,
@@ -63,12 +65,31 @@ pub struct Agent {
     pub image: Option<String>,
 }
 
+/// The parts of discovery that outlive a restart of [`run`]. Clones share them.
+#[derive(Clone)]
+pub struct Handle {
+    options: Arc<Options>,
+    withheld: Arc<WithheldDisks>,
+    memory: Arc<tokio::sync::Mutex<Memory>>,
+}
+
+impl Handle {
+    /// Prepares discovery, which will list the disks that it withholds in `withheld`.
+    pub fn new(options: Options, withheld: Arc<WithheldDisks>) -> Self {
+        Self {
+            options: Arc::new(options),
+            withheld,
+            memory: Arc::default(),
+        }
+    }
+}
+
 /// Failures in a row, and when to try again.
 type Retries = BTreeMap<String, (u32, Instant)>;
 
 /// What outlives a restart of the task: above all the workers, which carry on meanwhile.
 #[derive(Default)]
-pub struct Memory {
+struct Memory {
     files: Option<Files>,
     settings: Option<Arc<Settings>>,
     workers: BTreeMap<String, work::Worker>,
@@ -83,7 +104,7 @@ pub struct Memory {
 }
 
 struct Discovery<'a> {
-    agent: Arc<Agent>,
+    agent: Arc<Options>,
     client: Client,
     desk: Arc<WithheldDisks>,
     events: Events,
@@ -97,15 +118,8 @@ struct Discovery<'a> {
     volumes: BTreeMap<String, Volume>,
 }
 
-pub async fn run(
-    (folder, agent, memory, desk): (
-        PathBuf,
-        Arc<Agent>,
-        Arc<tokio::sync::Mutex<Memory>>,
-        Arc<WithheldDisks>,
-    ),
-    status: TaskStatus,
-) -> Result<()> {
+pub async fn run(handle: Handle, status: TaskStatus) -> Result<()> {
+    let agent = handle.options;
     let (client, name, state) = (
         agent.client.get().await?,
         agent.node.name.clone(),
@@ -124,14 +138,14 @@ pub async fn run(
     ));
     let mut this = Discovery {
         events: Events::new(client.clone(), name),
-        memory: &mut *memory.lock().await,
+        memory: &mut *handle.memory.lock().await,
         settings: Arc::default(),
         records: blocking(move || Records::load(&state)).await?,
         hostname: node.labels().get(pv::HOSTNAME).cloned().unwrap_or_default(),
         node: Some(node),
         volumes: BTreeMap::new(),
-        desk,
-        agent,
+        desk: handle.withheld,
+        agent: agent.clone(),
         client,
     };
     let (mut listed, mut due) = (false, tokio::time::Instant::now());
@@ -154,7 +168,7 @@ pub async fn run(
                 }
             }
             () = tokio::time::sleep_until(due), if listed => {
-                this.reload(&folder).await?;
+                this.reload(&agent.config_dir).await?;
                 this.pass().await?;
                 status.set_ready();
                 this.remove_taint().await;

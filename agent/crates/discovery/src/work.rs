@@ -21,7 +21,7 @@ use super::{
     record::Record,
     settings::{Class, Settings},
 };
-use crate::Agent;
+use crate::Options;
 use croft_kube::{request::call, task::blocking};
 use croft_sys::crash::Point;
 
@@ -56,7 +56,7 @@ pub fn read_through(disk: Disk, record: Record, hint: u64) -> Worker {
 
 pub struct Cleaning {
     pub client: Client,
-    pub agent: Arc<Agent>,
+    pub agent: Arc<Options>,
     pub settings: Arc<Settings>,
     pub class: Class,
     pub disk: Disk,
