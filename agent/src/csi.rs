@@ -25,25 +25,22 @@ use self::proto::{
 };
 pub use self::registration::proto as registration_proto;
 pub(crate) use self::registration::register;
+use crate::agent::Agent;
 use croft_kube::readiness::TaskStatus;
-use croft_model::{
-    config::Config,
-    names::{DRIVER, Node},
-};
-use croft_monitor::Pools;
+use croft_model::names::DRIVER;
 
 fn socket_path(kubelet_dir: &Path) -> PathBuf {
     kubelet_dir.join("plugins").join(DRIVER).join("csi.sock")
 }
 
-pub(crate) async fn serve(
-    (config, node, pools): (Config, Node, Arc<Pools>),
-    status: TaskStatus,
-) -> anyhow::Result<()> {
+pub(crate) async fn serve(agent: Arc<Agent>, status: TaskStatus) -> anyhow::Result<()> {
+    let config = &agent.config;
+    let node = agent.node.clone();
+    let pools = agent.pools.clone();
     let (path, controller) = (socket_path(&config.kubelet_dir), config.csi_controller);
     let mut routes = Routes::new(IdentityServer::new(identity::Service { controller }))
         .add_service(NodeServer::new(node::Service::new(
-            config.kubelet_dir,
+            config.kubelet_dir.clone(),
             node.clone(),
             pools.clone(),
         )));

@@ -65,12 +65,8 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
         (node.clone(), pools.clone()),
         croft_monitor::announce,
     );
-    tasks.start(
-        "csi",
-        (config.clone(), node.clone(), pools.clone()),
-        csi::serve,
-    );
-    tasks.start("registration", config.kubelet_dir.clone(), csi::register);
+    tasks.start("csi", agent.clone(), csi::serve);
+    tasks.start("registration", agent.clone(), csi::register);
     tasks.start("provisioner", agent.clone(), provisioner::run);
     let desk = Arc::<croft_discovery::WithheldDisks>::default();
     let admin = admin::Admin {
@@ -93,11 +89,11 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
         tasks.start("discovery", handle, croft_discovery::run);
     }
     for kind in reconciler::Kind::ALL {
-        tasks.start(
-            &format!("reconciler {kind:?}"),
-            (kind, agent.clone(), pools.clone()),
-            reconciler::run,
-        );
+        let task = reconciler::Task {
+            kind,
+            agent: agent.clone(),
+        };
+        tasks.start(&format!("reconciler {kind:?}"), task, reconciler::run);
     }
 
     tokio::select! {

@@ -40,7 +40,6 @@ use croft_kube::{
     request::{self, call},
 };
 use croft_model::names::BUILTIN_LABEL;
-use croft_monitor::Pools;
 
 /// The name of the chart's ConfigMap, and of the ClusterRole that owns the built-in objects.
 const CHART: &str = "croft";
@@ -64,10 +63,14 @@ enum Outcome {
     Failed,
 }
 
-pub async fn run(
-    (kind, agent, pools): (Kind, Arc<Agent>, Arc<Pools>),
-    status: TaskStatus,
-) -> Result<()> {
+/// The arguments of the task that reconciles one kind of object.
+#[derive(Clone)]
+pub struct Task {
+    pub kind: Kind,
+    pub agent: Arc<Agent>,
+}
+
+pub async fn run(Task { kind, agent }: Task, status: TaskStatus) -> Result<()> {
     let client = agent.client.get().await?;
     let api = match kind {
         Kind::Capacity => {
@@ -90,7 +93,7 @@ pub async fn run(
     }
     let is_change = |event: &Event<_>| ready(!matches!(event, Event::Init | Event::InitApply(_)));
     let mut changes = select_all(watches).try_filter(is_change).ready_chunks(256);
-    let mut health = pools.health.subscribe();
+    let mut health = agent.pools.health.subscribe();
     let events = Events::new(client.clone(), agent.node.name.clone());
     let this = Reconciler {
         kind,

@@ -5,7 +5,7 @@ pub mod proto {
     tonic::include_proto!("pluginregistration");
 }
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use tokio::{net::UnixStream, sync::mpsc, time::timeout};
@@ -16,6 +16,7 @@ use self::proto::{
     registration_server::{Registration, RegistrationServer},
 };
 use super::socket;
+use crate::agent::Agent;
 use croft_kube::readiness::TaskStatus;
 use croft_model::names::DRIVER;
 
@@ -49,8 +50,9 @@ impl Registration for Service {
 
 /// Kubelet retries a failed registration only for a new socket, so any failure ends this task and
 /// its restart makes one. A restarted kubelet registers the existing socket again by itself.
-pub async fn register(kubelet_dir: PathBuf, status: TaskStatus) -> anyhow::Result<()> {
-    let endpoint = super::socket_path(&kubelet_dir);
+pub async fn register(agent: Arc<Agent>, status: TaskStatus) -> anyhow::Result<()> {
+    let kubelet_dir = &agent.config.kubelet_dir;
+    let endpoint = super::socket_path(kubelet_dir);
     let serving = async {
         while UnixStream::connect(&endpoint).await.is_err() {
             tokio::time::sleep(Duration::from_millis(50)).await;
