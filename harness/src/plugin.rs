@@ -1,4 +1,5 @@
-//! `kubectl croft` from the outside: finding it, running it as a user would, and cutting it short.
+//! Runs `kubectl croft` from the outside: finds the program, runs it as a user would, and can kill
+//! it part-way through.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -14,110 +15,127 @@ use crate::process::{Output, command, exit_code, tail};
 use crate::yaml;
 
 const PROGRAM: &str = "kubectl-croft";
+
+/// The message for when [`find`] finds nothing.
 pub const MISSING: &str = "kubectl-croft is neither beside croft-lab nor on the PATH";
 
+/// Returns the absolute path of the plugin, searching beside `croft-lab` and then on the `PATH`.
 pub fn find() -> Option<PathBuf> {
-    let beside = env::current_exe()
-        .ok()
-        .and_then(|lab| Some(lab.parent()?.to_owned()));
-    let path = env::var_os("PATH").unwrap_or_default();
-    let mut places = beside
-        .into_iter()
-        .chain(env::split_paths(&path))
-        .map(|folder| folder.join(PROGRAM));
-    places
-        .find(|program| program.is_file())
-        .and_then(|program| std::path::absolute(program).ok())
+    let mut dirs = Vec::new();
+    if let Ok(harness) = env::current_exe()
+        && let Some(dir) = harness.parent()
+    {
+        dirs.push(dir.to_owned());
+    }
+    let search_path = env::var_os("PATH").unwrap_or_default();
+    dirs.extend(env::split_paths(&search_path));
+
+    let mut candidates = dirs.iter().map(|dir| dir.join(PROGRAM));
+    let program = candidates.find(|candidate| candidate.is_file())?;
+    std::path::absolute(program).ok()
 }
 
-/// Someone with the plugin, an empty home folder, and a kubeconfig that names a default namespace.
+/// A user of the plugin, with an empty home directory and a kubeconfig with a default namespace.
 pub struct User {
     program: PathBuf,
     home: TempDir,
 }
 
 impl User {
+    /// Creates a temporary home directory with a copy of `kubeconfig` that defaults to `namespace`.
     pub fn new(kubeconfig: &Path, namespace: &str) -> Result<Self> {
-        let user = Self {
-            program: find().context(MISSING)?,
-            home: tempfile::tempdir()?,
-        };
-        let mut config: Value =
-            yaml::parse(&fs::read_to_string(kubeconfig)?).map_err(|problem| {
-                anyhow!(
-                    "{}:{}: {}",
-                    kubeconfig.display(),
-                    problem.line,
-                    problem.message
-                )
-            })?;
-        config
+        let program = find().context(MISSING)?;
+        let home = tempfile::tempdir()?;
+
+        let text = fs::read_to_string(kubeconfig)?;
+        let mut config: Value = yaml::parse(&text).map_err(|problem| {
+            let path = kubeconfig.display();
+            anyhow!("{path}:{}: {}", problem.line, problem.message)
+        })?;
+        let context = config
             .pointer_mut("/contexts/0/context")
-            .context("the kubeconfig has no context")?["namespace"] = namespace.into();
-        fs::write(user.home.path().join("kubeconfig"), config.to_string())?;
-        Ok(user)
+            .context("the kubeconfig has no context")?;
+        context["namespace"] = namespace.into();
+        fs::write(home.path().join("kubeconfig"), config.to_string())?;
+
+        Ok(Self { program, home })
     }
 
+    /// Returns a command that runs the plugin in this user's home directory and environment.
     pub fn command(&self, args: impl IntoIterator<Item = String>) -> Command {
-        let (mut plugin, home) = (command(&self.program, args), self.home.path());
+        let home = self.home.path();
+        let mut plugin = command(&self.program, args);
         plugin
             .current_dir(home)
             .env("HOME", home)
-            .env("KUBECONFIG", home.join("kubeconfig"));
-        for (name, folder) in [
-            ("CONFIG", ".config"),
-            ("CACHE", ".cache"),
-            ("DATA", ".local/share"),
-            ("STATE", ".local/state"),
-        ] {
-            plugin.env(format!("XDG_{name}_HOME"), home.join(folder));
-        }
+            .env("KUBECONFIG", home.join("kubeconfig"))
+            .env("XDG_CONFIG_HOME", home.join(".config"))
+            .env("XDG_CACHE_HOME", home.join(".cache"))
+            .env("XDG_DATA_HOME", home.join(".local/share"))
+            .env("XDG_STATE_HOME", home.join(".local/state"));
         plugin
     }
 }
 
-/// Runs a command until it has printed `cue` on either stream, and kills it there. Its ending by itself is an error.
-pub async fn interrupt(command: &mut Command, input: &[u8], cue: &str) -> Result<Output> {
+/// Runs a command until it has printed `marker` on stdout or stderr, and then kills it. Fails if
+/// the command ends by itself.
+pub async fn kill_after_output(
+    command: &mut Command,
+    input: &[u8],
+    marker: &str,
+) -> Result<Output> {
+    const NO_PIPES: &str = "no pipes to the child";
+
     let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()?;
-    let pipes = child
-        .stdin
-        .take()
-        .zip(child.stdout.take())
-        .zip(child.stderr.take());
-    let ((mut stdin, mut stdout), mut stderr) = pipes.context("no pipes to the child")?;
+    let mut stdin = child.stdin.take().context(NO_PIPES)?;
+    let mut stdout = child.stdout.take().context(NO_PIPES)?;
+    let mut stderr = child.stderr.take().context(NO_PIPES)?;
+
+    // A write error is ignored: if the child stops reading, its output says why.
     let input = input.to_owned();
-    // A child that stops reading explains itself through its output.
     tokio::spawn(async move { stdin.write_all(&input).await.ok() });
 
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let (mut out, mut err, mut open, mut printed) = (Vec::new(), Vec::new(), (true, true), false);
-    while !printed && open != (false, false) {
+    let to_text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let has_marker = |bytes: &[u8]| to_text(bytes).contains(marker);
+    let mut stdout_bytes = Vec::new();
+    let mut stderr_bytes = Vec::new();
+    let mut stdout_open = true;
+    let mut stderr_open = true;
+    let mut marker_seen = false;
+    while !marker_seen && (stdout_open || stderr_open) {
         tokio::select! {
-            count = stdout.read_buf(&mut out), if open.0 => open.0 = count? > 0,
-            count = stderr.read_buf(&mut err), if open.1 => open.1 = count? > 0,
+            count = stdout.read_buf(&mut stdout_bytes), if stdout_open => stdout_open = count? > 0,
+            count = stderr.read_buf(&mut stderr_bytes), if stderr_open => stderr_open = count? > 0,
         }
-        printed = text(&out).contains(cue) || text(&err).contains(cue);
+        marker_seen = has_marker(&stdout_bytes) || has_marker(&stderr_bytes);
     }
-    if printed {
+
+    if marker_seen {
         child.start_kill()?;
     }
     let status = child.wait().await?;
-    let ended = Output {
+    let output = Output {
         status: exit_code(status),
-        stdout: text(&out),
-        stderr: text(&err),
+        stdout: to_text(&stdout_bytes),
+        stderr: to_text(&stderr_bytes),
     };
-    let found = format!("exit status {}: {}", ended.status, tail(&ended.text(), 15));
-    ensure!(printed, "output    expected to hold {cue:?}, found {found}");
+
+    let last_lines = tail(&output.text(), 15);
+    let found = format!("exit status {}: {last_lines}", output.status);
     ensure!(
-        status.code().is_none(),
-        "result    expected to be interrupted at {cue:?}, found {found}"
+        marker_seen,
+        "output    expected to hold {marker:?}, found {found}"
     );
-    Ok(ended)
+    let killed_by_signal = status.code().is_none();
+    ensure!(
+        killed_by_signal,
+        "result    expected to be interrupted at {marker:?}, found {found}"
+    );
+    Ok(output)
 }
 
 #[cfg(test)]
@@ -132,11 +150,14 @@ mod tests {
         "exec >&-; printf half >&2; printf ' way' >&2; exec sleep 600"
     )]
     #[tokio::test]
-    async fn a_command_is_killed_at_its_cue(#[case] script: &str) {
-        let ended = interrupt(&mut command("sh", ["-c", script]), b"half\n", "half way")
+    async fn a_command_is_killed_once_it_prints_the_marker(#[case] script: &str) {
+        let mut shell = command("sh", ["-c", script]);
+        let output = kill_after_output(&mut shell, b"half\n", "half way")
             .await
             .unwrap();
-        assert_eq!((ended.status, ended.text().as_str()), (137, "half way"));
+
+        assert_eq!(output.status, 137);
+        assert_eq!(output.text(), "half way");
     }
 
     #[rstest]
@@ -153,9 +174,11 @@ mod tests {
         #[case] script: &str,
         #[case] expected: &str,
     ) {
-        let error = interrupt(&mut command("sh", ["-c", script]), b"", "half way")
+        let mut shell = command("sh", ["-c", script]);
+        let error = kill_after_output(&mut shell, b"", "half way")
             .await
             .unwrap_err();
+
         assert!(error.to_string().contains(expected), "{error}");
     }
 }

@@ -1,49 +1,59 @@
-//! Reads the Prometheus text format. Pure.
+//! Parses the Prometheus text exposition format. Does no I/O.
 
 use std::collections::BTreeMap;
 
+/// One sample of a metric: a set of labels and its value.
 #[derive(Debug, PartialEq)]
 pub struct Series {
     pub labels: BTreeMap<String, String>,
     pub value: f64,
 }
 
-/// The series of one metric.
+/// Returns every series of the metric `name`. Lines that cannot be parsed are left out.
 pub fn series(exposition: &str, name: &str) -> Vec<Series> {
     exposition
         .lines()
-        .filter_map(|line| parse(line.strip_prefix(name)?))
+        .filter_map(|line| parse_series(line, name))
         .collect()
 }
 
-fn parse(after_name: &str) -> Option<Series> {
+/// Parses `name{key="value",...} value timestamp`, where the labels and timestamp are optional.
+fn parse_series(line: &str, name: &str) -> Option<Series> {
+    let mut rest = line.strip_prefix(name)?;
+
     let mut labels = BTreeMap::new();
-    let mut rest = after_name;
-    if let Some(inside) = rest.strip_prefix('{') {
-        rest = inside;
+    if let Some(after_brace) = rest.strip_prefix('{') {
+        rest = after_brace;
         while !rest.starts_with('}') {
-            let (key, quoted) = rest.split_once("=\"")?;
-            let (mut value, mut characters) = (String::new(), quoted.chars());
-            loop {
-                match characters.next()? {
-                    '"' => break,
-                    '\\' => value.push(
-                        characters
-                            .next()
-                            .map(|escaped| if escaped == 'n' { '\n' } else { escaped })?,
-                    ),
-                    character => value.push(character),
-                }
-            }
+            let (key, after_quote) = rest.split_once("=\"")?;
+            let (value, after_value) = parse_label_value(after_quote)?;
             labels.insert(key.to_owned(), value);
-            rest = characters.as_str().trim_start_matches(',');
+            rest = after_value.trim_start_matches(',');
         }
         rest = &rest[1..];
     }
-    Some(Series {
-        labels,
-        value: rest.strip_prefix(' ')?.split(' ').next()?.parse().ok()?,
-    })
+
+    // Requiring the space rules out a metric whose name only starts with `name`.
+    let mut fields = rest.strip_prefix(' ')?.split(' ');
+    let value = fields.next()?.parse().ok()?;
+    Some(Series { labels, value })
+}
+
+/// Unescapes a label's value, from just after its opening quote. Also returns the text that follows
+/// the closing quote.
+fn parse_label_value(text: &str) -> Option<(String, &str)> {
+    let mut value = String::new();
+    let mut characters = text.chars();
+    loop {
+        match characters.next()? {
+            '"' => return Some((value, characters.as_str())),
+            '\\' => match characters.next()? {
+                'n' => value.push('\n'),
+                escaped => value.push(escaped),
+            },
+            character => value.push(character),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -52,7 +62,10 @@ mod tests {
 
     #[test]
     fn only_the_named_metric_is_read() {
-        let text = "# HELP used x\nused 1\nused_total 2\nused{a=\"x\\\"} 9\",b=\"\"} 6.7108864e+07 1700000000\n";
+        let exposition = "# HELP used x\n\
+            used 1\n\
+            used_total 2\n\
+            used{a=\"x\\\"} 9\",b=\"\"} 6.7108864e+07 1700000000\n";
         let labels = BTreeMap::from([("a".into(), "x\"} 9".into()), ("b".into(), String::new())]);
         let expected = [
             Series {
@@ -64,6 +77,7 @@ mod tests {
                 value: 67_108_864.0,
             },
         ];
-        assert_eq!(series(text, "used"), expected);
+
+        assert_eq!(series(exposition, "used"), expected);
     }
 }

@@ -1,6 +1,6 @@
-//! Verdicts, for a terminal and for a pipeline.
+//! Reports the verdicts of scenarios: as text for a terminal, and as JUnit XML for a CI pipeline.
 
-use std::fmt::Write as _;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,175 +10,210 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use crate::progress::span;
 use crate::scenario::load::Checked;
 
+/// The result of one run of one scenario.
 pub struct Outcome {
+    /// The scenario's name in the report.
     pub label: String,
+    /// The scenario's file.
     pub path: PathBuf,
     pub verdict: Verdict,
-    pub took: Duration,
+    pub duration: Duration,
 }
 
+/// How a scenario ended.
 pub enum Verdict {
     Passed,
     Failed(Box<Failure>),
+    /// The scenario did not run to its end, for this reason.
     Skipped(String),
 }
 
+/// The part of a scenario in which an error occurred.
 #[derive(Clone, Copy)]
-pub enum Moment {
+pub enum FailedAt {
     SetUp,
+    /// The step with this index, counting from 0.
     Step(usize),
     CleanUp,
     Audit,
 }
 
+/// Everything that the report says about a failed scenario.
 #[derive(Default)]
 pub struct Failure {
-    /// Such as "step 8 of 16".
-    pub moment: String,
-    /// The file and line, and the step as it was written.
+    /// When the scenario failed, such as "step 8 of 16".
+    pub failed_at: String,
+    /// The scenario's file. For a step, also its line and the step as it was written.
     pub location: String,
+    /// The first error.
     pub cause: String,
+    /// Descriptions of the most relevant Kubernetes events.
     pub events: Vec<String>,
+    /// The cluster's node for each of the scenario's names, such as "a is node2".
     pub nodes: Vec<String>,
-    /// What else went wrong while cleaning up.
-    pub afterwards: Vec<String>,
-    pub evidence: Option<PathBuf>,
-    /// The namespace that was left in place.
-    pub kept: Option<String>,
+    /// What else went wrong after the first error, such as in clean-up.
+    pub later_errors: Vec<String>,
+    /// Where the logs and objects were saved.
+    pub evidence_dir: Option<PathBuf>,
+    /// The namespace that `--keep` left in place.
+    pub kept_namespace: Option<String>,
 }
 
 impl Failure {
-    pub fn new(file: &Checked, moment: Moment, error: &anyhow::Error) -> Self {
-        let (path, steps) = (file.path.display(), &file.scenario.steps);
-        let (moment, location) = match moment {
-            Moment::SetUp => ("in set-up".into(), path.to_string()),
-            Moment::CleanUp => ("in clean-up".into(), path.to_string()),
-            Moment::Audit => ("in the audit".into(), path.to_string()),
-            Moment::Step(at) => (
-                format!("step {} of {}", at + 1, steps.len()),
-                format!("{path}:{}\n{}", steps[at].line, file.source(at)),
-            ),
+    /// Describes a scenario's first error. The caller adds the evidence.
+    pub fn new(file: &Checked, failed_at: FailedAt, error: &anyhow::Error) -> Self {
+        let steps = &file.scenario.steps;
+
+        let mut location = file.path.display().to_string();
+        if let FailedAt::Step(index) = failed_at {
+            location += &format!(":{}\n{}", steps[index].line, file.source(index));
+        }
+        let failed_at = match failed_at {
+            FailedAt::SetUp => "in set-up".into(),
+            FailedAt::Step(index) => format!("step {} of {}", index + 1, steps.len()),
+            FailedAt::CleanUp => "in clean-up".into(),
+            FailedAt::Audit => "in the audit".into(),
         };
+
         Self {
-            moment,
+            failed_at,
             location,
             cause: format!("{error:#}"),
             ..Self::default()
         }
     }
 
-    fn details(&self, rerun: &str) -> String {
+    /// Formats the location and the cause, followed by a table of everything else.
+    fn details(&self, rerun_command: &str) -> String {
         let mut text = format!("{}\n\n{}\n", self.location, self.cause);
-        let mut row = |name: &str, value: &str| {
-            _ = writeln!(text, "{name:<9} {}", value.replace('\n', "\n          "))
+        let mut add_row = |name: &str, value: &str| {
+            text += &format!("{name:<9} {}\n", indent_continuation_lines(value));
         };
-        self.events.iter().for_each(|event| row("event", event));
-        self.afterwards.iter().for_each(|error| row("then", error));
-        if !self.nodes.is_empty() {
-            row("nodes", &self.nodes.join(", "));
+
+        for event in &self.events {
+            add_row("event", event);
         }
-        self.evidence
-            .iter()
-            .for_each(|folder| row("evidence", &format!("{}/", relative(folder).display())));
-        self.kept
-            .iter()
-            .for_each(|namespace| row("kept", &format!("namespace {namespace}")));
-        row("rerun", rerun);
+        for error in &self.later_errors {
+            add_row("then", error);
+        }
+        if !self.nodes.is_empty() {
+            add_row("nodes", &self.nodes.join(", "));
+        }
+        if let Some(dir) = &self.evidence_dir {
+            let dir = relative_to_current_dir(dir);
+            add_row("evidence", &format!("{}/", dir.display()));
+        }
+        if let Some(namespace) = &self.kept_namespace {
+            add_row("kept", &format!("namespace {namespace}"));
+        }
+        add_row("rerun", rerun_command);
         text
     }
 }
 
-fn relative(path: &Path) -> &Path {
-    std::env::current_dir()
-        .ok()
-        .and_then(|here| path.strip_prefix(here).ok())
-        .unwrap_or(path)
+/// Shortens a path that is under the current directory, and returns any other as it is.
+fn relative_to_current_dir(path: &Path) -> &Path {
+    let Ok(current_dir) = std::env::current_dir() else {
+        return path;
+    };
+    path.strip_prefix(current_dir).unwrap_or(path)
 }
 
+/// Formats outcomes, with a command to rerun each failed scenario.
 pub struct Reporter {
-    /// The command that reruns a scenario, up to its path.
-    pub rerun: String,
+    /// The command that reruns a scenario, up to the scenario's path.
+    pub rerun_command: String,
 }
 
 impl Reporter {
-    fn details(&self, outcome: &Outcome, failure: &Failure) -> String {
-        let path = outcome.path.display().to_string();
-        failure.details(&format!(
-            "{} {}",
-            self.rerun,
-            shlex::try_quote(&path).unwrap_or_default()
-        ))
-    }
-
+    /// Prints one scenario's verdict, with the details if it failed.
     pub fn print(&self, outcome: &Outcome) {
-        let (label, took) = (&outcome.label, span(outcome.took));
+        let label = &outcome.label;
+        let duration = span(outcome.duration);
         match &outcome.verdict {
-            Verdict::Passed => say!("PASS {label} ({took})"),
+            Verdict::Passed => say!("PASS {label} ({duration})"),
             Verdict::Skipped(reason) => say!("SKIP {label}: {reason}"),
             Verdict::Failed(failure) => {
-                say!(
-                    "FAIL {label}, {}, after {took}\n{}",
-                    failure.moment,
-                    indent(&self.details(outcome, failure))
-                );
+                let failed_at = &failure.failed_at;
+                let details = indent(&self.failure_details(outcome, failure));
+                say!("FAIL {label}, {failed_at}, after {duration}\n{details}");
             }
         }
     }
 
+    /// Writes the outcomes to `path` as one JUnit test suite.
     pub fn write_junit(&self, outcomes: &[Outcome], path: &Path) -> Result<()> {
         let mut suite = TestSuite::new("scenarios");
         for outcome in outcomes {
-            let status = match &outcome.verdict {
-                Verdict::Passed => TestCaseStatus::success(),
-                Verdict::Skipped(reason) => {
-                    let mut status = TestCaseStatus::skipped();
-                    status.set_message(reason);
-                    status
-                }
-                Verdict::Failed(failure) => {
-                    let mut status = TestCaseStatus::non_success(NonSuccessKind::Failure);
-                    status
-                        .set_message(&failure.cause)
-                        .set_description(self.details(outcome, failure));
-                    status
-                }
-            };
-            let mut case = TestCase::new(&outcome.label, status);
-            case.set_classname("scenarios").set_time(outcome.took);
+            let mut case = TestCase::new(&outcome.label, self.junit_status(outcome));
+            case.set_classname("scenarios").set_time(outcome.duration);
             suite.add_test_case(case);
         }
+
         let mut report = Report::new("croft-lab");
         report.add_test_suite(suite);
         crate::caller::write(path, report.to_string()?, 0o644)
     }
+
+    fn junit_status(&self, outcome: &Outcome) -> TestCaseStatus {
+        match &outcome.verdict {
+            Verdict::Passed => TestCaseStatus::success(),
+            Verdict::Skipped(reason) => {
+                let mut status = TestCaseStatus::skipped();
+                status.set_message(reason);
+                status
+            }
+            Verdict::Failed(failure) => {
+                let mut status = TestCaseStatus::non_success(NonSuccessKind::Failure);
+                status.set_message(&failure.cause);
+                status.set_description(self.failure_details(outcome, failure));
+                status
+            }
+        }
+    }
+
+    fn failure_details(&self, outcome: &Outcome, failure: &Failure) -> String {
+        let path = outcome.path.display().to_string();
+        let quoted_path = shlex::try_quote(&path).unwrap_or_default();
+        failure.details(&format!("{} {quoted_path}", self.rerun_command))
+    }
 }
 
-/// Prints the closing lines, and returns how many failed and how many were skipped.
-pub fn summarise(outcomes: &[Outcome]) -> (usize, usize) {
-    let (mut failed, mut reasons) = (0, std::collections::BTreeMap::<_, usize>::new());
+/// How many scenarios of a run did not pass.
+pub struct Totals {
+    pub failed: usize,
+    pub skipped: usize,
+}
+
+/// Prints a run's closing lines: the failed scenarios, the reasons for skips, and the totals.
+pub fn print_totals(outcomes: &[Outcome]) -> Totals {
     say!("");
+
+    let mut failed = 0;
+    let mut skips_by_reason = BTreeMap::<_, usize>::new();
     for outcome in outcomes {
         match &outcome.verdict {
             Verdict::Passed => {}
-            Verdict::Skipped(reason) => *reasons.entry(reason).or_default() += 1,
+            Verdict::Skipped(reason) => *skips_by_reason.entry(reason).or_default() += 1,
             Verdict::Failed(_) => {
                 failed += 1;
                 say!("failed: {}", outcome.label);
             }
         }
     }
-    reasons
-        .iter()
-        .for_each(|(reason, count)| say!("skipped {count}: {reason}"));
-    let skipped: usize = reasons.values().sum();
-    say!(
-        "{} passed, {failed} failed, {skipped} skipped",
-        outcomes.len() - failed - skipped
-    );
-    (failed, skipped)
+    for (reason, count) in &skips_by_reason {
+        say!("skipped {count}: {reason}");
+    }
+
+    let skipped: usize = skips_by_reason.values().sum();
+    let passed = outcomes.len() - failed - skipped;
+    say!("{passed} passed, {failed} failed, {skipped} skipped");
+    Totals { failed, skipped }
 }
 
-pub fn announce_step(file: &Checked, index: usize) {
+/// Narrates a step before it runs: prints its comment and its source. The first step is preceded by
+/// the scenario's `about`.
+pub fn print_step(file: &Checked, index: usize) {
     if index == 0 {
         say!("\n{}", file.scenario.about);
     }
@@ -189,21 +224,30 @@ pub fn announce_step(file: &Checked, index: usize) {
     say!("{}", indent(&file.source(index)).trim_end());
 }
 
-pub fn step_done(said: &str, took: Duration) {
-    said.lines().for_each(|line| say!("    | {line}"));
-    if took.as_secs() > 0 {
-        say!("    ({})", span(took));
+/// Narrates a step after it ran: prints its output, and its duration if that is a second or more.
+pub fn print_step_output(output: &str, duration: Duration) {
+    for line in output.lines() {
+        say!("    | {line}");
+    }
+    if duration.as_secs() > 0 {
+        say!("    ({})", span(duration));
     }
 }
 
+/// Indents every line but the first, so that a value lines up in a failure's table.
+pub fn indent_continuation_lines(value: &str) -> String {
+    value.replace('\n', "\n          ")
+}
+
+/// Indents each line that is not empty, and ends every line with a newline.
 fn indent(text: &str) -> String {
-    text.lines()
-        .map(|line| {
-            if line.is_empty() {
-                "\n".into()
-            } else {
-                format!("  {line}\n")
-            }
-        })
-        .collect()
+    let mut indented = String::new();
+    for line in text.lines() {
+        if !line.is_empty() {
+            indented += "  ";
+        }
+        indented += line;
+        indented += "\n";
+    }
+    indented
 }

@@ -1,27 +1,30 @@
 //! Runs a plan of scenarios on a cluster: independent ones side by side, and disruptive ones alone.
+//!
+//! `plan` chooses the scenarios and their order. `lifecycle` takes one scenario through `set_up`,
+//! `steps`, `clean_up` and the audit, and keeps its state in a `context::ScenarioContext`. After a
+//! failure, `evidence` saves the logs and `repair` gets the nodes fit for the next scenario.
 
-mod act;
-mod crash;
-mod data;
+mod clean_up;
+mod context;
 mod evidence;
-mod expect;
-mod fault;
-mod fixture;
-mod heal;
+mod lifecycle;
 pub mod objects;
 pub mod plan;
-mod programs;
-mod stage;
+mod repair;
+mod set_up;
 mod static_disks;
-mod trial;
+mod steps;
+mod variables;
+mod volumes;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::StreamExt;
+use futures::future::join_all;
 use tokio::sync::RwLock;
 
 use self::plan::Entry;
@@ -34,16 +37,22 @@ use crate::interrupt::Interrupt;
 use crate::plugin;
 use crate::report::{Outcome, Verdict};
 use crate::scenario::Requirements;
+use crate::scenario::load::Checked;
 use crate::scenario::step::Step;
 use crate::scenario::value::Span;
 
+/// How long a pod may take to start, or an object to be deleted, on a busy emulated node.
+const OBJECT_TIMEOUT: Duration = Duration::from_secs(150);
+
+/// The command-line options that say how scenarios are run.
 #[derive(Debug, Clone, clap::Args)]
 pub struct Options {
     /// Decides the order of --shuffle, the nodes used and the data written
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
     /// How many independent scenarios run side by side
-    #[arg(long, short, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, short, value_name = "N", default_value_t = 4)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     pub jobs: u16,
     /// Stops at the first failure, and leaves its objects, its faults and the lab as they are
     #[arg(long)]
@@ -55,240 +64,270 @@ pub struct Options {
     #[arg(long, value_name = "IMAGE", default_value = crate::image::TOOLS)]
     pub tools_image: String,
     /// How long the audit lets a leftover take to go
-    #[arg(long, value_name = "TIME", default_value = "60s")]
-    pub audit_patience: Span,
+    #[arg(long = "audit-patience", value_name = "TIME", default_value = "60s")]
+    pub audit_timeout: Span,
     /// A static build of csi-sanity, without which the scenario that runs it is skipped
     #[arg(long, value_name = "PATH", value_parser = existing_file)]
     pub csi_sanity: Option<PathBuf>,
 }
 
 fn existing_file(path: &str) -> Result<PathBuf, &'static str> {
-    Some(PathBuf::from(path))
-        .filter(|path| path.is_file())
-        .ok_or("there is no such file")
+    let path = PathBuf::from(path);
+    if path.is_file() {
+        Ok(path)
+    } else {
+        Err("there is no such file")
+    }
 }
 
-/// What every scenario of a run shares.
+/// The state that every scenario of a run shares.
 #[derive(Clone)]
 pub struct RunContext {
     cluster: Arc<dyn Cluster>,
     api: Arc<Api>,
+    /// Absent on an existing cluster, where the harness does not install the agent.
     installer: Option<Installer>,
     builder: Builder,
     auditor: Arc<Auditor>,
     options: Options,
-    evidence: PathBuf,
+    /// The directory under which each failed scenario's evidence is saved.
+    evidence_dir: PathBuf,
     interrupt: Interrupt,
-    /// Held for writing by a scenario that runs alone, and while nodes are healed.
-    floor: Arc<RwLock<()>>,
-    /// Why no further scenario is started.
-    halted: Arc<OnceLock<String>>,
-    /// How many faults struck while the agent had work left to do.
+    /// Held for reading by scenarios that share the cluster. Held for writing by a scenario that
+    /// runs alone, and while nodes are repaired.
+    cluster_lock: Arc<RwLock<()>>,
+    /// Once this reason is set, no further scenario is started.
+    stop_reason: Arc<OnceLock<String>>,
+    /// How many faults were injected while the agent had work left to do.
     overlaps: Arc<AtomicUsize>,
 }
 
 impl RunContext {
+    /// Connects to the cluster, and has the auditor note what is there before any scenario runs.
     pub async fn new(
         cluster: Arc<dyn Cluster>,
         installer: Option<Installer>,
         builder: Builder,
         options: Options,
-        evidence: PathBuf,
+        evidence_dir: PathBuf,
         interrupt: Interrupt,
     ) -> Result<Self> {
-        let api = Arc::new(Api::connect(&cluster.kubeconfig()).await?);
-        let auditor = Arc::new(Auditor::new(&*cluster, &api, options.audit_patience.0).await?);
-        let (floor, halted, overlaps) = Default::default();
+        let api = Api::connect(&cluster.kubeconfig()).await?;
+        let auditor = Auditor::new(&*cluster, &api, options.audit_timeout.0).await?;
+
         Ok(Self {
             cluster,
-            api,
+            api: Arc::new(api),
             installer,
             builder,
-            auditor,
+            auditor: Arc::new(auditor),
             options,
-            evidence,
+            evidence_dir,
             interrupt,
-            floor,
-            halted,
-            overlaps,
+            cluster_lock: Arc::default(),
+            stop_reason: Arc::default(),
+            overlaps: Arc::default(),
         })
     }
 
-    /// Runs the plan, telling `finished` of each outcome as it comes.
-    pub async fn run(&self, plan: &[Entry<'_>], finished: impl Fn(&Outcome)) -> Vec<Outcome> {
+    /// Returns how many faults were injected while the agent had work left to do.
+    pub fn overlaps(&self) -> usize {
+        self.overlaps.load(Ordering::Relaxed)
+    }
+
+    /// Returns why the run ended early, if it did.
+    pub fn stop_reason(&self) -> Option<&String> {
+        self.stop_reason.get()
+    }
+
+    /// Runs the plan, and calls `on_outcome` as each scenario ends.
+    pub async fn run(&self, plan: &[Entry<'_>], on_outcome: impl Fn(&Outcome)) -> Vec<Outcome> {
         let jobs = if self.options.narrate {
             1
         } else {
             self.options.jobs.into()
         };
-        let trials = plan.iter().map(|entry| self.take_turn(entry, &finished));
-        futures::stream::iter(trials)
+        let runs = plan.iter().map(|entry| self.run_entry(entry, &on_outcome));
+
+        futures::stream::iter(runs)
             .buffer_unordered(jobs)
             .collect()
             .await
     }
 
-    /// Runs scenarios that each keep to their one node, one on every node at a time. Any that stop the API server follow.
+    /// Runs scenarios that each disturb only their one node, with one scenario on every node at a
+    /// time. Scenarios that stop the API server affect all nodes, so they run last, one by one.
+    ///
+    /// Falls back to [`Self::run`] when narrating, or if the backend has no single-node views.
     pub async fn run_by_node(
         &self,
         plan: &[Entry<'_>],
-        finished: impl Fn(&Outcome),
+        on_outcome: impl Fn(&Outcome),
     ) -> Vec<Outcome> {
-        let nodes = self
-            .cluster
-            .nodes()
-            .into_iter()
-            .take(self.options.jobs.into());
-        let views: Option<Vec<_>> = nodes.map(|node| self.cluster.only(&node)).collect();
-        let Some(views) = views.filter(|_| !self.options.narrate) else {
-            return self.run(plan, finished).await;
+        let node_views = match self.single_node_views() {
+            Some(views) if !self.options.narrate => views,
+            _ => return self.run(plan, on_outcome).await,
         };
-        let stops_api = |entry: &&Entry| {
-            entry
-                .file
-                .scenario
-                .steps
-                .iter()
-                .any(|step| matches!(step.value, Step::StopApi(_)))
-        };
-        let (last, first): (Vec<_>, Vec<_>) = plan.iter().partition(stops_api);
-        let next = AtomicUsize::new(0);
-        let lane = async |cluster| {
-            let (bench, mut outcomes) = (
-                Self {
-                    cluster,
-                    floor: Arc::default(),
-                    ..self.clone()
-                },
-                Vec::new(),
-            );
-            while let Some(entry) = first.get(next.fetch_add(1, Ordering::Relaxed)) {
-                outcomes.push(bench.take_turn(entry, &finished).await);
+        let (serial, parallel): (Vec<_>, Vec<_>) =
+            plan.iter().partition(|entry| stops_api_server(entry.file));
+
+        let next_index = AtomicUsize::new(0);
+        let worker = async |node_view| {
+            // With a lock of its own, a scenario that runs alone excludes others on this node only.
+            let node_run = Self {
+                cluster: node_view,
+                cluster_lock: Arc::default(),
+                ..self.clone()
+            };
+            let mut outcomes = Vec::new();
+            while let Some(entry) = parallel.get(next_index.fetch_add(1, Ordering::Relaxed)) {
+                outcomes.push(node_run.run_entry(entry, &on_outcome).await);
             }
             outcomes
         };
-        let mut outcomes: Vec<_> = futures::future::join_all(views.into_iter().map(lane))
-            .await
-            .into_iter()
-            .flatten()
-            .collect();
-        for entry in last {
-            outcomes.push(self.take_turn(entry, &finished).await);
+        let outcomes_by_node = join_all(node_views.into_iter().map(worker)).await;
+
+        let mut outcomes: Vec<_> = outcomes_by_node.into_iter().flatten().collect();
+        for entry in serial {
+            outcomes.push(self.run_entry(entry, &on_outcome).await);
         }
         outcomes
     }
 
-    async fn take_turn(&self, entry: &Entry<'_>, finished: &impl Fn(&Outcome)) -> Outcome {
-        let attempt = async || {
-            let started = Instant::now();
-            let verdict = self.attempt(entry).await;
-            let outcome = Outcome {
-                label: entry.label.clone(),
-                path: entry.file.path.clone(),
-                verdict,
-                took: started.elapsed(),
-            };
-            if matches!(outcome.verdict, Verdict::Failed(_)) && self.options.keep {
-                self.halted
-                    .get_or_init(|| format!("{} failed and was kept", entry.label));
-            }
-            finished(&outcome);
-            outcome
-        };
+    /// Returns a view of the cluster for each of up to `--jobs` nodes, if the backend has them.
+    fn single_node_views(&self) -> Option<Vec<Arc<dyn Cluster>>> {
+        let nodes = self.cluster.nodes();
+        nodes
+            .iter()
+            .take(self.options.jobs.into())
+            .map(|node| self.cluster.only(node))
+            .collect()
+    }
+
+    async fn run_entry(&self, entry: &Entry<'_>, on_outcome: &impl Fn(&Outcome)) -> Outcome {
         if entry.file.requirements.alone {
-            let _floor = self.floor.write().await;
-            let outcome = attempt().await;
-            // To pass, such a scenario has just seen its node finish an operation.
-            if !(self.serves_crash_points() && matches!(outcome.verdict, Verdict::Passed)) {
-                self.heal(&outcome).await;
-            }
-            return outcome;
+            self.run_alone(entry, on_outcome).await
+        } else {
+            self.run_shared(entry, on_outcome).await
         }
-        let floor = self.floor.read().await;
-        let outcome = attempt().await;
-        if matches!(outcome.verdict, Verdict::Failed(_)) {
-            // Asked for before letting go, so that nothing else starts in between.
-            let mut alone = std::pin::pin!(self.floor.write());
-            let _ = futures::poll!(&mut alone);
-            drop(floor);
-            let _floor = alone.await;
-            self.heal(&outcome).await;
+    }
+
+    /// Runs a disruptive scenario with the cluster to itself, then repairs the nodes.
+    async fn run_alone(&self, entry: &Entry<'_>, on_outcome: &impl Fn(&Outcome)) -> Outcome {
+        let _exclusive = self.cluster_lock.write().await;
+        let outcome = self.run_and_report(entry, on_outcome).await;
+
+        // To pass, a crash-point scenario must just have seen its node finish an operation.
+        let known_healthy =
+            self.crash_points_always_on() && matches!(outcome.verdict, Verdict::Passed);
+        if !known_healthy {
+            self.repair_after(&outcome).await;
         }
         outcome
     }
 
-    async fn attempt(&self, entry: &Entry<'_>) -> Verdict {
+    /// Runs a scenario beside others, and repairs the nodes if it fails.
+    async fn run_shared(&self, entry: &Entry<'_>, on_outcome: &impl Fn(&Outcome)) -> Outcome {
+        let shared = self.cluster_lock.read().await;
+        let outcome = self.run_and_report(entry, on_outcome).await;
+
+        if matches!(outcome.verdict, Verdict::Failed(_)) {
+            // Polling once queues for the write lock before the read lock is released, so that no
+            // other scenario starts in between.
+            let mut write_request = std::pin::pin!(self.cluster_lock.write());
+            let _ = futures::poll!(&mut write_request);
+            drop(shared);
+
+            let _exclusive = write_request.await;
+            self.repair_after(&outcome).await;
+        }
+        outcome
+    }
+
+    /// Times a scenario and reports its outcome. With `--keep`, a failure stops the run.
+    async fn run_and_report(&self, entry: &Entry<'_>, on_outcome: &impl Fn(&Outcome)) -> Outcome {
+        let started = Instant::now();
+        let verdict = self.run_or_skip(entry).await;
+        let outcome = Outcome {
+            label: entry.label.clone(),
+            path: entry.file.path.clone(),
+            verdict,
+            duration: started.elapsed(),
+        };
+
+        if matches!(outcome.verdict, Verdict::Failed(_)) && self.options.keep {
+            self.stop_reason
+                .get_or_init(|| format!("{} failed and was kept", entry.label));
+        }
+        on_outcome(&outcome);
+        outcome
+    }
+
+    async fn run_or_skip(&self, entry: &Entry<'_>) -> Verdict {
         let file = entry.file;
-        let halted = self
-            .interrupt
-            .has_come()
-            .then(|| "interrupted".into())
-            .or(self.halted.get().cloned());
-        if let Some(reason) = halted.or_else(|| self.lacks(&file.requirements)) {
+        if self.interrupt.has_come() {
+            return Verdict::Skipped("interrupted".into());
+        }
+        if let Some(reason) = self.stop_reason() {
+            return Verdict::Skipped(reason.clone());
+        }
+        if let Some(reason) = self.unmet_requirement(&file.requirements) {
             return Verdict::Skipped(reason);
         }
-        // Spreads scenarios over the nodes, in a way that a rerun of one of them repeats.
-        let turn = file
-            .name()
-            .bytes()
-            .map(u64::from)
-            .fold(self.options.seed, u64::wrapping_add)
-            % 1000;
-        match plan::cast(
-            &file.scenario,
-            &self.cluster.nodes(),
-            usize::try_from(turn).unwrap_or(0),
-        ) {
-            Some(nodes) => Box::pin(trial::run(self, file, &entry.label, nodes)).await,
-            None => Verdict::Skipped(format!("it needs {} nodes", file.scenario.nodes.len())),
+
+        let offset = node_offset(file, self.options.seed);
+        let Some(nodes) = plan::assign_nodes(&file.scenario, &self.cluster.nodes(), offset) else {
+            return Verdict::Skipped(format!("it needs {} nodes", file.scenario.nodes.len()));
+        };
+        Box::pin(lifecycle::run_scenario(self, file, &entry.label, nodes)).await
+    }
+
+    /// Returns why this backend or host cannot run a scenario, if it cannot.
+    fn unmet_requirement(&self, requirements: &Requirements) -> Option<String> {
+        for need in &requirements.needs {
+            if let Some(reason) = self.cluster.lacks(*need) {
+                return Some(reason);
+            }
         }
+        if requirements.plugin && plugin::find().is_none() {
+            return Some(plugin::MISSING.into());
+        }
+        if requirements.csi_sanity && self.options.csi_sanity.is_none() {
+            return Some(steps::CSI_SANITY_MISSING.into());
+        }
+        None
     }
 
-    fn lacks(&self, requirements: &Requirements) -> Option<String> {
-        let programs = [
-            (
-                requirements.plugin && plugin::find().is_none(),
-                plugin::MISSING,
-            ),
-            (
-                requirements.csi_sanity && self.options.csi_sanity.is_none(),
-                programs::NO_SANITY,
-            ),
-        ];
-        let missing = programs
-            .into_iter()
-            .find_map(|(missing, reason)| missing.then(|| reason.into()));
-        requirements
-            .needs
-            .iter()
-            .find_map(|need| self.cluster.lacks(*need))
-            .or(missing)
-    }
-
-    /// Whether every scenario of the run arms a crash point.
-    fn serves_crash_points(&self) -> bool {
+    /// Returns true if the lab's own agent has crash points on, as it does when every scenario of
+    /// the run arms one.
+    fn crash_points_always_on(&self) -> bool {
         self.installer
             .as_ref()
             .is_some_and(|installer| installer.crash_points)
     }
 
-    pub fn overlaps(&self) -> usize {
-        self.overlaps.load(Ordering::Relaxed)
-    }
-
-    async fn heal(&self, after: &Outcome) {
-        if matches!(after.verdict, Verdict::Skipped(_)) || self.halted.get().is_some() {
+    /// Repairs the nodes after a scenario that ran, and stops the run if that fails.
+    async fn repair_after(&self, outcome: &Outcome) {
+        if matches!(outcome.verdict, Verdict::Skipped(_)) || self.stop_reason().is_some() {
             return;
         }
-        if let Err(error) = Box::pin(heal::heal(self)).await {
-            self.halted.get_or_init(|| {
-                format!("the lab is beyond repair after {}: {error:#}", after.label)
-            });
+        if let Err(error) = Box::pin(repair::repair_cluster(self)).await {
+            let label = &outcome.label;
+            self.stop_reason
+                .get_or_init(|| format!("the lab is beyond repair after {label}: {error:#}"));
         }
     }
+}
 
-    /// Why the run ended early, if it did.
-    pub fn halted(&self) -> Option<&String> {
-        self.halted.get()
-    }
+fn stops_api_server(file: &Checked) -> bool {
+    let mut steps = file.scenario.steps.iter();
+    steps.any(|step| matches!(step.value, Step::StopApi(_)))
+}
+
+/// Chooses the node at which a scenario's assignment starts. This spreads scenarios over the nodes,
+/// and depends only on the name and the seed, so that a rerun of one scenario gets the same nodes.
+fn node_offset(file: &Checked, seed: u64) -> usize {
+    let name = file.name();
+    let sum = name.bytes().map(u64::from).fold(seed, u64::wrapping_add);
+    usize::try_from(sum % 1000).unwrap_or(0)
 }

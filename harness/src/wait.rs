@@ -1,48 +1,53 @@
-//! The harness's only polling loop.
+//! The harness's only polling loops: wait until a check passes, or demand that it keep passing.
 
 use std::time::Duration;
 
-use anyhow::Result;
-use tokio::time::{Instant, sleep, timeout};
+use anyhow::{Result, bail};
+use tokio::time::{Instant, sleep};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(25);
-const LONGEST_PAUSE: Duration = Duration::from_millis(750);
-/// One look may hang on a dead node. Past this it counts as a failed look.
-const LONGEST_LOOK: Duration = Duration::from_secs(150);
+const FIRST_INTERVAL: Duration = Duration::from_millis(25);
+const MAX_INTERVAL: Duration = Duration::from_millis(750);
 
-/// Looks until `look` succeeds. When time runs out, the error is that of the last look.
+/// One attempt at a check may hang on a dead node. After this long, the attempt counts as failed.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(150);
+
+/// Repeats `check`, at growing intervals, until it succeeds. It always runs at least once. When
+/// `timeout` has passed, returns the error of the last attempt.
 pub async fn until<T, F: Future<Output = Result<T>>>(
-    within: Duration,
-    look: impl Fn() -> F,
+    timeout: Duration,
+    check: impl Fn() -> F,
 ) -> Result<T> {
-    let deadline = Instant::now() + within;
-    let mut pause = FIRST_PAUSE;
+    let deadline = Instant::now() + timeout;
+    let mut interval = FIRST_INTERVAL;
     loop {
-        match bounded(look()).await {
-            Err(_) if Instant::now() < deadline => sleep(pause).await,
-            outcome => return outcome,
+        let result = with_attempt_timeout(check()).await;
+        if result.is_ok() || Instant::now() >= deadline {
+            return result;
         }
-        pause = LONGEST_PAUSE.min(pause * 3 / 2);
+        sleep(interval).await;
+        interval = MAX_INTERVAL.min(interval * 3 / 2);
     }
 }
 
-/// Demands that `look` succeed every time for the whole of `period`.
+/// Repeats `check` for the whole of `period`, and fails as soon as one attempt does.
 pub async fn throughout<F: Future<Output = Result<()>>>(
     period: Duration,
-    look: impl Fn() -> F,
+    check: impl Fn() -> F,
 ) -> Result<()> {
     let end = Instant::now() + period;
+    let interval = MAX_INTERVAL.min(period / 10);
     while Instant::now() < end {
-        sleep(LONGEST_PAUSE.min(period / 10)).await;
-        bounded(look()).await?;
+        sleep(interval).await;
+        with_attempt_timeout(check()).await?;
     }
     Ok(())
 }
 
-async fn bounded<T>(look: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(LONGEST_LOOK, look)
-        .await
-        .unwrap_or_else(|_| anyhow::bail!("no answer in {LONGEST_LOOK:?}"))
+async fn with_attempt_timeout<T>(attempt: impl Future<Output = Result<T>>) -> Result<T> {
+    match tokio::time::timeout(ATTEMPT_TIMEOUT, attempt).await {
+        Ok(result) => result,
+        Err(_) => bail!("no answer in {ATTEMPT_TIMEOUT:?}"),
+    }
 }
 
 #[cfg(test)]
@@ -53,36 +58,38 @@ mod tests {
 
     use super::*;
 
-    async fn count(looks: &Cell<u32>, good: impl Fn(u32) -> bool) -> Result<()> {
-        looks.set(looks.get() + 1);
-        ensure!(good(looks.get()), "look {}", looks.get());
+    /// Counts an attempt, which succeeds if `passes` accepts its number.
+    async fn attempt(attempts: &Cell<u32>, passes: impl Fn(u32) -> bool) -> Result<()> {
+        let number = attempts.get() + 1;
+        attempts.set(number);
+        ensure!(passes(number), "attempt {number}");
         Ok(())
     }
 
     #[tokio::test(start_paused = true)]
     async fn until_stops_at_the_first_success() {
-        let looks = Cell::new(0);
-        until(Duration::from_secs(60), || count(&looks, |n| n == 5))
-            .await
-            .unwrap();
-        assert_eq!(looks.get(), 5);
+        let attempts = Cell::new(0);
+        let check = || attempt(&attempts, |number| number == 5);
+
+        until(Duration::from_secs(60), check).await.unwrap();
+        assert_eq!(attempts.get(), 5);
     }
 
     #[tokio::test(start_paused = true)]
-    async fn until_reports_the_last_look() {
-        let looks = Cell::new(0);
-        let error = until(Duration::from_secs(5), || count(&looks, |_| false))
-            .await
-            .unwrap_err();
-        assert_eq!(error.to_string(), format!("look {}", looks.get()));
+    async fn until_reports_the_last_attempt() {
+        let attempts = Cell::new(0);
+        let check = || attempt(&attempts, |_| false);
+
+        let error = until(Duration::from_secs(5), check).await.unwrap_err();
+        assert_eq!(error.to_string(), format!("attempt {}", attempts.get()));
     }
 
     #[tokio::test(start_paused = true)]
-    async fn throughout_fails_on_a_single_lapse() {
-        let looks = Cell::new(0);
-        let error = throughout(Duration::from_secs(5), || count(&looks, |n| n != 4))
-            .await
-            .unwrap_err();
-        assert_eq!(error.to_string(), "look 4");
+    async fn throughout_fails_on_a_single_failed_attempt() {
+        let attempts = Cell::new(0);
+        let check = || attempt(&attempts, |number| number != 4);
+
+        let error = throughout(Duration::from_secs(5), check).await.unwrap_err();
+        assert_eq!(error.to_string(), "attempt 4");
     }
 }

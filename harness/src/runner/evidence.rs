@@ -1,4 +1,5 @@
-//! Collects what someone would otherwise rerun a failed scenario to see.
+//! Saves the events, objects and logs of a failed scenario, so that no one has to rerun it to see
+//! them.
 
 use std::fs;
 use std::path::Path;
@@ -6,158 +7,151 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::expect::occurrences;
-use super::stage::ScenarioContext;
-use crate::agent;
+use super::context::ScenarioContext;
+use super::steps::event_count;
 use crate::api::{self, CLAIM, Id, VOLUME, text};
 use crate::process::Script;
 use crate::report::Failure;
-use crate::{caller, survey, yaml};
+use crate::{agent, caller, survey, yaml};
 
-const EVENTS_SHOWN: usize = 6;
+/// How many events a failure's report quotes. The evidence directory has all of them.
+const MAX_EVENTS_SHOWN: usize = 6;
 
-/// Writes the evidence, and adds its folder and the relevant events to the failure.
-pub async fn gather(stage: &ScenarioContext<'_>, label: &str, mut failure: Failure) -> Failure {
-    let events = events(stage).await.unwrap_or_default();
-    let warnings: Vec<_> = events
-        .iter()
-        .filter(|event| event["type"] == "Warning")
-        .collect();
-    let shown = if warnings.is_empty() {
-        events.iter().collect()
-    } else {
-        warnings
-    };
-    failure.events = shown[shown.len().saturating_sub(EVENTS_SHOWN)..]
-        .iter()
-        .map(|event| describe(event))
-        .collect();
-    failure.nodes = stage
+/// Writes the evidence, and adds its directory, the relevant events and the nodes to `failure`.
+pub async fn collect(context: &ScenarioContext<'_>, label: &str, failure: &mut Failure) {
+    let events = scenario_events(context).await.unwrap_or_default();
+    failure.events = describe_relevant_events(&events);
+    failure.nodes = context
         .nodes
         .iter()
         .map(|(name, node)| format!("{name} is {node}"))
         .collect();
 
-    let plain = |c: char| {
-        if c.is_alphanumeric() || "-_/".contains(c) {
-            c
-        } else {
-            '-'
+    let dir = context.run.evidence_dir.join(relative_dir(label));
+    match write_evidence(context, &dir, &events).await {
+        Ok(()) => failure.evidence_dir = Some(dir),
+        Err(error) => {
+            let message = format!("writing the evidence to {}: {error:#}", dir.display());
+            failure.later_errors.push(message);
         }
-    };
-    let folder = stage.bench.evidence.join(
-        label
-            .chars()
-            .map(plain)
-            .collect::<String>()
-            .trim_start_matches('/'),
-    );
-    match write(stage, &folder, &events).await {
-        Ok(()) => failure.evidence = Some(folder),
-        Err(error) => failure.afterwards.push(format!(
-            "writing the evidence to {}: {error:#}",
-            folder.display()
-        )),
     }
-    failure
 }
 
-/// The events of the scenario's objects and volumes, oldest first.
-async fn events(stage: &ScenarioContext<'_>) -> Result<Vec<Value>> {
-    let mut events = stage.api.list("Event", &stage.namespace).await?;
-    for volume in stage.api.list(VOLUME, "").await? {
-        if text(&volume, "/spec/claimRef/namespace") == stage.namespace {
-            events.extend(stage.events(&Id::of(&volume)).await?);
+/// Turns a scenario's label into a relative path that cannot leave the evidence directory.
+fn relative_dir(label: &str) -> String {
+    let is_unsafe = |character: char| !character.is_alphanumeric() && !"-_/".contains(character);
+    let path = label.replace(is_unsafe, "-");
+    path.trim_start_matches('/').to_owned()
+}
+
+/// Returns the events of the scenario's objects and PVs, oldest first.
+async fn scenario_events(context: &ScenarioContext<'_>) -> Result<Vec<Value>> {
+    let mut events = context.api.list("Event", &context.namespace).await?;
+    for pv in context.api.list(VOLUME, "").await? {
+        if text(&pv, "/spec/claimRef/namespace") == context.namespace {
+            events.extend(context.events_of(&Id::of(&pv)).await?);
         }
     }
+
     events.sort_by_key(|event| text(event, "/metadata/resourceVersion").parse::<u64>().ok());
     Ok(events)
 }
 
-fn describe(event: &Value) -> String {
-    let [kind, reason, object, message] =
-        ["/type", "/reason", "/involvedObject/name", "/message"].map(|at| text(event, at));
-    let times = if occurrences(event) > 1 {
-        format!(" ({} times)", occurrences(event))
-    } else {
-        String::new()
-    };
-    format!("{kind} {reason} on {object}{times}: {message}")
+/// Describes the latest warnings, or the latest events of any type if there is no warning.
+fn describe_relevant_events(events: &[Value]) -> Vec<String> {
+    let mut relevant: Vec<_> = events
+        .iter()
+        .filter(|event| event["type"] == "Warning")
+        .collect();
+    if relevant.is_empty() {
+        relevant = events.iter().collect();
+    }
+
+    let older = relevant.len().saturating_sub(MAX_EVENTS_SHOWN);
+    let latest = relevant.into_iter().skip(older);
+    latest.map(describe_event).collect()
 }
 
-async fn write(stage: &ScenarioContext<'_>, folder: &Path, events: &[Value]) -> Result<()> {
-    // Only an earlier run's evidence is cleared away, whatever else the folder may be.
-    if folder.join("objects.yaml").exists() && folder.join("events.txt").exists() {
-        fs::remove_dir_all(folder)?;
-    }
-    // That something could not be had is evidence too.
-    let save = |name: &str, content: Result<String>| {
-        caller::write(
-            &folder.join(name),
-            content.unwrap_or_else(|error| format!("unavailable: {error:#}\n")),
-            0o644,
-        )
+fn describe_event(event: &Value) -> String {
+    let event_type = text(event, "/type");
+    let reason = text(event, "/reason");
+    let object = text(event, "/involvedObject/name");
+    let message = text(event, "/message");
+    let times = match event_count(event) {
+        1 => String::new(),
+        count => format!(" ({count} times)"),
     };
-    save(
-        "events.txt",
-        Ok(events.iter().map(|event| describe(event) + "\n").collect()),
-    )?;
-    save("objects.yaml", objects(stage).await)?;
-    for node in stage.cluster.nodes() {
-        let pod = agent::pod(stage.api, &node).await.unwrap_or_default();
-        save(
-            &format!("{node}-agent.log"),
-            agent::log(stage.api, &pod, "tailLines=2000").await,
-        )?;
-        if agent::restarts(&pod) > 0 {
-            save(
-                &format!("{node}-agent-previous.log"),
-                agent::log(stage.api, &pod, "tailLines=2000&previous=true").await,
-            )?;
-        }
-        save(
-            &format!("{node}-quotas-and-mounts.txt"),
-            stage
-                .cluster
-                .run(&node, survey::script(&stage.settings))
-                .await,
-        )?;
-        save(
-            &format!("{node}-kernel.log"),
-            stage
-                .cluster
-                .run(&node, Script::new("dmesg | tail -n 500"))
-                .await,
-        )?;
-        for (name, log) in stage.cluster.logs(&node).await {
-            save(&format!("{node}-{name}.log"), log)?;
-        }
+    format!("{event_type} {reason} on {object}{times}: {message}")
+}
+
+async fn write_evidence(context: &ScenarioContext<'_>, dir: &Path, events: &[Value]) -> Result<()> {
+    // The user chooses the directory, so it is emptied only if it holds an earlier run's evidence.
+    if dir.join("objects.yaml").exists() && dir.join("events.txt").exists() {
+        fs::remove_dir_all(dir)?;
+    }
+
+    let event_lines = events.iter().map(|event| describe_event(event) + "\n");
+    save(dir, "events.txt", Ok(event_lines.collect()))?;
+    save(dir, "objects.yaml", dump_objects(context).await)?;
+    for node in context.cluster.nodes() {
+        write_node_evidence(context, dir, &node).await?;
     }
     Ok(())
 }
 
-async fn objects(stage: &ScenarioContext<'_>) -> Result<String> {
-    let ours = stage.namespace.as_str();
+/// Saves one node's logs, quotas and mounts.
+async fn write_node_evidence(context: &ScenarioContext<'_>, dir: &Path, node: &str) -> Result<()> {
+    let api = context.api;
+    let cluster = context.cluster;
+
+    let pod = agent::pod(api, node).await.unwrap_or_default();
+    let agent_log = agent::log(api, &pod, "tailLines=2000").await;
+    save(dir, &format!("{node}-agent.log"), agent_log)?;
+    if agent::restarts(&pod) > 0 {
+        let previous_log = agent::log(api, &pod, "tailLines=2000&previous=true").await;
+        save(dir, &format!("{node}-agent-previous.log"), previous_log)?;
+    }
+
+    let node_state = cluster.run(node, survey::script(&context.settings)).await;
+    save(dir, &format!("{node}-quotas-and-mounts.txt"), node_state)?;
+
+    let kernel_log = cluster.run(node, Script::new("dmesg | tail -n 500")).await;
+    save(dir, &format!("{node}-kernel.log"), kernel_log)?;
+
+    for (name, log) in cluster.logs(node).await {
+        save(dir, &format!("{node}-{name}.log"), log)?;
+    }
+    Ok(())
+}
+
+/// Writes one file. If its content could not be fetched, the error is saved, as it is evidence too.
+fn save(dir: &Path, name: &str, content: Result<String>) -> Result<()> {
+    let content = content.unwrap_or_else(|error| format!("unavailable: {error:#}\n"));
+    caller::write(&dir.join(name), content, 0o644)
+}
+
+/// Returns the scenario's pods and PVCs, the agents' pods, and the cluster's storage objects and
+/// nodes, as YAML documents.
+async fn dump_objects(context: &ScenarioContext<'_>) -> Result<String> {
+    let scenario_namespace = context.namespace.as_str();
     let kinds = [
-        ("Pod", ours),
-        (CLAIM, ours),
+        ("Pod", scenario_namespace),
+        (CLAIM, scenario_namespace),
         (VOLUME, ""),
         ("StorageClass", ""),
         ("Pod", agent::NAMESPACE),
         ("Node", ""),
         ("CSINode", ""),
     ];
+
     let mut documents = String::new();
     for (kind, namespace) in kinds {
-        for mut object in stage.api.list(kind, namespace).await? {
-            object["metadata"]
-                .as_object_mut()
-                .map(|metadata| metadata.remove("managedFields"));
-            documents += &format!(
-                "--- # {kind} {}\n{}",
-                api::name(&object),
-                yaml::to_text(&object)
-            );
+        for mut object in context.api.list(kind, namespace).await? {
+            if let Some(metadata) = object["metadata"].as_object_mut() {
+                metadata.remove("managedFields");
+            }
+            let name = api::name(&object);
+            documents += &format!("--- # {kind} {name}\n{}", yaml::to_text(&object));
         }
     }
     Ok(documents)

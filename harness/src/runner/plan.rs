@@ -1,4 +1,4 @@
-//! Which scenarios run, in what order, and on which nodes. Pure.
+//! Decides which scenarios run, in what order, and on which nodes. Does no I/O.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -6,6 +6,7 @@ use std::str::FromStr;
 use crate::scenario::Scenario;
 use crate::scenario::load::Checked;
 
+/// The command-line options that choose the scenarios and their order.
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct Selection {
     /// Runs only scenarios with one of these tags
@@ -25,143 +26,169 @@ pub struct Selection {
     pub shuffle: bool,
 }
 
+/// One of `count` equal parts of the selected scenarios.
 #[derive(Debug, Clone, Copy)]
 pub struct Shard {
-    index: usize,
-    of: usize,
+    /// Which part, counting from 1.
+    number: usize,
+    count: usize,
+}
+
+impl Shard {
+    const WHOLE: Self = Self {
+        number: 1,
+        count: 1,
+    };
 }
 
 impl FromStr for Shard {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let numbers = text
-            .split_once('/')
-            .and_then(|(index, of)| Some((index.parse().ok()?, of.parse().ok()?)));
-        let shard = numbers
-            .map(|(index, of)| Self { index, of })
-            .filter(|shard| (1..=shard.of).contains(&shard.index));
-        shard.ok_or("expected I/N with I from 1 to N, such as 2/3")
+        if let Some((number, count)) = text.split_once('/')
+            && let Ok(number) = number.parse()
+            && let Ok(count) = count.parse()
+            && (1..=count).contains(&number)
+        {
+            return Ok(Self { number, count });
+        }
+        Err("expected I/N with I from 1 to N, such as 2/3")
     }
 }
 
+/// One run of one scenario.
 #[derive(Debug)]
 pub struct Entry<'a> {
     pub file: &'a Checked,
-    /// Its name, with the round if there are several.
+    /// The scenario's name in the report, with the round if there are several.
     pub label: String,
 }
 
 impl Selection {
+    /// Returns the scenarios to run, in order, with an entry for each round of `--repeat`.
     pub fn plan<'a>(&self, files: &'a [Checked], seed: u64) -> Vec<Entry<'a>> {
-        let tagged = |file: &Checked, tags: &[String]| {
-            file.scenario.tags.iter().any(|tag| tags.contains(tag))
-        };
-        let wanted = files.iter().filter(|file| {
-            (self.tags.is_empty() || tagged(file, &self.tags)) && !tagged(file, &self.skip_tags)
-        });
-        let Shard { index, of } = self.shard.unwrap_or(Shard { index: 1, of: 1 });
-        let mut chosen: Vec<_> = wanted.skip(index - 1).step_by(of).collect();
+        let shard = self.shard.unwrap_or(Shard::WHOLE);
+        let mut selected: Vec<_> = files
+            .iter()
+            .filter(|file| self.matches_tags(&file.scenario))
+            .skip(shard.number - 1)
+            .step_by(shard.count)
+            .collect();
 
-        let (rounds, mut random, mut plan) = (
-            self.repeat.unwrap_or(1),
-            fastrand::Rng::with_seed(seed),
-            Vec::new(),
-        );
+        let rounds = self.repeat.unwrap_or(1);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut plan = Vec::new();
         for round in 1..=rounds {
             if self.shuffle {
-                random.shuffle(&mut chosen);
+                random.shuffle(&mut selected);
             }
-            // Those that can share the cluster stay together, where the first of them fell.
-            let (mut order, shared): (Vec<&Checked>, Vec<&Checked>) =
-                chosen.iter().partition(|file| file.requirements.alone);
-            let first = if self.shuffle {
-                chosen
-                    .iter()
-                    .take_while(|file| file.requirements.alone)
-                    .count()
-            } else {
-                0
-            };
-            order.splice(first..first, shared);
-            let label = |file: &Checked| {
-                if rounds > 1 {
+            for file in self.group_shared_scenarios(&selected) {
+                let label = if rounds > 1 {
                     format!("{} #{round}", file.name())
                 } else {
                     file.name()
-                }
-            };
-            plan.extend(order.into_iter().map(|file| Entry {
-                file,
-                label: label(file),
-            }));
+                };
+                plan.push(Entry { file, label });
+            }
         }
         plan
     }
+
+    fn matches_tags(&self, scenario: &Scenario) -> bool {
+        let has_any_of = |tags: &[String]| scenario.tags.iter().any(|tag| tags.contains(tag));
+        let wanted = self.tags.is_empty() || has_any_of(&self.tags);
+        wanted && !has_any_of(&self.skip_tags)
+    }
+
+    /// Brings together the scenarios that can share the cluster, so that they run side by side. The
+    /// group comes first, or with `--shuffle`, where the first of its members fell.
+    fn group_shared_scenarios<'a>(&self, files: &[&'a Checked]) -> Vec<&'a Checked> {
+        let (alone, shared): (Vec<&Checked>, Vec<&Checked>) =
+            files.iter().partition(|file| file.requirements.alone);
+        let position = if self.shuffle {
+            let leading = files.iter().take_while(|file| file.requirements.alone);
+            leading.count()
+        } else {
+            0
+        };
+
+        let (before, after) = alone.split_at(position);
+        [before, &shared, after].concat()
+    }
 }
 
-/// The cluster's node for each of a scenario's, if there are enough. A name that is a node's own
-/// stands for that node. The rest take the other nodes in order, from the one at `turn` on.
-pub fn cast(
+/// Maps each of a scenario's node names to one of the cluster's `nodes`, or returns `None` if there
+/// are too few. A name that is a node's real name stands for that node. The other names take the
+/// other nodes in order, starting at index `offset` and wrapping around.
+pub fn assign_nodes(
     scenario: &Scenario,
     nodes: &[String],
-    turn: usize,
+    offset: usize,
 ) -> Option<BTreeMap<String, String>> {
     let names: Vec<_> = scenario.nodes.iter().map(|(name, _)| &name.value).collect();
-    let mut free = nodes
+    let mut free_nodes = nodes
         .iter()
         .cycle()
-        .skip(turn % nodes.len().max(1))
+        .skip(offset % nodes.len().max(1))
         .take(nodes.len())
         .filter(|node| !names.contains(node));
-    let part = |name: &&String| {
-        Some((
-            (*name).clone(),
-            if nodes.contains(name) {
-                *name
-            } else {
-                free.next()?
-            }
-            .clone(),
-        ))
-    };
-    names.iter().map(part).collect()
+
+    let mut assignment = BTreeMap::new();
+    for &name in &names {
+        let node = if nodes.contains(name) {
+            name
+        } else {
+            free_nodes.next()?
+        };
+        assignment.insert(name.clone(), node.clone());
+    }
+    Some(assignment)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use rstest::rstest;
 
     use super::*;
 
-    fn file(name: &str, header: &str) -> Checked {
+    fn scenario_file(name: &str, header: &str) -> Checked {
         let text = format!("about: x\n{header}\nsteps: [claim: {{name: c, size: 1}}]");
         Checked::parse(name.as_ref(), text.as_bytes()).unwrap()
     }
 
-    fn labels(selection: &Selection, seed: u64) -> String {
+    /// Plans five scenarios, `a` to `e`, and returns the labels of the plan joined together.
+    fn planned_labels(selection: &Selection, seed: u64) -> String {
         let files = [
-            file("a", "alone: true"),
-            file("b", "tags: [x]"),
-            file("c", "tags: [x, slow]"),
-            file("d", "alone: true"),
-            file("e", ""),
+            scenario_file("a", "alone: true"),
+            scenario_file("b", "tags: [x]"),
+            scenario_file("c", "tags: [x, slow]"),
+            scenario_file("d", "alone: true"),
+            scenario_file("e", ""),
         ];
-        selection
-            .plan(&files, seed)
-            .iter()
-            .map(|entry| entry.label.clone())
-            .collect()
+        let plan = selection.plan(&files, seed);
+        plan.into_iter().map(|entry| entry.label).collect()
     }
 
     #[rstest]
-    #[case(Selection::default(), "bcead")]
-    #[case(Selection { tags: vec!["x".into()], skip_tags: vec!["slow".into()], ..Selection::default() }, "b")]
-    #[case(Selection { shard: "1/2".parse().ok(), ..Selection::default() }, "cea")]
-    #[case(Selection { shard: "2/2".parse().ok(), ..Selection::default() }, "bd")]
-    #[case(Selection { tags: vec!["slow".into()], repeat: Some(2), ..Selection::default() }, "c #1c #2")]
+    #[case::all(Selection::default(), "bcead")]
+    #[case::by_tag(
+        Selection {
+            tags: vec!["x".into()],
+            skip_tags: vec!["slow".into()],
+            ..Selection::default()
+        },
+        "b"
+    )]
+    #[case::first_shard(Selection { shard: "1/2".parse().ok(), ..Selection::default() }, "cea")]
+    #[case::second_shard(Selection { shard: "2/2".parse().ok(), ..Selection::default() }, "bd")]
+    #[case::repeated(
+        Selection { tags: vec!["slow".into()], repeat: Some(2), ..Selection::default() },
+        "c #1c #2"
+    )]
     fn scenarios_are_selected(#[case] selection: Selection, #[case] expected: &str) {
-        assert_eq!(labels(&selection, 0), expected);
+        assert_eq!(planned_labels(&selection, 0), expected);
     }
 
     #[test]
@@ -170,38 +197,37 @@ mod tests {
             shuffle: true,
             ..Selection::default()
         };
-        let orders: std::collections::BTreeSet<_> =
-            (0..50).map(|seed| labels(&shuffled, seed)).collect();
-        assert!(
-            orders.len() > 10
-                && orders
-                    .iter()
-                    .all(|order| order.len() == 5 && "abcde".chars().all(|c| order.contains(c)))
-        );
-        assert_eq!(labels(&shuffled, 7), labels(&shuffled, 7));
+        let order_for = |seed| planned_labels(&shuffled, seed);
+
+        let orders: BTreeSet<_> = (0..50).map(order_for).collect();
+        assert!(orders.len() > 10);
+        for order in &orders {
+            assert_eq!(order.len(), 5);
+            assert!("abcde".chars().all(|label| order.contains(label)));
+        }
+        assert_eq!(order_for(7), order_for(7));
     }
 
     #[rstest]
-    #[case("", 1, Some("a=n2"))]
-    #[case("nodes: {z: {}, a: {}}", 0, Some("a=n2 z=n1"))]
-    #[case("nodes: {a: {}, n1: {}}", 0, Some("a=n2 n1=n1"))]
-    #[case("nodes: {a: {}, b: {}, c: {}}", 0, None)]
-    fn names_are_given_nodes(
+    #[case::from_the_offset("", 1, Some("a=n2"))]
+    #[case::in_declared_order("nodes: {z: {}, a: {}}", 0, Some("a=n2 z=n1"))]
+    #[case::real_name("nodes: {a: {}, n1: {}}", 0, Some("a=n2 n1=n1"))]
+    #[case::too_few_nodes("nodes: {a: {}, b: {}, c: {}}", 0, None)]
+    fn names_are_assigned_nodes(
         #[case] header: &str,
-        #[case] turn: usize,
+        #[case] offset: usize,
         #[case] expected: Option<&str>,
     ) {
-        let cast = cast(
-            &file("x", header).scenario,
-            &["n1".into(), "n2".into()],
-            turn,
-        );
-        let said = cast.map(|cast| {
-            cast.iter()
+        let scenario = scenario_file("x", header).scenario;
+        let assignment = assign_nodes(&scenario, &["n1".into(), "n2".into()], offset);
+
+        let description = assignment.map(|assignment| {
+            let pairs: Vec<_> = assignment
+                .iter()
                 .map(|(name, node)| format!("{name}={node}"))
-                .collect::<Vec<_>>()
-                .join(" ")
+                .collect();
+            pairs.join(" ")
         });
-        assert_eq!(said.as_deref(), expected);
+        assert_eq!(description.as_deref(), expected);
     }
 }

@@ -1,68 +1,83 @@
-//! Disks that a scenario puts in the lab's discovery folders, and their PVs.
+//! Disks that a scenario puts in the lab's discovery directories, and their static PVs.
 
-use anyhow::{Result, ensure};
-use serde_json::{Value, json};
+use anyhow::{Result, bail};
+use serde_json::Value;
 
-use super::act::SETTLE;
-use super::stage::ScenarioContext;
+use super::context::ScenarioContext;
+use super::{OBJECT_TIMEOUT, objects};
 use crate::api::{Id, VOLUME, text};
-use crate::scenario::variable;
 use crate::wait;
 
+/// A disk that the scenario declares at `/mnt/DIR/ENTRY`. The agent publishes it as a PV of the
+/// StorageClass `local-DIR`.
+pub struct StaticDisk<'a> {
+    /// The scenario's name for the disk.
+    pub name: &'a str,
+    pub path: &'a str,
+    pub pv_name: String,
+}
+
 impl ScenarioContext<'_> {
-    /// Each declared disk under `/mnt/FOLDER/`: its name, its path, and its PV in the class `local-FOLDER`.
-    fn static_disks(&self) -> Vec<(&str, &str, String)> {
-        let mut found = Vec::new();
+    /// Returns the declared disks that are in a discovery directory.
+    pub fn static_disks(&self) -> Vec<StaticDisk<'_>> {
+        let mut disks = Vec::new();
         for (node, declared) in &self.scenario.nodes {
             for (name, disk) in &declared.disks {
                 let path = disk.path.as_deref().unwrap_or_default();
-                if let Some((folder, entry)) = path
-                    .strip_prefix("/mnt/")
-                    .and_then(|rest| rest.split_once('/'))
+                if let Some(under_mnt) = path.strip_prefix("/mnt/")
+                    && let Some((dir, entry)) = under_mnt.split_once('/')
                 {
-                    let seed = format!("{entry}{}local-{folder}", self.node(node));
-                    let fnv = seed.bytes().fold(2_166_136_261_u32, |sum, b| {
-                        (sum ^ u32::from(b)).wrapping_mul(16_777_619)
+                    let class = format!("local-{dir}");
+                    let pv_name = static_pv_name(entry, &self.node(node), &class);
+                    disks.push(StaticDisk {
+                        name,
+                        path,
+                        pv_name,
                     });
-                    found.push((name.as_str(), path, format!("local-pv-{fnv:x}")));
                 }
             }
         }
-        found
+        disks
     }
 
-    pub fn disk_variables(&self) -> Vec<(String, String)> {
-        self.static_disks()
-            .into_iter()
-            .map(|(name, _, volume)| (variable("DISK", name), volume))
-            .collect()
-    }
-
-    /// Once the disks are unplugged, removes their PVs, which would otherwise hold the paths against later disks.
-    pub async fn forget_static_volumes(&self) -> Result<()> {
+    /// Deletes the PVs of the static disks, once the disks are unplugged. A leftover PV would keep
+    /// a later scenario's disk at the same path from being published.
+    pub async fn delete_static_pvs(&self) -> Result<()> {
         let disks = self.static_disks();
-        let is_ours = |volume: &&Value| {
-            let path = text(volume, "/spec/local/path");
-            disks.iter().any(|(_, declared, _)| *declared == path)
-                || !path.is_empty() && text(volume, "/spec/claimRef/namespace") == self.namespace
-        };
-        let gone = || async {
-            let volumes = self.api.list(VOLUME, "").await?;
-            let left: Vec<_> = volumes.iter().filter(is_ours).map(Id::of).collect();
-            for id in &left {
-                self.api.delete(id).await?;
-                self.api
-                    .patch(id, &json!({ "metadata": { "finalizers": null } }))
-                    .await
-                    .ok();
-            }
-            ensure!(left.is_empty(), "{} cannot be deleted", left[0]);
-            Ok(())
-        };
         if disks.is_empty() {
-            Ok(())
-        } else {
-            wait::until(SETTLE, gone).await
+            return Ok(());
         }
+
+        let belongs_to_scenario = |pv: &&Value| {
+            let path = text(pv, "/spec/local/path");
+            let declared = disks.iter().any(|disk| disk.path == path);
+            let claimed = text(pv, "/spec/claimRef/namespace") == self.namespace;
+            declared || (!path.is_empty() && claimed)
+        };
+        let delete_remaining = || async {
+            let pvs = self.api.list(VOLUME, "").await?;
+            let remaining: Vec<_> = pvs.iter().filter(belongs_to_scenario).map(Id::of).collect();
+            for id in &remaining {
+                objects::force_delete(self.api, id).await?;
+            }
+
+            if let Some(id) = remaining.first() {
+                bail!("{id} cannot be deleted");
+            }
+            Ok(())
+        };
+        wait::until(OBJECT_TIMEOUT, delete_remaining).await
     }
+}
+
+/// Predicts the name that the agent gives a static PV, which holds a 32-bit FNV-1a hash.
+fn static_pv_name(entry: &str, node: &str, class: &str) -> String {
+    const FNV_OFFSET_BASIS: u32 = 2_166_136_261;
+    const FNV_PRIME: u32 = 16_777_619;
+
+    let mut hash = FNV_OFFSET_BASIS;
+    for byte in format!("{entry}{node}{class}").bytes() {
+        hash = (hash ^ u32::from(byte)).wrapping_mul(FNV_PRIME);
+    }
+    format!("local-pv-{hash:x}")
 }

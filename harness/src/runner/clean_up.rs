@@ -1,0 +1,172 @@
+//! Undoes a scenario after its last step: ends its faults, deletes its objects, and puts the lab's
+//! own agent and disks back.
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+
+use super::OBJECT_TIMEOUT;
+use super::context::{NodeDisk, ScenarioContext, UndoPatch, UndoScript};
+use super::steps::WaitUntil;
+use crate::api::{CLAIM, Id, VOLUME, text};
+use crate::cluster::{Fault, Need};
+use crate::process::Script;
+use crate::scenario::Requirements;
+use crate::{agent, wait};
+
+const DEFAULT_KUBELET_DIR: &str = "/var/lib/kubelet";
+
+/// Unmounts the image pools that are kept in the state directory `$1`, and removes the directory.
+/// A loop device's backing file has the path that the agent's container saw, so only the end of
+/// that path can be matched.
+const REMOVE_STATE_DIR: &str = r#"for file in /sys/block/loop*/loop/backing_file; do
+        grep -qsF -- "/${1##*/}/images/" "$file" || continue
+        findmnt -rn -o TARGET -S "/dev/$(echo "$file" | cut -d/ -f4)" |
+            while read -r point; do umount --lazy "$point"; done
+    done
+    rm -rf --one-file-system -- "$1""#;
+
+impl ScenarioContext<'_> {
+    /// Ends the scenario's faults, so that its volumes can be deleted.
+    pub async fn end_faults(&mut self, requirements: &Requirements) -> Result<()> {
+        if requirements.needs.contains(&Need::Machines) {
+            self.end_machine_faults().await?;
+        }
+        while let Some(UndoScript { node, script }) = self.undo_scripts.pop() {
+            self.cluster
+                .run(&node, script)
+                .await
+                .with_context(|| format!("running `undo` on {node}"))?;
+        }
+
+        for node in self.deleted_nodes.clone() {
+            self.register_node(&node).await?;
+        }
+        while let Some(UndoPatch { id, patch }) = self.undo_patches.pop() {
+            self.api.patch(&id, &patch).await?;
+        }
+
+        if self.uninstalled {
+            self.roll_out_scenario_values().await?;
+        }
+        for node in self.stopped_agents.clone() {
+            self.start_agent(&node).await?;
+        }
+        Ok(())
+    }
+
+    /// Brings back the API server, and each node's power, network and disks.
+    async fn end_machine_faults(&mut self) -> Result<()> {
+        // Powering a node on restarts its agent.
+        for node in &self.powered_off_nodes {
+            self.restarts.expect(node);
+        }
+        self.cluster.revive().await?;
+        self.api_stopped = false;
+
+        for NodeDisk { node, disk } in std::mem::take(&mut self.disks_to_reattach) {
+            self.cluster.inject(&node, Fault::AttachDisk(disk)).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the scenario's objects. The audit then checks that their volumes are deleted too.
+    pub async fn delete_objects(&self) -> Result<()> {
+        self.refresh_volumes().await?;
+
+        // Controllers are deleted before their pods, which they would otherwise replace.
+        for id in self.created_objects.iter().rev() {
+            self.api.delete(id).await?;
+        }
+        wait::until(OBJECT_TIMEOUT, || self.delete_remaining("Pod")).await?;
+
+        for pv in self.api.list(VOLUME, "").await? {
+            if self.owns_pv(&pv) {
+                self.make_pv_reclaimable(&pv).await?;
+            }
+        }
+        wait::until(OBJECT_TIMEOUT, || self.delete_remaining(CLAIM)).await
+    }
+
+    /// Deletes every object of a kind in the scenario's namespace. Succeeds only if there was none
+    /// left, so that polling this waits until all are gone.
+    async fn delete_remaining(&self, kind: &str) -> Result<()> {
+        let remaining = self.api.list(kind, &self.namespace).await?;
+        for object in &remaining {
+            if object["metadata"]["deletionTimestamp"].is_null() {
+                self.api.delete(&Id::of(object)).await?;
+            }
+        }
+
+        if let Some(object) = remaining.first() {
+            bail!("{} cannot be deleted", Id::of(object));
+        }
+        Ok(())
+    }
+
+    /// Returns true if clean-up may delete this PV's data. On a cluster that is not the harness's
+    /// own, that takes a PV that was created during the scenario.
+    fn owns_pv(&self, pv: &Value) -> bool {
+        let own_cluster = self.cluster.lacks(Need::Control).is_none();
+        let created_during_scenario =
+            text(pv, "/metadata/creationTimestamp") >= self.start_timestamp.as_str();
+
+        (own_cluster || created_during_scenario)
+            && text(pv, "/spec/claimRef/namespace") == self.namespace
+            && text(pv, "/spec/csi/driver") == agent::DRIVER
+    }
+
+    /// Patches a PV that the scenario retained, so that the agent deletes it once its PVC is gone.
+    async fn make_pv_reclaimable(&self, pv: &Value) -> Result<()> {
+        let mut spec = json!({});
+        if text(pv, "/spec/persistentVolumeReclaimPolicy") == "Retain" {
+            spec["persistentVolumeReclaimPolicy"] = "Delete".into();
+        }
+        // Kubernetes marks a PV as Released only if its claimRef has a UID.
+        if text(pv, "/spec/claimRef/uid").is_empty() {
+            spec["claimRef"] = json!({ "uid": "a-claim-that-is-gone" });
+        }
+
+        if spec == json!({}) {
+            return Ok(());
+        }
+        self.api.patch(&Id::of(pv), &json!({ "spec": spec })).await
+    }
+
+    /// Deletes the scenario's namespace, and puts the lab's own agent and disks back.
+    pub async fn restore_lab(&mut self, requirements: &Requirements) -> Result<()> {
+        let namespace = Id::new("Namespace", "", &self.namespace);
+        self.api.delete(&namespace).await?;
+
+        for (name, declared) in &self.scenario.nodes {
+            if declared.kubelet_dir.is_some() {
+                self.move_kubelet(&self.node(name), DEFAULT_KUBELET_DIR)
+                    .await?;
+            }
+        }
+
+        if requirements.alone && self.must_reinstall_lab_agent() {
+            self.roll_out(&json!({}), WaitUntil::Started).await?;
+        }
+        if self.has_own_agent() {
+            for node in self.cluster.nodes() {
+                let script = Script::new(REMOVE_STATE_DIR).args([self.own_state_dir()]);
+                self.cluster.run(&node, script).await?;
+            }
+        }
+
+        if requirements.needs.contains(&Need::Machines) {
+            self.cluster.restore().await?;
+            self.delete_static_pvs().await?;
+        }
+        Ok(())
+    }
+
+    /// Returns true if the harness installs the agent, and the chart is not known to be installed
+    /// with the lab's own values.
+    fn must_reinstall_lab_agent(&self) -> bool {
+        let Some(installer) = &self.run.installer else {
+            return false;
+        };
+        !installer.is_installed(&json!({})).unwrap_or(false)
+    }
+}

@@ -1,0 +1,209 @@
+//! Steps that install, uninstall, stop, start and kill the agent, and the waits that follow them.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use crate::agent::{self, Installer, START_UP, STOPPED_LABEL, Settings};
+use crate::api::{self, Id};
+use crate::process::Script;
+use crate::runner::context::ScenarioContext;
+use crate::scenario::step::{Install, KillAgent};
+use crate::wait;
+
+/// Kills the agent's process, and prints its PID.
+const KILL_AGENT: &str = r#"old=$(pidof croft) && kill -KILL $old && printf %s "$old""#;
+
+/// Waits for an agent process whose PID is not `$1`.
+const WAIT_FOR_NEW_AGENT: &str =
+    r#"while new=$(pidof croft); [ -z "$new" ] || [ "$new" = "$1" ]; do sleep 0.3; done"#;
+
+/// The state that a roll-out waits for the agents to reach.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WaitUntil {
+    /// Every agent runs with the new chart values.
+    Started,
+    /// The agents on the scenario's nodes are also Ready.
+    Ready,
+}
+
+impl ScenarioContext<'_> {
+    /// Returns the installer, or an error on a cluster where the harness does not install croft.
+    pub fn installer(&self) -> Result<&Installer> {
+        self.run
+            .installer
+            .as_ref()
+            .context("this backend does not install the agent")
+    }
+
+    /// Installs or upgrades the chart, with the step's values over the scenario's.
+    pub async fn install(&mut self, step: &Install) -> Result<()> {
+        self.save_agent_findings().await;
+
+        let mut values = self.chart_values.clone();
+        api::merge(&mut values, &self.expand_object(&step.values)?);
+        let wait_until = match step.wait {
+            Some(false) => WaitUntil::Started,
+            _ => WaitUntil::Ready,
+        };
+        self.roll_out(&values, wait_until).await
+    }
+
+    /// Installs the chart with the values that the scenario starts from, and waits until the agents
+    /// on the scenario's nodes are Ready.
+    pub async fn roll_out_scenario_values(&mut self) -> Result<()> {
+        let values = self.chart_values.clone();
+        self.roll_out(&values, WaitUntil::Ready).await
+    }
+
+    /// Installs the chart with `values` over the lab's, and waits for every agent that can run.
+    pub async fn roll_out(&mut self, values: &Value, wait_until: WaitUntil) -> Result<()> {
+        self.installer()?.install(values).await?;
+        self.uninstalled = false;
+        self.settings = Settings::read(self.api).await?;
+
+        for node in &self.powered_nodes() {
+            if self.stopped_agents.contains(node) {
+                continue;
+            }
+            wait::until(START_UP, || agent::check_current(self.api, node)).await?;
+
+            let used_by_scenario = self.nodes.values().any(|used| used == node);
+            if wait_until == WaitUntil::Ready && used_by_scenario {
+                self.wait_for_agent(node).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Uninstalls the chart, and waits until the agents' pods are gone.
+    pub async fn uninstall(&mut self) -> Result<()> {
+        self.save_agent_findings().await;
+        self.uninstalled = true;
+        self.installer()?.uninstall().await?;
+
+        let pods_are_gone = || async {
+            let pods = agent::pods(self.api).await?;
+            ensure!(pods.is_empty(), "an agent is still running");
+            Ok(())
+        };
+        wait::until(START_UP, pods_are_gone).await
+    }
+
+    /// Labels a node so that the DaemonSet avoids it, and waits until the agent's pod is gone.
+    pub async fn stop_agent(&mut self, node: &str) -> Result<()> {
+        self.save_agent_findings().await;
+        self.stopped_agents.insert(node.into());
+        self.set_stopped_label(node, Some("true")).await?;
+
+        let pod_is_gone = || async {
+            let pod = agent::find_pod(self.api, node).await?;
+            ensure!(pod.is_none(), "the agent on {node} has not stopped");
+            Ok(())
+        };
+        wait::until(START_UP, pod_is_gone).await
+    }
+
+    /// Starts a stopped agent, and waits until it is Ready.
+    pub async fn start_agent(&mut self, node: &str) -> Result<()> {
+        self.start_agent_without_waiting(node).await?;
+        self.wait_for_agent(node).await
+    }
+
+    /// Removes the label that keeps the agent off a node.
+    pub async fn start_agent_without_waiting(&mut self, node: &str) -> Result<()> {
+        self.stopped_agents.remove(node);
+        self.set_stopped_label(node, None).await
+    }
+
+    async fn set_stopped_label(&self, node: &str, value: Option<&str>) -> Result<()> {
+        let patch = json!({ "metadata": { "labels": { STOPPED_LABEL: value } } });
+        self.api.patch(&Id::new("Node", "", node), &patch).await
+    }
+
+    /// Kills the agent with SIGKILL and, unless the step says otherwise, waits for its restart.
+    pub async fn kill_agent(&mut self, step: &KillAgent) -> Result<()> {
+        let node = &self.node(&step.node);
+        if let Some(point) = &step.at {
+            self.wait_for_crash_point(node, point).await?;
+        }
+
+        let old_container = self.expect_agent_restart(node).await?;
+        let old_pid = self
+            .cluster
+            .run(node, Script::new(KILL_AGENT))
+            .await
+            .context("killing the agent")?;
+        self.count_overlap(Some(node)).await?;
+        if step.wait == Some(false) {
+            return Ok(());
+        }
+
+        self.cluster
+            .run(node, Script::new(WAIT_FOR_NEW_AGENT).args([old_pid]))
+            .await
+            .context("awaiting a new agent")?;
+        self.wait_for_agent_restart(node, old_container).await
+    }
+
+    /// Tells the audit that a node's agent is about to restart. Returns the ID of the agent's
+    /// container, unless there is no agent, or no API server to watch it through.
+    pub async fn expect_agent_restart(&mut self, node: &str) -> Result<Option<String>> {
+        self.restarts.expect(node);
+        if self.api_stopped {
+            return Ok(None);
+        }
+        let pod = agent::find_pod(self.api, node).await?;
+        Ok(pod.map(|pod| agent::incarnation(&pod).into()))
+    }
+
+    /// Waits until the agent is Ready in a container other than `old_container`, if that is known.
+    /// Readiness alone is not enough: until kubelet reports the new container, the pod's status is
+    /// that of the old one.
+    pub async fn wait_for_agent_restart(
+        &self,
+        node: &str,
+        old_container: Option<String>,
+    ) -> Result<()> {
+        let Some(old_container) = old_container else {
+            return Ok(());
+        };
+
+        let has_restarted = || async {
+            let pod = agent::pod(self.api, node).await?;
+            ensure!(
+                agent::incarnation(&pod) != old_container,
+                "the agent has not restarted"
+            );
+            Ok(())
+        };
+        wait::until(START_UP, has_restarted).await?;
+        self.wait_for_agent(node).await
+    }
+
+    /// Waits until a node's agent is Ready, unless the agent or the API server is stopped.
+    pub async fn wait_for_agent(&self, node: &str) -> Result<()> {
+        if self.api_stopped || self.stopped_agents.contains(node) {
+            return Ok(());
+        }
+        agent::await_ready(self.api, &[node.into()]).await
+    }
+
+    /// Describes the agents' restarts that no step caused, and their panics not yet reported.
+    pub async fn agent_findings(&self) -> Result<Vec<String>> {
+        let nodes = self.powered_nodes();
+        let period = self.started.elapsed();
+        let auditor = &self.run.auditor;
+
+        let panics = auditor.panics.fresh(self.api, &nodes, period).await?;
+        let restarts = self.restarts.unasked(self.api, &nodes).await?;
+        Ok([restarts, panics].concat())
+    }
+
+    /// Saves [`Self::agent_findings`] for the audit. Call this just before agents' pods are
+    /// replaced, which destroys their logs and restart counts.
+    pub async fn save_agent_findings(&mut self) {
+        if let Ok(findings) = self.agent_findings().await {
+            self.saved_findings.extend(findings);
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Checks of what is on a node or runs there: volumes, quotas, pools, the agent and metrics.
+
+use anyhow::{Context, Result};
+
+use crate::agent::{self, NAMESPACE};
+use crate::matcher::Mismatches;
+use crate::runner::context::ScenarioContext;
+use crate::runner::volumes::Volume;
+use crate::scenario::step::{
+    ExpectAgent, ExpectMetric, ExpectPool, ExpectQuota, ExpectVolume, Exporter,
+};
+use crate::survey::{Backing, NodeState, Pool};
+use crate::{api, prometheus};
+
+impl ScenarioContext<'_> {
+    /// Checks the `on-disk` and `loops` fields of an `expect-volume` step.
+    pub async fn check_volume_on_node(
+        &self,
+        expected: &ExpectVolume,
+        volume: &Volume,
+    ) -> Result<()> {
+        let handle = volume.handle();
+        let mut mismatches = Mismatches::default();
+
+        if expected.on_disk.is_some() {
+            let nodes = match &volume.node {
+                Some(node) => vec![node.clone()],
+                None => self.cluster.nodes(),
+            };
+            let mut has_directory = false;
+            let mut has_record = false;
+            for node in nodes {
+                for pool in self.node_state(&node).await?.pools.values() {
+                    has_directory |= pool.volumes.contains_key(handle);
+                    has_record |= pool.records.contains(handle);
+                }
+            }
+            mismatches.equal("directory", expected.on_disk, has_directory);
+            mismatches.equal("record", expected.on_disk, has_record);
+        }
+
+        if expected.loops.is_some() {
+            let state = self.node_state(volume.node()?).await?;
+            let loop_devices = state
+                .loops
+                .values()
+                .filter(|file| Backing::of(file) == Backing::Volume(handle))
+                .count();
+            mismatches.amount("loops", &expected.loops, Some(loop_devices as u128));
+        }
+        mismatches.verdict()
+    }
+
+    /// Checks a volume's project quota, as `xfs_quota` reports it.
+    pub async fn check_quota(&self, expected: &ExpectQuota) -> Result<()> {
+        let volume = self.volume_of(&expected.claim).await?;
+        let state = self.node_state(volume.node()?).await?;
+        let pool = pool_at(&state, self.pool_path(&volume)?)?;
+
+        // Reading a file-backed volume's limit can fail, so it is read only if the step asks.
+        let limit = if expected.limit.is_some() {
+            pool.limit(volume.handle())?
+        } else {
+            None
+        };
+        let quota = pool.quota(volume.handle());
+        let inode_limit = quota.map(|quota| quota.inode_limit);
+
+        Mismatches::default()
+            .amount("limit", &expected.limit, limit)
+            .amount("used", &expected.used, quota.map(|quota| quota.used))
+            .amount("inode-limit", &expected.inode_limit, inode_limit)
+            .amount("inodes", &expected.inodes, quota.map(|quota| quota.inodes))
+            .verdict()
+    }
+
+    /// Checks how many volumes a pool has gained since the scenario began, and their total size.
+    pub async fn check_pool(&self, expected: &ExpectPool) -> Result<()> {
+        let state = self.node_state(&self.node(&expected.node)).await?;
+        let pool_name = expected.pool.as_deref().map_or("default", String::as_str);
+        let pool = pool_at(&state, &self.settings.pool(pool_name)?.path)?;
+
+        let handles: Vec<_> = pool
+            .volumes
+            .keys()
+            .filter(|handle| !self.preexisting_volumes.contains(*handle))
+            .collect();
+        let mut allocated = 0;
+        if expected.promised.is_some() {
+            for handle in &handles {
+                allocated += pool.limit(handle)?.unwrap_or(0);
+            }
+        }
+
+        Mismatches::default()
+            .amount("volumes", &expected.volumes, Some(handles.len() as u128))
+            .amount("promised", &expected.promised, Some(allocated))
+            .verdict()
+    }
+
+    /// Checks the readiness of a node's agent, and what it has logged since the scenario began.
+    pub async fn check_agent(&self, expected: &ExpectAgent) -> Result<()> {
+        let pod = agent::pod(self.api, &self.node(&expected.node)).await?;
+
+        let mut mismatches = Mismatches::default();
+        if let Some(substring) = &expected.log {
+            let query = format!("sinceSeconds={}", self.started.elapsed().as_secs() + 1);
+            let log = agent::log(self.api, &pod, &query).await?;
+            mismatches.contains("log", Some(&self.expand(substring)), log.trim_end());
+        }
+        mismatches.equal("ready", expected.ready, api::is_ready(&pod));
+        mismatches.verdict()
+    }
+
+    /// Checks the sum, rounded up, of the series of a metric that have the expected labels.
+    pub async fn check_metric(&self, expected: &ExpectMetric) -> Result<()> {
+        let node = self.node(&expected.node);
+        let path = self.metrics_path(&node, expected.from).await?;
+        let labels = self.expected_labels(expected);
+
+        let exposition = self.api.text(&path).await?;
+        let mut matching = prometheus::series(&exposition, &expected.name);
+        for (key, value) in &labels {
+            matching.retain(|series| series.labels.get(*key) == Some(value));
+        }
+
+        let values = matching.iter().map(|series| series.value);
+        let sum = values.reduce(|sum, value| sum + value);
+        let rounded_sum = sum.and_then(|sum| format!("{:.0}", sum.ceil()).parse().ok());
+        Mismatches::default()
+            .amount(&expected.name, &expected.value, rounded_sum)
+            .equal("series", expected.absent.then_some(0), matching.len())
+            .verdict()
+    }
+
+    /// Returns the path at which the API server proxies the metrics of a node's kubelet or agent.
+    async fn metrics_path(&self, node: &str, exporter: Exporter) -> Result<String> {
+        match exporter {
+            Exporter::Kubelet => Ok(format!("/api/v1/nodes/{node}/proxy/metrics")),
+            Exporter::Agent => {
+                let pod = agent::pod(self.api, node).await?;
+                let name = api::name(&pod);
+                let port = &pod["spec"]["containers"][0]["ports"][0]["containerPort"];
+                Ok(format!(
+                    "/api/v1/namespaces/{NAMESPACE}/pods/{name}:{port}/proxy/metrics"
+                ))
+            }
+        }
+    }
+
+    /// Returns the name and value of each label that a series must have to be counted.
+    fn expected_labels<'e>(&self, expected: &'e ExpectMetric) -> Vec<(&'e str, String)> {
+        let mut labels = Vec::new();
+        for (key, value) in &expected.labels {
+            labels.push((key.as_str(), self.expand(value)));
+        }
+        if let Some(claim) = &expected.claim {
+            labels.push(("namespace", self.namespace.clone()));
+            labels.push(("persistentvolumeclaim", claim.value.clone()));
+        }
+        labels
+    }
+}
+
+fn pool_at<'a>(state: &'a NodeState, path: &str) -> Result<&'a Pool> {
+    state.pools.get(path).context("the pool was not surveyed")
+}

@@ -1,0 +1,137 @@
+//! Tracks the volume of each of a scenario's PVCs, so that steps can still find the volume after
+//! the PVC and the PV are deleted, or while the API server is stopped.
+
+use anyhow::{Context, Result};
+use kube::api::ListParams;
+use serde_json::Value;
+
+use super::context::ScenarioContext;
+use super::objects::{self, SELECTED_NODE};
+use crate::api::{self, CLAIM, Id, VOLUME, items, text};
+
+const TOPOLOGY_LABEL: &str = "topology.croft.local/node";
+const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+
+/// A PVC's volume, as it was last seen.
+#[derive(Debug, Clone, Default)]
+pub struct Volume {
+    /// The name of the PV, or the name that the PV would get.
+    pub name: String,
+    /// The node that the PV is on, or else the node selected for the PVC.
+    pub node: Option<String>,
+    /// The PV, or null if there has been none.
+    pub pv: Value,
+}
+
+impl Volume {
+    /// Identifies the PV.
+    pub fn id(&self) -> Id {
+        Id::new(VOLUME, "", &self.name)
+    }
+
+    /// Returns the CSI volume handle, or the PV's name if there is no handle.
+    pub fn handle(&self) -> &str {
+        self.pv["spec"]["csi"]["volumeHandle"]
+            .as_str()
+            .unwrap_or(&self.name)
+    }
+
+    /// Returns the volume's node, or an error if none has been chosen.
+    pub fn node(&self) -> Result<&str> {
+        self.node.as_deref().context("the claim is on no node")
+    }
+}
+
+impl ScenarioContext<'_> {
+    /// Returns the volume of the named PVC, first refreshing it if the API server is running.
+    pub async fn volume_of(&self, claim: &str) -> Result<Volume> {
+        if !self.api_stopped {
+            let pvc = self.api.find(&self.id(CLAIM, claim)).await?;
+            self.refresh_volume(claim, pvc.as_ref()).await?;
+        }
+        self.cached_volume(claim)
+            .with_context(|| format!("the claim {claim} does not exist"))
+    }
+
+    /// Records the volume of every PVC, since the next step may delete the PVC or stop the API
+    /// server.
+    pub async fn refresh_volumes(&self) -> Result<()> {
+        if self.api_stopped {
+            return Ok(());
+        }
+        for pvc in self.api.list(CLAIM, &self.namespace).await? {
+            self.refresh_volume(api::name(&pvc), Some(&pvc)).await?;
+        }
+        Ok(())
+    }
+
+    fn cached_volume(&self, claim: &str) -> Option<Volume> {
+        self.volumes.lock().unwrap().get(claim).cloned()
+    }
+
+    /// Updates what is known of a claim's volume from its PVC and its PV, where they still exist.
+    async fn refresh_volume(&self, claim: &str, pvc: Option<&Value>) -> Result<()> {
+        let mut volume = self.cached_volume(claim).unwrap_or_default();
+
+        if let Some(pvc) = pvc {
+            let pv_name = match pvc["spec"]["volumeName"].as_str() {
+                Some(name) => name.to_owned(),
+                None => objects::dynamic_pv_name(pvc),
+            };
+            if pv_name != volume.name {
+                volume = Volume {
+                    name: pv_name,
+                    ..Volume::default()
+                };
+            }
+            if volume.node.is_none() {
+                let selected_node = pvc["metadata"]["annotations"][SELECTED_NODE].as_str();
+                volume.node = selected_node.map(String::from);
+            }
+        }
+        if volume.name.is_empty() {
+            return Ok(());
+        }
+
+        if let Some(pv) = self.api.find(&volume.id()).await? {
+            volume.node = self.node_of_pv(&pv).await?.or(volume.node);
+            volume.pv = pv;
+        }
+
+        self.run.auditor.assign(&volume.name, &self.namespace);
+        self.volumes.lock().unwrap().insert(claim.into(), volume);
+        Ok(())
+    }
+
+    /// Returns the node that a PV's node affinity selects.
+    pub async fn node_of_pv(&self, pv: &Value) -> Result<Option<String>> {
+        let expressions = items(
+            pv,
+            "/spec/nodeAffinity/required/nodeSelectorTerms/0/matchExpressions",
+        );
+        let node_expression = expressions.iter().find(|expression| {
+            expression["key"] == TOPOLOGY_LABEL || expression["key"] == HOSTNAME_LABEL
+        });
+        let Some(node_expression) = node_expression else {
+            return Ok(None);
+        };
+
+        let value = text(node_expression, "/values/0");
+        if self.cluster.nodes().iter().any(|node| node == value) {
+            return Ok(Some(value.into()));
+        }
+
+        // The topology label differs from the node's name where that is not a valid label value.
+        let selector = ListParams::default().labels(&format!("{TOPOLOGY_LABEL}={value}"));
+        let labelled_nodes = self.api.select("Node", "", selector).await?;
+        Ok(labelled_nodes.first().map(|node| api::name(node).into()))
+    }
+
+    /// Returns the path of the pool that a volume is in.
+    pub fn pool_path(&self, volume: &Volume) -> Result<&str> {
+        let pool_name = volume.pv["spec"]["csi"]["volumeAttributes"]["pool"]
+            .as_str()
+            .context("the claim has no volume yet")?;
+        Ok(&self.settings.pool(pool_name)?.path)
+    }
+}
