@@ -1,354 +1,268 @@
-//! The API server, with every object as plain JSON.
+//! A client for the API server that handles objects of every kind as plain JSON.
 
+mod exec;
+mod object;
+
+use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::{
-    AttachParams, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams,
-};
+use anyhow::{Context, Result, bail, ensure};
+use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams};
 use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
 use kube::core::Request;
 use kube::discovery::{ApiGroup, Discovery, Scope};
 use kube::{Client, Config, Resource};
 use serde_json::Value;
-use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
-use crate::process::{Output, Script};
+pub use self::object::{Id, is_ready, items, merge, name, text, unmerge};
+use crate::yaml;
 
+/// The kind of a PVC.
 pub const CLAIM: &str = "PersistentVolumeClaim";
+/// The kind of a PV.
 pub const VOLUME: &str = "PersistentVolume";
-const LONGEST_REQUEST: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Names one object. The namespace is ignored for a kind that has none.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Id {
-    pub kind: String,
-    pub namespace: String,
-    pub name: String,
-}
-
-impl Id {
-    pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
-        Self {
-            kind: kind.into(),
-            namespace: namespace.into(),
-            name: name.into(),
-        }
-    }
-
-    pub fn of(object: &Value) -> Self {
-        Self::new(
-            text(object, "/kind"),
-            text(object, "/metadata/namespace"),
-            name(object),
-        )
-    }
-}
-
-impl std::fmt::Display for Id {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "{} {}", self.kind, self.name)
-    }
-}
-
-/// The string at a JSON pointer, or nothing.
-pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    object
-        .pointer(pointer)
-        .and_then(Value::as_str)
-        .unwrap_or_default()
-}
-
-/// The list at a JSON pointer, or nothing.
-pub fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
-    object
-        .pointer(pointer)
-        .and_then(Value::as_array)
-        .map_or(&[], Vec::as_slice)
-}
-
-pub fn name(object: &Value) -> &str {
-    text(object, "/metadata/name")
-}
-
-pub fn is_ready(object: &Value) -> bool {
-    items(object, "/status/conditions")
-        .iter()
-        .any(|is| is["type"] == "Ready" && is["status"] == "True")
-}
-
-/// Lays `top` over `base` as a JSON merge patch does.
-pub fn merge(base: &mut Value, top: &Value) {
-    match (base.as_object_mut(), top.as_object()) {
-        (Some(base), Some(top)) => top
-            .iter()
-            .for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value)),
-        _ => *base = top.clone(),
-    }
-}
-
-/// The merge patch that takes `changes` back off `before`.
-pub fn unmerge(before: &Value, changes: &Value) -> Value {
-    match changes.as_object().filter(|_| before.is_object()) {
-        Some(changes) => changes
-            .iter()
-            .map(|(key, value)| (key.clone(), unmerge(&before[key], value)))
-            .collect(),
-        None => before.clone(),
-    }
-}
-
-/// The API server's answer to a request that it turned down.
+/// An error status from the API server, as opposed to a failure to reach it.
 #[derive(Debug)]
 pub struct Refusal {
+    /// The HTTP status code.
     pub code: u16,
     pub message: String,
 }
 
 impl std::error::Error for Refusal {}
 
-impl std::fmt::Display for Refusal {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str(&self.message)
+impl fmt::Display for Refusal {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.message)
     }
 }
 
+/// A connection to the API server. Every request has a timeout, and none is retried.
 pub struct Api {
     config: Config,
     client: Client,
-    kinds: OnceCell<Discovery>,
-    /// Writes go through authorisation and admission, and are then dropped.
+    /// The kinds that the server has, fetched on first use.
+    discovery: OnceCell<Discovery>,
+    /// Whether writes pass through authorisation and admission without being stored.
     dry_run: bool,
 }
 
+/// Where the API server serves one kind.
+struct Endpoint {
+    /// Builds the HTTP requests for the kind.
+    requests: Request,
+    is_namespaced: bool,
+}
+
 impl Api {
-    /// Connects to the one context of this file, so that no context is ever used for being current.
+    /// Connects to the only context of a kubeconfig. A file with several is rejected, so that the
+    /// harness never acts on a cluster merely because its context is the current one.
     pub async fn connect(kubeconfig: &Path) -> Result<Self> {
         let mut file = Kubeconfig::read_from(kubeconfig)
             .with_context(|| format!("reading {}", kubeconfig.display()))?;
-        let (path, contexts) = (kubeconfig.display(), file.contexts.len());
-        let remedy = "kubectl config view --minify --flatten --context NAME";
-        anyhow::ensure!(
-            contexts == 1,
-            "{path} has {contexts} contexts: give a file with one, as `{remedy}` prints"
+        ensure!(
+            file.contexts.len() == 1,
+            "{} has {} contexts: give a file with one, as \
+             `kubectl config view --minify --flatten --context NAME` prints",
+            kubeconfig.display(),
+            file.contexts.len()
         );
         file.current_context = Some(file.contexts[0].name.clone());
-        let mut config =
-            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+
+        let options = KubeConfigOptions::default();
+        let mut config = Config::from_custom_kubeconfig(file, &options).await?;
         config.default_retry = false;
-        Self::new(config, false)
+        Self::new(config)
     }
 
-    /// The same server as the holder of `token` sees it, with every write a dry run.
+    /// Returns a client for the same server that authenticates with `token`, and that makes every
+    /// write a dry run.
     pub fn rehearse_as(&self, token: &str) -> Result<Self> {
         let mut config = self.config.clone();
         config.auth_info = AuthInfo::default();
         config.auth_info.token = Some(token.trim().to_owned().into());
-        Self::new(config, true)
-    }
-
-    fn new(config: Config, dry_run: bool) -> Result<Self> {
         Ok(Self {
-            client: Client::try_from(config.clone())?,
-            config,
-            kinds: OnceCell::new(),
-            dry_run,
+            dry_run: true,
+            ..Self::new(config)?
         })
     }
 
-    /// Requests for a kind, and whether it has namespaces. An empty namespace means all of them.
-    async fn resource(&self, kind: &str, namespace: &str) -> Result<(Request, bool)> {
-        let discover = || {
-            timeout(
-                LONGEST_REQUEST,
-                Discovery::new(self.client.clone()).run_aggregated(),
-            )
-        };
-        let kinds = self
-            .kinds
-            .get_or_try_init(|| async { anyhow::Ok(discover().await??) })
-            .await?;
-        // The core group sorts first, so `Event` is its.
-        let found = kinds
-            .groups_alphabetical()
-            .into_iter()
-            .find_map(|group| group.recommended_kind(kind));
-        let Some((resource, capabilities)) = found else {
-            let all: Vec<_> = kinds
-                .groups()
-                .flat_map(ApiGroup::recommended_resources)
-                .collect();
-            bail!(crate::yaml::unknown(
-                "kind",
-                kind,
-                all.iter().map(|(resource, _)| resource.kind.as_str())
-            ));
-        };
-        let namespaced = capabilities.scope == Scope::Namespaced;
-        let namespace = Some(namespace).filter(|namespace| namespaced && !namespace.is_empty());
-        Ok((
-            Request::new(DynamicObject::url_path(&resource, namespace)),
-            namespaced,
-        ))
+    fn new(config: Config) -> Result<Self> {
+        Ok(Self {
+            client: Client::try_from(config.clone())?,
+            config,
+            discovery: OnceCell::new(),
+            dry_run: false,
+        })
     }
 
+    /// Returns whether objects of a kind belong to namespaces.
     pub async fn is_namespaced(&self, kind: &str) -> Result<bool> {
-        Ok(self.resource(kind, "").await?.1)
+        Ok(self.endpoint(kind, "").await?.is_namespaced)
     }
 
-    async fn send(&self, request: http::Request<Vec<u8>>) -> Result<String> {
-        match timeout(LONGEST_REQUEST, self.client.request_text(request))
-            .await
-            .context("the API server is silent")?
-        {
-            Err(kube::Error::Api(status)) => Err(Refusal {
-                code: status.code,
-                message: status.message,
-            }
-            .into()),
-            answer => answer.context("reaching the API server"),
-        }
-    }
-
-    /// Sends a request about one object, for which being absent is an answer.
-    async fn send_if_present(&self, request: http::Request<Vec<u8>>) -> Result<Option<Value>> {
-        match self.send(request).await {
-            Err(error)
-                if error
-                    .downcast_ref::<Refusal>()
-                    .is_some_and(|refusal| refusal.code == 404) =>
-            {
-                Ok(None)
-            }
-            answer => Ok(Some(serde_json::from_str(&answer?)?)),
-        }
-    }
-
+    /// Sends a GET for a raw path, such as `/readyz`, and returns the body of the response.
     pub async fn text(&self, path: &str) -> Result<String> {
-        self.send(http::Request::get(path).body(Vec::new())?).await
+        let request = http::Request::get(path).body(Vec::new())?;
+        self.send(request).await
     }
 
+    /// Returns an object, or `None` if it does not exist.
     pub async fn find(&self, id: &Id) -> Result<Option<Value>> {
-        self.send_if_present(
-            self.resource(&id.kind, &id.namespace)
-                .await?
-                .0
-                .get(&id.name, &Default::default())?,
-        )
-        .await
+        let endpoint = self.endpoint(&id.kind, &id.namespace).await?;
+        let request = endpoint.requests.get(&id.name, &Default::default())?;
+        self.send_allowing_not_found(request).await
     }
 
+    /// Returns an object, and fails if it does not exist.
     pub async fn get(&self, id: &Id) -> Result<Value> {
         self.find(id)
             .await?
             .with_context(|| format!("{id} does not exist"))
     }
 
+    /// Lists the objects of a kind. An empty namespace means all namespaces.
     pub async fn list(&self, kind: &str, namespace: &str) -> Result<Vec<Value>> {
         self.select(kind, namespace, ListParams::default()).await
     }
 
+    /// Lists the objects of a kind that match the label and field selectors in `params`.
     pub async fn select(
         &self,
         kind: &str,
         namespace: &str,
-        selection: ListParams,
+        params: ListParams,
     ) -> Result<Vec<Value>> {
-        let list = self
-            .send(self.resource(kind, namespace).await?.0.list(&selection)?)
-            .await?;
-        let mut objects = items(&serde_json::from_str(&list)?, "/items").to_vec();
-        objects
-            .iter_mut()
-            .for_each(|object| object["kind"] = kind.into());
+        let endpoint = self.endpoint(kind, namespace).await?;
+        let body = self.send(endpoint.requests.list(&params)?).await?;
+        let list: Value = serde_json::from_str(&body)?;
+
+        // The server leaves `kind` out of a list's items, and `Id::of` needs it.
+        let mut objects = items(&list, "/items").to_vec();
+        for object in &mut objects {
+            object["kind"] = kind.into();
+        }
         Ok(objects)
     }
 
-    /// Creates an object. A field that the server does not know is an error, not something to drop.
+    /// Creates an object, and returns it as stored. A field that the server does not know is an
+    /// error, so that a misspelt one is not silently dropped.
     pub async fn create(&self, namespace: &str, object: &Value) -> Result<Value> {
-        let (resource, _) = self.resource(text(object, "/kind"), namespace).await?;
+        let endpoint = self.endpoint(text(object, "/kind"), namespace).await?;
         let params = PostParams {
             dry_run: self.dry_run,
             ..Default::default()
         };
-        let mut request = resource.create(&params, object.to_string().into_bytes())?;
+        let manifest = object.to_string().into_bytes();
+        let mut request = endpoint.requests.create(&params, manifest)?;
         *request.uri_mut() = format!("{}&fieldValidation=Strict", request.uri()).parse()?;
-        Ok(serde_json::from_str(&self.send(request).await?)?)
+
+        let body = self.send(request).await?;
+        Ok(serde_json::from_str(&body)?)
     }
 
+    /// Applies a JSON merge patch to an object. A field that the server does not know is an error.
     pub async fn patch(&self, id: &Id, changes: &Value) -> Result<()> {
         let params = PatchParams {
             dry_run: self.dry_run,
             ..PatchParams::default().validation_strict()
         };
-        let (resource, _) = self.resource(&id.kind, &id.namespace).await?;
-        self.send(resource.patch(&id.name, &params, &Patch::Merge(changes))?)
-            .await
-            .map(drop)
+        let endpoint = self.endpoint(&id.kind, &id.namespace).await?;
+        let patch = Patch::Merge(changes);
+        let request = endpoint.requests.patch(&id.name, &params, &patch)?;
+        self.send(request).await?;
+        Ok(())
     }
 
-    /// Asks for an object's deletion, and says whether it was there.
+    /// Requests an object's deletion, without waiting for it. Returns whether the object existed.
     pub async fn delete(&self, id: &Id) -> Result<bool> {
         let params = DeleteParams {
             dry_run: self.dry_run,
             ..DeleteParams::background()
         };
-        let (resource, _) = self.resource(&id.kind, &id.namespace).await?;
-        Ok(self
-            .send_if_present(resource.delete(&id.name, &params)?)
-            .await?
-            .is_some())
+        let endpoint = self.endpoint(&id.kind, &id.namespace).await?;
+        let request = endpoint.requests.delete(&id.name, &params)?;
+        let response = self.send_allowing_not_found(request).await?;
+        Ok(response.is_some())
     }
 
-    /// Runs a script in a pod. The outer error means that it never started, so trying again repeats nothing.
-    pub async fn exec(
+    /// Returns the kinds that the server has. Only the first successful call asks the server.
+    async fn discovery(&self) -> Result<&Discovery> {
+        let discover = || async {
+            let request = Discovery::new(self.client.clone()).run_aggregated();
+            anyhow::Ok(timeout(REQUEST_TIMEOUT, request).await??)
+        };
+        self.discovery.get_or_try_init(discover).await
+    }
+
+    /// Finds where a kind is served. An empty namespace means all namespaces.
+    async fn endpoint(&self, kind: &str, namespace: &str) -> Result<Endpoint> {
+        let discovery = self.discovery().await?;
+
+        // The core group sorts first, so `Event` means the core kind, not that of events.k8s.io.
+        let found = discovery
+            .groups_alphabetical()
+            .into_iter()
+            .find_map(|group| group.recommended_kind(kind));
+        let Some((resource, capabilities)) = found else {
+            let resources: Vec<_> = discovery
+                .groups()
+                .flat_map(ApiGroup::recommended_resources)
+                .collect();
+            let known_kinds = resources.iter().map(|(resource, _)| resource.kind.as_str());
+            bail!(yaml::unknown("kind", kind, known_kinds));
+        };
+
+        let is_namespaced = capabilities.scope == Scope::Namespaced;
+        let url_path = if is_namespaced && !namespace.is_empty() {
+            DynamicObject::url_path(&resource, Some(namespace))
+        } else {
+            DynamicObject::url_path(&resource, None)
+        };
+        Ok(Endpoint {
+            requests: Request::new(url_path),
+            is_namespaced,
+        })
+    }
+
+    /// Sends a request, and returns the body of the response. An error status becomes a
+    /// [`Refusal`].
+    async fn send(&self, request: http::Request<Vec<u8>>) -> Result<String> {
+        let response = timeout(REQUEST_TIMEOUT, self.client.request_text(request))
+            .await
+            .context("the API server is silent")?;
+        match response {
+            Ok(body) => Ok(body),
+            Err(kube::Error::Api(status)) => {
+                let refusal = Refusal {
+                    code: status.code,
+                    message: status.message,
+                };
+                Err(refusal.into())
+            }
+            Err(error) => Err(error).context("reaching the API server"),
+        }
+    }
+
+    /// Sends a request about one object. Returns `None` if the object does not exist.
+    async fn send_allowing_not_found(
         &self,
-        namespace: &str,
-        pod: &str,
-        script: &Script,
-        within: Duration,
-    ) -> Result<Result<Output>> {
-        let pods = kube::Api::<Pod>::namespaced(self.client.clone(), namespace);
-        let params = AttachParams::default();
-        let mut process =
-            timeout(LONGEST_REQUEST, pods.exec(pod, script.argv(), &params)).await??;
-        let status = process.take_status().context("no status channel")?;
-        let ending =
-            futures::future::join3(drain(process.stdout()), drain(process.stderr()), status);
-        let Ok((stdout, stderr, status)) = timeout(within, ending).await else {
-            return Ok(Err(anyhow::anyhow!(
-                "the command did not finish in {within:?}"
-            )));
-        };
-        let Some(status) = status else {
-            return Ok(Err(anyhow::anyhow!("the connection to pod {pod} broke")));
-        };
-        let status = serde_json::to_value(status)?;
-        let exit = items(&status, "/details/causes")
-            .iter()
-            .find(|cause| cause["reason"] == "ExitCode");
-        let status = match exit {
-            Some(cause) => text(cause, "/message").parse()?,
-            None if status["status"] == "Success" => 0,
-            None => bail!("{}", text(&status, "/message")),
-        };
-        Ok(Ok(Output {
-            status,
-            stdout,
-            stderr,
-        }))
+        request: http::Request<Vec<u8>>,
+    ) -> Result<Option<Value>> {
+        match self.send(request).await {
+            Ok(body) => Ok(Some(serde_json::from_str(&body)?)),
+            Err(error) if is_not_found(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 }
 
-async fn drain(stream: Option<impl AsyncRead + Unpin>) -> String {
-    let mut bytes = Vec::new();
-    if let Some(mut stream) = stream {
-        // A broken connection also withholds the exit status, and is reported for that.
-        stream.read_to_end(&mut bytes).await.ok();
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
+fn is_not_found(error: &anyhow::Error) -> bool {
+    let refusal = error.downcast_ref::<Refusal>();
+    refusal.is_some_and(|refusal| refusal.code == 404)
 }

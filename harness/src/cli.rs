@@ -1,4 +1,4 @@
-//! The command line.
+//! The `croft-lab` command line: its subcommands, and the dispatch of each.
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -9,9 +9,10 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use crate::bench::Benchmarks;
-use crate::cluster::qemu::network;
+use crate::cluster::qemu::forwarder;
+use crate::image::Image;
 use crate::interrupt::Interrupt;
-use crate::lab::{Lab, Places, Shape};
+use crate::lab::{Lab, PathOptions, Shape};
 use crate::process::Script;
 use crate::scenario::{self, load};
 use crate::soak::Soak;
@@ -27,9 +28,10 @@ pub struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    places: Places,
+    path_options: PathOptions,
 }
 
+// The doc comments of the variants and their fields are the text of `--help`.
 #[derive(clap::Subcommand)]
 enum Command {
     /// Runs scenarios. Reuses a running lab, or else starts one and stops it afterwards
@@ -93,101 +95,61 @@ enum Command {
     Doctor,
     /// Prints the JSON Schema of scenario files
     Schema,
+    // Relays connections to the API server. The QEMU backend starts this as a daemon.
     #[command(hide = true)]
     Forward { namespace: String },
 }
 
 impl Cli {
+    /// Runs the subcommand, and returns the exit status for the process.
     pub fn run(self) -> Result<ExitCode> {
         match &self.command {
             Command::Check { paths } => say!("{} scenarios are sound", load::all(paths)?.len()),
-            Command::List { paths } => {
-                for file in load::all(paths)? {
-                    let tags: String = file
-                        .scenario
-                        .tags
-                        .iter()
-                        .map(|tag| format!(" [{tag}]"))
-                        .collect();
-                    say!("{}{tags}\n    {}", file.name(), file.scenario.about.trim());
-                }
-            }
+            Command::List { paths } => list_scenarios(paths)?,
             Command::Schema => say!("{}", scenario::schema()),
-            Command::Forward { namespace } => network::forward(namespace)?,
-            Command::Kubectl { args } => {
-                let running = Lab::new(&self.places)?.running()?;
-                let mut kubectl = std::process::Command::new(&running.kubectl);
-                return Err(kubectl
-                    .env("KUBECONFIG", running.cluster.kubeconfig())
-                    .args(args)
-                    .exec())
-                .context("running kubectl");
-            }
-            Command::Croft { args } => {
-                let kubeconfig = Lab::new(&self.places)?.running()?.cluster.kubeconfig();
-                let mut plugin =
-                    std::process::Command::new(plugin::find().context(plugin::MISSING)?);
-                return Err(plugin.env("KUBECONFIG", kubeconfig).args(args).exec())
-                    .context("running kubectl-croft");
-            }
+            Command::Forward { namespace } => forwarder::run(namespace)?,
+            Command::Kubectl { args } => exec_kubectl(&Lab::new(&self.path_options)?, args)?,
+            Command::Croft { args } => exec_plugin(&Lab::new(&self.path_options)?, args)?,
             _ => {
-                return tokio::runtime::Builder::new_current_thread()
+                let runtime = tokio::runtime::Builder::new_current_thread()
                     .enable_all()
-                    .build()?
-                    .block_on(self.run_async());
+                    .build()?;
+                return runtime.block_on(self.run_async());
             }
         }
         Ok(ExitCode::SUCCESS)
     }
 
+    /// Runs one of the subcommands that need an async runtime.
     async fn run_async(&self) -> Result<ExitCode> {
-        let lab = Lab::new(&self.places)?;
+        let lab = Lab::new(&self.path_options)?;
         match &self.command {
             Command::Run { paths, suite } => return Ok(suite.run(&lab, paths).await?.status),
             Command::Matrix(suite) => return matrix::run(&lab, suite).await,
             Command::Soak(soak) => return soak.run(&lab).await,
             Command::Bench(benchmarks) => return benchmarks.run(&lab).await,
-            Command::Up(shape) => up(&lab, shape).await?,
+            Command::Up(shape) => start_lab(&lab, shape).await?,
             Command::Down => {
                 let _lock = lab.lock()?;
                 lab.down().await?;
             }
-            Command::Node { name, command } => {
-                let cluster = lab.running()?.cluster;
-                // Opens the connection, if it has lapsed.
-                cluster.run(name, Script::new("true")).await?;
-                return Err(cluster
-                    .shell(name, &Script::new(command.join(" ")))?
-                    .as_std_mut()
-                    .exec()
-                    .into());
-            }
+            Command::Node { name, command } => exec_on_node(&lab, name, command).await?,
             Command::Image { reference, tools } => {
                 doctor::require_root()?;
-                let image = match tools {
-                    true => lab.builder.tools(reference).await?,
-                    false => {
-                        lab.builder
-                            .agent(&lab.agent_binary(), Some(reference.clone()))
-                            .await?
-                    }
+                let image = if *tools {
+                    lab.builder.tools_image(reference).await?
+                } else {
+                    lab.agent_image(Some(reference)).await?
                 };
-                if doctor::docker_answers() {
-                    progress::step(
-                        &format!("loading {reference} into Docker"),
-                        image.load_into_docker(),
-                    )
-                    .await?;
-                }
+                load_into_docker_if_running(&image).await?;
                 say!("{}", image.archive.display());
             }
             Command::Helm => say!("{}", lab.builder.helm().await?.display()),
             Command::Doctor => {
-                return Ok(if doctor::report(&lab).await? {
-                    ExitCode::SUCCESS
-                } else {
-                    ExitCode::FAILURE
-                });
+                let default_backend_works = doctor::report(&lab).await?;
+                if !default_backend_works {
+                    return Ok(ExitCode::FAILURE);
+                }
             }
             _ => unreachable!("done without a runtime"),
         }
@@ -195,14 +157,74 @@ impl Cli {
     }
 }
 
-async fn up(lab: &Lab, shape: &Shape) -> Result<()> {
-    let (_lock, interrupt, started) = (lab.lock()?, Interrupt::listen()?, Instant::now());
+/// Prints the name, tags and description of each scenario.
+fn list_scenarios(paths: &[PathBuf]) -> Result<()> {
+    for file in load::all(paths)? {
+        let scenario = &file.scenario;
+        let tags: String = scenario
+            .tags
+            .iter()
+            .map(|tag| format!(" [{tag}]"))
+            .collect();
+        say!("{}{tags}\n    {}", file.name(), scenario.about.trim());
+    }
+    Ok(())
+}
+
+/// Replaces this process with kubectl, pointed at the lab. Returns only on failure.
+fn exec_kubectl(lab: &Lab, args: &[OsString]) -> Result<()> {
+    let running = lab.running()?;
+    let error = std::process::Command::new(&running.kubectl)
+        .env("KUBECONFIG", running.cluster.kubeconfig())
+        .args(args)
+        .exec();
+    Err(error).context("running kubectl")
+}
+
+/// Replaces this process with kubectl-croft, pointed at the lab. Returns only on failure.
+fn exec_plugin(lab: &Lab, args: &[OsString]) -> Result<()> {
+    let kubeconfig = lab.running()?.cluster.kubeconfig();
+    let program = plugin::find().context(plugin::MISSING)?;
+    let error = std::process::Command::new(program)
+        .env("KUBECONFIG", kubeconfig)
+        .args(args)
+        .exec();
+    Err(error).context("running kubectl-croft")
+}
+
+/// Replaces this process with a shell command on a node. Returns only on failure.
+async fn exec_on_node(lab: &Lab, node: &str, words: &[String]) -> Result<()> {
+    let cluster = lab.running()?.cluster;
+    cluster.ensure_connected(node).await?;
+
+    let mut shell = cluster.shell(node, &Script::new(words.join(" ")))?;
+    let error = shell.as_std_mut().exec();
+    Err(error.into())
+}
+
+async fn load_into_docker_if_running(image: &Image) -> Result<()> {
+    if !doctor::docker_is_running() {
+        return Ok(());
+    }
+    let description = format!("loading {} into Docker", image.reference);
+    progress::step(&description, image.load_into_docker()).await
+}
+
+/// Starts or updates the lab, and leaves it running. On failure the lab is removed, unless it was
+/// running before this command.
+async fn start_lab(lab: &Lab, shape: &Shape) -> Result<()> {
+    let _lock = lab.lock()?;
+    let interrupt = Interrupt::listen()?;
+    let started = Instant::now();
+
     let was_running = lab.find()?.is_some();
     let outcome = interrupt.unless(1, lab.up(shape, false)).await;
     if outcome.is_err() && !was_running {
         lab.down().await?;
     }
-    let nodes = outcome?.0.cluster.nodes().join(", ");
+
+    let (running, _) = outcome?;
+    let nodes = running.cluster.nodes().join(", ");
     say!(
         "The lab is up with {nodes}, after {}. Its kubeconfig is target/lab/kubeconfig.",
         progress::span(started.elapsed())

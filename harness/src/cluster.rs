@@ -1,4 +1,4 @@
-//! What scenarios need of a cluster, whichever backend provides it.
+//! The interface between scenarios and a cluster, which each backend implements.
 
 pub mod existing;
 pub mod kind;
@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 
 use crate::disk::Disk;
 use crate::image::Image;
 use crate::process::{Output, PATIENCE, Script, output};
 
+/// The choices for `--backend`. The doc comments of the variants are the text of `--help`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Backend {
     /// A native control plane, and a virtual machine for each node.
@@ -25,79 +26,91 @@ pub enum Backend {
     Existing,
 }
 
-/// Something that a scenario needs and that a backend may lack.
+/// A capability that a scenario requires and that a backend may lack.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     /// Pools that enforce quotas.
     Quotas,
-    /// Leave to change nodes, the agent, and objects that the scenario did not create.
+    /// Permission to change nodes, the agent, and objects that the scenario did not create.
     Control,
-    /// Command of the machines: their power, disks and network, and the API server's process.
+    /// Control of the machines' power, disks and network, and of the API server's process.
     Machines,
 }
 
-/// A change to a node's machine.
+/// A change to a node's machine. Disks are identified by their names.
 #[derive(Debug, Clone)]
 pub enum Fault {
+    /// Restarts kubelet.
     RestartKubelet,
-    /// Restarts kubelet with another root directory.
+    /// Restarts kubelet with this root directory.
     MoveKubelet(String),
+    /// Disconnects the node from the cluster's network. The harness can still run scripts on it.
     CutNetwork,
+    /// Reconnects the node to the cluster's network.
     RestoreNetwork,
+    /// Shuts the machine down cleanly, and boots it again.
     Reboot,
+    /// Stops the machine at once, losing whatever it had not written to its disks.
     PowerCut,
+    /// Boots the machine unless it is running.
     PowerOn,
-    /// Plugs in a blank disk, until the next [`Cluster::restore`].
+    /// Attaches a blank disk, until the next [`Cluster::restore`].
     AddDisk(Disk),
+    /// Unmounts and detaches a disk.
     DetachDisk(String),
-    /// Plugs the original disk back in, in place of any replacement.
+    /// Attaches the original disk again, in place of any replacement.
     AttachDisk(String),
-    /// Plugs in the original disk of another node, in place of this node's own of that name.
-    MoveDisk {
-        name: String,
-        from: String,
-    },
+    /// Attaches the original disk of the node `from`, in place of this node's disk of that name.
+    MoveDisk { name: String, from: String },
     /// Swaps a disk for a blank one.
     ReplaceDisk(String),
-    /// Sets the lab's pool aside for a blank one of this size, until the next [`Cluster::restore`].
+    /// Swaps the pool's disk for a blank one of this many bytes, until the next
+    /// [`Cluster::restore`].
     LendPool(u64),
-    /// Starts over with a fresh system and a blank pool.
+    /// Recreates the machine with a fresh system and a blank pool.
     Rebuild,
 }
 
+/// A Kubernetes cluster whose nodes the harness can run scripts on.
 #[async_trait]
 pub trait Cluster: Send + Sync {
+    /// Returns the path of a kubeconfig that works from the host.
     fn kubeconfig(&self) -> PathBuf;
 
+    /// Returns the names of the nodes that scenarios may use.
     fn nodes(&self) -> Vec<String>;
 
-    /// The same cluster with no node but this one in view, if the backend can narrow itself so.
+    /// Returns a view of the cluster that has only this node, if the backend supports that.
     fn only(&self, _node: &str) -> Option<Arc<dyn Cluster>> {
         None
     }
 
-    /// Why this backend cannot meet a need, if it cannot.
+    /// Returns the reason why this backend lacks a capability, or `None` if it has it.
     fn lacks(&self, need: Need) -> Option<String>;
 
-    /// Runs a script as root on a node. The node's files are under `$ROOT`, which may be empty.
-    async fn execute(&self, node: &str, script: &Script, within: Duration) -> Result<Output>;
+    /// Runs a script as root on a node. The script finds the node's files under `$ROOT`, which is
+    /// empty where they are at `/`.
+    async fn execute(&self, node: &str, script: &Script, timeout: Duration) -> Result<Output>;
 
-    /// The same as a command that a terminal can be connected to.
+    /// Builds a host command that runs a script as root on a node, for a caller that connects the
+    /// command's input and output itself. Call [`Self::ensure_connected`] before running it.
     fn shell(&self, node: &str, script: &Script) -> Result<tokio::process::Command>;
 
+    /// Loads a container image on every node.
     async fn load(&self, image: &Image) -> Result<()>;
 
+    /// Applies a fault to a node's machine.
     async fn inject(&self, node: &str, fault: Fault) -> Result<()>;
 
-    /// Stops or starts the API server.
+    /// Starts or stops the API server.
     async fn set_api(&self, running: bool) -> Result<()>;
 
-    /// Starts the control plane anew with an empty etcd. Kubelets are left as they are.
+    /// Restarts the control plane with an empty etcd. Kubelets are left as they are.
     async fn wipe_etcd(&self) -> Result<()> {
-        anyhow::bail!("this backend cannot erase its etcd")
+        bail!("this backend cannot erase its etcd")
     }
 
-    /// Ends every outage: the API server runs, and each node has power and network.
+    /// Ends every outage: starts the API server, and gives each node power and network.
     async fn revive(&self) -> Result<()> {
         Ok(())
     }
@@ -107,7 +120,7 @@ pub trait Cluster: Send + Sync {
         Ok(())
     }
 
-    /// The logs of a node that the API does not serve, by name.
+    /// Returns the logs about a node that the API server does not serve, each with its name.
     async fn logs(&self, node: &str) -> Vec<(&'static str, Result<String>)>;
 
     /// Removes whatever was created in order to reach the nodes.
@@ -115,19 +128,24 @@ pub trait Cluster: Send + Sync {
         Ok(())
     }
 
-    /// Runs a script that must succeed, and returns what it printed.
+    /// Runs a script that must succeed, and returns its standard output.
     async fn run(&self, node: &str, script: Script) -> Result<String> {
         self.execute(node, &script, PATIENCE).await?.success()
     }
 
-    /// Runs a script that must succeed, with a file of the host's as its input.
+    /// Reopens the connection to a node if it has closed, by running a script that does nothing.
+    async fn ensure_connected(&self, node: &str) -> Result<()> {
+        self.run(node, Script::new("true")).await?;
+        Ok(())
+    }
+
+    /// Runs a script that must succeed, with a file on the host as its standard input.
     async fn feed(&self, node: &str, script: Script, file: &Path) -> Result<()> {
         let input = std::fs::read(file).with_context(|| format!("reading {}", file.display()))?;
-        // Opens the connection, if it has lapsed.
-        self.run(node, Script::new("true")).await?;
-        output(&mut self.shell(node, &script)?, &input, PATIENCE * 3)
-            .await?
-            .success()
-            .map(drop)
+        self.ensure_connected(node).await?;
+
+        let mut shell = self.shell(node, &script)?;
+        output(&mut shell, &input, PATIENCE * 3).await?.success()?;
+        Ok(())
     }
 }

@@ -1,5 +1,6 @@
-//! What this machine can run, and how to get what it lacks.
+//! Checks which backends this machine can run, and says how to install what is missing.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
@@ -10,89 +11,70 @@ use crate::cluster::qemu::accelerator::{Accelerator, QEMU};
 use crate::disk;
 use crate::lab::Lab;
 
-/// Programs, each with the Debian package that has it.
-const EVERY_LAB: &[(&str, &str)] = &[
+/// The programs that every lab needs, each with the Debian package that provides it.
+const COMMON_PROGRAMS: &[(&str, &str)] = &[
     ("mmdebstrap", "mmdebstrap"),
     ("mkfs.xfs", "xfsprogs"),
     ("unshare", "util-linux"),
     ("tar", "tar"),
 ];
-const QEMU_LAB: &[(&str, &str)] = &[
-    (QEMU, "qemu-system-x86"),
-    ("qemu-img", "qemu-utils"),
-    ("mke2fs", "e2fsprogs"),
-    ("ip", "iproute2"),
-    ("nsenter", "util-linux"),
-    ("setsid", "util-linux"),
-    ("ssh", "openssh-client"),
-];
-const KIND_LAB: &[(&str, &str)] = &[("docker", "docker.io"), ("jq", "jq")];
 
+const QEMU_PREREQUISITES: Prerequisites = Prerequisites {
+    programs: &[
+        (QEMU, "qemu-system-x86"),
+        ("qemu-img", "qemu-utils"),
+        ("mke2fs", "e2fsprogs"),
+        ("ip", "iproute2"),
+        ("nsenter", "util-linux"),
+        ("setsid", "util-linux"),
+        ("ssh", "openssh-client"),
+    ],
+    device: "/dev/net/tun",
+    kernel_module: "tun",
+};
+
+const KIND_PREREQUISITES: Prerequisites = Prerequisites {
+    programs: &[("docker", "docker.io"), ("jq", "jq")],
+    device: "/dev/loop-control",
+    kernel_module: "loop",
+};
+
+/// Separates a backend's problems in the report, so that they line up in a column.
+const PROBLEM_SEPARATOR: &str = "\n              ";
+
+/// What one backend needs on the host, besides [`COMMON_PROGRAMS`].
+struct Prerequisites {
+    /// Programs, each with the Debian package that provides it.
+    programs: &'static [(&'static str, &'static str)],
+    device: &'static str,
+    /// The kernel module that provides `device`.
+    kernel_module: &'static str,
+}
+
+/// Returns whether a directory of `$PATH` holds the program.
 pub fn is_on_path(program: &str) -> bool {
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-        .any(|dir| dir.join(program).is_file())
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|dir| dir.join(program).is_file())
 }
 
-pub fn docker_answers() -> bool {
-    Command::new("docker")
-        .arg("info")
-        .output()
-        .is_ok_and(|said| said.status.success())
+/// Returns whether the Docker engine answers `docker info`.
+pub fn docker_is_running() -> bool {
+    let output = Command::new("docker").arg("info").output();
+    output.is_ok_and(|output| output.status.success())
 }
 
-/// kind runs privileged containers, for which Docker asks for every capability. An engine that
-/// was started without one of them cannot run any.
-fn capability_that_docker_lacks() -> Option<u32> {
-    let read = |path: &str| std::fs::read_to_string(path).ok();
-    let status = read(&format!("/proc/{}/status", read("/run/docker.pid")?.trim()))?;
-    let bounds = u64::from_str_radix(
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix("CapBnd:"))?
-            .trim(),
-        16,
-    )
-    .ok()?;
-    (0..=read("/proc/sys/kernel/cap_last_cap")?.trim().parse().ok()?)
-        .find(|bit| bounds & 1 << bit == 0)
-}
-
-/// Each thing that a backend needs and this machine lacks, with its remedy.
-fn obstacles(backend: Backend) -> Vec<String> {
-    let (programs, device, module) = match backend {
-        Backend::Qemu => (QEMU_LAB, "/dev/net/tun", "tun"),
-        Backend::Kind => (KIND_LAB, "/dev/loop-control", "loop"),
-        Backend::Existing => return Vec::new(),
-    };
-    let missing = EVERY_LAB
-        .iter()
-        .chain(programs)
-        .filter(|(program, _)| !is_on_path(program));
-    let mut found: Vec<_> = missing
-        .map(|(program, package)| format!("{program} is missing: sudo apt-get install {package}"))
-        .collect();
-    if !Path::new(device).exists() {
-        found.push(format!("{device} is missing: sudo modprobe {module}"));
-    }
-    if std::env::consts::ARCH != "x86_64" {
-        found.push("the lab's images are for x86-64 only".into());
-    }
-    if backend == Backend::Kind && is_on_path("docker") && !docker_answers() {
-        found.push("the Docker engine does not answer: sudo systemctl start docker".into());
-    }
-    found
-}
-
-pub fn require(backend: Backend) -> Result<()> {
-    let obstacles = obstacles(backend);
+/// Fails, listing every problem, unless this machine can run the backend.
+pub fn require_backend(backend: Backend) -> Result<()> {
+    let problems = find_problems(backend);
     ensure!(
-        obstacles.is_empty(),
+        problems.is_empty(),
         "this machine cannot start the lab:\n  {}",
-        obstacles.join("\n  ")
+        problems.join("\n  ")
     );
     Ok(())
 }
 
+/// Fails unless this process runs as root.
 pub fn require_root() -> Result<()> {
     ensure!(
         nix::unistd::geteuid().is_root(),
@@ -101,51 +83,120 @@ pub fn require_root() -> Result<()> {
     Ok(())
 }
 
-/// Prints a line for each backend, and says whether the default one can run.
+/// Prints whether each backend can run, and whether a lab is running. Returns whether the default
+/// backend can run.
 pub async fn report(lab: &Lab) -> Result<bool> {
     require_root()?;
-    let (qemu, kind) = (obstacles(Backend::Qemu), obstacles(Backend::Kind));
-    let indent = "\n              ";
-    if qemu.is_empty() {
-        match Accelerator::remembered(&lab.builder.cache).await? {
-            Some(accelerator) => say!("qemu      yes: every scenario, {accelerator}"),
-            None => {
-                say!("qemu      yes: every scenario; a trial boot at the first `up` decides on KVM")
-            }
-        }
+    let qemu_problems = find_problems(Backend::Qemu);
+    let kind_problems = find_problems(Backend::Kind);
+
+    if qemu_problems.is_empty() {
+        report_qemu_support(lab).await?;
     } else {
-        say!("qemu      no: {}", qemu.join(indent));
+        say!("qemu      no: {}", qemu_problems.join(PROBLEM_SEPARATOR));
     }
-    if kind.is_empty() {
-        match disk::host_has_quotas().await {
-            Ok(true) => say!(
-                "kind      yes: all but the scenarios that need power, disks or network faults"
-            ),
-            Ok(false) => {
-                say!(
-                    "kind      yes, but this kernel has no XFS quotas: scenarios that need them are skipped"
-                )
-            }
-            Err(error) => say!("kind      no: {error:#}"),
-        }
-        if let Some(bit) = capability_that_docker_lacks() {
-            say!(
-                "          Docker lacks capability {bit}, so it may be unable to start kind's privileged nodes"
-            );
-        }
-        if !is_on_path("kind") {
-            say!("          kind is missing: sudo apt-get install kind, or use --kind-image local");
-        }
+
+    if kind_problems.is_empty() {
+        report_kind_support().await;
     } else {
-        say!("kind      no: {}", kind.join(indent));
+        say!("kind      no: {}", kind_problems.join(PROBLEM_SEPARATOR));
     }
+
     say!("existing  yes: give --kubeconfig");
+
     match lab.find()? {
-        Some(running) => say!(
-            "lab       running, with nodes {}",
-            running.cluster.nodes().join(", ")
-        ),
+        Some(running) => {
+            let nodes = running.cluster.nodes().join(", ");
+            say!("lab       running, with nodes {nodes}");
+        }
         None => say!("lab       not running"),
     }
-    Ok(qemu.is_empty())
+    Ok(qemu_problems.is_empty())
+}
+
+/// Prints the report's line for QEMU, on a machine that has its prerequisites.
+async fn report_qemu_support(lab: &Lab) -> Result<()> {
+    match Accelerator::cached(&lab.builder.cache).await? {
+        Some(accelerator) => say!("qemu      yes: every scenario, {accelerator}"),
+        None => {
+            say!("qemu      yes: every scenario; a trial boot at the first `up` decides on KVM");
+        }
+    }
+    Ok(())
+}
+
+/// Prints the report's lines for kind, on a machine that has its prerequisites.
+async fn report_kind_support() {
+    match disk::host_has_quotas().await {
+        Ok(true) => {
+            say!("kind      yes: all but the scenarios that need power, disks or network faults");
+        }
+        Ok(false) => say!(
+            "kind      yes, but this kernel has no XFS quotas: \
+             scenarios that need them are skipped"
+        ),
+        Err(error) => say!("kind      no: {error:#}"),
+    }
+
+    if let Some(capability) = missing_docker_capability() {
+        say!(
+            "          Docker lacks capability {capability}, \
+             so it may be unable to start kind's privileged nodes"
+        );
+    }
+    if !is_on_path("kind") {
+        say!("          kind is missing: sudo apt-get install kind, or use --kind-image local");
+    }
+}
+
+/// Returns one message, with its remedy, for each thing that a backend needs and the host lacks.
+fn find_problems(backend: Backend) -> Vec<String> {
+    let Prerequisites {
+        programs,
+        device,
+        kernel_module,
+    } = match backend {
+        Backend::Qemu => QEMU_PREREQUISITES,
+        Backend::Kind => KIND_PREREQUISITES,
+        Backend::Existing => return Vec::new(),
+    };
+
+    let mut problems = Vec::new();
+    for (program, package) in COMMON_PROGRAMS.iter().chain(programs) {
+        if !is_on_path(program) {
+            problems.push(format!(
+                "{program} is missing: sudo apt-get install {package}"
+            ));
+        }
+    }
+    if !Path::new(device).exists() {
+        problems.push(format!(
+            "{device} is missing: sudo modprobe {kernel_module}"
+        ));
+    }
+    if std::env::consts::ARCH != "x86_64" {
+        problems.push("the lab's images are for x86-64 only".into());
+    }
+    if backend == Backend::Kind && is_on_path("docker") && !docker_is_running() {
+        problems.push("the Docker engine does not answer: sudo systemctl start docker".into());
+    }
+    problems
+}
+
+/// Returns the number of the first capability that is missing from the Docker engine's bounding
+/// set, if the set can be read and one is.
+///
+/// kind's nodes are privileged containers, for which Docker asks for every capability. An engine
+/// that was started without one of them cannot run any.
+fn missing_docker_capability() -> Option<u32> {
+    let pid = fs::read_to_string("/run/docker.pid").ok()?;
+    let status = fs::read_to_string(format!("/proc/{}/status", pid.trim())).ok()?;
+    let bounding_set = status
+        .lines()
+        .find_map(|line| line.strip_prefix("CapBnd:"))?;
+    let bounding_set = u64::from_str_radix(bounding_set.trim(), 16).ok()?;
+
+    let last_capability = fs::read_to_string("/proc/sys/kernel/cap_last_cap").ok()?;
+    let last_capability: u32 = last_capability.trim().parse().ok()?;
+    (0..=last_capability).find(|capability| bounding_set & (1 << capability) == 0)
 }

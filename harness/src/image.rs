@@ -1,4 +1,4 @@
-//! Builds the definitions in `images/` and fetches Kubernetes, each through the cache.
+//! Builds the definitions in `images/`, and downloads Kubernetes and Helm. Every result is cached.
 
 pub mod archive;
 
@@ -11,218 +11,272 @@ use anyhow::{Context, Result, ensure};
 
 use crate::cache::Cache;
 use crate::digest::Key;
-use crate::process::{command, run, run_within};
+use crate::process::{command, run, run_with_timeout};
 
+/// The image that scenarios' pods run. Every node of a lab has it.
 pub const TOOLS: &str = "lab.local/tools:1";
-/// Loads an archive on a node. Synced, because containerd does not notice an image that a power cut left half written.
+/// The script that imports an image archive on a node, from standard input. It syncs afterwards,
+/// because containerd does not notice an image that a power cut left half written.
 pub const IMPORT: &str = "ctr -n k8s.io images import - && sync -f /";
-const PAUSE: &str = "lab.local/pause:1";
+/// The pod sandbox image of a QEMU node.
+const PAUSE_IMAGE: &str = "lab.local/pause:1";
 const HELM_VERSION: &str = "4.2.0";
-/// Allows for downloading a Debian root over a slow line.
-const LONGEST_BUILD: Duration = Duration::from_secs(30 * 60);
+/// Long enough to download a Debian root filesystem over a slow line.
+const BUILD_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// The programs that a directory given as `--kubernetes` must hold.
+const KUBERNETES_PROGRAMS: [&str; 5] = [
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kubelet",
+    "kubectl",
+];
 
-/// A container image in a file.
+/// A container image in an archive file.
 #[derive(Clone)]
 pub struct Image {
+    /// The image's name and tag.
     pub reference: String,
     pub archive: PathBuf,
 }
 
+impl Image {
+    /// Loads the image into the host's Docker engine.
+    pub async fn load_into_docker(&self) -> Result<()> {
+        run(command("docker", ["load", "--input"]).arg(&self.archive)).await?;
+        Ok(())
+    }
+}
+
+/// Builds and downloads what a lab needs, unless the cache has it.
 #[derive(Clone)]
 pub struct Builder {
+    /// The checkout of croft that holds the definitions.
     pub checkout: PathBuf,
     pub cache: Cache,
 }
 
-impl Builder {
-    /// The folder of Kubernetes programs for a version. A path to such a folder stands for itself.
-    pub async fn kubernetes(&self, version: &str) -> Result<PathBuf> {
-        if !version.contains('/') {
-            return self
-                .download("kubernetes", version.trim_start_matches('v'))
-                .await;
+/// Says how to build one container image.
+struct ContainerSpec<'a> {
+    /// The name of the directory in `images/`.
+    definition: &'a str,
+    reference: &'a str,
+    entrypoint: &'a [&'a str],
+    /// A file that the build script takes as an argument, such as the agent's binary.
+    input: Option<&'a Path>,
+}
+
+impl<'a> ContainerSpec<'a> {
+    /// Describes an image with no entrypoint and no input.
+    fn new(definition: &'a str, reference: &'a str) -> Self {
+        Self {
+            definition,
+            reference,
+            entrypoint: &[],
+            input: None,
         }
-        for program in [
-            "kube-apiserver",
-            "kube-controller-manager",
-            "kube-scheduler",
-            "kubelet",
-            "kubectl",
-        ] {
+    }
+}
+
+impl Builder {
+    /// Returns the directory of the Kubernetes programs of a version. If `version` is the path of
+    /// such a directory, nothing is downloaded.
+    pub async fn kubernetes(&self, version: &str) -> Result<PathBuf> {
+        let is_path = version.contains('/');
+        if !is_path {
+            let version = version.trim_start_matches('v');
+            return self.download("kubernetes", version).await;
+        }
+
+        let dir = Path::new(version);
+        for program in KUBERNETES_PROGRAMS {
             ensure!(
-                Path::new(version).join(program).is_file(),
+                dir.join(program).is_file(),
                 "the folder {version} has no {program}"
             );
         }
-        Ok(fs::canonicalize(version)?)
+        Ok(fs::canonicalize(dir)?)
     }
 
+    /// Returns the path of the `helm` program.
     pub async fn helm(&self) -> Result<PathBuf> {
-        Ok(self.download("helm", HELM_VERSION).await?.join("helm"))
+        let bin_dir = self.download("helm", HELM_VERSION).await?;
+        Ok(bin_dir.join("helm"))
     }
 
-    async fn download(&self, tool: &str, version: &str) -> Result<PathBuf> {
-        let fetch = async |out: &Path| {
-            let mut download = command(self.checkout.join("ci/download"), [tool, version]);
-            run_within(download.arg(out), LONGEST_BUILD).await.map(drop)
-        };
-        Ok(self
+    /// Returns the Debian root filesystem that the other images copy their programs from.
+    pub async fn debian_root(&self) -> Result<PathBuf> {
+        let key = self.definition_key("base")?;
+        let build = async |out_dir: &Path| self.run_build_script("base", [out_dir]).await;
+        let entry = self
             .cache
-            .entry(
-                tool,
-                Key::of(version),
-                &format!("fetching {tool} {version}"),
-                fetch,
-            )
-            .await?
-            .join("bin"))
+            .get_or_build("base", key, "building the Debian root", build)
+            .await?;
+        Ok(entry.join("root"))
     }
 
-    /// The Debian root that the other images draw on.
-    pub async fn base(&self) -> Result<PathBuf> {
-        let build = async |out: &Path| self.script("base", [out]).await;
-        Ok(self
-            .cache
-            .entry("base", self.key("base")?, "building the Debian root", build)
-            .await?
-            .join("root"))
-    }
-
-    pub async fn tools(&self, reference: &str) -> Result<Image> {
-        self.container("tools", reference.into(), &[], None).await
-    }
-
-    /// An image that only some scenarios need. Its tag is the hash of its definition.
-    pub async fn extra(&self, name: &str) -> Result<Image> {
-        let tag = self.container_key(name, None)?.short();
-        self.container(name, format!("lab.local/{name}:{tag}"), &[], None)
+    /// Builds the image of scenarios' pods, under the name `reference`.
+    pub async fn tools_image(&self, reference: &str) -> Result<Image> {
+        self.container_image(ContainerSpec::new("tools", reference))
             .await
     }
 
-    /// The agent's image. Unless `reference` names it, its tag is the hash of its content.
-    pub async fn agent(&self, binary: &Path, reference: Option<String>) -> Result<Image> {
+    /// Builds an image that only some scenarios need. Its tag is the hash of its definition.
+    pub async fn extra(&self, definition: &str) -> Result<Image> {
+        let tag = self.container_key(definition, None)?.short_hex();
+        let reference = format!("lab.local/{definition}:{tag}");
+        self.container_image(ContainerSpec::new(definition, &reference))
+            .await
+    }
+
+    /// Builds the agent's image. Unless `reference` names it, its tag is the hash of its content.
+    pub async fn agent_image(&self, binary: &Path, reference: Option<&str>) -> Result<Image> {
         ensure!(
             binary.is_file(),
             "the agent is not at {}: build it with `just build`",
             binary.display()
         );
-        let tag = self.container_key("agent", Some(binary))?.short();
-        let reference = reference.unwrap_or(format!("lab.local/croft:{tag}"));
-        self.container("agent", reference, &["/usr/bin/croft"], Some(binary))
-            .await
+        let tag = self.container_key("agent", Some(binary))?.short_hex();
+        let default_reference = format!("lab.local/croft:{tag}");
+
+        let spec = ContainerSpec {
+            definition: "agent",
+            reference: reference.unwrap_or(&default_reference),
+            entrypoint: &["/usr/bin/croft"],
+            input: Some(binary),
+        };
+        self.container_image(spec).await
     }
 
-    /// A folder with a QEMU node's `kernel`, `initrd` and `root.img`.
-    pub async fn node(&self, kubernetes: &Path) -> Result<PathBuf> {
-        let pause = self
-            .container("pause", PAUSE.into(), &["/bin/sleep", "2147483647"], None)
-            .await?
-            .archive;
-        let (base, tools, kubelet) = (
-            self.base().await?,
-            self.tools(TOOLS).await?.archive,
-            kubernetes.join("kubelet"),
-        );
+    /// Returns a directory with a QEMU node's `kernel`, `initrd` and `root.img`.
+    pub async fn qemu_node_image(&self, kubernetes_dir: &Path) -> Result<PathBuf> {
+        let pause_spec = ContainerSpec {
+            entrypoint: &["/bin/sleep", "2147483647"],
+            ..ContainerSpec::new("pause", PAUSE_IMAGE)
+        };
+        let pause = self.container_image(pause_spec).await?.archive;
+        let debian_root = self.debian_root().await?;
+        let tools = self.tools_image(TOOLS).await?.archive;
+        let kubelet = kubernetes_dir.join("kubelet");
+
+        // An archive's path holds its cache key, so hashing the path is enough.
         let key = self
-            .key("node")?
-            .and(bytes(&pause))
-            .and(bytes(&tools))
-            .and_path(&kubelet)?;
-        let build = async |out: &Path| {
-            self.script("node", [&base, &kubelet, out, &pause, &tools])
-                .await
+            .definition_key("node")?
+            .with(pause.as_os_str().as_encoded_bytes())
+            .with(tools.as_os_str().as_encoded_bytes())
+            .with_contents(&kubelet)?;
+        let build = async |out_dir: &Path| {
+            let args = [&debian_root, &kubelet, out_dir, &pause, &tools];
+            self.run_build_script("node", args).await
         };
         self.cache
-            .entry("node", key, "building the node image", build)
+            .get_or_build("node", key, "building the node image", build)
             .await
     }
 
-    /// A folder with the `kind` program and a node image for it, as `rootfs.tar` and `changes`.
-    pub async fn kind_node(&self, kubernetes: &Path) -> Result<PathBuf> {
+    /// Returns a directory with the `kind` program and a node image for it, as `rootfs.tar` and
+    /// `changes`.
+    pub async fn kind_node_image(&self, kubernetes_dir: &Path) -> Result<PathBuf> {
         let key = self
-            .key("kind-node")?
-            .and_path(&kubernetes.join("kubelet"))?;
-        let build = async |out: &Path| self.script("kind-node", [kubernetes, out]).await;
-        self.cache
-            .entry("kind-node", key, "building a node image for kind", build)
-            .await
-    }
-
-    async fn container(
-        &self,
-        name: &str,
-        reference: String,
-        entry: &[&str],
-        input: Option<&Path>,
-    ) -> Result<Image> {
-        let base = self.base().await?;
-        let build = async |out: &Path| {
-            let root = out.join("root");
-            fs::create_dir(&root)?;
-            self.script(
-                name,
-                [Some(&*base), input, Some(&root)].into_iter().flatten(),
-            )
-            .await?;
-            archive::pack(&root, &reference, entry, &out.join("image.tar"))
+            .definition_key("kind-node")?
+            .with_contents(&kubernetes_dir.join("kubelet"))?;
+        let build = async |out_dir: &Path| {
+            let args = [kubernetes_dir, out_dir];
+            self.run_build_script("kind-node", args).await
         };
-        let key = self
-            .container_key(name, input)?
-            .and(&reference)
-            .and(entry.join(" "));
-        let archive = self
+        self.cache
+            .get_or_build("kind-node", key, "building a node image for kind", build)
+            .await
+    }
+
+    /// Fetches a tool with `ci/download`, and returns the directory of its programs.
+    async fn download(&self, tool: &str, version: &str) -> Result<PathBuf> {
+        let fetch = async |out_dir: &Path| {
+            let mut download = command(self.checkout.join("ci/download"), [tool, version]);
+            run_with_timeout(download.arg(out_dir), BUILD_TIMEOUT).await?;
+            Ok(())
+        };
+        let description = format!("fetching {tool} {version}");
+        let entry = self
             .cache
-            .entry(name, key, &format!("building {reference}"), build)
-            .await?
-            .join("image.tar");
-        Ok(Image { reference, archive })
+            .get_or_build(tool, Key::of(version), &description, fetch)
+            .await?;
+        Ok(entry.join("bin"))
     }
 
-    fn container_key(&self, name: &str, input: Option<&Path>) -> Result<Key> {
+    /// Has a definition's build script fill a root filesystem, and packs that as an image.
+    async fn container_image(&self, spec: ContainerSpec<'_>) -> Result<Image> {
+        let ContainerSpec {
+            definition,
+            reference,
+            entrypoint,
+            input,
+        } = spec;
+        let debian_root = self.debian_root().await?;
+
+        let build = async |out_dir: &Path| {
+            let root = out_dir.join("root");
+            fs::create_dir(&root)?;
+            let args: &[&Path] = match input {
+                Some(input) => &[&debian_root, input, &root],
+                None => &[&debian_root, &root],
+            };
+            self.run_build_script(definition, args).await?;
+            archive::pack(&root, reference, entrypoint, &out_dir.join("image.tar"))
+        };
         let key = self
-            .key(name)?
-            .and(self.key("base")?.short())
-            .and_path(&self.definition("copy-programs"))?;
-        input.into_iter().try_fold(key, Key::and_path)
+            .container_key(definition, input)?
+            .with(reference)
+            .with(entrypoint.join(" "));
+        let description = format!("building {reference}");
+        let entry = self
+            .cache
+            .get_or_build(definition, key, &description, build)
+            .await?;
+
+        Ok(Image {
+            reference: reference.to_owned(),
+            archive: entry.join("image.tar"),
+        })
     }
 
-    fn definition(&self, name: &str) -> PathBuf {
-        self.checkout.join("images").join(name)
+    /// Hashes everything that decides the files of a container image.
+    fn container_key(&self, definition: &str, input: Option<&Path>) -> Result<Key> {
+        let key = self
+            .definition_key(definition)?
+            .with(self.definition_key("base")?.short_hex())
+            .with_contents(&self.definition_path("copy-programs"))?;
+        match input {
+            Some(input) => key.with_contents(input),
+            None => Ok(key),
+        }
     }
 
-    fn key(&self, name: &str) -> Result<Key> {
-        Key::of(name)
-            .and_path(&self.definition(name))
+    /// Hashes the name and the files of a definition.
+    fn definition_key(&self, definition: &str) -> Result<Key> {
+        Key::of(definition)
+            .with_contents(&self.definition_path(definition))
             .context("run this in a checkout of croft, or give --checkout")
     }
 
-    /// Runs a definition's build script in namespaces of its own, so that its mounts and daemons end with it.
-    async fn script(
+    fn definition_path(&self, definition: &str) -> PathBuf {
+        self.checkout.join("images").join(definition)
+    }
+
+    /// Runs a definition's build script in its own mount and PID namespaces, so that its mounts and
+    /// daemons end with it.
+    async fn run_build_script(
         &self,
-        name: &str,
+        definition: &str,
         args: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> Result<()> {
-        let mut build = command(
+        let script = self.definition_path(definition).join("build");
+        let mut unshare = command(
             "unshare",
             ["--mount", "--pid", "--fork", "--mount-proc", "--kill-child"],
         );
-        run_within(
-            build.arg(self.definition(name).join("build")).args(args),
-            LONGEST_BUILD,
-        )
-        .await
-        .map(drop)
+        unshare.arg(script).args(args);
+        run_with_timeout(&mut unshare, BUILD_TIMEOUT).await?;
+        Ok(())
     }
-}
-
-impl Image {
-    pub async fn load_into_docker(&self) -> Result<()> {
-        run(command("docker", ["load", "--input"]).arg(&self.archive))
-            .await
-            .map(drop)
-    }
-}
-
-fn bytes(path: &Path) -> &[u8] {
-    path.as_os_str().as_encoded_bytes()
 }

@@ -1,16 +1,20 @@
-//! A lab's life: one for each checkout, started by `up`, found again by later commands, removed by `down`.
+//! The lifecycle of a lab: a local cluster with the agent installed. Each checkout has at most one.
+//! `up` starts it, later commands find it again, and `down` removes it.
+
+mod options;
+mod state;
 
 use std::fs::{self, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
-use clap::ValueEnum;
+use anyhow::{Context, Result, bail};
 use kube::api::ListParams;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+pub use self::options::{PathOptions, Shape};
+pub use self::state::RunningLab;
+use self::state::{SavedCluster, SavedLab};
 use crate::agent::{self, Installer};
 use crate::api::{Api, Id};
 use crate::cache::Cache;
@@ -18,127 +22,85 @@ use crate::cluster::kind::Kind;
 use crate::cluster::qemu::Qemu;
 use crate::cluster::{Backend, Cluster, Need};
 use crate::digest::Key;
-use crate::image::Builder;
+use crate::image::{Builder, Image};
 use crate::ledger::{Ledger, Trace};
 use crate::{caller, doctor, progress, wait};
 
-const LABS: &str = "/var/lib/croft-lab";
-const DEFAULT_KUBERNETES: &str = "1.34.3";
+/// Holds one directory for each lab on this machine, named by the hash of its checkout's path.
+const LABS_DIR: &str = "/var/lib/croft-lab";
+const DEFAULT_KUBERNETES_VERSION: &str = "1.34.3";
 
-/// Where things are.
-#[derive(Debug, Clone, clap::Args)]
-pub struct Places {
-    /// The checkout of croft that the lab is built from [default: the one around the working directory]
-    #[arg(long, global = true, value_name = "DIR")]
-    checkout: Option<PathBuf>,
-    /// Where built images and fetched programs are kept
-    #[arg(
-        long,
-        global = true,
-        env = "CROFT_LAB_CACHE",
-        default_value = "/var/cache/croft-lab",
-        value_name = "DIR"
-    )]
-    cache: PathBuf,
-}
-
-/// What kind of lab to start. A running lab must agree with whatever is given.
-#[derive(Debug, Clone, Default, clap::Args)]
-pub struct Shape {
-    /// [default: qemu, or existing with --kubeconfig]
-    #[arg(long)]
-    pub backend: Option<Backend>,
-    /// [default: 2]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=32))]
-    pub nodes: Option<u8>,
-    /// A Kubernetes version, or a folder of its programs [default: 1.34.3]
-    #[arg(long, value_name = "VERSION")]
-    pub kubernetes: Option<String>,
-    /// The node image for kind, or `local` to assemble one from packages [default: kind's own]
-    #[arg(long, value_name = "IMAGE")]
-    pub kind_image: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-enum Machines {
-    Qemu(Qemu),
-    Kind(Kind),
-}
-
-#[derive(Serialize, Deserialize)]
-struct Saved {
-    machines: Machines,
-    version: String,
-    kubectl: PathBuf,
-}
-
-/// A lab that is running.
-pub struct Running {
-    pub cluster: Arc<dyn Cluster>,
-    pub kubectl: PathBuf,
-    backend: Backend,
-    version: String,
-}
-
+/// The lab of one checkout, whether or not it is running.
 #[derive(Clone)]
 pub struct Lab {
+    /// Builds the lab's images from the checkout.
     pub builder: Builder,
+    /// The name of the lab's network namespace, or of its kind cluster and Docker network.
     name: String,
+    /// The directory of the lab's state, disks and logs.
     dir: PathBuf,
 }
 
 impl Lab {
-    pub fn new(places: &Places) -> Result<Self> {
-        let here = std::env::current_dir()?;
-        let found = || {
-            here.ancestors()
-                .find(|dir| dir.join("images/node/build").exists())
-                .unwrap_or(&here)
+    /// Locates the lab of the given checkout, or of the one around the working directory.
+    pub fn new(options: &PathOptions) -> Result<Self> {
+        let working_dir = std::env::current_dir()?;
+        let checkout = match &options.checkout {
+            Some(checkout) => checkout,
+            None => enclosing_checkout(&working_dir).unwrap_or(&working_dir),
         };
-        let checkout = places.checkout.as_deref().unwrap_or_else(found);
         let checkout = fs::canonicalize(checkout)
             .with_context(|| format!("finding {}", checkout.display()))?;
-        let id = Key::of(checkout.as_os_str().as_encoded_bytes()).short();
-        let builder = Builder {
-            checkout,
-            cache: Cache(std::path::absolute(&places.cache)?),
-        };
+
+        let id = Key::of(checkout.as_os_str().as_encoded_bytes()).short_hex();
+        let cache = Cache::new(std::path::absolute(&options.cache)?);
         Ok(Self {
-            builder,
+            builder: Builder { checkout, cache },
             name: format!("croft-{id}"),
-            dir: Path::new(LABS).join(id),
+            dir: Path::new(LABS_DIR).join(id),
         })
     }
 
+    /// Returns the checkout's `target` directory.
     pub fn target(&self) -> PathBuf {
         self.builder.checkout.join("target")
     }
 
+    /// Returns the path of the agent's release binary, as `just build` makes it.
     pub fn agent_binary(&self) -> PathBuf {
-        let target =
-            std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| self.target(), PathBuf::from);
-        target.join("x86_64-unknown-linux-gnu/release/croft")
+        let target_dir = match std::env::var_os("CARGO_TARGET_DIR") {
+            Some(dir) => PathBuf::from(dir),
+            None => self.target(),
+        };
+        target_dir.join("x86_64-unknown-linux-gnu/release/croft")
     }
 
-    /// Writes generated scenarios into a folder of their own, in place of any that are there, and returns their paths.
+    /// Builds the image of [`Self::agent_binary`]. Unless `reference` names the image, its tag is
+    /// the hash of its content.
+    pub async fn agent_image(&self, reference: Option<&str>) -> Result<Image> {
+        let binary = self.agent_binary();
+        self.builder.agent_image(&binary, reference).await
+    }
+
+    /// Writes generated scenarios, each a name and its YAML, into `target/scenarios/SUBDIR`. Any
+    /// files that were there are removed. Returns the paths of the new files.
     pub fn generate(
         &self,
-        folder: &str,
-        files: impl Iterator<Item = (String, String)>,
+        subdir: &str,
+        scenarios: impl Iterator<Item = (String, String)>,
     ) -> Result<Vec<PathBuf>> {
-        let folder = self.target().join("scenarios").join(folder);
-        if folder.exists() {
-            fs::remove_dir_all(&folder)
-                .with_context(|| format!("removing {}", folder.display()))?;
+        let dir = self.target().join("scenarios").join(subdir);
+        remove_dir_if_exists(&dir)?;
+
+        // Relative paths are shorter in reports.
+        let dir = dir.strip_prefix(std::env::current_dir()?).unwrap_or(&dir);
+        let mut paths = Vec::new();
+        for (name, yaml) in scenarios {
+            let path = dir.join(format!("{name}.yaml"));
+            caller::write(&path, yaml, 0o644)?;
+            paths.push(path);
         }
-        let folder = folder
-            .strip_prefix(std::env::current_dir()?)
-            .unwrap_or(&folder);
-        let write = |(name, text)| {
-            let path = folder.join(format!("{name}.yaml"));
-            caller::write(&path, text, 0o644).map(|()| path)
-        };
-        files.map(write).collect()
+        Ok(paths)
     }
 
     /// Keeps other commands from starting or testing this lab until the result is dropped.
@@ -146,136 +108,95 @@ impl Lab {
         doctor::require_root()?;
         let lock = File::open(self.builder.checkout.join("images/node"))
             .context("run this in a checkout of croft, or give --checkout or --kubeconfig")?;
-        lock.try_lock().ok().context(
-            "another croft-lab is using this checkout's lab: wait for it, or stop it with Ctrl-C",
-        )?;
+        if lock.try_lock().is_err() {
+            bail!(
+                "another croft-lab is using this checkout's lab: \
+                 wait for it, or stop it with Ctrl-C"
+            );
+        }
         Ok(lock)
     }
 
-    pub fn find(&self) -> Result<Option<Running>> {
+    /// Returns the running lab, or `None` if it is not running.
+    pub fn find(&self) -> Result<Option<RunningLab>> {
         doctor::require_root()?;
-        let Ok(saved) = fs::read(self.dir.join("lab.json")) else {
-            return Ok(None);
-        };
-        let Saved {
-            machines,
-            version,
-            kubectl,
-        } = serde_json::from_slice(&saved)
-            .context("the lab was started by another version: run `just down`")?;
-        let (backend, cluster): (_, Arc<dyn Cluster>) = match machines {
-            Machines::Qemu(qemu) if qemu.is_running() => (Backend::Qemu, Arc::new(qemu)),
-            Machines::Kind(kind) if kind.is_running() => (Backend::Kind, Arc::new(kind)),
-            _ => return Ok(None),
-        };
-        Ok(Some(Running {
-            cluster,
-            kubectl,
-            backend,
-            version,
-        }))
+        RunningLab::find(&self.dir)
     }
 
-    pub fn running(&self) -> Result<Running> {
+    /// Returns the running lab, and fails if it is not running.
+    pub fn running(&self) -> Result<RunningLab> {
         self.find()?
             .context("no lab is running: start one with `just up`")
     }
 
     /// Starts the lab unless it is running, and installs the current agent unless it is installed.
-    pub async fn up(&self, shape: &Shape, crash_points: bool) -> Result<(Running, Installer)> {
-        let image = async || self.builder.agent(&self.agent_binary(), None).await;
-        let running = match self.find()? {
-            Some(running) => running.agreeing_with(shape)?,
-            None => {
-                doctor::require(shape.backend.unwrap_or(Backend::Qemu))?;
-                image().await?;
-                self.start(shape).await?
-            }
-        };
-        let cluster = &running.cluster;
+    /// `crash_points` turns the agent's crash points on.
+    pub async fn up(&self, shape: &Shape, crash_points: bool) -> Result<(RunningLab, Installer)> {
+        let running = self.find_or_start(shape).await?;
+        let cluster = running.cluster.as_ref();
         let installer = Installer {
             helm: self.builder.helm().await?,
             chart: self.builder.checkout.join("agent/deploy/chart"),
             kubeconfig: cluster.kubeconfig(),
-            image: image().await?,
-            enforce: cluster.lacks(Need::Quotas).is_none(),
+            image: self.agent_image(None).await?,
+            enforce_quotas: cluster.lacks(Need::Quotas).is_none(),
             crash_points,
-            receipt: self.dir.join("installed"),
+            fingerprint_file: self.dir.join("installed"),
         };
+
+        // A run that was killed may have left a node, the API server or an agent stopped.
         cluster.revive().await?;
         let api = Api::connect(&cluster.kubeconfig()).await?;
-        let ready = async {
-            agent::await_ready(&api, &cluster.nodes()).await?;
-            let class = Id::new("StorageClass", "", "local");
-            wait::until(agent::START_UP, || api.get(&class))
-                .await
-                .map(drop)
-        };
-        // A run that was killed may have left an agent stopped.
-        for node in api
-            .select(
-                "Node",
-                "",
-                ListParams::default().labels(agent::STOPPED_LABEL),
-            )
-            .await?
-        {
-            api.patch(
-                &Id::of(&node),
-                &json!({ "metadata": { "labels": { agent::STOPPED_LABEL: null } } }),
-            )
-            .await?;
-        }
-        if installer.is_installed(&json!({}))? {
-            ready.await?;
+        remove_stopped_labels(&api).await?;
+
+        let no_overrides = json!({});
+        if installer.is_installed(&no_overrides)? {
+            await_driver_ready(&api, cluster).await?;
         } else {
+            let description = format!("installing {}", installer.image.reference);
             let install = async {
                 cluster.load(&installer.image).await?;
-                installer.install(&json!({})).await?;
-                ready.await
+                installer.install(&no_overrides).await?;
+                await_driver_ready(&api, cluster).await
             };
-            progress::step(
-                &format!("installing {}", installer.image.reference),
-                install,
-            )
-            .await?;
+            progress::step(&description, install).await?;
         }
         Ok((running, installer))
     }
 
-    async fn start(&self, shape: &Shape) -> Result<Running> {
-        // What a killed harness or a reboot of the host left.
+    async fn find_or_start(&self, shape: &Shape) -> Result<RunningLab> {
+        if let Some(running) = self.find()? {
+            running.check_matches(shape)?;
+            return Ok(running);
+        }
+
+        doctor::require_backend(shape.backend.unwrap_or(Backend::Qemu))?;
+        // Build the image first, so that a missing binary is reported before the slow start.
+        self.agent_image(None).await?;
+        self.start(shape).await
+    }
+
+    /// Starts a new cluster, with no agent, and writes `target/lab/kubeconfig` for the user.
+    async fn start(&self, shape: &Shape) -> Result<RunningLab> {
+        // Remove whatever a killed harness or a reboot of the host left behind.
         self.down().await?;
+
         let version = shape
             .kubernetes
-            .clone()
-            .unwrap_or(DEFAULT_KUBERNETES.into());
-        let kubernetes = self.builder.kubernetes(&version).await?;
-        let kubectl = kubernetes.join("kubectl");
+            .as_deref()
+            .unwrap_or(DEFAULT_KUBERNETES_VERSION);
+        let kubernetes_dir = self.builder.kubernetes(version).await?;
         fs::DirBuilder::new()
             .recursive(true)
             .mode(0o700)
             .create(&self.dir)?;
-        let nodes = shape.nodes.unwrap_or(2);
-        let machines = match shape.backend.unwrap_or(Backend::Qemu) {
-            Backend::Qemu => Machines::Qemu(
-                Qemu::start(&self.dir, &self.name, nodes, kubernetes, &self.builder).await?,
-            ),
-            Backend::Kind => Machines::Kind(
-                Kind::start(&self.dir, &self.name, shape, &kubernetes, &self.builder).await?,
-            ),
-            Backend::Existing => {
-                bail!("the existing backend needs --kubeconfig, and only runs scenarios")
-            }
+
+        let saved = SavedLab {
+            cluster: self.start_cluster(shape, &kubernetes_dir).await?,
+            kubernetes_version: version.to_owned(),
+            kubectl: kubernetes_dir.join("kubectl"),
         };
-        fs::write(
-            self.dir.join("lab.json"),
-            serde_json::to_vec(&Saved {
-                machines,
-                version,
-                kubectl,
-            })?,
-        )?;
+        saved.write(&self.dir)?;
         let running = self.running()?;
 
         let kubeconfig = self.target().join("lab/kubeconfig");
@@ -284,69 +205,95 @@ impl Lab {
         Ok(running)
     }
 
-    /// The folder of a second control plane, which goes with the lab at the latest.
+    async fn start_cluster(&self, shape: &Shape, kubernetes_dir: &Path) -> Result<SavedCluster> {
+        let Self { builder, name, dir } = self;
+        match shape.backend.unwrap_or(Backend::Qemu) {
+            Backend::Qemu => {
+                let node_count = shape.nodes.unwrap_or(2);
+                let qemu = Qemu::start(dir, name, node_count, kubernetes_dir, builder).await?;
+                Ok(SavedCluster::Qemu(qemu))
+            }
+            Backend::Kind => {
+                let kind = Kind::start(dir, name, shape, kubernetes_dir, builder).await?;
+                Ok(SavedCluster::Kind(kind))
+            }
+            Backend::Existing => {
+                bail!("the existing backend needs --kubeconfig, and only runs scenarios")
+            }
+        }
+    }
+
+    /// Returns the directory of the second control plane, which benchmarks use. [`Self::down`]
+    /// removes that control plane if it is still there.
     pub fn annex(&self) -> PathBuf {
         self.dir.join("annex")
     }
 
-    /// Starts a second control plane, of the running lab's version and with no nodes.
+    /// Starts a second control plane, of the running lab's version and with no nodes. Any earlier
+    /// one is removed first.
     pub async fn start_annex(&self) -> Result<Qemu> {
         self.remove_annex().await?;
-        let kubernetes = self.builder.kubernetes(&self.running()?.version).await?;
-        fs::create_dir(self.annex())?;
-        Qemu::start(
-            &self.annex(),
-            &format!("{}-annex", self.name),
-            0,
-            kubernetes,
-            &self.builder,
-        )
-        .await
+        let version = self.running()?.kubernetes_version;
+        let kubernetes_dir = self.builder.kubernetes(&version).await?;
+
+        let dir = self.annex();
+        fs::create_dir(&dir)?;
+        let name = format!("{}-annex", self.name);
+        Qemu::start(&dir, &name, 0, &kubernetes_dir, &self.builder).await
     }
 
+    /// Stops and removes the second control plane, if there is one.
     pub async fn remove_annex(&self) -> Result<()> {
-        remove(&self.annex()).await
+        tear_down(&self.annex()).await
     }
 
+    /// Stops the lab, and removes everything that it created on the host but the cache.
     pub async fn down(&self) -> Result<()> {
         doctor::require_root()?;
         self.remove_annex().await?;
-        remove(&self.dir).await?;
-        // Each goes only if it is empty.
+        tear_down(&self.dir).await?;
+
+        // These directories may hold other files or labs, so they are removed only if empty.
         fs::remove_dir(self.target().join("lab")).ok();
-        fs::remove_dir(LABS).ok();
+        fs::remove_dir(LABS_DIR).ok();
         Ok(())
     }
 }
 
-/// Undoes what the folder's ledger holds, and then removes the folder.
-async fn remove(dir: &Path) -> Result<()> {
-    Ledger::new(dir).undo_all().await?;
-    if dir.exists() {
-        fs::remove_dir_all(dir).with_context(|| format!("removing {}", dir.display()))?;
+/// Returns the nearest checkout of croft that is `dir` or contains it.
+fn enclosing_checkout(dir: &Path) -> Option<&Path> {
+    dir.ancestors()
+        .find(|ancestor| ancestor.join("images/node/build").exists())
+}
+
+/// Removes [`agent::STOPPED_LABEL`] from every node, so that each runs an agent.
+async fn remove_stopped_labels(api: &Api) -> Result<()> {
+    let selector = ListParams::default().labels(agent::STOPPED_LABEL);
+    let remove_label = json!({ "metadata": { "labels": { agent::STOPPED_LABEL: null } } });
+    for node in api.select("Node", "", selector).await? {
+        api.patch(&Id::of(&node), &remove_label).await?;
     }
     Ok(())
 }
 
-impl Running {
-    fn agreeing_with(self, shape: &Shape) -> Result<Self> {
-        let nodes = self.cluster.nodes().len();
-        ensure!(
-            shape.backend.is_none_or(|backend| backend == self.backend)
-                && shape
-                    .nodes
-                    .is_none_or(|wanted| usize::from(wanted) == nodes)
-                && shape
-                    .kubernetes
-                    .as_ref()
-                    .is_none_or(|version| *version == self.version),
-            "a {} lab with {nodes} nodes and Kubernetes {} is running: stop it first with `just down`",
-            self.backend
-                .to_possible_value()
-                .unwrap_or_else(|| "?".into())
-                .get_name(),
-            self.version,
-        );
-        Ok(self)
+/// Waits until every node's agent is ready and the built-in StorageClass exists.
+async fn await_driver_ready(api: &Api, cluster: &dyn Cluster) -> Result<()> {
+    agent::await_ready(api, &cluster.nodes()).await?;
+
+    let storage_class = Id::new("StorageClass", "", "local");
+    wait::until(agent::START_UP, || api.get(&storage_class)).await?;
+    Ok(())
+}
+
+/// Undoes everything in a directory's ledger, and then removes the directory.
+async fn tear_down(dir: &Path) -> Result<()> {
+    Ledger::new(dir).undo_all().await?;
+    remove_dir_if_exists(dir)
+}
+
+fn remove_dir_if_exists(dir: &Path) -> Result<()> {
+    if dir.exists() {
+        fs::remove_dir_all(dir).with_context(|| format!("removing {}", dir.display()))?;
     }
+    Ok(())
 }

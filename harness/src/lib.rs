@@ -1,4 +1,5 @@
-//! `croft-lab` starts a cluster, installs croft as users do, and proves its promises with YAML scenarios.
+//! `croft-lab` starts a cluster, installs croft as users do, and tests its guarantees with YAML
+//! scenarios.
 //!
 //! ```text
 //! scenario (load, lint) --> runner --> api ----------> API server
@@ -8,14 +9,24 @@
 //! lab (up, down) --> image, cache, ledger, agent
 //! ```
 //!
-//! It shares no code with the agent, and reads quotas with `xfs_quota`, so that a mistake cannot confirm itself.
+//! The harness shares no code with the agent and reads quotas with `xfs_quota`, so that a bug in
+//! the agent cannot be hidden by the same bug in the check.
 
-/// Like `println!` and `eprintln!`, but a closed pipe must not cut short the removal of a lab.
+/// Prints a line to standard output. Unlike `println!`, this does not panic on a closed pipe, which
+/// would cut short the removal of a lab.
 macro_rules! say {
-    ($($text:tt)*) => { _ = std::io::Write::write_all(&mut std::io::stdout(), (format!($($text)*) + "\n").as_bytes()) };
+    ($($text:tt)*) => {{
+        let line = format!($($text)*) + "\n";
+        _ = std::io::Write::write_all(&mut std::io::stdout(), line.as_bytes());
+    }};
 }
+
+/// Prints a line to standard error. Like `say!`, this does not panic on a closed pipe.
 macro_rules! mention {
-    ($($text:tt)*) => { _ = std::io::Write::write_all(&mut std::io::stderr(), (format!($($text)*) + "\n").as_bytes()) };
+    ($($text:tt)*) => {{
+        let line = format!($($text)*) + "\n";
+        _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+    }};
 }
 
 mod agent;

@@ -1,11 +1,17 @@
+//! The `croft-lab` binary.
+
 use std::process::ExitCode;
 
 use clap::Parser;
 use croft_harness::cli::Cli;
 
 fn main() -> ExitCode {
-    Cli::parse().run().unwrap_or_else(|error| {
-        eprintln!("{error:#}");
-        ExitCode::from(2)
-    })
+    match Cli::parse().run() {
+        Ok(status) => status,
+        Err(error) => {
+            eprintln!("{error:#}");
+            // Status 1 is kept for a failed scenario.
+            ExitCode::from(2)
+        }
+    }
 }

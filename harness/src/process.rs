@@ -1,26 +1,33 @@
-//! Child processes that end by a deadline and never outlive their caller.
+//! Runs child processes with a timeout, and kills them if their caller is cancelled.
+
+mod script;
 
 use std::ffi::OsStr;
-use std::process::Stdio;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-/// Long enough for any helper program on a loaded, emulated machine.
+pub use self::script::Script;
+
+/// The default timeout, long enough for any helper program on a loaded, emulated machine.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
-/// What a finished command left.
+/// The exit status and output of a finished command.
 #[derive(Debug, Clone, Default)]
 pub struct Output {
+    /// The exit status, as [`exit_code`] gives it.
     pub status: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
 impl Output {
-    /// The standard output, or an error that quotes the command's complaint.
+    /// Returns the standard output if the command succeeded. Otherwise the error quotes the last
+    /// lines that the command printed.
     pub fn success(self) -> Result<String> {
         if self.status != 0 {
             bail!("exit status {}: {}", self.status, tail(&self.text(), 15));
@@ -28,20 +35,21 @@ impl Output {
         Ok(self.stdout)
     }
 
-    /// Both streams, for people and for matching.
+    /// Returns standard output followed by standard error, for display and for matching.
     pub fn text(&self) -> String {
-        format!("{}{}", self.stdout, self.stderr)
-            .trim_end()
-            .to_owned()
+        let combined = format!("{}{}", self.stdout, self.stderr);
+        combined.trim_end().to_owned()
     }
 }
 
-/// The last `count` lines of a text.
+/// Returns the last `count` lines of a text.
 pub fn tail(text: &str, count: usize) -> String {
     let lines: Vec<_> = text.trim_end().lines().collect();
-    lines[lines.len().saturating_sub(count)..].join("\n")
+    let first = lines.len().saturating_sub(count);
+    lines[first..].join("\n")
 }
 
+/// Builds a command whose process is killed when its handle is dropped.
 pub fn command(
     program: impl AsRef<OsStr>,
     args: impl IntoIterator<Item = impl AsRef<OsStr>>,
@@ -51,28 +59,27 @@ pub fn command(
     command
 }
 
-/// Runs a command to its end, feeding it `input`.
-pub async fn output(command: &mut Command, input: &[u8], deadline: Duration) -> Result<Output> {
-    let program = command.as_std().get_program().display().to_string();
-    command
+/// Runs a command to completion, with `input` as its standard input. A non-zero exit status is not
+/// an error.
+pub async fn output(command: &mut Command, input: &[u8], timeout: Duration) -> Result<Output> {
+    let program = program_name(command);
+    let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    let mut child = command
+        .stderr(Stdio::piped())
         .spawn()
         .with_context(|| format!("starting {program}"))?;
+
     let mut stdin = child.stdin.take().context("no pipe to the child")?;
-    let feed = async move {
-        // A child that stops reading explains itself through its exit status.
+    let write_input = async move {
+        // A write fails if the child stops reading, and the child's exit status then says why.
         stdin.write_all(input).await.ok();
     };
-    let ((), finished) = tokio::time::timeout(
-        deadline,
-        futures::future::join(feed, child.wait_with_output()),
-    )
-    .await
-    .ok()
-    .with_context(|| format!("{program} did not finish in {deadline:?}"))?;
+    let completion = futures::future::join(write_input, child.wait_with_output());
+    let Ok(((), finished)) = tokio::time::timeout(timeout, completion).await else {
+        bail!("{program} did not finish in {timeout:?}");
+    };
+
     let finished = finished?;
     Ok(Output {
         status: exit_code(finished.status),
@@ -81,109 +88,43 @@ pub async fn output(command: &mut Command, input: &[u8], deadline: Duration) -> 
     })
 }
 
-/// Runs a command that must succeed, and returns what it printed.
+/// Runs a command that must succeed within the default timeout, and returns its standard output.
 pub async fn run(command: &mut Command) -> Result<String> {
-    run_within(command, PATIENCE).await
+    run_with_timeout(command, PATIENCE).await
 }
 
-pub async fn run_within(command: &mut Command, deadline: Duration) -> Result<String> {
-    let program = command.as_std().get_program().display().to_string();
-    output(command, &[], deadline)
-        .await?
+/// Runs a command that must succeed within `timeout`, and returns its standard output.
+pub async fn run_with_timeout(command: &mut Command, timeout: Duration) -> Result<String> {
+    let program = program_name(command);
+    let finished = output(command, &[], timeout).await?;
+    finished
         .success()
         .with_context(|| format!("{program} failed"))
 }
 
-/// An exit status as a shell reports it.
-pub fn exit_code(status: std::process::ExitStatus) -> i32 {
-    use std::os::unix::process::ExitStatusExt;
-    status
-        .code()
-        .unwrap_or_else(|| 128 + status.signal().unwrap_or(0))
+/// Returns an exit status as a shell reports it: 128 plus the signal for a killed process.
+pub fn exit_code(status: ExitStatus) -> i32 {
+    match status.code() {
+        Some(code) => code,
+        None => 128 + status.signal().unwrap_or(0),
+    }
 }
 
-/// A shell script with its inputs. The inputs travel as arguments, so no shell ever reads them as code.
-#[derive(Debug, Clone)]
-pub struct Script {
-    source: String,
-    args: Vec<String>,
-    env: Vec<String>,
-}
-
-impl Script {
-    pub fn new(source: impl Into<String>) -> Self {
-        Self {
-            source: source.into(),
-            args: Vec::new(),
-            env: Vec::new(),
-        }
-    }
-
-    pub fn args(mut self, args: impl IntoIterator<Item = impl ToString>) -> Self {
-        self.args
-            .extend(args.into_iter().map(|arg| arg.to_string()));
-        self
-    }
-
-    pub fn env(
-        mut self,
-        variables: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
-    ) -> Self {
-        self.env.extend(
-            variables
-                .into_iter()
-                .map(|(name, value)| format!("{}={}", name.as_ref(), value.as_ref())),
-        );
-        self
-    }
-
-    pub fn argv(&self) -> Vec<String> {
-        let env = (!self.env.is_empty())
-            .then(|| "env".to_owned())
-            .into_iter()
-            .chain(self.env.iter().cloned());
-        env.chain(["sh", "-c", "--", &self.source, "sh"].map(String::from))
-            .chain(self.args.iter().cloned())
-            .collect()
-    }
-
-    /// The same as one line, for a transport that always goes through a shell.
-    pub fn quoted(&self) -> Result<String> {
-        shlex::try_join(self.argv().iter().map(String::as_str))
-            .context("a command cannot hold a NUL byte")
-    }
+fn program_name(command: &Command) -> String {
+    command.as_std().get_program().display().to_string()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[rstest::rstest]
-    #[case("two words")]
-    #[case("'; echo injected; '")]
-    #[case("$(echo injected) `echo injected` $HOME")]
-    #[case("line\nbreak \\ \" * é")]
-    #[case("")]
     #[tokio::test]
-    async fn values_reach_a_shell_as_data(#[case] value: &str) {
-        let script = Script::new(r#"printf '%s|%s' "$1" "$NAME""#)
-            .args([value])
-            .env([("NAME", value)]);
-        let printed = run(&mut command("sh", ["-c", &script.quoted().unwrap()]))
-            .await
-            .unwrap();
-        assert_eq!(printed, format!("{value}|{value}"));
-    }
+    async fn a_command_past_its_timeout_is_an_error() {
+        let mut sleep = command("sleep", ["600"]);
+        let timeout = Duration::from_millis(10);
 
-    #[tokio::test]
-    async fn a_command_past_its_deadline_is_an_error() {
-        let error = output(
-            &mut command("sleep", ["600"]),
-            &[],
-            Duration::from_millis(10),
-        )
-        .await
-        .unwrap_err();
+        let error = output(&mut sleep, &[], timeout).await.unwrap_err();
+
         assert!(
             error.to_string().contains("sleep did not finish"),
             "{error}"

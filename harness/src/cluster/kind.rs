@@ -1,4 +1,5 @@
-//! kind nodes under Docker, each with a loop-mounted XFS image for its pool. They share the host's kernel.
+//! The kind backend: nodes are Docker containers that share the host's kernel. Each has a
+//! loop-mounted XFS image for its pool.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,187 +12,266 @@ use serde_json::{Value, json};
 
 use super::{Cluster, Fault, Need};
 use crate::disk::{self, Disk};
-use crate::image::{Builder, Image};
+use crate::image::{Builder, Image, TOOLS};
 use crate::lab::Shape;
 use crate::ledger::{Ledger, Trace};
-use crate::process::{Output, Script, command, output, run, run_within};
-use crate::{doctor, progress};
+use crate::process::{Output, Script, command, output, run, run_with_timeout};
+use crate::{doctor, progress, yaml};
 
-/// Allows for pulling the standard node image.
-const LONGEST_START: Duration = Duration::from_secs(20 * 60);
+/// Long enough to pull the standard node image.
+const START_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 
-/// kind's own node image has none of the programs that read quotas, so they run from the lab's Debian root.
-const LEND_TOOLS: &str = r#"libraries=/lab-usr/lib/x86_64-linux-gnu
+/// Installs wrappers for the programs that read quotas, which kind's own node image lacks. The
+/// wrappers run them from the lab's Debian root, whose `/usr` is mounted at `/lab-usr`.
+const INSTALL_QUOTA_TOOLS: &str = r#"libraries=/lab-usr/lib/x86_64-linux-gnu
     for tool in sbin/xfs_quota bin/lsattr; do
         command -v "${tool#*/}" >/dev/null && continue
-        printf '#!/bin/sh\nexec %s "$@"\n' "$libraries/ld-linux-x86-64.so.2 --library-path $libraries /lab-usr/$tool" >"/usr/local/bin/${tool#*/}"
+        printf '#!/bin/sh\nexec %s "$@"\n' \
+            "$libraries/ld-linux-x86-64.so.2 --library-path $libraries /lab-usr/$tool" \
+            >"/usr/local/bin/${tool#*/}"
         chmod +x "/usr/local/bin/${tool#*/}"
     done"#;
 
+/// A kind cluster. This is saved in the lab's state file.
 #[derive(Serialize, Deserialize)]
 pub struct Kind {
+    /// The lab's directory.
     dir: PathBuf,
+    /// The name of the cluster and of its Docker network.
     name: String,
+    /// The `kind` program.
     program: PathBuf,
-    nodes: u8,
-    quotas: bool,
+    #[serde(rename = "nodes")]
+    node_count: u8,
+    /// Whether the host's kernel enforces XFS project quotas.
+    #[serde(rename = "quotas")]
+    has_quotas: bool,
+}
+
+/// A `kind` program, and the node image to use with it.
+struct KindRelease {
+    program: PathBuf,
+    /// `None` selects the program's default image.
+    node_image: Option<String>,
 }
 
 impl Kind {
+    /// Creates the pools and the cluster, and records them in the ledger in `dir`.
     pub async fn start(
         dir: &Path,
         name: &str,
         shape: &Shape,
-        kubernetes: &Path,
+        kubernetes_dir: &Path,
         builder: &Builder,
     ) -> Result<Self> {
-        let (program, image) = match (shape.kind_image.as_deref(), &shape.kubernetes) {
-            (Some("local"), _) => local_image(kubernetes, builder)
-                .await
-                .map(|(kind, image)| (kind, Some(image)))?,
-            _ if !doctor::is_on_path("kind") => bail!("kind is missing: sudo apt-get install kind"),
-            (Some(image), _) => ("kind".into(), Some(image.to_owned())),
-            (None, version) => (
-                "kind".into(),
-                version
-                    .as_ref()
-                    .map(|version| format!("kindest/node:v{version}")),
-            ),
-        };
-        let quotas = disk::host_has_quotas().await?;
-        let lab = Self {
+        let release = choose_release(shape, kubernetes_dir, builder).await?;
+        let cluster = Self {
             dir: dir.into(),
             name: name.into(),
-            program,
-            nodes: shape.nodes.unwrap_or(2),
-            quotas,
+            program: release.program,
+            node_count: shape.nodes.unwrap_or(2),
+            has_quotas: disk::host_has_quotas().await?,
         };
+
         let ledger = Ledger::new(dir);
-        for node in lab.nodes() {
-            let (file, pool) = (dir.join(format!("{node}.img")), dir.join(&node));
-            Disk::pool().create(&file).await?;
-            ledger.record(&node, &Trace::Mount(pool.clone()))?;
-            disk::mount_image(&file, &pool, if quotas { "prjquota" } else { "noquota" })?;
-        }
-        fs::write(
-            dir.join("kind.yaml"),
-            crate::yaml::to_text(&lab.config(&builder.base().await?)),
-        )?;
+        cluster.mount_pools(&ledger).await?;
+        let config = cluster.config(&builder.debian_root().await?);
+        fs::write(cluster.config_file(), yaml::to_text(&config))?;
+        cluster.create_network(&ledger).await?;
+        cluster
+            .create_nodes(&ledger, release.node_image.as_deref())
+            .await?;
 
-        // kind's shared network would outlive the cluster. One of the lab's own can go with it.
-        ledger.record("network", &Trace::DockerNetwork(name.into()))?;
-        run(&mut command("docker", ["network", "create", name])).await?;
-        let trace = Trace::KindCluster {
-            kind: lab.program.clone(),
-            name: name.into(),
-            kubeconfig: lab.kubeconfig(),
-        };
-        ledger.record("cluster", &trace)?;
-        let mut create = command(&lab.program, ["create", "cluster", "--name", name]);
-        create
-            .env("KIND_EXPERIMENTAL_DOCKER_NETWORK", name)
-            .args(image.iter().flat_map(|image| ["--image", image]));
-        create
-            .arg("--config")
-            .arg(dir.join("kind.yaml"))
-            .arg("--kubeconfig")
-            .arg(lab.kubeconfig());
-        progress::step(
-            &format!("starting {} kind nodes", lab.nodes),
-            run_within(&mut create, LONGEST_START),
-        )
-        .await?;
-        lab.load(&builder.tools(crate::image::TOOLS).await?).await?;
-        for node in lab.nodes() {
-            lab.run(&node, Script::new(LEND_TOOLS)).await?;
+        cluster.load(&builder.tools_image(TOOLS).await?).await?;
+        for node in cluster.nodes() {
+            cluster.run(&node, Script::new(INSTALL_QUOTA_TOOLS)).await?;
         }
-        Ok(lab)
+        Ok(cluster)
     }
 
+    /// Returns whether the control plane's container is running.
     pub fn is_running(&self) -> bool {
-        let inspect = [
-            "inspect",
-            "--format",
-            "{{.State.Running}}",
-            &format!("{}-control-plane", self.name),
-        ];
-        std::process::Command::new("docker")
-            .args(inspect)
-            .output()
-            .is_ok_and(|said| said.stdout.starts_with(b"true"))
+        let inspected = std::process::Command::new("docker")
+            .args(["inspect", "--format", "{{.State.Running}}"])
+            .arg(format!("{}-control-plane", self.name))
+            .output();
+        inspected.is_ok_and(|output| output.stdout.starts_with(b"true"))
     }
 
-    fn config(&self, base: &Path) -> Value {
-        let node = |node: &String| {
-            let (role, kind) = if node == "node1" {
-                ("control-plane", "Init")
-            } else {
-                ("worker", "Join")
-            };
-            let named = json!({ "kind": format!("{kind}Configuration"), "nodeRegistration": { "name": node, "taints": [] } });
-            json!({
-                "role": role,
-                "kubeadmConfigPatches": [named.to_string()],
-                "extraMounts": [
-                    { "hostPath": self.dir.join(node), "containerPath": Disk::pool().path },
-                    { "hostPath": base.join("usr"), "containerPath": "/lab-usr", "readOnly": true },
-                ],
-            })
+    /// Creates an XFS image for each node's pool, and mounts it on the host.
+    async fn mount_pools(&self, ledger: &Ledger) -> Result<()> {
+        let options = if self.has_quotas {
+            "prjquota"
+        } else {
+            "noquota"
         };
-        let kubelet = json!({
+        for node in self.nodes() {
+            let image = self.dir.join(format!("{node}.img"));
+            let mount_point = self.pool_mount_point(&node);
+            Disk::pool().create(&image).await?;
+            ledger.record(&node, &Trace::Mount(mount_point.clone()))?;
+            disk::mount_image(&image, &mount_point, options)?;
+        }
+        Ok(())
+    }
+
+    /// Creates a Docker network that can be removed with the lab. kind's shared network would
+    /// outlive the cluster.
+    async fn create_network(&self, ledger: &Ledger) -> Result<()> {
+        ledger.record("network", &Trace::DockerNetwork(self.name.clone()))?;
+        run(&mut command("docker", ["network", "create", &self.name])).await?;
+        Ok(())
+    }
+
+    /// Runs `kind create cluster`.
+    async fn create_nodes(&self, ledger: &Ledger, node_image: Option<&str>) -> Result<()> {
+        let resource = Trace::KindCluster {
+            kind: self.program.clone(),
+            name: self.name.clone(),
+            kubeconfig: self.kubeconfig(),
+        };
+        ledger.record("cluster", &resource)?;
+
+        let mut create = command(&self.program, ["create", "cluster", "--name", &self.name]);
+        create.env("KIND_EXPERIMENTAL_DOCKER_NETWORK", &self.name);
+        if let Some(node_image) = node_image {
+            create.args(["--image", node_image]);
+        }
+        create.arg("--config").arg(self.config_file());
+        create.arg("--kubeconfig").arg(self.kubeconfig());
+
+        let description = format!("starting {} kind nodes", self.node_count);
+        progress::step(&description, run_with_timeout(&mut create, START_TIMEOUT)).await?;
+        Ok(())
+    }
+
+    /// Returns kind's configuration for the cluster.
+    fn config(&self, debian_root: &Path) -> Value {
+        let kubelet_patch = json!({
             "kind": "KubeletConfiguration",
             "volumeStatsAggPeriod": "5s",
             "syncFrequency": "10s",
             "featureGates": { "KubeletCrashLoopBackOffMax": true },
             "crashLoopBackOff": { "maxContainerRestartPeriod": "1s" },
         });
+        let nodes: Vec<_> = self
+            .nodes()
+            .iter()
+            .map(|node| self.node_config(node, debian_root))
+            .collect();
         json!({
             "kind": "Cluster",
             "apiVersion": "kind.x-k8s.io/v1alpha4",
             "networking": { "apiServerAddress": "127.0.0.1" },
-            "kubeadmConfigPatches": [kubelet.to_string()],
-            "nodes": self.nodes().iter().map(node).collect::<Vec<_>>(),
+            "kubeadmConfigPatches": [kubelet_patch.to_string()],
+            "nodes": nodes,
         })
     }
 
-    /// The name that kind gives a node's container.
-    fn container(&self, node: &str) -> Result<String> {
-        let position = self.nodes().iter().position(|name| name == node);
-        Ok(
-            match position.with_context(|| format!("the lab has no node {node}"))? {
-                0 => format!("{}-control-plane", self.name),
-                1 => format!("{}-worker", self.name),
-                worker => format!("{}-worker{worker}", self.name),
-            },
-        )
+    /// Returns kind's configuration for one node. `node1` runs the control plane, and is left
+    /// untainted so that it runs pods too.
+    fn node_config(&self, node: &str, debian_root: &Path) -> Value {
+        let (role, kubeadm_kind) = match node {
+            "node1" => ("control-plane", "InitConfiguration"),
+            _ => ("worker", "JoinConfiguration"),
+        };
+        let registration_patch = json!({
+            "kind": kubeadm_kind,
+            "nodeRegistration": { "name": node, "taints": [] },
+        });
+        json!({
+            "role": role,
+            "kubeadmConfigPatches": [registration_patch.to_string()],
+            "extraMounts": [
+                { "hostPath": self.pool_mount_point(node), "containerPath": Disk::pool().path },
+                {
+                    "hostPath": debian_root.join("usr"),
+                    "containerPath": "/lab-usr",
+                    "readOnly": true,
+                },
+            ],
+        })
+    }
+
+    fn config_file(&self) -> PathBuf {
+        self.dir.join("kind.yaml")
+    }
+
+    /// Returns where the host mounts a node's pool.
+    fn pool_mount_point(&self, node: &str) -> PathBuf {
+        self.dir.join(node)
+    }
+
+    /// Returns the name that kind gives a node's container.
+    fn container_name(&self, node: &str) -> Result<String> {
+        let index = self
+            .nodes()
+            .iter()
+            .position(|name| name == node)
+            .with_context(|| format!("the lab has no node {node}"))?;
+        Ok(match index {
+            0 => format!("{}-control-plane", self.name),
+            1 => format!("{}-worker", self.name),
+            _ => format!("{}-worker{index}", self.name),
+        })
+    }
+
+    /// Returns the end of the journal of a systemd unit on a node.
+    async fn journal(&self, node: &str, unit: &str) -> Result<String> {
+        let script = Script::new(r#"journalctl --no-pager -n 2000 -u "$1""#).args([unit]);
+        self.run(node, script).await
     }
 }
 
-/// Assembles a node image from packages. Returns the `kind` that goes with it, and the image's name.
-async fn local_image(kubernetes: &Path, builder: &Builder) -> Result<(PathBuf, String)> {
-    let built = builder.kind_node(kubernetes).await?;
-    let image = format!(
-        "lab.local/kind-node:{}",
-        built.file_name().unwrap_or_default().display()
-    );
-    if run(&mut command("docker", ["image", "inspect", &image]))
-        .await
-        .is_err()
-    {
-        let mut import = command("docker", ["import"]);
-        import.args(
-            fs::read_to_string(built.join("changes"))?
-                .lines()
-                .flat_map(|change| ["--change", change]),
-        );
-        import.arg(built.join("rootfs.tar")).arg(&image);
-        progress::step(
-            &format!("importing {image}"),
-            run_within(&mut import, LONGEST_START),
-        )
-        .await?;
+/// Chooses the `kind` program and the node image from `--kind-image` and `--kubernetes`.
+async fn choose_release(
+    shape: &Shape,
+    kubernetes_dir: &Path,
+    builder: &Builder,
+) -> Result<KindRelease> {
+    if shape.kind_image.as_deref() == Some("local") {
+        return build_local_release(kubernetes_dir, builder).await;
     }
-    Ok((built.join("kind"), image))
+
+    ensure!(
+        doctor::is_on_path("kind"),
+        "kind is missing: sudo apt-get install kind"
+    );
+    let node_image = match (&shape.kind_image, &shape.kubernetes) {
+        (Some(image), _) => Some(image.clone()),
+        (None, Some(version)) => Some(format!("kindest/node:v{version}")),
+        (None, None) => None,
+    };
+    Ok(KindRelease {
+        program: "kind".into(),
+        node_image,
+    })
+}
+
+/// Assembles a node image and its `kind` program from packages, and imports the image into Docker
+/// unless it is there.
+async fn build_local_release(kubernetes_dir: &Path, builder: &Builder) -> Result<KindRelease> {
+    let build_dir = builder.kind_node_image(kubernetes_dir).await?;
+    let cache_key = build_dir.file_name().unwrap_or_default();
+    let image = format!("lab.local/kind-node:{}", cache_key.display());
+
+    let mut inspect = command("docker", ["image", "inspect", &image]);
+    let is_imported = run(&mut inspect).await.is_ok();
+    if !is_imported {
+        let mut import = command("docker", ["import"]);
+        for change in fs::read_to_string(build_dir.join("changes"))?.lines() {
+            import.args(["--change", change]);
+        }
+        import.arg(build_dir.join("rootfs.tar")).arg(&image);
+
+        let description = format!("importing {image}");
+        progress::step(&description, run_with_timeout(&mut import, START_TIMEOUT)).await?;
+    }
+
+    Ok(KindRelease {
+        program: build_dir.join("kind"),
+        node_image: Some(image),
+    })
 }
 
 #[async_trait]
@@ -201,39 +281,36 @@ impl Cluster for Kind {
     }
 
     fn nodes(&self) -> Vec<String> {
-        (1..=self.nodes)
+        (1..=self.node_count)
             .map(|number| format!("node{number}"))
             .collect()
     }
 
     fn lacks(&self, need: Need) -> Option<String> {
-        match need {
-            Need::Quotas if !self.quotas => Some("this machine's kernel has no XFS quotas".into()),
-            Need::Machines => {
-                Some("kind nodes have no power, disks or network of their own".into())
-            }
-            Need::Quotas | Need::Control => None,
-        }
+        let reason = match need {
+            Need::Quotas if !self.has_quotas => "this machine's kernel has no XFS quotas",
+            Need::Machines => "kind nodes have no power, disks or network of their own",
+            Need::Quotas | Need::Control => return None,
+        };
+        Some(reason.into())
     }
 
-    async fn execute(&self, node: &str, script: &Script, within: Duration) -> Result<Output> {
-        output(&mut self.shell(node, script)?, &[], within).await
+    async fn execute(&self, node: &str, script: &Script, timeout: Duration) -> Result<Output> {
+        output(&mut self.shell(node, script)?, &[], timeout).await
     }
 
     fn shell(&self, node: &str, script: &Script) -> Result<tokio::process::Command> {
-        let mut docker = command("docker", ["exec", "--interactive", &self.container(node)?]);
+        let container = self.container_name(node)?;
+        let mut docker = command("docker", ["exec", "--interactive", &container]);
         docker.args(script.argv());
         Ok(docker)
     }
 
     async fn load(&self, image: &Image) -> Result<()> {
-        run(command(
-            &self.program,
-            ["load", "image-archive", "--name", &self.name],
-        )
-        .arg(&image.archive))
-        .await
-        .map(drop)
+        let mut load = command(&self.program, ["load", "image-archive"]);
+        load.args(["--name", &self.name]).arg(&image.archive);
+        run(&mut load).await?;
+        Ok(())
     }
 
     async fn inject(&self, node: &str, fault: Fault) -> Result<()> {
@@ -241,25 +318,19 @@ impl Cluster for Kind {
             matches!(fault, Fault::RestartKubelet),
             "kind cannot do this: {fault:?}"
         );
-        self.run(node, Script::new("systemctl restart kubelet"))
-            .await
-            .map(drop)
+        let restart = Script::new("systemctl restart kubelet");
+        self.run(node, restart).await?;
+        Ok(())
     }
 
-    async fn set_api(&self, _: bool) -> Result<()> {
+    async fn set_api(&self, _running: bool) -> Result<()> {
         bail!("kind cannot stop its API server")
     }
 
     async fn logs(&self, node: &str) -> Vec<(&'static str, Result<String>)> {
-        let unit = |name| {
-            self.run(
-                node,
-                Script::new(r#"journalctl --no-pager -n 2000 -u "$1""#).args([name]),
-            )
-        };
         vec![
-            ("kubelet", unit("kubelet").await),
-            ("containerd", unit("containerd").await),
+            ("kubelet", self.journal(node, "kubelet").await),
+            ("containerd", self.journal(node, "containerd").await),
         ]
     }
 }

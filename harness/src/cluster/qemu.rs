@@ -1,19 +1,23 @@
-//! The default backend: a native control plane, and a virtual machine with its own kernel for each node.
+//! The default backend: the control plane runs as processes on the host, and each node is a virtual
+//! machine with its own kernel.
 //!
 //! ```text
 //! host 127.0.0.1:port --forwarder--> | network namespace, with no route out
-//!                                    | 10.77.0.1   API server (also the `kubernetes` Service address)
-//!                                    | 10.77.0.1N  node N: the cluster's network
-//!                                    | 10.79.0.1N  node N: the harness's shell
+//!                                    | 10.77.0.1   API server
+//!                                    | 10.96.0.1   API server, as the `kubernetes` Service
+//!                                    | 10.77.0.1N  node N on the cluster's network
+//!                                    | 10.79.0.1N  node N on the harness's ssh network
 //! ```
 
 pub mod accelerator;
 mod control_plane;
 mod disks;
+pub mod forwarder;
 mod machine;
-pub mod network;
+mod network;
 mod pki;
 mod qmp;
+mod ssh;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -26,115 +30,152 @@ use futures::future::{try_join, try_join_all};
 use serde::{Deserialize, Serialize};
 
 use self::accelerator::Accelerator;
+use self::control_plane::{API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER};
+use self::forwarder::FORWARDER;
 use self::machine::Machine;
 use self::network::Network;
 use super::{Cluster, Fault, Need};
 use crate::image::{Builder, IMPORT, Image};
 use crate::ledger::Ledger;
-use crate::process::{self, Output, PATIENCE, Script, command};
+use crate::process::{self, Output, PATIENCE, Script};
 use crate::progress;
 
+/// A cluster of QEMU machines. This is saved in the lab's state file.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Qemu {
+    /// The directory of the cluster's ledger, certificates and machines.
     dir: PathBuf,
     network: Network,
-    nodes: u8,
-    kubernetes: PathBuf,
+    #[serde(rename = "nodes")]
+    node_count: u8,
+    /// The directory of the Kubernetes programs.
+    #[serde(rename = "kubernetes")]
+    kubernetes_dir: PathBuf,
+    /// The `etcd` program.
     etcd: PathBuf,
+    /// The directory of the nodes' kernel, initrd and root image.
     node_image: PathBuf,
     accelerator: Accelerator,
-    /// The number of the one machine in view.
+    /// In a view of a single node, that node's number.
     #[serde(skip)]
-    only: Option<u8>,
+    selected_node: Option<u8>,
 }
 
 impl Qemu {
+    /// Starts the control plane and boots the nodes, in a new network namespace called `name`.
+    /// Everything is recorded in the ledger in `dir`.
     pub async fn start(
         dir: &Path,
         name: &str,
-        nodes: u8,
-        kubernetes: PathBuf,
+        node_count: u8,
+        kubernetes_dir: &Path,
         builder: &Builder,
     ) -> Result<Self> {
-        let node_image = builder.node(&kubernetes).await?;
-        let lab = Self {
+        let node_image = builder.qemu_node_image(kubernetes_dir).await?;
+        let etcd = builder.debian_root().await?.join("usr/bin/etcd");
+        let accelerator = Accelerator::choose(&builder.cache, &node_image).await?;
+        let cluster = Self {
             dir: dir.to_owned(),
             network: Network {
                 namespace: name.to_owned(),
             },
-            nodes,
-            kubernetes,
-            etcd: builder.base().await?.join("usr/bin/etcd"),
-            accelerator: Accelerator::choose(&builder.cache, &node_image).await?,
+            node_count,
+            kubernetes_dir: kubernetes_dir.to_owned(),
+            etcd,
             node_image,
-            only: None,
+            accelerator,
+            selected_node: None,
         };
-        lab.network.create(&lab.ledger(), nodes).await?;
-        let port = lab.network.expose_api(&lab.ledger()).await?;
-        pki::create(&lab.pki(), nodes, port, &lab.kubeconfig())?;
-        process::run(
-            command("ssh-keygen", ["-q", "-t", "ed25519", "-N", "", "-f"])
-                .arg(lab.pki().join("ssh")),
-        )
-        .await?;
 
-        let doing = format!(
-            "starting the control plane and {nodes} nodes ({})",
-            lab.accelerator
+        let ledger = cluster.ledger();
+        cluster.network.create(&ledger, node_count).await?;
+        let api_port = forwarder::start(&ledger, &cluster.network.namespace).await?;
+        pki::create(
+            &cluster.pki_dir(),
+            node_count,
+            api_port,
+            &cluster.kubeconfig(),
+        )?;
+        ssh::generate_key(&cluster.pki_dir()).await?;
+
+        let description =
+            format!("starting the control plane and {node_count} nodes ({accelerator})");
+        let create_machines = cluster
+            .machines()
+            .map(|machine| async move { machine.recreate().await });
+        let start_all = try_join(
+            control_plane::start(&cluster),
+            try_join_all(create_machines),
         );
-        let machines = try_join_all(
-            lab.machines()
-                .map(|machine| async move { machine.build().await }),
-        );
-        progress::step(&doing, try_join(control_plane::start(&lab), machines)).await?;
-        Ok(lab)
+        progress::step(&description, start_all).await?;
+        Ok(cluster)
     }
 
-    /// Whether the processes that no scenario stops are still there.
+    /// Returns whether the cluster is running. Scenarios stop the API server and the machines, so
+    /// only the other daemons count.
     pub fn is_running(&self) -> bool {
-        ["etcd", "forwarder", "controllers", "scheduler"]
+        [ETCD, FORWARDER, CONTROLLER_MANAGER, SCHEDULER]
             .iter()
-            .all(|name| self.ledger().is_running(name))
+            .all(|daemon| self.ledger().is_running(daemon))
     }
 
-    /// Stops the controller manager and the scheduler for good.
+    /// Stops the controller manager and the scheduler. [`Cluster::revive`] does not restart them.
     pub async fn stop_controllers(&self) -> Result<()> {
-        self.ledger().undo("controllers").await?;
-        self.ledger().undo("scheduler").await
+        self.ledger().undo(CONTROLLER_MANAGER).await?;
+        self.ledger().undo(SCHEDULER).await
     }
 
-    /// Those of the control plane that handle claims, each with its id while it runs.
+    /// Returns the control plane's processes that handle PVCs. Each has a name for display, and a
+    /// PID if it is running.
     pub fn processes(&self) -> [(&'static str, Option<i32>); 3] {
+        let ledger = self.ledger();
         [
-            ("the API server", control_plane::API),
-            ("etcd", "etcd"),
-            ("the controllers", "controllers"),
+            ("the API server", ledger.pid(API_SERVER)),
+            ("etcd", ledger.pid(ETCD)),
+            ("the controllers", ledger.pid(CONTROLLER_MANAGER)),
         ]
-        .map(|(name, daemon)| (name, self.ledger().pid(daemon)))
     }
 
     fn ledger(&self) -> Ledger {
         Ledger::new(&self.dir)
     }
 
-    fn pki(&self) -> PathBuf {
+    /// Returns the directory of the cluster's certificates and keys.
+    fn pki_dir(&self) -> PathBuf {
         self.dir.join("pki")
     }
 
+    /// Returns every machine, or only the selected one in a view of a single node.
     fn machines(&self) -> impl Iterator<Item = Machine<'_>> {
-        (1..=self.nodes)
-            .filter(|number| self.only.is_none_or(|only| only == *number))
-            .map(|number| Machine { lab: self, number })
+        (1..=self.node_count)
+            .filter(|number| {
+                self.selected_node
+                    .is_none_or(|selected| selected == *number)
+            })
+            .map(|number| Machine {
+                cluster: self,
+                number,
+            })
     }
 
     fn machine(&self, node: &str) -> Result<Machine<'_>> {
         let found = self.machines().find(|machine| machine.name() == node);
         found.with_context(|| {
-            format!(
-                "the lab has no node {node}: choose from {}",
-                self.nodes().join(", ")
-            )
+            let known_nodes = self.nodes().join(", ");
+            format!("the lab has no node {node}: choose from {known_nodes}")
         })
+    }
+
+    /// Returns the end of the log of a daemon on the host. A machine's log is its serial console.
+    fn daemon_log(&self, daemon: &str) -> Result<String> {
+        let log = fs::read(self.ledger().log(daemon))?;
+        Ok(process::tail(&String::from_utf8_lossy(&log), 2000))
+    }
+
+    /// Returns the end of the log of a service on a node.
+    async fn service_log(&self, node: &str, service: &str) -> Result<String> {
+        let script = Script::new(r#"tail -n 2000 "/var/log/$1.log""#).args([service]);
+        self.run(node, script).await
     }
 }
 
@@ -149,115 +190,100 @@ impl Cluster for Qemu {
     }
 
     fn only(&self, node: &str) -> Option<Arc<dyn Cluster>> {
+        let machine = self.machine(node).ok()?;
         Some(Arc::new(Self {
-            only: Some(self.machine(node).ok()?.number),
+            selected_node: Some(machine.number),
             ..self.clone()
         }))
     }
 
-    fn lacks(&self, _: Need) -> Option<String> {
+    fn lacks(&self, _need: Need) -> Option<String> {
         None
     }
 
-    async fn execute(&self, node: &str, script: &Script, within: Duration) -> Result<Output> {
-        self.machine(node)?.execute(script, &[], within).await
+    async fn execute(&self, node: &str, script: &Script, timeout: Duration) -> Result<Output> {
+        self.machine(node)?.execute(script, &[], timeout).await
     }
 
     fn shell(&self, node: &str, script: &Script) -> Result<tokio::process::Command> {
-        self.machine(node)?.shell(script)
+        self.machine(node)?.ssh_command(script)
     }
 
     async fn load(&self, image: &Image) -> Result<()> {
         let archive = &fs::read(&image.archive)?;
-        let import = &Script::new(IMPORT);
-        try_join_all(self.machines().map(|machine| async move {
-            machine.execute(import, archive, PATIENCE).await?.success()
-        }))
-        .await
-        .map(drop)
+        let script = &Script::new(IMPORT);
+        let imports = self.machines().map(|machine| async move {
+            machine.execute(script, archive, PATIENCE).await?.success()
+        });
+        try_join_all(imports).await?;
+        Ok(())
     }
 
     async fn inject(&self, node: &str, fault: Fault) -> Result<()> {
         let machine = self.machine(node)?;
         match fault {
             Fault::RestartKubelet => machine.restart_kubelet().await,
-            Fault::MoveKubelet(dir) => {
-                machine
-                    .run(
-                        Script::new(r#"printf '%s\n' "$1" >/etc/lab/kubelet-dir && sync"#)
-                            .args([dir]),
-                    )
-                    .await?;
-                machine.restart_kubelet().await
-            }
-            Fault::CutNetwork => self.network.connect(machine.number, false).await,
-            Fault::RestoreNetwork => self.network.connect(machine.number, true).await,
+            Fault::MoveKubelet(root_dir) => machine.move_kubelet(&root_dir).await,
+            Fault::CutNetwork => self.network.disconnect_node(machine.number).await,
+            Fault::RestoreNetwork => self.network.connect_node(machine.number).await,
             Fault::Reboot => machine.reboot().await,
-            Fault::PowerCut => machine.power_cut().await,
+            Fault::PowerCut => machine.cut_power().await,
             Fault::PowerOn => machine.power_on().await,
             Fault::AddDisk(disk) => machine.add_disk(&disk).await,
             Fault::DetachDisk(name) => machine.detach_disk(&name).await,
-            Fault::AttachDisk(name) => machine.attach_disk(&name).await,
+            Fault::AttachDisk(name) => machine.attach_original_disk(&name).await,
             Fault::MoveDisk { name, from } => {
-                machine.borrow_disk(&name, &self.machine(&from)?).await
+                let owner = self.machine(&from)?;
+                machine.move_disk_from(&name, &owner).await
             }
             Fault::ReplaceDisk(name) => machine.replace_disk(&name).await,
-            Fault::LendPool(bytes) => machine.lend_pool(bytes).await,
-            Fault::Rebuild => machine.build().await,
+            Fault::LendPool(bytes) => machine.attach_temporary_pool(bytes).await,
+            Fault::Rebuild => machine.recreate().await,
         }
     }
 
     async fn set_api(&self, running: bool) -> Result<()> {
         if running {
-            control_plane::start_api(self).await
+            control_plane::start_api_server(self).await
         } else {
-            self.ledger().undo(control_plane::API).await
+            self.ledger().undo(API_SERVER).await
         }
     }
 
     async fn wipe_etcd(&self) -> Result<()> {
-        control_plane::wipe(self).await
+        control_plane::restart_with_empty_etcd(self).await
     }
 
     async fn revive(&self) -> Result<()> {
-        self.set_api(true).await?;
-        let revive = self.machines().map(|machine| async move {
-            self.network.connect(machine.number, true).await?;
+        control_plane::start_api_server(self).await?;
+
+        let recoveries = self.machines().map(|machine| async move {
+            self.network.connect_node(machine.number).await?;
             machine.power_on().await
         });
-        try_join_all(revive).await.map(drop)
+        try_join_all(recoveries).await?;
+        Ok(())
     }
 
     async fn restore(&self) -> Result<()> {
+        // Free every moved disk first, so that the machines can then be restored concurrently.
         for machine in self.machines() {
-            machine.return_disks(|_| true).await?;
+            machine.detach_moved_disks(|_| true).await?;
         }
-        try_join_all(
-            self.machines()
-                .map(|machine| async move { machine.restore_disks().await }),
-        )
-        .await
-        .map(drop)
+
+        let restores = self
+            .machines()
+            .map(|machine| async move { machine.restore_disks().await });
+        try_join_all(restores).await?;
+        Ok(())
     }
 
     async fn logs(&self, node: &str) -> Vec<(&'static str, Result<String>)> {
-        let read = |name: &str| {
-            Ok(process::tail(
-                &String::from_utf8_lossy(&fs::read(self.ledger().log(name))?),
-                2000,
-            ))
-        };
-        let service = |name| {
-            self.run(
-                node,
-                Script::new(r#"tail -n 2000 "/var/log/$1.log""#).args([name]),
-            )
-        };
         vec![
-            ("console", read(node)),
-            ("controllers", read("controllers")),
-            ("kubelet", service("kubelet").await),
-            ("containerd", service("containerd").await),
+            ("console", self.daemon_log(node)),
+            ("controllers", self.daemon_log(CONTROLLER_MANAGER)),
+            ("kubelet", self.service_log(node, "kubelet").await),
+            ("containerd", self.service_log(node, "containerd").await),
         ]
     }
 }

@@ -1,4 +1,4 @@
-//! Packs a folder as a one-layer container image, with no registry and no container engine.
+//! Packs a directory as a container image of one layer, with no registry and no container engine.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -11,36 +11,48 @@ use tar::{Builder, Header, HeaderMode};
 
 use crate::digest::hex;
 
-/// Writes the archive that `docker load`, `ctr images import` and `kind load image-archive` all read.
+/// Packs `root` into the image file `archive`, and then removes `root`. The format is one that
+/// `docker load`, `ctr images import` and `kind load image-archive` all read.
 pub fn pack(root: &Path, reference: &str, entrypoint: &[&str], archive: &Path) -> Result<()> {
-    let mut layer = Builder::new(Vec::new());
-    layer.follow_symlinks(false);
-    layer.sparse(false);
-    layer.mode(HeaderMode::Complete);
-    layer.append_dir_all("", root)?;
-    let layer = layer.into_inner()?;
+    let layer = build_layer(root)?;
+    let diff_id = format!("sha256:{}", hex(digest(&SHA256, &layer)));
 
     let config = json!({
         "architecture": "amd64",
         "os": "linux",
         "config": { "Entrypoint": entrypoint, "Env": ["PATH=/usr/sbin:/usr/bin:/sbin:/bin"] },
-        "rootfs": { "type": "layers", "diff_ids": [format!("sha256:{}", hex(digest(&SHA256, &layer)))] },
+        "rootfs": { "type": "layers", "diff_ids": [diff_id] },
     });
-    let manifest =
-        json!([{ "Config": "config.json", "RepoTags": [reference], "Layers": ["layer.tar"] }]);
-    let (config, manifest) = (config.to_string(), manifest.to_string());
+    let manifest = json!([{
+        "Config": "config.json",
+        "RepoTags": [reference],
+        "Layers": ["layer.tar"],
+    }]);
     let files = [
-        ("layer.tar", &layer[..]),
-        ("config.json", config.as_bytes()),
-        ("manifest.json", manifest.as_bytes()),
+        ("layer.tar", layer),
+        ("config.json", config.to_string().into_bytes()),
+        ("manifest.json", manifest.to_string().into_bytes()),
     ];
     write_tar(File::create(archive)?, &files)?;
-    Ok(fs::remove_dir_all(root)?)
+
+    fs::remove_dir_all(root)?;
+    Ok(())
 }
 
-/// Writes files into a tar archive, readable by their owner alone.
-pub fn write_tar(out: impl Write, files: &[(&str, &[u8])]) -> Result<()> {
-    let mut archive = Builder::new(out);
+/// Returns a tar archive of a directory that keeps its symlinks, owners and modes.
+fn build_layer(root: &Path) -> Result<Vec<u8>> {
+    let mut layer = Builder::new(Vec::new());
+    layer.follow_symlinks(false);
+    layer.sparse(false);
+    layer.mode(HeaderMode::Complete);
+    layer.append_dir_all("", root)?;
+    Ok(layer.into_inner()?)
+}
+
+/// Writes files, each a name and a content, as a tar archive. Root owns the files, and no one else
+/// may read them.
+pub fn write_tar(writer: impl Write, files: &[(&str, Vec<u8>)]) -> Result<()> {
+    let mut archive = Builder::new(writer);
     for (name, content) in files {
         let mut header = Header::new_gnu();
         header.set_size(content.len() as u64);
@@ -48,7 +60,8 @@ pub fn write_tar(out: impl Write, files: &[(&str, &[u8])]) -> Result<()> {
         header.set_uid(0);
         header.set_gid(0);
         header.set_mtime(1);
-        archive.append_data(&mut header, name, *content)?;
+        archive.append_data(&mut header, name, content.as_slice())?;
     }
-    Ok(archive.finish()?)
+    archive.finish()?;
+    Ok(())
 }

@@ -1,5 +1,6 @@
-//! Chooses between KVM and emulation.
+//! Chooses between KVM and emulation, and gives the QEMU arguments that boot a node with either.
 
+use std::fmt;
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
@@ -11,93 +12,103 @@ use crate::cache::Cache;
 use crate::digest::Key;
 use crate::process::{command, output, run};
 
+/// The QEMU program.
 pub const QEMU: &str = "qemu-system-x86_64";
-/// Emulation boots the kernel sooner than this, so a KVM that needs longer is not worth having.
-const TRIAL: Duration = Duration::from_secs(8);
-/// Hardening, and zeroing of huge pages, that cost much under emulation and that no scenario is about.
-const LIGHT_KERNEL: &str = "mitigations=off init_on_alloc=0 randomize_kstack_offset=off norandmaps \
-    transparent_hugepage=never audit=0 lsm=capability tsc=reliable cryptomgr.notests";
+/// Emulation boots the kernel sooner than this, so a KVM that needs longer is not worth using.
+const TRIAL_BOOT_TIMEOUT: Duration = Duration::from_secs(8);
+/// Kernel arguments that turn off hardening and the zeroing of huge pages. Both are slow under
+/// emulation, and no scenario tests them.
+const FAST_KERNEL_ARGS: &str = "mitigations=off init_on_alloc=0 randomize_kstack_offset=off \
+    norandmaps transparent_hugepage=never audit=0 lsm=capability tsc=reliable cryptomgr.notests";
 
+/// How QEMU runs a guest's instructions.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum Accelerator {
+    /// Hardware virtualisation.
     Kvm,
+    /// Software emulation.
     Tcg,
 }
 
 impl Accelerator {
-    /// `/dev/kvm` can exist and still hang on a stock kernel, so only a trial boot decides. The answer is kept.
+    /// Chooses KVM if it works on this host. `/dev/kvm` can exist and still hang on a stock kernel,
+    /// so only a trial boot decides. The trial's result is cached.
     pub async fn choose(cache: &Cache, node_image: &Path) -> Result<Self> {
-        if let Some(accelerator) = Self::remembered(cache).await? {
+        if let Some(accelerator) = Self::cached(cache).await? {
             return Ok(accelerator);
         }
-        let trial = async |out: &Path| {
-            let mut qemu = command(QEMU, Self::Kvm.args(node_image, "trial=1 panic=-1"));
-            let console = output(qemu.args(["-m", "256", "-no-reboot"]), &[], TRIAL)
+
+        let trial_boot = async |out_dir: &Path| {
+            let mut qemu = command(QEMU, Self::Kvm.boot_args(node_image, "trial=1 panic=-1"));
+            qemu.args(["-m", "256", "-no-reboot"]);
+            // A timeout leaves the console empty, which counts as a failed trial.
+            let console = output(&mut qemu, &[], TRIAL_BOOT_TIMEOUT)
                 .await
                 .unwrap_or_default();
-            Ok(fs::write(out.join("console"), console.text())?)
+            fs::write(out_dir.join("console"), console.text())?;
+            Ok(())
         };
-        Ok(Self::judge(
-            &cache
-                .entry("kvm", Self::host().await?, "trying KVM", trial)
-                .await?,
-        )
-        .unwrap_or(Self::Tcg))
+        let key = host_key().await?;
+        let trial_dir = cache
+            .get_or_build("kvm", key, "trying KVM", trial_boot)
+            .await?;
+        Ok(Self::from_trial(&trial_dir).unwrap_or(Self::Tcg))
     }
 
-    /// The answer, if it is known without a trial.
-    pub async fn remembered(cache: &Cache) -> Result<Option<Self>> {
+    /// Returns the accelerator for this host, or `None` if that needs a trial boot.
+    pub async fn cached(cache: &Cache) -> Result<Option<Self>> {
         if !Path::new("/dev/kvm").exists() {
             return Ok(Some(Self::Tcg));
         }
-        Ok(Self::judge(&cache.path("kvm", Self::host().await?)))
+        let trial_dir = cache.entry_path("kvm", host_key().await?);
+        Ok(Self::from_trial(&trial_dir))
     }
 
-    async fn host() -> Result<Key> {
-        Ok(Key::of(run(&mut command(QEMU, ["--version"])).await?).and(fs::read("/proc/version")?))
-    }
-
-    fn judge(trial: &Path) -> Option<Self> {
-        let console = fs::read_to_string(trial.join("console")).ok()?;
-        Some(if console.contains("trial boot succeeded") {
-            Self::Kvm
+    /// Reads the result of a trial boot from its console. Returns `None` if there was no trial.
+    fn from_trial(trial_dir: &Path) -> Option<Self> {
+        let console = fs::read_to_string(trial_dir.join("console")).ok()?;
+        if console.contains("trial boot succeeded") {
+            Some(Self::Kvm)
         } else {
-            Self::Tcg
-        })
+            Some(Self::Tcg)
+        }
     }
 
-    /// QEMU's arguments for booting the node's kernel, with its console on standard output.
-    pub fn args(self, node_image: &Path, kernel_args: &str) -> Vec<String> {
-        let processor = match self {
+    /// Returns QEMU's arguments for booting the node's kernel, with its console on standard output.
+    pub fn boot_args(self, node_image: &Path, extra_kernel_args: &str) -> Vec<String> {
+        let cpu_args = match self {
             Self::Kvm => ["-accel", "kvm", "-cpu", "host", "-smp", "2"],
-            // Newer models have vector instructions that are slower to emulate than to do without.
+            // Newer CPU models have vector instructions, and emulating those is slower than doing
+            // without them.
             Self::Tcg => ["-accel", "tcg", "-cpu", "Nehalem", "-smp", "1"],
         };
-        let file = |name| node_image.join(name).display().to_string();
-        let append = format!("console=ttyS0 quiet net.ifnames=0 {LIGHT_KERNEL} {kernel_args}");
-        let boot = [
-            "-kernel",
-            &file("kernel"),
-            "-initrd",
-            &file("initrd"),
-            "-append",
-            &append,
-        ];
-        let console = ["-nodefaults", "-display", "none", "-serial", "stdio"];
-        processor
-            .iter()
-            .chain(&boot)
-            .chain(&console)
-            .map(ToString::to_string)
-            .collect()
+        let kernel = node_image.join("kernel").display().to_string();
+        let initrd = node_image.join("initrd").display().to_string();
+        let kernel_args =
+            format!("console=ttyS0 quiet net.ifnames=0 {FAST_KERNEL_ARGS} {extra_kernel_args}");
+
+        let mut args = cpu_args.to_vec();
+        args.extend(["-kernel", &kernel]);
+        args.extend(["-initrd", &initrd]);
+        args.extend(["-append", &kernel_args]);
+        args.extend(["-nodefaults", "-display", "none", "-serial", "stdio"]);
+        args.into_iter().map(String::from).collect()
     }
 }
 
-impl std::fmt::Display for Accelerator {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str(match self {
+impl fmt::Display for Accelerator {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
             Self::Kvm => "KVM",
             Self::Tcg => "emulated",
         })
     }
+}
+
+/// Hashes the versions of QEMU and of the host's kernel, so that a change to either repeats the
+/// trial boot.
+async fn host_key() -> Result<Key> {
+    let qemu_version = run(&mut command(QEMU, ["--version"])).await?;
+    let kernel_version = fs::read("/proc/version")?;
+    Ok(Key::of(qemu_version).with(kernel_version))
 }

@@ -1,10 +1,13 @@
-//! A machine's data disks. Their files say what is plugged in, so any later process can power the machine on:
+//! Attaches, detaches, replaces and moves a machine's data disks.
+//!
+//! The files in the machine's directory say what is attached, so that any later process can power
+//! the machine on with the same disks:
 //!
 //! ```text
-//! disks/NAME.json      its size, format and path
-//! disks/NAME.img       the disk in the slot, or a link to another machine's shelved one
-//! disks/NAME.shelved   the original, while it is detached or replaced
-//! disks/pool.own       the lab's pool, while a scenario has one of its own
+//! disks/NAME.json      the disk's size, format and mount point
+//! disks/NAME.img       the attached image, or a symlink to another machine's detached original
+//! disks/NAME.shelved   the original image, while it is detached or replaced
+//! disks/pool.own       the lab's pool, while a scenario has a temporary one
 //! ```
 
 use std::fs;
@@ -19,175 +22,259 @@ use crate::disk::{Disk, POOL};
 use crate::process::{PATIENCE, Script};
 use crate::wait;
 
+/// The files that a disk can have, as the module's documentation lists them.
+#[derive(Clone, Copy)]
+enum DiskFile {
+    Spec,
+    Attached,
+    Detached,
+    SavedPool,
+}
+
+impl DiskFile {
+    fn suffix(self) -> &'static str {
+        match self {
+            Self::Spec => ".json",
+            Self::Attached => ".img",
+            Self::Detached => ".shelved",
+            Self::SavedPool => ".own",
+        }
+    }
+}
+
+/// QEMU's options for one disk, which its command line and QMP both accept.
+pub struct QemuDisk {
+    /// Describes the image file on the host.
+    pub blockdev: Value,
+    /// Describes the device that the guest sees.
+    pub device: Value,
+}
+
 impl Machine<'_> {
-    fn disk_file(&self, name: &str, ending: &str) -> PathBuf {
-        self.file("disks").join(format!("{name}.{ending}"))
+    /// Returns the directory of the data disks' files.
+    pub fn disks_dir(&self) -> PathBuf {
+        self.dir().join("disks")
     }
 
-    fn disk_names(&self, ending: &str) -> Result<Vec<String>> {
-        let files = fs::read_dir(self.file("disks"))?
-            .flatten()
-            .map(|file| file.file_name().display().to_string());
-        Ok(files
-            .filter_map(|file| Some(file.strip_suffix(ending)?.strip_suffix('.')?.to_owned()))
-            .collect())
+    /// Returns QEMU's options for each attached disk.
+    pub fn attached_disks(&self) -> Result<Vec<QemuDisk>> {
+        let names = self.disks_with(DiskFile::Attached)?;
+        Ok(names.iter().map(|name| self.qemu_disk(name)).collect())
     }
 
-    fn disk(&self, name: &str) -> Result<Disk> {
-        let text = fs::read(self.disk_file(name, "json"))
-            .with_context(|| format!("there is no disk {name}"))?;
-        Ok(serde_json::from_slice(&text)?)
-    }
-
-    /// QEMU's description of a disk's file and of its device. Flushes reach the host's own disk.
-    fn describe(&self, name: &str) -> [Value; 2] {
-        let (id, file) = (
-            format!("disk-{name}"),
-            json!({ "driver": "file", "filename": self.disk_file(name, "img") }),
-        );
-        [
-            json!({ "driver": "raw", "node-name": id, "discard": "unmap", "file": file }),
-            json!({ "driver": "virtio-blk-pci", "id": id, "drive": id, "serial": name }),
-        ]
-    }
-
-    pub fn plugged_disks(&self) -> Result<Vec<[Value; 2]>> {
-        Ok(self
-            .disk_names("img")?
-            .iter()
-            .map(|name| self.describe(name))
-            .collect())
-    }
-
+    /// Creates a blank disk, attaches it and mounts it.
     pub async fn add_disk(&self, disk: &Disk) -> Result<()> {
-        fs::write(
-            self.disk_file(&disk.name, "json"),
-            serde_json::to_vec(disk)?,
-        )?;
-        disk.create(&self.disk_file(&disk.name, "img")).await?;
-        self.plug(disk).await
+        self.write_spec(disk)?;
+        disk.create(&self.disk_file(&disk.name, DiskFile::Attached))
+            .await?;
+        self.hotplug_and_mount(disk).await
     }
 
-    /// Takes out whichever disk is in the slot. An original is shelved, and a replacement or a link is thrown away.
+    /// Detaches whichever disk is attached under this name. An original is kept. A replacement is
+    /// deleted, and so is the symlink to a disk that was moved here.
     pub async fn detach_disk(&self, name: &str) -> Result<()> {
-        let (image, shelved) = (self.disk_file(name, "img"), self.disk_file(name, "shelved"));
-        if !image.exists() {
+        let attached = self.disk_file(name, DiskFile::Attached);
+        let detached = self.disk_file(name, DiskFile::Detached);
+        if !attached.exists() {
             return Ok(());
         }
-        if self.lab.ledger().is_running(&self.name()) {
-            self.run(Script::new(r#"lab-disk unmount "$1""#).args([name]))
-                .await?;
-            let (socket, id) = (self.file("qmp"), format!("disk-{name}"));
-            qmp::call(&socket, "device_del", json!({ "id": id })).await?;
-            // The file stays in use until the guest has let the device go.
-            wait::until(PATIENCE, || {
-                qmp::call(&socket, "blockdev-del", json!({ "node-name": id }))
-            })
-            .await?;
+
+        if self.is_powered_on() {
+            self.unmount_and_unplug(name).await?;
         }
-        Ok(if shelved.exists() || image.is_symlink() {
-            fs::remove_file(image)
+
+        let is_original = !detached.exists() && !attached.is_symlink();
+        if is_original {
+            fs::rename(attached, detached)?;
         } else {
-            fs::rename(image, shelved)
-        }?)
+            fs::remove_file(attached)?;
+        }
+        Ok(())
     }
 
-    /// Plugs in another machine's original disk. It is mounted where this machine has its own of that name, if any.
-    pub async fn borrow_disk(&self, name: &str, owner: &Machine<'_>) -> Result<()> {
-        let mut disk = owner.disk(name)?;
-        match self.disk(name) {
-            Ok(own) => disk.path = own.path,
-            Err(_) => fs::write(self.disk_file(name, "json"), serde_json::to_vec(&disk)?)?,
+    /// Attaches the original disk again, in place of any replacement, and mounts it. If the disk
+    /// was moved, it is first detached from the other machine.
+    pub async fn attach_original_disk(&self, name: &str) -> Result<()> {
+        let disk = self.read_spec(name)?;
+        let detached = self.disk_file(name, DiskFile::Detached);
+        if !detached.exists() {
+            // The original is already attached, but may have been unmounted.
+            return self.mount(&disk).await;
         }
-        owner.recall_disk(name).await?;
+
+        self.detach_from_other_machines(name).await?;
+        self.detach_disk(name).await?;
+        fs::rename(detached, self.disk_file(name, DiskFile::Attached))?;
+        self.hotplug_and_mount(&disk).await
+    }
+
+    /// Swaps a disk for a blank one of the same size and format.
+    pub async fn replace_disk(&self, name: &str) -> Result<()> {
+        let disk = self.read_spec(name)?;
+        self.detach_disk(name).await?;
+        disk.create(&self.disk_file(name, DiskFile::Attached))
+            .await?;
+        self.hotplug_and_mount(&disk).await
+    }
+
+    /// Moves the original disk of the machine `owner` to this machine. If this machine has a disk
+    /// of that name, the moved disk takes its place and its mount point.
+    pub async fn move_disk_from(&self, name: &str, owner: &Machine<'_>) -> Result<()> {
+        let mut disk = owner.read_spec(name)?;
+        match self.read_spec(name) {
+            Ok(own_disk) => disk.path = own_disk.path,
+            Err(_) => self.write_spec(&disk)?,
+        }
+
+        owner.detach_from_other_machines(name).await?;
         owner.detach_disk(name).await?;
         self.detach_disk(name).await?;
+
         std::os::unix::fs::symlink(
-            owner.disk_file(name, "shelved"),
-            self.disk_file(name, "img"),
+            owner.disk_file(name, DiskFile::Detached),
+            self.disk_file(name, DiskFile::Attached),
         )?;
-        self.plug(&disk).await
+        self.hotplug_and_mount(&disk).await
     }
 
-    /// Takes out the borrowed disks whose files are `wanted`.
-    pub async fn return_disks(&self, wanted: impl Fn(&Path) -> bool) -> Result<()> {
-        for name in self.disk_names("img")? {
-            if fs::read_link(self.disk_file(&name, "img")).is_ok_and(|file| wanted(&file)) {
+    /// Detaches the disks that were moved to this machine, if `should_detach` accepts the path of
+    /// the original image.
+    pub async fn detach_moved_disks(&self, should_detach: impl Fn(&Path) -> bool) -> Result<()> {
+        for name in self.disks_with(DiskFile::Attached)? {
+            let Ok(original) = fs::read_link(self.disk_file(&name, DiskFile::Attached)) else {
+                continue;
+            };
+            if should_detach(&original) {
                 self.detach_disk(&name).await?;
             }
         }
         Ok(())
     }
 
-    async fn recall_disk(&self, name: &str) -> Result<()> {
-        let shelved = self.disk_file(name, "shelved");
-        for machine in self.lab.machines() {
-            machine.return_disks(|file| file == shelved).await?;
+    /// Swaps the lab's pool for a blank one of another size, until [`Self::restore_disks`].
+    /// Meanwhile the other methods treat the temporary pool as the original.
+    pub async fn attach_temporary_pool(&self, bytes: u64) -> Result<()> {
+        self.detach_disk(POOL).await?;
+        fs::rename(
+            self.disk_file(POOL, DiskFile::Detached),
+            self.disk_file(POOL, DiskFile::SavedPool),
+        )?;
+
+        let temporary_pool = Disk {
+            bytes,
+            ..Disk::pool()
+        };
+        self.add_disk(&temporary_pool).await
+    }
+
+    /// Attaches the lab's own pool again, and deletes every other data disk.
+    pub async fn restore_disks(&self) -> Result<()> {
+        let saved_pool = self.disk_file(POOL, DiskFile::SavedPool);
+        if saved_pool.exists() {
+            self.detach_disk(POOL).await?;
+            self.write_spec(&Disk::pool())?;
+            // This overwrites the temporary pool's image.
+            fs::rename(saved_pool, self.disk_file(POOL, DiskFile::Detached))?;
+        }
+
+        for name in self.disks_with(DiskFile::Spec)? {
+            if name == POOL {
+                continue;
+            }
+            self.detach_disk(&name).await?;
+            // A disk that was moved here has no image of its own.
+            fs::remove_file(self.disk_file(&name, DiskFile::Detached)).ok();
+            fs::remove_file(self.disk_file(&name, DiskFile::Spec))?;
+        }
+
+        self.attach_original_disk(POOL).await
+    }
+
+    /// Detaches this machine's original disk from whichever machine it was moved to.
+    async fn detach_from_other_machines(&self, name: &str) -> Result<()> {
+        let original = self.disk_file(name, DiskFile::Detached);
+        for machine in self.cluster.machines() {
+            machine
+                .detach_moved_disks(|image| image == original)
+                .await?;
         }
         Ok(())
     }
 
-    pub async fn attach_disk(&self, name: &str) -> Result<()> {
-        let disk = self.disk(name)?;
-        if !self.disk_file(name, "shelved").exists() {
-            return self.mount(&disk).await;
-        }
-        self.recall_disk(name).await?;
-        self.detach_disk(name).await?;
-        fs::rename(self.disk_file(name, "shelved"), self.disk_file(name, "img"))?;
-        self.plug(&disk).await
-    }
-
-    pub async fn replace_disk(&self, name: &str) -> Result<()> {
-        let disk = self.disk(name)?;
-        self.detach_disk(name).await?;
-        disk.create(&self.disk_file(name, "img")).await?;
-        self.plug(&disk).await
-    }
-
-    pub async fn lend_pool(&self, bytes: u64) -> Result<()> {
-        self.detach_disk(POOL).await?;
-        fs::rename(self.disk_file(POOL, "shelved"), self.disk_file(POOL, "own"))?;
-        self.add_disk(&Disk {
-            bytes,
-            ..Disk::pool()
-        })
-        .await
-    }
-
-    pub async fn restore_disks(&self) -> Result<()> {
-        if self.disk_file(POOL, "own").exists() {
-            self.detach_disk(POOL).await?;
-            fs::write(
-                self.disk_file(POOL, "json"),
-                serde_json::to_vec(&Disk::pool())?,
-            )?;
-            fs::rename(self.disk_file(POOL, "own"), self.disk_file(POOL, "shelved"))?;
-        }
-        for name in self.disk_names("json")?.iter().filter(|name| *name != POOL) {
-            self.detach_disk(name).await?;
-            fs::remove_file(self.disk_file(name, "shelved")).ok();
-            fs::remove_file(self.disk_file(name, "json"))?;
-        }
-        self.attach_disk(POOL).await
-    }
-
-    async fn plug(&self, disk: &Disk) -> Result<()> {
-        let [backing, device] = self.describe(&disk.name);
-        qmp::call(&self.file("qmp"), "blockdev-add", backing).await?;
-        qmp::call(&self.file("qmp"), "device_add", device).await?;
+    async fn hotplug_and_mount(&self, disk: &Disk) -> Result<()> {
+        let socket = self.qmp_socket();
+        let QemuDisk { blockdev, device } = self.qemu_disk(&disk.name);
+        qmp::execute(&socket, "blockdev-add", blockdev).await?;
+        qmp::execute(&socket, "device_add", device).await?;
         self.mount(disk).await
     }
 
-    async fn mount(&self, disk: &Disk) -> Result<()> {
-        let mount = Script::new(r#"lab-disk mount "$@""#).args([
-            &disk.name,
-            &disk.path,
-            disk.format.mount_options(),
-        ]);
-        self.run(mount)
-            .await
-            .with_context(|| format!("mounting the disk {}", disk.name))
-            .map(drop)
+    async fn unmount_and_unplug(&self, name: &str) -> Result<()> {
+        let unmount = Script::new(r#"lab-disk unmount "$1""#).args([name]);
+        self.run(unmount).await?;
+
+        let socket = self.qmp_socket();
+        let id = qemu_id(name);
+        qmp::execute(&socket, "device_del", json!({ "id": id })).await?;
+
+        // QEMU refuses to close the image until the guest has released the device, so retry.
+        let close_image = || qmp::execute(&socket, "blockdev-del", json!({ "node-name": id }));
+        wait::until(PATIENCE, close_image).await
     }
+
+    async fn mount(&self, disk: &Disk) -> Result<()> {
+        let args = [&disk.name, &disk.path, disk.format.mount_options()];
+        self.run(Script::new(r#"lab-disk mount "$@""#).args(args))
+            .await
+            .with_context(|| format!("mounting the disk {}", disk.name))?;
+        Ok(())
+    }
+
+    /// Returns QEMU's options for a disk. The guest's flushes reach the host's own disk.
+    fn qemu_disk(&self, name: &str) -> QemuDisk {
+        let id = qemu_id(name);
+        let image = self.disk_file(name, DiskFile::Attached);
+        QemuDisk {
+            blockdev: json!({
+                "driver": "raw",
+                "node-name": id,
+                "discard": "unmap",
+                "file": { "driver": "file", "filename": image },
+            }),
+            device: json!({ "driver": "virtio-blk-pci", "id": id, "drive": id, "serial": name }),
+        }
+    }
+
+    fn read_spec(&self, name: &str) -> Result<Disk> {
+        let json = fs::read(self.disk_file(name, DiskFile::Spec))
+            .with_context(|| format!("there is no disk {name}"))?;
+        Ok(serde_json::from_slice(&json)?)
+    }
+
+    fn write_spec(&self, disk: &Disk) -> Result<()> {
+        let path = self.disk_file(&disk.name, DiskFile::Spec);
+        fs::write(path, serde_json::to_vec(disk)?)?;
+        Ok(())
+    }
+
+    fn disk_file(&self, name: &str, file: DiskFile) -> PathBuf {
+        self.disks_dir().join(format!("{name}{}", file.suffix()))
+    }
+
+    /// Returns the names of the disks that have this kind of file.
+    fn disks_with(&self, file: DiskFile) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in fs::read_dir(self.disks_dir())?.flatten() {
+            let file_name = entry.file_name().display().to_string();
+            if let Some(name) = file_name.strip_suffix(file.suffix()) {
+                names.push(name.to_owned());
+            }
+        }
+        Ok(names)
+    }
+}
+
+/// Returns the ID by which QEMU knows both a disk's image and its device.
+fn qemu_id(disk_name: &str) -> String {
+    format!("disk-{disk_name}")
 }

@@ -1,239 +1,193 @@
-//! One node's virtual machine: its power, and the shell into it.
+//! Creates, boots and stops one node's virtual machine.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::json;
-use tokio::process::Command;
 
 use super::Qemu;
 use super::accelerator::QEMU;
-use super::network::shell_address;
 use crate::disk::Disk;
 use crate::image::archive::write_tar;
-use crate::process::{Output, PATIENCE, Script, command, output, run};
+use crate::process::{PATIENCE, Script, command, run};
 use crate::wait;
 
-const BOOT: Duration = Duration::from_secs(180);
+/// How long a machine may take to boot or to shut down.
+const BOOT_TIMEOUT: Duration = Duration::from_secs(180);
 
+/// Kills kubelet, and waits until the node has started another.
+const RESTART_KUBELET: &str = r#"old=$(pidof kubelet) && kill $old
+    while new=$(pidof kubelet); [ -z "$new" ] || [ "$new" = "$old" ]; do sleep 0.3; done"#;
+
+/// One node's virtual machine. Its state is all in files, so any later process can manage it.
 pub struct Machine<'a> {
-    pub lab: &'a Qemu,
+    pub cluster: &'a Qemu,
+    /// The number in the node's name, counted from 1.
     pub number: u8,
 }
 
 impl Machine<'_> {
+    /// Returns the node's name, which is also the ledger's name for its QEMU process.
     pub fn name(&self) -> String {
         format!("node{}", self.number)
     }
 
-    pub fn file(&self, name: &str) -> PathBuf {
-        self.lab.dir.join(self.name()).join(name)
+    /// Returns the directory of the machine's disks and sockets.
+    pub fn dir(&self) -> PathBuf {
+        self.cluster.dir.join(self.name())
     }
 
-    /// The ledger's name for the connection that every command shares, to spare each a key exchange.
-    fn connection(&self) -> String {
-        format!("{}-shell", self.name())
+    /// Returns the socket on which the machine's QEMU takes QMP commands.
+    pub fn qmp_socket(&self) -> PathBuf {
+        self.dir().join("qmp")
     }
 
-    /// Makes the machine anew, with a fresh system and a blank pool, and boots it.
-    pub async fn build(&self) -> Result<()> {
-        self.power_cut().await?;
-        if self.file("").exists() {
-            fs::remove_dir_all(self.file(""))?;
+    /// Returns whether the machine's QEMU process is running.
+    pub fn is_powered_on(&self) -> bool {
+        self.cluster.ledger().is_running(&self.name())
+    }
+
+    /// Creates and boots the machine, with a fresh system and a blank pool. Any earlier machine of
+    /// this node is removed first, with its disks.
+    pub async fn recreate(&self) -> Result<()> {
+        self.cut_power().await?;
+        if self.dir().exists() {
+            fs::remove_dir_all(self.dir())?;
         }
-        fs::create_dir_all(self.file("disks"))?;
-        let mut overlay = command(
-            "qemu-img",
-            ["create", "-q", "-f", "qcow2", "-F", "raw", "-b"],
-        );
-        run(overlay
-            .arg(self.lab.node_image.join("root.img"))
-            .arg(self.file("root.qcow2")))
-        .await?;
+        fs::create_dir_all(self.disks_dir())?;
 
-        let pki = |name: &str| fs::read(self.lab.pki().join(name.replace("NODE", &self.name())));
-        let identity = [
-            ("number", self.number.to_string().into_bytes()),
-            ("authorized_keys", pki("ssh.pub")?),
-            ("ca.crt", pki("ca.crt")?),
-            ("kubeconfig", pki("NODE.kubeconfig")?),
-            ("kubelet.crt", pki("NODE.crt")?),
-            ("kubelet.key", pki("NODE.key")?),
-        ];
-        write_tar(
-            File::create(self.file("identity.tar"))?,
-            &identity.each_ref().map(|(name, text)| (*name, &text[..])),
-        )?;
+        self.create_root_disk().await?;
+        self.create_identity_disk()?;
         self.power_on().await?;
         self.add_disk(&Disk::pool()).await
     }
 
-    /// Boots the machine unless it is running, and waits for its shell.
+    /// Boots the machine unless it is running, and waits until ssh connects.
     pub async fn power_on(&self) -> Result<()> {
-        let ledger = self.lab.ledger();
-        if !ledger.is_running(&self.name()) {
-            self.power_cut().await?;
-            ledger
-                .start(&self.name(), self.lab.network.enter(QEMU, self.args()?))
-                .await?;
+        let ledger = self.cluster.ledger();
+        if !self.is_powered_on() {
+            // A machine that shut itself down leaves a stale ssh connection, which this closes.
+            self.cut_power().await?;
+            let argv = self.cluster.network.nsenter_argv(QEMU, self.qemu_args()?);
+            ledger.start(&self.name(), argv).await?;
         }
         ledger
-            .await_daemon(&self.name(), BOOT, || self.connect())
+            .await_daemon(&self.name(), BOOT_TIMEOUT, || self.connect_ssh())
             .await
     }
 
-    /// Kills QEMU. Whatever the guest had not yet handed to its disks is lost.
-    pub async fn power_cut(&self) -> Result<()> {
-        self.lab.ledger().undo(&self.name()).await?;
-        self.lab.ledger().undo(&self.connection()).await
+    /// Kills QEMU. Whatever the guest had not yet written to its disks is lost.
+    pub async fn cut_power(&self) -> Result<()> {
+        self.cluster.ledger().undo(&self.name()).await?;
+        self.disconnect_ssh().await
     }
 
-    /// Shuts the system down in good order, then boots it.
+    /// Shuts the system down cleanly, and boots it again.
     pub async fn reboot(&self) -> Result<()> {
-        // The connection may end before the command's status comes back.
-        self.execute(&Script::new("busybox poweroff"), &[], PATIENCE)
-            .await
-            .ok();
-        let off = || async {
-            ensure!(
-                !self.lab.ledger().is_running(&self.name()),
-                "{} does not shut down",
-                self.name()
-            );
+        // The result is ignored, because the connection may close before the exit status arrives.
+        let power_off = Script::new("busybox poweroff");
+        self.execute(&power_off, &[], PATIENCE).await.ok();
+
+        let check_powered_off = || async {
+            ensure!(!self.is_powered_on(), "{} does not shut down", self.name());
             Ok(())
         };
-        wait::until(BOOT, off).await?;
+        wait::until(BOOT_TIMEOUT, check_powered_off).await?;
         self.power_on().await
     }
 
+    /// Restarts kubelet, and waits until its new process exists.
     pub async fn restart_kubelet(&self) -> Result<()> {
-        let restart = "old=$(pidof kubelet) && kill $old
-            while new=$(pidof kubelet); [ -z \"$new\" ] || [ \"$new\" = \"$old\" ]; do sleep 0.3; done";
-        self.run(Script::new(restart)).await.map(drop)
+        self.run(Script::new(RESTART_KUBELET)).await?;
+        Ok(())
     }
 
-    fn args(&self) -> Result<Vec<String>> {
-        let mut args = self.lab.accelerator.args(&self.lab.node_image, "");
-        let mut add = |flag: &str, value: String| args.extend([flag.to_owned(), value]);
-        add("-m", "3072".into());
-        // QEMU reads a doubled comma as a comma.
-        let socket = self.file("qmp").display().to_string().replace(',', ",,");
-        add("-qmp", format!("unix:{socket},server=on,wait=off"));
-        for (bridge, network) in [("cluster", 77), ("shell", 79)] {
-            let number = self.number;
-            add(
-                "-netdev",
-                format!("tap,id={bridge},ifname={bridge}{number},script=no,downscript=no"),
-            );
-            add(
-                "-device",
-                format!(
-                    "virtio-net-pci,netdev={bridge},mac=52:54:00:{network}:00:{number:02x},romfile="
-                ),
-            );
-        }
-        // The guest finds these two by their order.
-        for (name, driver, file) in [
-            ("root", "qcow2", "root.qcow2"),
-            ("identity", "raw", "identity.tar"),
-        ] {
-            let file = json!({ "driver": "file", "filename": self.file(file), "cache": { "no-flush": true } });
-            add(
-                "-blockdev",
-                json!({ "driver": driver, "node-name": name, "file": file }).to_string(),
-            );
-            add("-device", format!("virtio-blk-pci,drive={name}"));
-        }
-        for [backing, device] in self.plugged_disks()? {
-            add("-blockdev", backing.to_string());
-            add("-device", device.to_string());
+    /// Restarts kubelet with another root directory, which it keeps across reboots.
+    pub async fn move_kubelet(&self, root_dir: &str) -> Result<()> {
+        let save_setting = Script::new(r#"printf '%s\n' "$1" >/etc/lab/kubelet-dir && sync"#);
+        self.run(save_setting.args([root_dir])).await?;
+        self.restart_kubelet().await
+    }
+
+    /// Creates a copy-on-write overlay of the node image, which all machines share.
+    async fn create_root_disk(&self) -> Result<()> {
+        let mut qemu_img = command("qemu-img", ["create", "-q", "-f", "qcow2", "-F", "raw"]);
+        qemu_img
+            .arg("-b")
+            .arg(self.cluster.node_image.join("root.img"));
+        qemu_img.arg(self.dir().join("root.qcow2"));
+        run(&mut qemu_img).await?;
+        Ok(())
+    }
+
+    /// Writes the tar archive from which the guest reads its number and credentials at boot.
+    fn create_identity_disk(&self) -> Result<()> {
+        let node = self.name();
+        let read_pki = |file: &str| fs::read(self.cluster.pki_dir().join(file));
+        let files = [
+            ("number", self.number.to_string().into_bytes()),
+            ("authorized_keys", read_pki("ssh.pub")?),
+            ("ca.crt", read_pki("ca.crt")?),
+            ("kubeconfig", read_pki(&format!("{node}.kubeconfig"))?),
+            ("kubelet.crt", read_pki(&format!("{node}.crt"))?),
+            ("kubelet.key", read_pki(&format!("{node}.key"))?),
+        ];
+        write_tar(File::create(self.dir().join("identity.tar"))?, &files)
+    }
+
+    fn qemu_args(&self) -> Result<Vec<String>> {
+        let cluster = self.cluster;
+        let mut args = cluster.accelerator.boot_args(&cluster.node_image, "");
+        args.extend(option("-m", 3072));
+
+        // A comma separates QEMU's options, so one in a path must be doubled.
+        let socket = self.qmp_socket().display().to_string().replace(',', ",,");
+        args.extend(option("-qmp", format!("unix:{socket},server=on,wait=off")));
+
+        args.extend(self.network_interface_args("cluster", 77));
+        args.extend(self.network_interface_args("shell", 79));
+
+        // The guest finds these two disks by their order.
+        args.extend(self.system_disk_args("root", "qcow2", "root.qcow2"));
+        args.extend(self.system_disk_args("identity", "raw", "identity.tar"));
+
+        for disk in self.attached_disks()? {
+            args.extend(option("-blockdev", disk.blockdev));
+            args.extend(option("-device", disk.device));
         }
         Ok(args)
     }
 
-    fn ssh_args(&self) -> Vec<String> {
-        let socket = self.file("shell").display().to_string();
-        // Nothing but the lab is on this network, and each boot of a fresh system makes a new host key.
-        let trust = [
-            "-o",
-            "StrictHostKeyChecking=no",
-            "-o",
-            "UserKnownHostsFile=/dev/null",
-            "-o",
-            "BatchMode=yes",
-        ];
-        let rest = [
-            "-F",
-            "/dev/null",
-            "-o",
-            "LogLevel=error",
-            "-l",
-            "root",
-            "-S",
-            &socket,
-        ];
-        trust.iter().chain(&rest).map(ToString::to_string).collect()
+    /// Returns QEMU's arguments for the machine's interface on a bridge. `subnet` is the second
+    /// number of the bridge's IP addresses, which the MAC address repeats.
+    fn network_interface_args(&self, bridge: &str, subnet: u8) -> Vec<String> {
+        let number = self.number;
+        let mac = format!("52:54:00:{subnet}:00:{number:02x}");
+        let netdev = format!("tap,id={bridge},ifname={bridge}{number},script=no,downscript=no");
+        let device = format!("virtio-net-pci,netdev={bridge},mac={mac},romfile=");
+        [option("-netdev", netdev), option("-device", device)].concat()
     }
 
-    async fn connect(&self) -> Result<()> {
-        let ledger = self.lab.ledger();
-        if !ledger.is_running(&self.connection()) {
-            fs::remove_file(self.file("shell")).ok();
-            let key = self.lab.pki().join("ssh").display().to_string();
-            let alive = [
-                "-o",
-                "ConnectTimeout=5",
-                "-o",
-                "ServerAliveInterval=10",
-                "-o",
-                "ServerAliveCountMax=6",
-            ];
-            let master = ["-M", "-N", "-i", &key, &shell_address(self.number)];
-            let args = self
-                .ssh_args()
-                .into_iter()
-                .chain(alive.iter().chain(&master).map(ToString::to_string));
-            ledger
-                .start(&self.connection(), self.lab.network.enter("ssh", args))
-                .await?;
-        }
-        ensure!(
-            self.file("shell").exists(),
-            "{} does not answer",
-            self.name()
-        );
-        Ok(())
+    /// Returns QEMU's arguments for a system disk. Unlike a data disk's, its flushes do not reach
+    /// the host's disk.
+    fn system_disk_args(&self, name: &str, format: &str, file: &str) -> Vec<String> {
+        let blockdev = json!({
+            "driver": format,
+            "node-name": name,
+            "file": {
+                "driver": "file",
+                "filename": self.dir().join(file),
+                "cache": { "no-flush": true },
+            },
+        });
+        let device = format!("virtio-blk-pci,drive={name}");
+        [option("-blockdev", blockdev), option("-device", device)].concat()
     }
+}
 
-    pub fn shell(&self, script: &Script) -> Result<Command> {
-        ensure!(
-            self.lab.ledger().is_running(&self.name()),
-            "{} is powered off",
-            self.name()
-        );
-        // Without the shared connection, ssh would dial the address itself, from outside the lab's namespace.
-        let mut ssh = command("ssh", self.ssh_args());
-        ssh.args([
-            "-o",
-            "ProxyCommand=false",
-            "--",
-            &self.name(),
-            &script.quoted()?,
-        ]);
-        Ok(ssh)
-    }
-
-    pub async fn execute(&self, script: &Script, input: &[u8], within: Duration) -> Result<Output> {
-        let mut ssh = self.shell(script)?;
-        wait::until(Duration::from_secs(15), || self.connect()).await?;
-        output(&mut ssh, input, within)
-            .await
-            .with_context(|| format!("running a command on {}", self.name()))
-    }
-
-    pub async fn run(&self, script: Script) -> Result<String> {
-        self.execute(&script, &[], PATIENCE).await?.success()
-    }
+/// Returns a flag and its value as two command-line arguments.
+fn option(flag: &str, value: impl ToString) -> [String; 2] {
+    [flag.to_owned(), value.to_string()]
 }

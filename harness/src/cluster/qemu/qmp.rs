@@ -1,4 +1,4 @@
-//! Just enough of QEMU's control protocol to plug disks in and out.
+//! A minimal client for the QEMU Machine Protocol (QMP), enough to attach and detach disks.
 
 use std::path::Path;
 
@@ -7,25 +7,30 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
-pub async fn call(socket: &Path, command: &str, arguments: Value) -> Result<()> {
-    let (reader, mut writer) = UnixStream::connect(socket)
+/// Runs one command on a new connection, and waits for QEMU's reply.
+pub async fn execute(socket: &Path, command: &str, arguments: Value) -> Result<()> {
+    let stream = UnixStream::connect(socket)
         .await
-        .context("the machine is off")?
-        .into_split();
+        .context("the machine is off")?;
+    let (reader, mut writer) = stream.into_split();
     let mut lines = BufReader::new(reader).lines();
-    for request in [
+
+    // QEMU accepts no other command on a connection until the capabilities are negotiated.
+    let requests = [
         json!({ "execute": "qmp_capabilities" }),
         json!({ "execute": command, "arguments": arguments }),
-    ] {
+    ];
+    for request in requests {
         writer.write_all(format!("{request}\n").as_bytes()).await?;
-        // The greeting and events come in between.
+
+        // Skip QEMU's greeting and any events that come before the reply.
         loop {
-            let reply: Value =
-                serde_json::from_str(&lines.next_line().await?.context("QEMU hung up")?)?;
-            if let Some(error) = reply["error"]["desc"].as_str() {
+            let line = lines.next_line().await?.context("QEMU hung up")?;
+            let message: Value = serde_json::from_str(&line)?;
+            if let Some(error) = message["error"]["desc"].as_str() {
                 bail!("QEMU refused {command}: {error}");
             }
-            if reply.get("return").is_some() {
+            if message.get("return").is_some() {
                 break;
             }
         }
