@@ -13,10 +13,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use croft_model::{
-    sync::lock,
-    volume::{ClaimRef, VolumeId, VolumeKind},
-};
+use croft_model::volume::{ClaimRef, VolumeId, VolumeKind};
 use croft_monitor::Pools;
 
 /// Fixed words only, so that the number of series has a bound.
@@ -90,7 +87,7 @@ pub fn render(mut all: Registry, pools: &Pools) -> String {
         let of_volume = |id: &VolumeId, made_for: ClaimRef| {
             let ClaimRef {
                 namespace, name, ..
-            } = lock(&pools.claims).get(id).cloned().unwrap_or(made_for);
+            } = pools.claim_of(id).unwrap_or(made_for);
             let more = [
                 ("volume", id.to_string()),
                 ("namespace", namespace),
@@ -98,8 +95,13 @@ pub fn render(mut all: Registry, pools: &Pools) -> String {
             ];
             [labels.as_slice(), &more].concat()
         };
-        let health = pools.health.borrow().get(pool).cloned().unwrap_or_default();
-        healthy(&labels, health.room.is_some().into());
+        let health = pools
+            .watch_health()
+            .borrow()
+            .get(pool)
+            .cloned()
+            .unwrap_or_default();
+        healthy(&labels, health.available.is_some().into());
         for (volume, condition) in health.troubles.keys() {
             let with_reason =
                 |labels: Vec<_>| [labels, vec![("reason", format!("{condition:?}"))]].concat();
@@ -108,7 +110,7 @@ pub fn render(mut all: Registry, pools: &Pools) -> String {
                 None => pool_condition(&with_reason(labels.clone()), 1),
             }
         }
-        let Some(survey) = lock(&pools.surveys).get(pool).cloned() else {
+        let Some(survey) = pools.status_of(pool) else {
             continue;
         };
         size(&labels, survey.size.0);

@@ -93,7 +93,7 @@ pub async fn run(Task { kind, agent }: Task, status: TaskStatus) -> Result<()> {
     }
     let is_change = |event: &Event<_>| ready(!matches!(event, Event::Init | Event::InitApply(_)));
     let mut changes = select_all(watches).try_filter(is_change).ready_chunks(256);
-    let mut health = agent.pools.health.subscribe();
+    let mut health = agent.pools.watch_health();
     let events = Events::new(client.clone(), agent.node.name.clone());
     let this = Reconciler {
         kind,
@@ -117,7 +117,7 @@ pub async fn run(Task { kind, agent }: Task, status: TaskStatus) -> Result<()> {
         let rooms = health
             .borrow_and_update()
             .iter()
-            .map(|(name, pool)| (name.clone(), pool.room))
+            .map(|(name, pool)| (name.clone(), pool.available))
             .collect();
         outcome = this
             .pass(

@@ -24,7 +24,6 @@ use croft_model::{
     capacity::MIN_UNIT,
     location::{LocatedVolume, PoolRef},
     names::Node,
-    sync::lock,
     volume::VolumeId,
 };
 use croft_monitor::Pools;
@@ -138,7 +137,7 @@ impl Mounter {
     /// Spares a call that names no pool from asking every disk, one of which may hang.
     fn hint(&self, id: &VolumeId) -> PoolRef {
         PoolRef {
-            pool: lock(&self.pools.bound).get(id).cloned().flatten(),
+            pool: self.pools.bound_pool_of(id),
             uuid: None,
         }
     }

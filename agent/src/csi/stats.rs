@@ -24,12 +24,7 @@ pub fn read(pools: &Pools, id: &VolumeId, hint: &PoolRef, target: &Target) -> Re
     let mut fault = None;
     let reading = pools.locate(id, hint).transpose().map(|found| {
         let (pool, stored) = found?;
-        fault = pools
-            .health
-            .borrow()
-            .get(pool.name())
-            .and_then(|health| health.fault(id))
-            .map(String::from);
+        fault = pools.fault_of(pool.name(), id);
         measure(&pool, &stored.record, target)
     });
     let (usage, fault) = match reading {

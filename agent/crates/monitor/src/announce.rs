@@ -47,8 +47,9 @@ pub async fn announce((node, pools): (Node, Arc<Pools>), status: TaskStatus) -> 
         // Nothing is known of the volumes of a pool that is unusable.
         let is_mended = |(pool, volume): &(String, Option<VolumeId>)| {
             let lasts = |(about, condition): &Subject| about == volume && condition.is_abnormal();
-            all.get(pool)
-                .is_some_and(|health| health.room.is_some() && !health.troubles.keys().any(lasts))
+            all.get(pool).is_some_and(|health| {
+                health.available.is_some() && !health.troubles.keys().any(lasts)
+            })
         };
         for (pool, volume) in faulty.extract_if(.., is_mended).collect::<Vec<_>>() {
             let (reason, message) = match &volume {

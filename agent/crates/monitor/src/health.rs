@@ -43,7 +43,7 @@ pub type Findings = BTreeMap<Subject, String>;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Health {
     /// What the scheduler is told can still be promised, if the pool can take volumes.
-    pub room: Option<Bytes>,
+    pub available: Option<Bytes>,
     /// Each finding, and since when it has held.
     pub troubles: BTreeMap<Subject, (String, SystemTime)>,
 }
@@ -69,7 +69,7 @@ impl Health {
             (subject, (message, since))
         });
         Self {
-            room: self.room.filter(close).or(room),
+            available: self.available.filter(close).or(room),
             troubles: troubles.collect(),
         }
     }
@@ -280,7 +280,7 @@ mod tests {
         #[case] told: Option<u64>,
     ) {
         let before = Health {
-            room: Some(Bytes(1000)),
+            available: Some(Bytes(1000)),
             ..Health::default()
         };
         assert_eq!(
@@ -291,7 +291,7 @@ mod tests {
                     Findings::new(),
                     SystemTime::UNIX_EPOCH
                 )
-                .room,
+                .available,
             told.map(Bytes)
         );
     }

@@ -30,12 +30,12 @@ pub struct Pools {
     devices: Devices,
     /// What the monitors last found, by pool, so that no reader waits on a disk. A pool that is not
     /// known yet to be well or sick is in neither.
-    pub health: watch::Sender<BTreeMap<String, Health>>,
-    pub surveys: Mutex<BTreeMap<String, PoolStatus>>,
+    health: watch::Sender<BTreeMap<String, Health>>,
+    surveys: Mutex<BTreeMap<String, PoolStatus>>,
     /// The claim that each volume's PV names now. Its record names the one that it was made for.
-    pub claims: Mutex<BTreeMap<VolumeId, ClaimRef>>,
+    claims: Mutex<BTreeMap<VolumeId, ClaimRef>>,
     /// The volumes whose PVs are Bound, each with the pool that its PV names.
-    pub bound: Mutex<BTreeMap<VolumeId, Option<String>>>,
+    bound: Mutex<BTreeMap<VolumeId, Option<String>>>,
     scanned: Mutex<Findings>,
     nudges: watch::Sender<()>,
 }
@@ -74,6 +74,26 @@ impl Pools {
     /// Returns the PVC that the volume's PV names.
     pub fn claim_of(&self, id: &VolumeId) -> Option<ClaimRef> {
         lock(&self.claims).get(id).cloned()
+    }
+
+    /// Returns the name of the pool that the volume's Bound PV names.
+    pub fn bound_pool_of(&self, id: &VolumeId) -> Option<String> {
+        lock(&self.bound).get(id).cloned().flatten()
+    }
+
+    /// Returns a receiver of every pool's health, by the pool's name.
+    pub fn watch_health(&self) -> watch::Receiver<BTreeMap<String, Health>> {
+        self.health.subscribe()
+    }
+
+    /// Returns the message of a fault that the last check found in the volume or in its pool.
+    pub fn fault_of(&self, pool: &str, id: &VolumeId) -> Option<String> {
+        self.health.borrow().get(pool)?.fault(id).map(String::from)
+    }
+
+    /// Returns the status that the last check read from the pool.
+    pub fn status_of(&self, pool: &str) -> Option<PoolStatus> {
+        lock(&self.surveys).get(pool).cloned()
     }
 
     pub fn new(config: &Config) -> Self {
