@@ -1,4 +1,4 @@
-//! Events: one for each cause, however often the work is retried.
+//! Records one Kubernetes event for each cause, however often the work is retried.
 
 use std::{
     collections::HashMap,
@@ -6,38 +6,46 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use croft_model::{
+    names::{DRIVER, hash, stem},
+    pool_error,
+    sync::lock,
+    volume::ClaimRef,
+};
 use k8s_openapi::{
     api::core::v1::{Event, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::Time,
     jiff::Timestamp,
 };
-use kube::{
-    Api, Client, Resource,
-    api::{ObjectMeta, PostParams},
+use kube::{Api, Client, Resource, api::ObjectMeta};
+
+use crate::{
+    objects,
+    request::{ignore_conflict, is_conflict},
 };
 
-use crate::request::{self, call};
-use croft_model::pool_error;
-use croft_model::{
-    names::{DRIVER, hash, stem},
-    sync::lock,
-    volume::ClaimRef,
-};
+/// Clusters keep an event for an hour. It is sent again just after that, if its cause remains.
+const RESEND_AFTER: Duration = Duration::from_secs(61 * 60);
+/// How much of an object's name goes into the name of an event about it.
+const MAX_NAME_PREFIX: usize = 200;
 
-/// Just over the hour for which clusters keep events, so that a wait that goes on stays explained.
-const REMEMBER: Duration = Duration::from_secs(61 * 60);
-
+/// Records events for one node, and remembers which it has sent.
+///
+/// A failure to record an event is only logged.
 pub struct Events {
     client: Client,
     node: String,
+    /// When each event was sent, by its name.
     sent: Mutex<HashMap<String, Instant>>,
 }
 
+/// Returns the current time, as API objects store it.
 pub fn now() -> Time {
     Time(Timestamp::try_from(SystemTime::now()).unwrap_or_default())
 }
 
 impl Events {
+    /// Makes a recorder whose events name this node as their source.
     pub fn new(client: Client, node: String) -> Self {
         Self {
             client,
@@ -46,92 +54,78 @@ impl Events {
         }
     }
 
+    /// Returns the reference by which an event or a PV names a PVC.
     pub fn pvc_reference(claim: &ClaimRef) -> ObjectReference {
-        let ClaimRef {
-            namespace,
-            name,
-            uid,
-        } = claim.clone();
-        let (api_version, kind) = (Some("v1".into()), Some("PersistentVolumeClaim".into()));
-        let (namespace, name, uid) = (Some(namespace), Some(name), Some(uid));
         ObjectReference {
-            api_version,
-            kind,
-            namespace,
-            name,
-            uid,
+            api_version: Some("v1".into()),
+            kind: Some("PersistentVolumeClaim".into()),
+            namespace: Some(claim.namespace.clone()),
+            name: Some(claim.name.clone()),
+            uid: Some(claim.uid.clone()),
             ..ObjectReference::default()
         }
     }
 
+    /// Records a Normal event, once for each message on this node.
     pub async fn normal(
         &self,
         object: &impl Resource<DynamicType = ()>,
         reason: &str,
         message: &str,
     ) {
-        self.send(
-            object.object_ref(&()),
-            "Normal",
-            reason,
-            &format!("{} {message}", self.node),
-            message,
-        )
-        .await;
+        let cause = format!("{} {message}", self.node);
+        self.send(object.object_ref(&()), "Normal", reason, &cause, message)
+            .await;
     }
 
-    /// Losing a race for an object is not worth an event: the work is simply done again.
+    /// Records a Warning for an error. A conflict gets none, as the work is simply done again.
     pub async fn warning(
         &self,
         object: &impl Resource<DynamicType = ()>,
         reason: &str,
         error: &anyhow::Error,
     ) {
-        if !request::is_conflict(error) {
-            let message = format!("node {}: {error:#}", self.node);
-            let cause = error
-                .downcast_ref()
-                .map_or_else(|| message.clone(), pool_error::Error::cause);
-            self.send(
-                object.object_ref(&()),
-                "Warning",
-                reason,
-                &format!("{} {cause}", self.node),
-                &message,
-            )
-            .await;
+        if is_conflict(error) {
+            return;
         }
+        let message = format!("node {}: {error:#}", self.node);
+        // The figures in a pool's message change between retries, and its cause does not.
+        let cause = match error.downcast_ref::<pool_error::Error>() {
+            Some(error) => format!("{} {}", self.node, error.cause()),
+            None => format!("{} {message}", self.node),
+        };
+        self.send(object.object_ref(&()), "Warning", reason, &cause, &message)
+            .await;
     }
 
-    /// Records one event for each `cause`, however many nodes report it.
+    /// Records one event for each object, reason and `cause`, however many nodes report it.
     pub async fn send(
         &self,
         object: ObjectReference,
-        kind: &str,
+        event_type: &str,
         reason: &str,
         cause: &str,
         message: &str,
     ) {
-        // The name follows from the cause, so not even a restarted agent can repeat an event.
-        let identity = format!(
-            "{} {reason} {cause}",
-            object.uid.as_deref().unwrap_or_default()
-        );
-        let subject = object.name.clone().unwrap_or_default();
-        let name = format!("{}.{}", stem(&subject, 200), hash(&identity));
-        if lock(&self.sent)
-            .get(&name)
-            .is_some_and(|sent| sent.elapsed() < REMEMBER)
-        {
+        // The event's name follows from its cause, so not even a restarted agent can repeat it.
+        let uid = object.uid.as_deref().unwrap_or_default();
+        let cause_hash = hash(&format!("{uid} {reason} {cause}"));
+        let object_name = object.name.clone().unwrap_or_default();
+        let name = format!("{}.{cause_hash}", stem(&object_name, MAX_NAME_PREFIX));
+        if self.was_sent_recently(&name) {
             return;
         }
+
+        // Events about cluster-wide objects belong in the default namespace.
+        let namespace = object.namespace.as_deref().unwrap_or("default");
+        let api = Api::namespaced(self.client.clone(), namespace);
         let event = Event {
             metadata: ObjectMeta {
                 name: Some(name.clone()),
                 ..ObjectMeta::default()
             },
-            involved_object: object.clone(),
-            type_: Some(kind.into()),
+            involved_object: object,
+            type_: Some(event_type.into()),
             reason: Some(reason.into()),
             message: Some(message.into()),
             source: Some(EventSource {
@@ -143,24 +137,20 @@ impl Events {
             count: Some(1),
             ..Event::default()
         };
-        // Events about cluster-wide objects belong in the default namespace.
-        let api = Api::namespaced(
-            self.client.clone(),
-            object.namespace.as_deref().unwrap_or("default"),
-        );
-        match call(
-            "record an event",
-            api.create(&PostParams::default(), &event),
-        )
-        .await
-        {
-            Err(error) if !request::is_conflict(&error) => tracing::warn!(reason, "{error:#}"),
-            _ => {
-                tracing::info!(object = subject, reason, "{message}");
-                let mut sent = lock(&self.sent);
-                sent.retain(|_, sent| sent.elapsed() < REMEMBER);
-                sent.insert(name, Instant::now());
-            }
+        // A conflict means that the event exists already.
+        if let Err(error) = ignore_conflict(objects::create(&api, &event).await) {
+            tracing::warn!(reason, "{error:#}");
+            return;
         }
+
+        tracing::info!(object = object_name, reason, "{message}");
+        let mut sent = lock(&self.sent);
+        sent.retain(|_, sent_at| sent_at.elapsed() < RESEND_AFTER);
+        sent.insert(name, Instant::now());
+    }
+
+    fn was_sent_recently(&self, name: &str) -> bool {
+        let sent_at = lock(&self.sent).get(name).copied();
+        sent_at.is_some_and(|sent_at| sent_at.elapsed() < RESEND_AFTER)
     }
 }

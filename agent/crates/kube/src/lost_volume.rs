@@ -1,129 +1,80 @@
-//! Letting go of volumes whose disk is out of reach, so that their owners can rebuild elsewhere.
+//! Deletes the PVC, pods and PV of a volume whose disk is lost, so its owner can rebuild elsewhere.
 //!
-//! `kubectl croft` and the unattended Deployment share this; the agents never run it. It deletes objects
-//! and no data. The PV goes last, so whatever an interruption leaves is found again through it.
+//! `kubectl croft` and the `autoRelease` Deployment run this, and a node's agent never does. It
+//! deletes API objects and no data. The PV goes last, so whatever an interruption leaves behind is
+//! found again through the PV.
 
 pub mod plan;
 pub mod unattended;
 
 use anyhow::Result;
+use croft_model::{names::hash, volume::ClaimRef};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
-use kube::{Api, Client, ResourceExt, api::DeleteParams};
+use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use crate::{
     finalizer,
-    objects::{self, Precondition, delete_params, list, read, try_delete, try_patch},
-    request::ignore_conflict,
+    objects::{self, Precondition},
+    pv::{self, retain},
+    pvc::{self, CLONE_FINALIZER, SELECTED_NODE},
+    request::is_conflict,
     retry::Waiter,
     saved,
 };
-use crate::{
-    pv,
-    pvc::{self, CLONE_FINALIZER, SELECTED_NODE},
-};
-use croft_model::names::hash;
 
+/// Carries out `release-node`, `replace-pool` and `auto-release`, one object at a time.
 pub struct Releaser<'a> {
     pub client: &'a Client,
-    /// Where the manifests are saved.
+    /// The namespace in which the deleted manifests are saved.
     pub namespace: &'a str,
-    /// A dead node never confirms that its pods have stopped.
+    /// Delete pods with no grace period. A dead node never confirms that its pods have stopped.
     pub force_pods: bool,
+    /// Receives a line for each change that is made.
     pub say: &'a (dyn Fn(String) + Sync),
 }
 
 impl Releaser<'_> {
-    pub async fn release(&self, volume: &PersistentVolume) -> Result<()> {
-        let name = volume.name_any();
-        let Some(volume) = crate::pv::retain::set_retain(self.client, volume).await? else {
+    /// Sets Retain on a PV, saves the manifests, and deletes its PVC, the PVC's pods and the PV.
+    pub async fn release(&self, pv: &PersistentVolume) -> Result<()> {
+        let name = pv.name_any();
+        let Some(pv) = retain::set_retain(self.client, pv).await? else {
             return Ok(());
         };
         (self.say)(format!("set Retain on {name}"));
-        let claim = self.claim_of(&volume).await?;
-        let saved = format!("croft-released-{}", hash(&volume.uid().unwrap_or_default()));
-        let manifests = [
-            ("volume.json", Some(json!(volume))),
-            ("claim.json", claim.as_ref().map(|it| json!(it))),
-        ];
-        let manifests = manifests
-            .into_iter()
-            .filter_map(|(key, manifest)| Some((key, manifest?)));
-        saved::save(self.client, self.namespace, &saved, "released", manifests).await?;
 
-        if let Some(claim) = &claim {
-            let (namespace, name) = (claim.namespace().unwrap_or_default(), claim.name_any());
-            (self.say)(format!(
-                "saved the manifests as ConfigMap {}/{saved}",
-                self.namespace
-            ));
-            try_delete(
-                &Api::namespaced(self.client.clone(), &namespace),
-                claim,
-                delete_params(claim, Precondition::SameUid),
-            )
-            .await?;
-            self.unprotect(claim).await?;
-            (self.say)(format!("deleted claim {namespace}/{name}"));
+        let pvc = self.pvc_of(&pv).await?;
+        let saved_as = self.save_manifests(&pv, pvc.as_ref()).await?;
+        if let Some(pvc) = &pvc {
+            (self.say)(format!("saved the manifests as ConfigMap {saved_as}"));
+            self.delete_pvc(pvc).await?;
         }
-        if let Some(reference) = pv::claim_ref(&volume) {
-            let pods = Api::<Pod>::namespaced(self.client.clone(), &reference.namespace);
-            let claims =
-                Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &reference.namespace);
-            // Once for the pods that hold the claim, and again for any that was made while it was going.
-            for last in [false, true] {
-                // Pods first: if the old claim is still there afterwards, they cannot be using a successor.
-                let listed = list(&pods, "").await?;
-                let current = read(&claims, &reference.name).await?;
-                let old = current
-                    .as_ref()
-                    .is_some_and(|it| claim.as_ref().is_some_and(|old| old.uid() == it.uid()));
-                for pod in listed.iter().filter(|pod| {
-                    plan::must_delete_pod(pod, &reference.name, old, current.is_some())
-                }) {
-                    let grace_period_seconds = self.force_pods.then_some(0);
-                    try_delete(
-                        &pods,
-                        pod,
-                        DeleteParams {
-                            grace_period_seconds,
-                            ..delete_params(pod, Precondition::SameUid)
-                        },
-                    )
-                    .await?;
-                    (self.say)(format!(
-                        "deleted pod {}/{}",
-                        reference.namespace,
-                        pod.name_any()
-                    ));
-                }
-                if let (Some(claim), false) = (&claim, last) {
-                    objects::wait_until_gone(&claims, claim).await?;
-                }
+
+        if let Some(claim) = pv::claim_ref(&pv) {
+            self.delete_pods(&claim, pvc.as_ref()).await?;
+            if let Some(pvc) = &pvc {
+                objects::wait_until_gone(&self.api_of(pvc), pvc).await?;
             }
+            // A controller may have made another pod while the PVC was terminating.
+            self.delete_pods(&claim, pvc.as_ref()).await?;
         }
-        crate::pv::retain::delete_keeping_data(self.client, &volume, false).await?;
+
+        retain::delete_keeping_data(self.client, &pv, false).await?;
         (self.say)(format!("deleted PV {name}"));
         Ok(())
     }
 
-    /// Has the scheduler choose a node again.
-    pub async fn unselect(&self, claim: &PersistentVolumeClaim) -> Result<()> {
-        let namespace = claim.namespace().unwrap_or_default();
-        let change = json!({ "metadata": { "annotations": { SELECTED_NODE: null } } });
-        let (api, waiter) = (
-            Api::namespaced(self.client.clone(), &namespace),
-            Waiter::default(),
-        );
-        while let Some(live) = objects::refresh(&api, claim)
-            .await?
-            .filter(|it| plan::selected_node(it) == plan::selected_node(claim))
+    /// Clears an unbound PVC's selected node, so that the scheduler chooses again.
+    pub async fn unselect(&self, pvc: &PersistentVolumeClaim) -> Result<()> {
+        let api = self.api_of(pvc);
+        let waiter = Waiter::default();
+        while let Some(live) = objects::refresh(&api, pvc).await?
+            && plan::selected_node(&live) == plan::selected_node(pvc)
         {
-            if try_patch(&api, &live, change.clone()).await?.is_some() {
-                (self.say)(format!(
-                    "cleared the node selection of claim {namespace}/{}",
-                    claim.name_any()
-                ));
+            let change = json!({ "metadata": { "annotations": { SELECTED_NODE: null } } });
+            if objects::try_patch(&api, &live, change).await?.is_some() {
+                let name = full_name(pvc);
+                (self.say)(format!("cleared the node selection of claim {name}"));
                 break;
             }
             waiter.wait("the claim keeps changing").await?;
@@ -131,31 +82,90 @@ impl Releaser<'_> {
         Ok(())
     }
 
-    /// No clone of a lost volume will ever be made, and its node may not be there to say so.
-    async fn unprotect(&self, claim: &PersistentVolumeClaim) -> Result<()> {
-        let api = Api::namespaced(self.client.clone(), &claim.namespace().unwrap_or_default());
+    /// Reads the PV's PVC, unless that is gone or has turned to another PV.
+    async fn pvc_of(&self, pv: &PersistentVolume) -> Result<Option<PersistentVolumeClaim>> {
+        let Some(claim) = pv::claim_ref(pv) else {
+            return Ok(None);
+        };
+        let api = Api::namespaced(self.client.clone(), &claim.namespace);
+        let pvc = objects::read(&api, &claim.name).await?;
+        Ok(pvc.filter(|pvc| plan::name_each_other(pv, pvc)))
+    }
+
+    /// Saves the manifests in a ConfigMap, and returns its namespace and name.
+    async fn save_manifests(
+        &self,
+        pv: &PersistentVolume,
+        pvc: Option<&PersistentVolumeClaim>,
+    ) -> Result<String> {
+        let name = format!("croft-released-{}", hash(&pv.uid().unwrap_or_default()));
+        let mut manifests = vec![("volume.json", json!(pv))];
+        if let Some(pvc) = pvc {
+            manifests.push(("claim.json", json!(pvc)));
+        }
+        saved::save(self.client, self.namespace, &name, "released", manifests).await?;
+        Ok(format!("{}/{name}", self.namespace))
+    }
+
+    async fn delete_pvc(&self, pvc: &PersistentVolumeClaim) -> Result<()> {
+        let api = self.api_of(pvc);
+        let params = objects::delete_params(pvc, Precondition::SameUid);
+        objects::try_delete(&api, pvc, params).await?;
+
+        // No clone of a lost volume will ever be made, and its node's agent may not be there to
+        // remove the finalizer that waits for one.
         let waiter = Waiter::default();
-        while let Some(live) = objects::refresh(&api, claim)
-            .await?
-            .filter(pvc::has_clone_finalizer)
+        while let Some(live) = objects::refresh(&api, pvc).await?
+            && pvc::has_clone_finalizer(&live)
         {
-            let removal =
-                finalizer::remove(&api, &live, &[CLONE_FINALIZER], Precondition::Unchanged);
-            ignore_conflict(removal.await)?;
-            waiter.wait("the claim keeps changing").await?;
+            match finalizer::remove(&api, &live, &[CLONE_FINALIZER], Precondition::Unchanged).await
+            {
+                Err(error) if is_conflict(&error) => {
+                    waiter.wait("the claim keeps changing").await?
+                }
+                outcome => outcome?,
+            }
+        }
+        (self.say)(format!("deleted claim {}", full_name(pvc)));
+        Ok(())
+    }
+
+    /// Deletes the pods that hold or wait for `old_pvc`, and spares those of its successor.
+    async fn delete_pods(
+        &self,
+        claim: &ClaimRef,
+        old_pvc: Option<&PersistentVolumeClaim>,
+    ) -> Result<()> {
+        let pod_api = Api::<Pod>::namespaced(self.client.clone(), &claim.namespace);
+        let pvc_api =
+            Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &claim.namespace);
+        // List the pods first. If the old PVC still exists afterwards, none of them can be using a
+        // new PVC of the same name.
+        let pods = objects::list(&pod_api, "").await?;
+        let live_pvc = objects::read(&pvc_api, &claim.name).await?;
+        let old_pvc_exists = match (&live_pvc, old_pvc) {
+            (Some(live), Some(old)) => live.uid() == old.uid(),
+            _ => false,
+        };
+
+        for pod in &pods {
+            if plan::must_delete_pod(pod, &claim.name, old_pvc_exists, live_pvc.is_some()) {
+                let mut params = objects::delete_params(pod, Precondition::SameUid);
+                params.grace_period_seconds = self.force_pods.then_some(0);
+                objects::try_delete(&pod_api, pod, params).await?;
+                (self.say)(format!("deleted pod {}", full_name(pod)));
+            }
         }
         Ok(())
     }
 
-    async fn claim_of(&self, volume: &PersistentVolume) -> Result<Option<PersistentVolumeClaim>> {
-        let Some(reference) = pv::claim_ref(volume) else {
-            return Ok(None);
-        };
-        let claim = read(
-            &Api::namespaced(self.client.clone(), &reference.namespace),
-            &reference.name,
-        )
-        .await?;
-        Ok(claim.filter(|claim| plan::name_each_other(volume, claim)))
+    fn api_of(&self, pvc: &PersistentVolumeClaim) -> Api<PersistentVolumeClaim> {
+        Api::namespaced(self.client.clone(), &pvc.namespace().unwrap_or_default())
     }
+}
+
+/// Returns `namespace/name`.
+fn full_name(object: &impl ResourceExt) -> String {
+    let namespace = object.namespace().unwrap_or_default();
+    format!("{namespace}/{}", object.name_any())
 }

@@ -142,7 +142,7 @@ pub fn delete_params<K: Resource>(object: &K, precondition: Precondition) -> Del
     })
 }
 
-/// Deletes an object, and returns false if it was gone already. A failed precondition is a conflict.
+/// Deletes an object, and returns false if it was gone. A failed precondition is a conflict.
 pub async fn delete<K: Object>(api: &Api<K>, object: &K, params: &DeleteParams) -> Result<bool> {
     delete_named(api, &K::kind(&()), &object.name_any(), params).await
 }

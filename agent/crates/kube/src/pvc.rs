@@ -1,292 +1,194 @@
-//! What a claim asks for, and whether croft can give it. No I/O.
+//! Reads what a PVC asks for, and what it waits for. No I/O.
 
+mod plan;
 pub mod resize;
 
-use k8s_openapi::api::{
-    core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec},
-    storage::v1::StorageClass,
+use croft_model::{
+    names::{DRIVER, Node},
+    quantity::Bytes,
+    volume::{ClaimRef, VolumeId},
 };
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
 
-use croft_model::{
-    mount_options::{Options, Unsupported},
-    names::{DRIVER, Node},
-    parameters::{self, Parameters},
-    quantity::{self, Bytes},
-    volume::{ClaimRef, Origin, Request, VolumeId},
+pub use self::plan::{Refusal, plan};
+use crate::finalizer;
+
+/// A provisioned volume's handle is this prefix and its PVC's UID.
+pub const HANDLE_PREFIX: &str = "pvc-";
+/// The annotation in which the scheduler names the node for a PVC.
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// The finalizer that keeps a PVC while it is being cloned. Every CSI provisioner uses this name.
+pub const CLONE_FINALIZER: &str = "provisioner.storage.kubernetes.io/cloning-protection";
+
+/// The annotation in which Kubernetes names a PVC's provisioner, and its older spelling.
+const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
+const BETA_PROVISIONER: &str = "volume.beta.kubernetes.io/storage-provisioner";
+/// An old annotation, which Kubernetes still lets override `storageClassName`.
+const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+
+/// The type of object that a PVC's data comes from.
+#[derive(PartialEq)]
+struct SourceType<'a> {
+    api_group: &'a str,
+    kind: &'a str,
+}
+
+const PVC_SOURCE: SourceType = SourceType {
+    api_group: "",
+    kind: "PersistentVolumeClaim",
+};
+const SNAPSHOT_SOURCE: SourceType = SourceType {
+    api_group: "snapshot.storage.k8s.io",
+    kind: "VolumeSnapshot",
 };
 
-pub const HANDLE_PREFIX: &str = "pvc-";
-pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
-/// Keeps a claim while it is being cloned. Every CSI provisioner uses this name.
-pub const CLONE_FINALIZER: &str = "provisioner.storage.kubernetes.io/cloning-protection";
-const PROVISIONER: [&str; 2] = [
-    "volume.kubernetes.io/storage-provisioner",
-    "volume.beta.kubernetes.io/storage-provisioner",
-];
-/// Kubernetes still lets this override `storageClassName`.
-const LEGACY_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
-
-/// Why a claim can never be provisioned as it stands.
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
-    #[error(
-        "access mode {0} is not supported, as a volume is on one node; use ReadWriteOnce or ReadWriteOncePod"
-    )]
-    AccessMode(String),
-    #[error(
-        "a claim with a selector is never provisioned; remove the selector, or create a PV that matches it"
-    )]
-    Selector,
-    #[error(
-        "dataSource {0} is not supported, and an empty volume will not stand in for it; name a claim of the same \
-         namespace to clone, or remove the dataSource"
-    )]
-    DataSource(String),
-    #[error(
-        "its source, claim {0}, is newer than this claim and may not be the one meant; create the clone again"
-    )]
-    NewerSource(String),
-    #[error("a clone of {wanted} would be smaller than its source; ask for at least {least}")]
-    Smaller { wanted: Bytes, least: Bytes },
-    #[error(
-        "a clone is of the same kind as its source, which is {source_kind}, and this claim asks for {wanted}; \
-         use the source's volumeMode and class"
-    )]
-    OtherKind {
-        source_kind: &'static str,
-        wanted: &'static str,
-    },
-    #[error("volumeAttributesClassName {0} is not supported; remove it")]
-    AttributesClass(String),
-    #[error("the requested size {0}")]
-    Size(#[from] quantity::Error),
-    #[error(transparent)]
-    Parameter(#[from] parameters::Invalid),
-    #[error("StorageClass {0}")]
-    MountOption(#[from] Unsupported),
-}
-
-pub fn reference(claim: &PersistentVolumeClaim) -> ClaimRef {
+/// Returns the PVC's namespace, name and UID.
+pub fn reference(pvc: &PersistentVolumeClaim) -> ClaimRef {
     ClaimRef {
-        namespace: claim.namespace().unwrap_or_default(),
-        name: claim.name_any(),
-        uid: claim.uid().unwrap_or_default(),
+        namespace: pvc.namespace().unwrap_or_default(),
+        name: pvc.name_any(),
+        uid: pvc.uid().unwrap_or_default(),
     }
 }
 
-/// The handle of the volume that is made for the claim.
-pub fn handle(claim: &PersistentVolumeClaim) -> Option<VolumeId> {
-    VolumeId::new(&format!("{HANDLE_PREFIX}{}", claim.uid()?)).ok()
+/// Returns the handle of the volume that croft would provision for the PVC.
+pub fn handle(pvc: &PersistentVolumeClaim) -> Option<VolumeId> {
+    VolumeId::new(&format!("{HANDLE_PREFIX}{}", pvc.uid()?)).ok()
 }
 
-pub fn volume_name(claim: &PersistentVolumeClaim) -> Option<&str> {
-    claim
-        .spec
-        .as_ref()?
-        .volume_name
-        .as_deref()
-        .filter(|name| !name.is_empty())
+/// Returns the name of the PV that the PVC is bound to, or asks for.
+pub fn volume_name(pvc: &PersistentVolumeClaim) -> Option<&str> {
+    let name = pvc.spec.as_ref()?.volume_name.as_deref();
+    name.filter(|name| !name.is_empty())
 }
 
-pub fn class_name(claim: &PersistentVolumeClaim) -> Option<&str> {
-    let name = claim.annotations().get(LEGACY_CLASS).or(claim
-        .spec
-        .as_ref()?
-        .storage_class_name
-        .as_ref());
-    name.map(String::as_str).filter(|name| !name.is_empty())
+/// Returns the name of the PVC's StorageClass.
+pub fn class_name(pvc: &PersistentVolumeClaim) -> Option<&str> {
+    let in_spec = pvc.spec.as_ref()?.storage_class_name.as_ref();
+    let name = pvc.annotations().get(BETA_CLASS).or(in_spec)?;
+    Some(name.as_str()).filter(|name| !name.is_empty())
 }
 
-/// The size as the claim spells it.
-pub fn requested_size(claim: &PersistentVolumeClaim) -> &str {
-    let requests = claim
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.resources.as_ref()?.requests.as_ref());
-    requests
-        .and_then(|requests| requests.get("storage"))
-        .map_or("", |size| &size.0)
+/// Returns the requested size as the PVC spells it, or an empty string if it has none.
+pub fn requested_size(pvc: &PersistentVolumeClaim) -> &str {
+    let resources = pvc.spec.as_ref().and_then(|spec| spec.resources.as_ref());
+    let size = resources.and_then(|resources| resources.requests.as_ref()?.get("storage"));
+    size.map_or("", |size| &size.0)
 }
 
-/// The API group and kind of each data source. The two fields mirror each other only some of the time.
-fn sources(spec: &PersistentVolumeClaimSpec) -> impl Iterator<Item = (&str, &str)> {
-    let plain = spec
-        .data_source
-        .iter()
-        .map(|source| (&source.api_group, &source.kind));
-    let all = plain.chain(
-        spec.data_source_ref
-            .iter()
-            .map(|source| (&source.api_group, &source.kind)),
-    );
-    all.map(|(group, kind)| (group.as_deref().unwrap_or_default(), kind.as_str()))
-}
-
-/// The claim of its own namespace that it is to be a clone of.
-pub fn source_name(claim: &PersistentVolumeClaim) -> Option<&str> {
-    let spec = claim
-        .spec
-        .as_ref()
-        .filter(|spec| sources(spec).all(|source| source == ("", "PersistentVolumeClaim")))?;
-    match &spec.data_source_ref {
-        Some(source) => {
-            let is_here = |namespace: &String| {
-                namespace.is_empty() || Some(namespace) == claim.metadata.namespace.as_ref()
-            };
-            source
-                .namespace
-                .as_ref()
-                .is_none_or(is_here)
-                .then_some(&source.name)
-        }
-        None => Some(&spec.data_source.as_ref()?.name),
+/// Returns the name of the PVC that this one is a clone of, if that is in the same namespace.
+pub fn source_name(pvc: &PersistentVolumeClaim) -> Option<&str> {
+    if source_types(pvc).any(|source| source != PVC_SOURCE) {
+        return None;
     }
-}
-
-/// Whether it is a clone that has no volume yet. Until it has a node, it names no provisioner.
-pub fn is_waiting_clone(claim: &PersistentVolumeClaim) -> bool {
-    source_name(claim).is_some()
-        && provisioner(claim).is_none_or(|name| name == DRIVER)
-        && is_pending(claim)
-}
-
-pub fn has_clone_finalizer(claim: &PersistentVolumeClaim) -> bool {
-    claim
-        .finalizers()
-        .iter()
-        .any(|name| name == CLONE_FINALIZER)
-}
-
-/// Whether it is croft's, and was placed on this node.
-pub fn was_provisioned_on(claim: &PersistentVolumeClaim, node: &Node) -> bool {
-    is_assigned_to(claim, node) && provisioner(claim) == Some(DRIVER)
-}
-
-pub fn is_assigned_to(claim: &PersistentVolumeClaim, node: &Node) -> bool {
-    claim.annotations().get(SELECTED_NODE) == Some(&node.name)
-}
-
-/// Whether the claim is waiting for this node to provision it.
-pub fn waits_for_node(claim: &PersistentVolumeClaim, node: &Node) -> bool {
-    is_assigned_to(claim, node) && waits(claim)
-}
-
-/// Whether the claim is waiting for croft with no node: its class binds immediately, or it was handed back.
-pub fn waits_without_node(claim: &PersistentVolumeClaim) -> bool {
-    !claim.annotations().contains_key(SELECTED_NODE) && waits(claim)
-}
-
-fn waits(claim: &PersistentVolumeClaim) -> bool {
-    let for_populator = |source| {
-        !matches!(
-            source,
-            ("", "PersistentVolumeClaim") | ("snapshot.storage.k8s.io", "VolumeSnapshot")
-        )
+    let spec = pvc.spec.as_ref()?;
+    let Some(source) = &spec.data_source_ref else {
+        return Some(&spec.data_source.as_ref()?.name);
     };
-    provisioner(claim) == Some(DRIVER)
-        && is_pending(claim)
-        && !claim.spec.iter().flat_map(sources).any(for_populator)
+    let namespace = source.namespace.as_deref().unwrap_or_default();
+    let is_local = namespace.is_empty() || Some(namespace) == pvc.metadata.namespace.as_deref();
+    is_local.then_some(&source.name)
 }
 
-fn provisioner(claim: &PersistentVolumeClaim) -> Option<&str> {
-    PROVISIONER
-        .iter()
-        .find_map(|key| claim.annotations().get(*key))
-        .map(String::as_str)
+/// Returns the types in `dataSource` and `dataSourceRef`, which do not always mirror each other.
+fn source_types(pvc: &PersistentVolumeClaim) -> impl Iterator<Item = SourceType<'_>> {
+    let spec = pvc.spec.as_ref();
+    let data_source = spec.and_then(|spec| spec.data_source.as_ref());
+    let data_source_ref = spec.and_then(|spec| spec.data_source_ref.as_ref());
+    let sources = [
+        data_source.map(|source| (&source.api_group, &source.kind)),
+        data_source_ref.map(|source| (&source.api_group, &source.kind)),
+    ];
+    sources
+        .into_iter()
+        .flatten()
+        .map(|(group, kind)| SourceType {
+            api_group: group.as_deref().unwrap_or_default(),
+            kind,
+        })
 }
 
-fn is_pending(claim: &PersistentVolumeClaim) -> bool {
-    volume_name(claim).is_none() && claim.metadata.deletion_timestamp.is_none()
+/// Returns true for a clone that has no volume yet, and that may be croft's. Until a PVC has a
+/// node, it names no provisioner.
+pub fn is_waiting_clone(pvc: &PersistentVolumeClaim) -> bool {
+    source_name(pvc).is_some()
+        && provisioner(pvc).is_none_or(|name| name == DRIVER)
+        && is_pending(pvc)
 }
 
-/// Whether a bound claim asks for more than it has, or has a resize of ours left unfinished.
-pub fn needs_expansion(claim: &PersistentVolumeClaim) -> bool {
-    let Some(status) = claim
+/// Returns true if the PVC is protected as the source of a clone.
+pub fn has_clone_finalizer(pvc: &PersistentVolumeClaim) -> bool {
+    finalizer::has(pvc, CLONE_FINALIZER)
+}
+
+/// Returns true if the PVC is croft's, and was assigned to this node.
+pub fn was_provisioned_on(pvc: &PersistentVolumeClaim, node: &Node) -> bool {
+    is_assigned_to(pvc, node) && provisioner(pvc) == Some(DRIVER)
+}
+
+/// Returns true if this is the PVC's selected node.
+pub fn is_assigned_to(pvc: &PersistentVolumeClaim, node: &Node) -> bool {
+    pvc.annotations().get(SELECTED_NODE) == Some(&node.name)
+}
+
+/// Returns true if the PVC waits for this node to provision it.
+pub fn waits_for_node(pvc: &PersistentVolumeClaim, node: &Node) -> bool {
+    is_assigned_to(pvc, node) && waits_for_croft(pvc)
+}
+
+/// Returns true if the PVC waits for croft and has no selected node: its StorageClass binds
+/// immediately, or a node handed it back.
+pub fn waits_without_node(pvc: &PersistentVolumeClaim) -> bool {
+    !pvc.annotations().contains_key(SELECTED_NODE) && waits_for_croft(pvc)
+}
+
+fn waits_for_croft(pvc: &PersistentVolumeClaim) -> bool {
+    // A PVC with any other type of source is a volume populator's to bind.
+    provisioner(pvc) == Some(DRIVER)
+        && is_pending(pvc)
+        && source_types(pvc).all(|source| source == PVC_SOURCE || source == SNAPSHOT_SOURCE)
+}
+
+fn provisioner(pvc: &PersistentVolumeClaim) -> Option<&str> {
+    let annotations = pvc.annotations();
+    let name = annotations
+        .get(PROVISIONER)
+        .or(annotations.get(BETA_PROVISIONER));
+    name.map(String::as_str)
+}
+
+fn is_pending(pvc: &PersistentVolumeClaim) -> bool {
+    volume_name(pvc).is_none() && pvc.metadata.deletion_timestamp.is_none()
+}
+
+/// Returns true if a bound PVC requests more than it has, or shows an unfinished resize.
+pub fn needs_expansion(pvc: &PersistentVolumeClaim) -> bool {
+    let phase = pvc
         .status
         .as_ref()
-        .filter(|status| status.phase.as_deref() == Some("Bound"))
-    else {
+        .and_then(|status| status.phase.as_deref());
+    if phase != Some("Bound") {
         return false;
+    }
+    let requests_more = match (capacity(pvc), requested_size(pvc).parse::<Bytes>()) {
+        (None, _) => false,
+        (Some(capacity), Ok(requested)) => requested > capacity,
+        // The resize is attempted, so that the PVC is told why its request is invalid.
+        (Some(_), Err(_)) => true,
     };
-    let capacity = status
-        .capacity
-        .as_ref()
-        .and_then(|capacity| capacity.get("storage")?.0.parse::<Bytes>().ok());
-    let exceeds = |capacity| {
-        requested_size(claim)
-            .parse()
-            .map_or(true, |requested: Bytes| requested > capacity)
-    };
-    capacity.is_some_and(exceeds)
-        || resize_state(claim).is_some_and(|state| state.starts_with("Controller"))
+    requests_more || resize_state(pvc).is_some_and(|state| state.starts_with("Controller"))
 }
 
-pub fn resize_state(claim: &PersistentVolumeClaim) -> Option<&str> {
-    claim
-        .status
-        .as_ref()?
-        .allocated_resource_statuses
-        .as_ref()?
-        .get("storage")
-        .map(String::as_str)
+/// Returns the state of the PVC's resize, such as `ControllerResizeInProgress`.
+pub fn resize_state(pvc: &PersistentVolumeClaim) -> Option<&str> {
+    let states = pvc.status.as_ref()?.allocated_resource_statuses.as_ref()?;
+    states.get("storage").map(String::as_str)
 }
 
-/// Returns the indexes in `pools` of the pools to choose from, and the volume to make.
-pub fn plan(
-    handle: &VolumeId,
-    claim: &PersistentVolumeClaim,
-    class: &StorageClass,
-    node: &Node,
-    pools: &[&str],
-) -> Result<(Vec<usize>, Request), Refusal> {
-    let spec = claim.spec.clone().unwrap_or_default();
-    let access_modes = spec.access_modes.clone().unwrap_or_default();
-    if let Some(mode) = access_modes
-        .iter()
-        .find(|mode| !matches!(mode.as_str(), "ReadWriteOnce" | "ReadWriteOncePod"))
-    {
-        return Err(Refusal::AccessMode(mode.clone()));
-    }
-    if spec.selector.is_some() {
-        return Err(Refusal::Selector);
-    }
-    if let Some((_, kind)) = sources(&spec)
-        .next()
-        .filter(|_| source_name(claim).is_none())
-    {
-        return Err(Refusal::DataSource(kind.into()));
-    }
-    if let Some(name) = spec
-        .volume_attributes_class_name
-        .filter(|name| !name.is_empty())
-    {
-        return Err(Refusal::AttributesClass(name));
-    }
-
-    let parameters = Parameters::of(class, pools)?;
-    let mount_options = class.mount_options.clone().unwrap_or_default();
-    Options::parse(&mount_options, false)?;
-
-    let origin = Origin {
-        claim: reference(claim),
-        class: class.name_any(),
-        node: node.name.clone(),
-        access_modes,
-        reclaim_policy: class
-            .reclaim_policy
-            .clone()
-            .unwrap_or_else(|| "Delete".into()),
-        mount_options,
-    };
-    let block = spec.volume_mode.as_deref() == Some("Block");
-    let request = parameters.request(
-        handle.clone(),
-        requested_size(claim).parse()?,
-        block,
-        origin,
-    );
-    Ok((parameters.pools, request))
+fn capacity(pvc: &PersistentVolumeClaim) -> Option<Bytes> {
+    let capacity = pvc.status.as_ref()?.capacity.as_ref()?;
+    capacity.get("storage")?.0.parse().ok()
 }
 
 #[cfg(test)]
@@ -295,90 +197,40 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::testing::{TIME, claim, class, id, node};
+    use crate::testing::{TIME, claim, node};
+
+    fn annotations(annotations: Value) -> Value {
+        json!({"metadata": {"annotations": annotations}})
+    }
 
     #[rstest]
     #[case::ordinary(json!({}), true)]
-    #[case::other_node(json!({"metadata": {"annotations": {SELECTED_NODE: "node2"}}}), false)]
-    #[case::no_node(json!({"metadata": {"annotations": {SELECTED_NODE: null}}}), false)]
-    #[case::beta_only(json!({"metadata": {"annotations": {PROVISIONER[0]: null, PROVISIONER[1]: DRIVER}}}), true)]
-    #[case::beta_outranked(json!({"metadata": {"annotations": {PROVISIONER[0]: "x", PROVISIONER[1]: DRIVER}}}), false)]
+    #[case::other_node(annotations(json!({SELECTED_NODE: "node2"})), false)]
+    #[case::no_node(annotations(json!({SELECTED_NODE: null})), false)]
+    #[case::beta_only(annotations(json!({PROVISIONER: null, BETA_PROVISIONER: DRIVER})), true)]
+    #[case::beta_outranked(annotations(json!({PROVISIONER: "x", BETA_PROVISIONER: DRIVER})), false)]
     #[case::terminating(json!({"metadata": {"deletionTimestamp": TIME}}), false)]
     #[case::pre_bound(json!({"spec": {"volumeName": "x"}}), false)]
-    #[case::populator(json!({"spec": {"dataSourceRef": {"apiGroup": "x.io", "kind": "Seed", "name": "x"}}}), false)]
-    #[case::clone(json!({"spec": {"dataSource": {"kind": "PersistentVolumeClaim", "name": "x"}}}), true)]
-    fn takes_only_claims_placed_here(#[case] patch: Value, #[case] expected: bool) {
+    #[case::populator(
+        json!({"spec": {"dataSourceRef": {"apiGroup": "x.io", "kind": "Seed", "name": "x"}}}),
+        false
+    )]
+    #[case::clone(
+        json!({"spec": {"dataSource": {"kind": "PersistentVolumeClaim", "name": "x"}}}),
+        true
+    )]
+    fn takes_only_pvcs_assigned_to_this_node(#[case] patch: Value, #[case] expected: bool) {
         assert_eq!(waits_for_node(&claim(&patch), &node()), expected);
     }
 
-    #[rstest]
-    #[case(json!({"accessModes": ["ReadWriteOnce", "ReadWriteMany"]}), json!({}), "ReadWriteMany")]
-    #[case(json!({"accessModes": ["ReadOnlyMany"]}), json!({}), "ReadOnlyMany")]
-    #[case(json!({"selector": {"matchLabels": {"a": "b"}}}), json!({}), "selector")]
-    #[case(json!({"dataSourceRef": {"kind": "PersistentVolumeClaim", "name": "x", "namespace": "y"}}), json!({}), "same namespace")]
-    #[case(json!({"dataSource": {"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "x"}}), json!({}), "VolumeSnapshot is not")]
-    #[case(json!({"volumeAttributesClassName": "gold"}), json!({}), "gold")]
-    #[case(json!({"resources": {"requests": {"storage": "100E"}}}), json!({}), "size 100E is too large")]
-    #[case(json!({}), json!({"parameters": {"pol": "x"}}), "\"pol\"; the valid parameters are bytesPerInode, gid, isolation, keepDeletedFor, mode, pool, uid")]
-    #[case(json!({}), json!({"parameters": {"pool": "x"}}), "no pool \"x\"")]
-    #[case(json!({}), json!({"parameters": {"bytesPerInode": "0"}}), "at least 512")]
-    #[case(json!({}), json!({"mountOptions": ["noatime", "discard"]}), "\"discard\"")]
-    fn a_refusal_names_its_cause(
-        #[case] spec: Value,
-        #[case] of_class: Value,
-        #[case] words: &str,
-    ) {
-        let refusal = plan(
-            &id(),
-            &claim(&json!({ "spec": spec })),
-            &class(&of_class),
-            &node(),
-            &["default"],
-        )
-        .unwrap_err();
-        assert!(refusal.to_string().contains(words), "{refusal}");
-    }
-
-    #[rstest]
-    #[case::the_only_one(&["ssd"], json!({}), Some((0, 2048)))]
-    #[case::the_default(&["ssd", "default"], json!({}), Some((1, 2048)))]
-    #[case::named(&["ssd", "default"], json!({"pool": "ssd", "bytesPerInode": "1Mi"}), Some((0, 1 << 20)))]
-    #[case::never_a_guess(&["ssd", "hdd"], json!({}), None)]
-    fn chooses_a_pool(
-        #[case] pools: &[&str],
-        #[case] parameters: Value,
-        #[case] expected: Option<(usize, u64)>,
-    ) {
-        let planned = plan(
-            &id(),
-            &claim(&json!({})),
-            &class(&json!({ "parameters": parameters })),
-            &node(),
-            pools,
-        );
-        assert_eq!(
-            planned
-                .ok()
-                .map(|(named, request)| (named[0], request.bytes_per_inode.0)),
-            expected
-        );
-    }
-
+    /// The PVC requests 2Gi.
     #[rstest]
     #[case("Bound", "2047Mi", true)]
     #[case("Bound", "2048Mi", false)]
     #[case("Bound", "3G", false)]
     #[case("Lost", "1Gi", false)]
-    fn compares_sizes_by_value(
-        #[case] phase: &str,
-        #[case] capacity: &str,
-        #[case] expected: bool,
-    ) {
-        assert_eq!(
-            needs_expansion(&claim(
-                &json!({"status": {"phase": phase, "capacity": {"storage": capacity}}})
-            )),
-            expected
-        );
+    fn compares_sizes_by_value(#[case] phase: &str, #[case] size: &str, #[case] expected: bool) {
+        let pvc = claim(&json!({"status": {"phase": phase, "capacity": {"storage": size}}}));
+        assert_eq!(needs_expansion(&pvc), expected);
     }
 }

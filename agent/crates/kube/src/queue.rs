@@ -1,69 +1,68 @@
-//! Which volumes need work, and when. No I/O, and time is an input.
+//! The work queue: which volumes need a reconcile, and when. No I/O, and the time is an input.
 
 use std::{collections::BTreeMap, time::Instant};
 
-use crate::retry;
 use croft_model::volume::VolumeId;
+
+use crate::retry;
 
 #[derive(Default)]
 struct Entry {
-    running: bool,
+    is_running: bool,
+    /// When to reconcile next. It is set during a run if the volume was requeued meanwhile.
     due: Option<Instant>,
+    /// The number of failures in a row.
     failures: u32,
 }
 
-/// A volume is never worked on twice at once, and a change during its work is never lost.
+/// A queue in which a volume is never reconciled twice at once, and no change is ever lost.
 #[derive(Default)]
 pub struct Queue(BTreeMap<VolumeId, Entry>);
 
 impl Queue {
-    /// News cuts a backoff short.
+    /// Makes these volumes due now, even those that are backing off.
     pub fn add(&mut self, ids: impl IntoIterator<Item = VolumeId>, now: Instant) {
         for id in ids {
             self.0.entry(id).or_default().due = Some(now);
         }
     }
 
+    /// Marks the volumes that are due as running, and returns them.
     pub fn start_due(&mut self, now: Instant) -> Vec<VolumeId> {
-        let due = self
-            .0
-            .iter_mut()
-            .filter(|(_, entry)| !entry.running && entry.due.is_some_and(|due| due <= now));
-        due.map(|(id, entry)| {
-            (entry.running, entry.due) = (true, None);
-            id.clone()
-        })
-        .collect()
+        let mut started = Vec::new();
+        for (id, entry) in &mut self.0 {
+            if !entry.is_running && entry.due.is_some_and(|due| due <= now) {
+                entry.is_running = true;
+                entry.due = None;
+                started.push(id.clone());
+            }
+        }
+        started
     }
 
+    /// Returns the earliest time at which a volume that is not running is due.
     pub fn next_due(&self) -> Option<Instant> {
-        self.0
-            .values()
-            .filter(|entry| !entry.running)
-            .filter_map(|entry| entry.due)
-            .min()
+        let waiting = self.0.values().filter(|entry| !entry.is_running);
+        waiting.filter_map(|entry| entry.due).min()
     }
 
-    /// Returns how many times in a row the volume's work has now failed.
+    /// Ends a volume's run, and requeues it with backoff if it failed.
+    ///
+    /// Returns the number of its failures in a row.
     pub fn finish(&mut self, id: &VolumeId, succeeded: bool, now: Instant) -> u32 {
-        let entry = self.0.remove(id).unwrap_or_default();
-        let failures = if succeeded {
-            0
+        let mut entry = self.0.remove(id).unwrap_or_default();
+        entry.is_running = false;
+        if succeeded {
+            entry.failures = 0;
         } else {
-            entry.failures.saturating_add(1)
-        };
-        let due = entry
-            .due
-            .or((!succeeded).then(|| now + retry::DEFAULT.delay(failures)));
-        if due.is_some() {
-            self.0.insert(
-                id.clone(),
-                Entry {
-                    running: false,
-                    due,
-                    failures,
-                },
-            );
+            entry.failures = entry.failures.saturating_add(1);
+            let retry_at = now + retry::DEFAULT.delay(entry.failures);
+            entry.due = entry.due.or(Some(retry_at));
+        }
+
+        let failures = entry.failures;
+        if entry.due.is_some() {
+            self.0.insert(id.clone(), entry);
         }
         failures
     }
@@ -79,14 +78,15 @@ mod tests {
 
     #[test]
     fn a_change_during_work_waits_for_it_and_holds_up_no_other() {
-        let (mut queue, now) = (Queue::default(), Instant::now());
+        let mut queue = Queue::default();
+        let now = Instant::now();
         queue.add([id("a"), id("a")], now);
         assert_eq!(queue.start_due(now), [id("a")]);
+
         queue.add([id("a"), id("b")], now);
-        assert_eq!(
-            (queue.start_due(now), queue.next_due()),
-            (vec![id("b")], None)
-        );
+        assert_eq!(queue.start_due(now), [id("b")]);
+        assert_eq!(queue.next_due(), None);
+
         queue.finish(&id("a"), true, now);
         queue.finish(&id("b"), true, now);
         assert_eq!(queue.start_due(now), [id("a")]);
@@ -94,14 +94,17 @@ mod tests {
 
     #[test]
     fn failures_back_off_to_a_cap() {
-        let (mut queue, mut now) = (Queue::default(), Instant::now());
+        let mut queue = Queue::default();
+        let mut now = Instant::now();
         queue.add([id("a")], now);
-        for expected in [250, 500, 1000, 2000, 4000, 8000, 8000] {
+        for longest_millis in [250, 500, 1000, 2000, 4000, 8000, 8000] {
             assert_eq!(queue.start_due(now), [id("a")]);
             queue.finish(&id("a"), false, now);
             assert_eq!(queue.start_due(now), []);
+
             let due = queue.next_due().unwrap();
-            assert!((expected / 2..=expected).contains(&(due - now).as_millis()));
+            let with_jitter = longest_millis / 2..=longest_millis;
+            assert!(with_jitter.contains(&(due - now).as_millis()));
             now = due;
         }
     }

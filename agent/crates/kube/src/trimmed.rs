@@ -1,5 +1,7 @@
-//! Claims and PVs as a watch needs them. Each agent receives all of the cluster's, and most of their text is
-//! `managedFields`, which is skipped here instead of being parsed.
+//! PVCs and PVs with only the metadata that decisions need.
+//!
+//! Each agent receives all of the cluster's, and most of their text is `managedFields`. That is
+//! skipped here instead of being parsed.
 
 use std::{borrow::Cow, collections::BTreeMap, fmt::Debug};
 
@@ -13,18 +15,27 @@ use k8s_openapi::{
 use kube::{Resource, api::ObjectMeta};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 
+/// A kind of object that can be put together from its metadata, spec and status.
 pub trait Trimmable: Resource<DynamicType = ()> + Clone + Debug + Send + 'static {
     type Spec: DeserializeOwned;
     type Status: DeserializeOwned;
 
-    fn join(metadata: ObjectMeta, spec: Option<Self::Spec>, status: Option<Self::Status>) -> Self;
+    fn from_parts(
+        metadata: ObjectMeta,
+        spec: Option<Self::Spec>,
+        status: Option<Self::Status>,
+    ) -> Self;
 }
 
 impl Trimmable for PersistentVolume {
     type Spec = PersistentVolumeSpec;
     type Status = PersistentVolumeStatus;
 
-    fn join(metadata: ObjectMeta, spec: Option<Self::Spec>, status: Option<Self::Status>) -> Self {
+    fn from_parts(
+        metadata: ObjectMeta,
+        spec: Option<Self::Spec>,
+        status: Option<Self::Status>,
+    ) -> Self {
         Self {
             metadata,
             spec,
@@ -37,7 +48,11 @@ impl Trimmable for PersistentVolumeClaim {
     type Spec = PersistentVolumeClaimSpec;
     type Status = PersistentVolumeClaimStatus;
 
-    fn join(metadata: ObjectMeta, spec: Option<Self::Spec>, status: Option<Self::Status>) -> Self {
+    fn from_parts(
+        metadata: ObjectMeta,
+        spec: Option<Self::Spec>,
+        status: Option<Self::Status>,
+    ) -> Self {
         Self {
             metadata,
             spec,
@@ -46,20 +61,21 @@ impl Trimmable for PersistentVolumeClaim {
     }
 }
 
-/// Boxed, since a PV takes kilobytes and is moved several times on its way.
+/// An object that was read without its labels, owners and managed fields. It is boxed, since a PV
+/// takes kilobytes and is moved several times on its way to the cache.
 #[derive(Clone, Debug)]
 pub struct TrimmedObject<K>(pub Box<K>);
 
 #[derive(Deserialize)]
 struct Object<Spec, Status> {
-    metadata: Metadata,
+    metadata: KeptMetadata,
     spec: Option<Spec>,
     status: Option<Status>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Metadata {
+struct KeptMetadata {
     name: Option<String>,
     namespace: Option<String>,
     uid: Option<String>,
@@ -71,24 +87,24 @@ struct Metadata {
 }
 
 impl<'de, K: Trimmable> Deserialize<'de> for TrimmedObject<K> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Object {
-            metadata: read,
+            metadata: kept,
             spec,
             status,
-        } = Object::deserialize(from)?;
+        } = Object::deserialize(deserializer)?;
         let metadata = ObjectMeta {
-            name: read.name,
-            namespace: read.namespace,
-            uid: read.uid,
-            resource_version: read.resource_version,
-            creation_timestamp: read.creation_timestamp,
-            deletion_timestamp: read.deletion_timestamp,
-            annotations: read.annotations,
-            finalizers: read.finalizers,
+            name: kept.name,
+            namespace: kept.namespace,
+            uid: kept.uid,
+            resource_version: kept.resource_version,
+            creation_timestamp: kept.creation_timestamp,
+            deletion_timestamp: kept.deletion_timestamp,
+            annotations: kept.annotations,
+            finalizers: kept.finalizers,
             ..ObjectMeta::default()
         };
-        Ok(Self(Box::new(K::join(metadata, spec, status))))
+        Ok(Self(Box::new(K::from_parts(metadata, spec, status))))
     }
 }
 
@@ -96,20 +112,20 @@ impl<K: Trimmable> Resource for TrimmedObject<K> {
     type DynamicType = ();
     type Scope = K::Scope;
 
-    fn kind(none: &()) -> Cow<'_, str> {
-        K::kind(none)
+    fn kind(dynamic_type: &()) -> Cow<'_, str> {
+        K::kind(dynamic_type)
     }
 
-    fn group(none: &()) -> Cow<'_, str> {
-        K::group(none)
+    fn group(dynamic_type: &()) -> Cow<'_, str> {
+        K::group(dynamic_type)
     }
 
-    fn version(none: &()) -> Cow<'_, str> {
-        K::version(none)
+    fn version(dynamic_type: &()) -> Cow<'_, str> {
+        K::version(dynamic_type)
     }
 
-    fn plural(none: &()) -> Cow<'_, str> {
-        K::plural(none)
+    fn plural(dynamic_type: &()) -> Cow<'_, str> {
+        K::plural(dynamic_type)
     }
 
     fn meta(&self) -> &ObjectMeta {
@@ -130,16 +146,15 @@ mod tests {
 
     #[test]
     fn only_what_no_decision_reads_is_dropped() {
-        let metadata =
-            json!({"resourceVersion": "7", "creationTimestamp": TIME, "deletionTimestamp": TIME});
-        let kept: PersistentVolume = patched(
-            volume("Bound", &json!({ "metadata": metadata })),
-            &json!({"metadata": {"labels": null}}),
-        );
-        let extra = json!({"metadata": {"labels": {"a": "b"}, "managedFields": [{"manager": "x", "fieldsV1": {}}]}});
-        assert_eq!(
-            *patched::<TrimmedObject<PersistentVolume>>(&kept, &extra).0,
-            kept
-        );
+        let metadata = json!({
+            "resourceVersion": "7", "creationTimestamp": TIME, "deletionTimestamp": TIME,
+        });
+        let pv = volume("Bound", &json!({ "metadata": metadata }));
+        let kept: PersistentVolume = patched(pv, &json!({"metadata": {"labels": null}}));
+        let dropped = json!({"metadata": {
+            "labels": {"a": "b"}, "managedFields": [{"manager": "x", "fieldsV1": {}}],
+        }});
+        let trimmed: TrimmedObject<PersistentVolume> = patched(&kept, &dropped);
+        assert_eq!(*trimmed.0, kept);
     }
 }

@@ -1,7 +1,7 @@
-//! Releasing the volumes of deleted Nodes with nobody watching.
+//! `croft auto-release`: deletes the PVCs and PVs of deleted Nodes, with nobody watching.
 //!
-//! Only a Node's absence from a list that succeeded counts. The clocks are in memory, so a restart, like
-//! any failure to look, starts each delay afresh.
+//! A Node counts as deleted only if a list that succeeded lacks it. The timers are in memory, so a
+//! restart starts every delay again, and so does any failure to list.
 
 use std::{
     collections::BTreeMap,
@@ -9,18 +9,21 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use croft_model::duration;
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use kube::{Api, Client, ResourceExt};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Releaser, plan};
-use crate::objects::list;
-use crate::pvc;
-use croft_model::duration;
+use crate::{client, objects::list, pvc};
 
+const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
+const LONGEST_PERIOD: Duration = Duration::from_secs(30);
+
+/// The arguments of `croft auto-release`.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Rules {
-    /// A StorageClass whose claims may be deleted. Repeat it for more.
+    /// A StorageClass whose PVCs may be deleted. Repeat it for more.
     #[arg(long = "class", required = true)]
     classes: Vec<String>,
     /// How long a Node must have been deleted.
@@ -34,40 +37,54 @@ pub struct Rules {
     namespace: String,
 }
 
-/// Since when each object's node has been seen missing without a break, by the object's UID.
+impl Rules {
+    fn covers(&self, class: Option<&str>) -> bool {
+        self.classes.iter().any(|name| Some(name.as_str()) == class)
+    }
+}
+
+/// Tracks how long each PV or PVC has been without its node.
 #[derive(Default)]
-struct Clocks {
-    since: BTreeMap<String, Instant>,
+struct Timers {
+    /// By the object's UID, the time since which every pass has found its node missing.
+    missing_since: BTreeMap<String, Instant>,
     last_release: Option<Instant>,
 }
 
-impl Clocks {
-    fn observe(&mut self, stranded: impl Iterator<Item = String>, now: Instant) {
-        self.since = stranded
-            .map(|uid| (uid.clone(), self.since.get(&uid).copied().unwrap_or(now)))
-            .collect();
+impl Timers {
+    /// Starts a timer for each of these UIDs that has none, and drops all other timers.
+    fn observe(&mut self, uids: impl Iterator<Item = String>, now: Instant) {
+        let earlier = std::mem::take(&mut self.missing_since);
+        for uid in uids {
+            let since = earlier.get(&uid).copied().unwrap_or(now);
+            self.missing_since.insert(uid, since);
+        }
     }
 
     fn is_due(&self, uid: &str, after: Duration, now: Instant) -> bool {
-        self.since
-            .get(uid)
-            .is_some_and(|since| now - *since >= after)
+        let since = self.missing_since.get(uid);
+        since.is_some_and(|since| now - *since >= after)
     }
 
-    /// An attempt takes a turn even if it fails, and its volume goes to the back, so that it blocks no other.
-    fn take_turn(
+    /// Returns the PV to release now, which is the one that has been due for longest.
+    ///
+    /// That PV's timer starts again, so that a release which keeps failing blocks no other.
+    fn next_release(
         &mut self,
         rules: &Rules,
-        among: impl Iterator<Item = String>,
+        uids: impl Iterator<Item = String>,
         now: Instant,
     ) -> Option<String> {
-        let rested = self
+        if self
             .last_release
-            .is_none_or(|last| now - last >= rules.interval);
-        let uid = among
-            .filter(|uid| rested && self.is_due(uid, rules.after, now))
-            .min_by_key(|uid| self.since[uid])?;
-        self.since.insert(uid.clone(), now);
+            .is_some_and(|last| now - last < rules.interval)
+        {
+            return None;
+        }
+        let uid = uids
+            .filter(|uid| self.is_due(uid, rules.after, now))
+            .min_by_key(|uid| self.missing_since[uid])?;
+        self.missing_since.insert(uid.clone(), now);
         self.last_release = Some(now);
         Some(uid)
     }
@@ -75,110 +92,130 @@ impl Clocks {
 
 /// Runs until SIGTERM.
 pub async fn run(rules: Rules) -> Result<()> {
-    let (mut terminate, mut clocks) = (signal(SignalKind::terminate())?, Clocks::default());
-    let client = crate::client::connect().await?;
-    let period = (rules.after.min(rules.interval) / 4)
-        .clamp(Duration::from_secs(1), Duration::from_secs(30));
+    let mut terminate = signal(SignalKind::terminate())?;
+    let client = client::connect().await?;
     tracing::info!(classes = ?rules.classes, after = ?rules.after, "watching for deleted Nodes");
-    let work = async {
-        loop {
-            if let Err(error) = pass(&client, &rules, &mut clocks).await {
-                tracing::warn!("releasing nothing, and starting every delay again: {error:#}");
-                clocks.since.clear();
-            }
-            tokio::time::sleep(period).await;
-        }
-    };
     tokio::select! {
-        () = work => {}
+        () = reconcile_for_ever(&client, &rules) => {}
         _ = terminate.recv() => {}
     }
     Ok(())
 }
 
-async fn pass(client: &Client, rules: &Rules, clocks: &mut Clocks) -> Result<()> {
-    let named = |class: Option<&str>| {
-        rules
-            .classes
-            .iter()
-            .any(|name| Some(name.as_str()) == class)
-    };
-    let mut volumes = list(&Api::<PersistentVolume>::all(client.clone()), "").await?;
-    let mut claims = list(&Api::<PersistentVolumeClaim>::all(client.clone()), "").await?;
-    // Nodes last, so that nothing above is newer than what is known of its node.
-    let nodes = list(&Api::<Node>::all(client.clone()), "").await?;
-    ensure!(!nodes.is_empty(), "the cluster lists no Node at all");
+async fn reconcile_for_ever(client: &Client, rules: &Rules) {
+    let period = (rules.after.min(rules.interval) / 4).clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
+    let mut timers = Timers::default();
+    loop {
+        if let Err(error) = reconcile(client, rules, &mut timers).await {
+            tracing::warn!("releasing nothing, and starting every delay again: {error:#}");
+            timers.missing_since.clear();
+        }
+        tokio::time::sleep(period).await;
+    }
+}
 
-    volumes.retain(|it| {
-        named(
-            it.spec
-                .as_ref()
-                .and_then(|spec| spec.storage_class_name.as_deref()),
-        )
-    });
-    volumes.retain(|volume| plan::has_lost_its_node(volume, nodes.iter()));
-    let is_gone = |name: &str| nodes.iter().all(|node| node.name_any() != name);
-    claims.retain(|claim| {
-        named(pvc::class_name(claim)) && plan::selected_node(claim).is_some_and(is_gone)
-    });
-    let (now, uids) = (Instant::now(), || {
-        volumes.iter().filter_map(ResourceExt::uid)
-    });
-    clocks.observe(
-        uids().chain(claims.iter().filter_map(ResourceExt::uid)),
-        now,
-    );
+/// Releases at most one PV, and hands every unbound PVC that is due back to the scheduler.
+async fn reconcile(client: &Client, rules: &Rules, timers: &mut Timers) -> Result<()> {
+    let (pvs, pvcs) = list_without_node(client, rules).await?;
+    let now = Instant::now();
+    let pv_uids = pvs.iter().filter_map(ResourceExt::uid);
+    let pvc_uids = pvcs.iter().filter_map(ResourceExt::uid);
+    timers.observe(pv_uids.clone().chain(pvc_uids), now);
 
-    let say = |line| tracing::info!(audit = true, "{line}");
     let releaser = Releaser {
         client,
         namespace: &rules.namespace,
         force_pods: true,
-        say: &say,
+        say: &|line| tracing::info!(audit = true, "{line}"),
     };
-    let turn = clocks.take_turn(rules, uids(), now);
-    if let Some(volume) = volumes
-        .iter()
-        .find(|volume| turn.is_some() && volume.uid() == turn)
-        && let Err(error) = releaser.release(volume).await
+    if let Some(uid) = timers.next_release(rules, pv_uids, now)
+        && let Some(pv) = pvs.iter().find(|pv| pv.metadata.uid.as_ref() == Some(&uid))
+        && let Err(error) = releaser.release(pv).await
     {
-        tracing::warn!(volume = volume.name_any(), "{error:#}");
+        tracing::warn!(volume = pv.name_any(), "{error:#}");
     }
-    for claim in claims
-        .iter()
-        .filter(|claim| clocks.is_due(&claim.uid().unwrap_or_default(), rules.after, now))
-    {
-        releaser.unselect(claim).await?;
+    for pvc in &pvcs {
+        if timers.is_due(&pvc.uid().unwrap_or_default(), rules.after, now) {
+            releaser.unselect(pvc).await?;
+        }
     }
     Ok(())
 }
 
+/// Returns the PVs and the unbound PVCs that the rules cover, and whose Node does not exist.
+async fn list_without_node(
+    client: &Client,
+    rules: &Rules,
+) -> Result<(Vec<PersistentVolume>, Vec<PersistentVolumeClaim>)> {
+    let mut pvs = list(&Api::<PersistentVolume>::all(client.clone()), "").await?;
+    let mut pvcs = list(&Api::<PersistentVolumeClaim>::all(client.clone()), "").await?;
+    // Nodes are listed last, so that no PV or PVC is newer than what is known of its node.
+    let nodes = list(&Api::<Node>::all(client.clone()), "").await?;
+    ensure!(!nodes.is_empty(), "the cluster lists no Node at all");
+
+    pvs.retain(|pv| {
+        let class = pv
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.storage_class_name.as_deref());
+        rules.covers(class) && plan::has_lost_its_node(pv, nodes.iter())
+    });
+    let is_deleted = |name: &str| nodes.iter().all(|node| node.name_any() != name);
+    pvcs.retain(|pvc| {
+        rules.covers(pvc::class_name(pvc)) && plan::selected_node(pvc).is_some_and(is_deleted)
+    });
+    Ok((pvs, pvcs))
+}
+
 #[cfg(test)]
 mod tests {
+    use croft_model::testing::seeded;
     use proptest::prelude::*;
 
     use super::*;
 
-    proptest! {
-        #![proptest_config(croft_model::testing::seeded())]
+    /// In a pass, each of three bits says whether one volume has lost its node.
+    const ALL_LOST: u8 = 0b111;
 
-        /// Each second, the bits of a number say which of three volumes are stranded.
+    fn is_lost(pass: u8, volume: u8) -> bool {
+        pass >> volume & 1 == 1
+    }
+
+    /// Generates one pass a second.
+    fn passes() -> impl Strategy<Value = Vec<u8>> {
+        prop::collection::vec(prop_oneof![9 => Just(ALL_LOST), 1 => 0..8_u8], 0..80)
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
         #[test]
-        fn no_release_is_early_or_follows_too_soon(looks in prop::collection::vec(prop_oneof![9 => Just(7_u8), 1 => 0..8_u8], 0..80)) {
-            let (after, interval) = (Duration::from_secs(5), Duration::from_secs(3));
-            let rules = Rules { classes: Vec::new(), after, interval, namespace: String::new() };
-            let (start, mut clocks, mut last) = (Instant::now(), Clocks::default(), None);
-            for (second, look) in looks.iter().enumerate() {
+        fn no_release_is_early_or_follows_too_soon(passes in passes()) {
+            let rules = Rules {
+                classes: Vec::new(),
+                after: Duration::from_secs(5),
+                interval: Duration::from_secs(3),
+                namespace: String::new(),
+            };
+            let start = Instant::now();
+            let mut timers = Timers::default();
+            let mut last_release = None;
+            for (second, pass) in passes.iter().enumerate() {
                 let now = start + Duration::from_secs(second as u64);
-                let stranded = || (0..3).filter(|bit| look >> bit & 1 == 1).map(|bit: u8| bit.to_string());
-                clocks.observe(stranded(), now);
-                if let Some(uid) = clocks.take_turn(&rules, stranded(), now) {
-                    let bit: u8 = uid.parse().unwrap();
-                    prop_assert!(second >= 5 && looks[second - 5..=second].iter().all(|look| look >> bit & 1 == 1));
-                    prop_assert!(last.replace(second).is_none_or(|last| second - last >= 3));
+                let lost = (0..3).filter(|volume| is_lost(*pass, *volume));
+                let uids = lost.map(|volume| volume.to_string());
+                timers.observe(uids.clone(), now);
+                if let Some(uid) = timers.next_release(&rules, uids, now) {
+                    let volume = uid.parse().unwrap();
+                    prop_assert!(second >= 5);
+                    let recent = &passes[second - 5..=second];
+                    prop_assert!(recent.iter().all(|pass| is_lost(*pass, volume)));
+                    prop_assert!(last_release.is_none_or(|last| second - last >= 3));
+                    last_release = Some(second);
                 }
             }
-            prop_assert!(last.is_some() || !looks.windows(6).any(|looks| looks == [7; 6]));
+            let one_was_due = passes.windows(6).any(|passes| passes == [ALL_LOST; 6]);
+            prop_assert!(last_release.is_some() || !one_was_due);
         }
     }
 }

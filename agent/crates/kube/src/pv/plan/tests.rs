@@ -1,9 +1,23 @@
+//! Tables of the step that each state of a PV calls for.
+
+use croft_model::testing::seeded;
 use proptest::{prelude::*, sample::select};
 use rstest::rstest;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::testing::{TIME, node, on_node, record, volume};
+use crate::{
+    pv::FINALIZER,
+    testing::{TIME, node, on_node, record, volume},
+};
+
+fn metadata(metadata: Value) -> Value {
+    json!({ "metadata": metadata })
+}
+
+fn terminating() -> Value {
+    metadata(json!({ "deletionTimestamp": TIME }))
+}
 
 fn retain() -> Value {
     json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
@@ -13,17 +27,21 @@ fn retain() -> Value {
 #[case::at_rest("Bound", json!({}), Step::Nothing)]
 #[case::just_made("Pending", json!({}), Step::Nothing)]
 #[case::released("Released", json!({}), Step::Destroy)]
-#[case::deleted_while_bound("Bound", json!({"metadata": {"deletionTimestamp": TIME}}), Step::Nothing)]
-#[case::deleted_then_released("Released", json!({"metadata": {"deletionTimestamp": TIME}}), Step::Destroy)]
-#[case::deleted_while_available("Available", json!({"metadata": {"deletionTimestamp": TIME}}), Step::DropFinalizer)]
-#[case::stripped("Released", json!({"metadata": {"deletionTimestamp": TIME, "finalizers": null}}), Step::Nothing)]
+#[case::deleted_while_bound("Bound", terminating(), Step::Nothing)]
+#[case::deleted_then_released("Released", terminating(), Step::Destroy)]
+#[case::deleted_while_available("Available", terminating(), Step::DropFinalizer)]
+#[case::stripped(
+    "Released", metadata(json!({"deletionTimestamp": TIME, "finalizers": null})), Step::Nothing
+)]
 #[case::switched_to_retain("Released", retain(), Step::DropFinalizer)]
-#[case::switched_to_delete("Released", json!({"metadata": {"finalizers": null}}), Step::Destroy)]
-#[case::unguarded("Bound", json!({"metadata": {"finalizers": null}}), Step::AddFinalizer)]
+#[case::switched_to_delete("Released", metadata(json!({"finalizers": null})), Step::Destroy)]
+#[case::unguarded("Bound", metadata(json!({"finalizers": null})), Step::AddFinalizer)]
 #[case::offered_again("Released", json!({"spec": {"claimRef": {"uid": null}}}), Step::Nothing)]
-#[case::restored_copy("Released", json!({"metadata": {"uid": "v2"}}), Step::Hold(Obstacle::Stranger))]
-#[case::copy_deleted("Released", json!({"metadata": {"uid": "v2", "deletionTimestamp": TIME}}), Step::DropFinalizer)]
-#[case::copy_bound("Bound", json!({"metadata": {"uid": "v2"}}), Step::Adopt)]
+#[case::restored_copy("Released", metadata(json!({"uid": "v2"})), Step::Hold(Obstacle::Stranger))]
+#[case::copy_deleted(
+    "Released", metadata(json!({"uid": "v2", "deletionTimestamp": TIME})), Step::DropFinalizer
+)]
+#[case::copy_bound("Bound", metadata(json!({"uid": "v2"})), Step::Adopt)]
 #[case::other_node("Released", on_node("node2"), Step::Nothing)]
 #[case::other_driver("Released", json!({"spec": {"csi": {"driver": "x"}}}), Step::Nothing)]
 fn follows_the_pv(#[case] phase: &str, #[case] patch: Value, #[case] expected: Step) {
@@ -41,7 +59,9 @@ fn follows_the_pv(#[case] phase: &str, #[case] patch: Value, #[case] expected: S
 #[rstest]
 #[case::deleted(Holding::Gone, json!({}), Step::Retire)]
 #[case::disk_away(Holding::Unknown, json!({}), Step::Hold(Obstacle::Unreadable))]
-#[case::perhaps_on_another_node(Holding::Gone, json!({"spec": {"nodeAffinity": null}}), Step::Nothing)]
+#[case::perhaps_on_another_node(
+    Holding::Gone, json!({"spec": {"nodeAffinity": null}}), Step::Nothing
+)]
 fn a_delete_is_done_only_when_the_right_disk_says_so(
     #[case] holding: Holding,
     #[case] patch: Value,
@@ -89,10 +109,7 @@ fn a_second_pv_protects_the_data(
 ) {
     let all = [
         volume(first, &json!({})),
-        volume(
-            second,
-            &json!({"metadata": {"uid": "v2", "name": "by-hand"}}),
-        ),
+        volume(second, &metadata(json!({"uid": "v2", "name": "by-hand"}))),
     ];
     assert_eq!(
         all.each_ref()
@@ -101,25 +118,8 @@ fn a_second_pv_protects_the_data(
     );
 }
 
-#[test]
-fn a_new_pv_is_reserved_and_names_its_disk() {
-    let pv = volume("Pending", &json!({}));
-    assert_eq!(
-        (placement(&pv, &node()), claim_ref(&pv)),
-        (Placement::Here, Some(record().origin.claim))
-    );
-    assert_eq!(
-        pool_ref(&pv),
-        Ok(PoolRef {
-            pool: Some("default".into()),
-            uuid: Some(uuid::Uuid::nil())
-        })
-    );
-    assert_eq!(json!(pv)["spec"]["capacity"]["storage"], "2Gi");
-}
-
 proptest! {
-    #![proptest_config(croft_model::testing::seeded())]
+    #![proptest_config(seeded())]
 
     #[test]
     fn only_an_explicit_release_destroys_and_every_plan_settles(
@@ -127,14 +127,15 @@ proptest! {
         policy in select(vec!["Delete", "Retain"]),
         uid in select(vec!["v1", "v2"]),
         terminating: bool,
-        guarded: bool,
+        has_finalizer: bool,
     ) {
         let metadata = json!({
             "uid": uid,
             "deletionTimestamp": terminating.then_some(TIME),
-            "finalizers": guarded.then_some([FINALIZER]),
+            "finalizers": has_finalizer.then_some([FINALIZER]),
         });
-        let mut pv = volume(phase, &json!({"metadata": metadata, "spec": {"persistentVolumeReclaimPolicy": policy}}));
+        let spec = json!({ "persistentVolumeReclaimPolicy": policy });
+        let mut pv = volume(phase, &json!({"metadata": metadata, "spec": spec}));
         let mut record = record();
         for steps in 0.. {
             prop_assert!(steps < 3);
@@ -147,7 +148,8 @@ proptest! {
                     break;
                 }
                 Step::Nothing | Step::Hold(_) => {
-                    prop_assert!(!terminating || phase == "Bound" || pv.finalizers().is_empty(), "stuck terminating");
+                    let can_go = phase == "Bound" || pv.finalizers().is_empty();
+                    prop_assert!(!terminating || can_go, "stuck terminating");
                     break;
                 }
             }
