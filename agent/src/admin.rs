@@ -1,14 +1,15 @@
-//! The administrator's way in: `kubectl croft` runs `croft admin` in the agent's pod, and that hands one
-//! request to the running agent over a socket that only root can open. The pool stays the only writer.
+//! Serves an administrator's requests.
 //!
-//! Work carries on if the caller goes away, and every request is safe to repeat.
+//! `kubectl croft` runs `croft admin` in the agent's pod. That process passes one request to the
+//! running agent, over a socket that only root can open, so the agent stays the only writer of its
+//! pools. Work continues if the caller disconnects, and every request is safe to repeat.
 
 mod report;
+mod work;
 
-pub use croft_model::protocol;
 use std::{
-    collections::BTreeMap,
-    io::Write,
+    io::{self, Write},
+    os::unix::net,
     path::PathBuf,
     pin::pin,
     sync::Arc,
@@ -16,7 +17,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use k8s_openapi::api::storage::v1::StorageClass;
+use croft_kube::{readiness::TaskStatus, task::blocking};
+pub use croft_model::protocol;
+use croft_model::{config::Config, names::DRIVER};
+use croft_pool::{Error, Fault, Progress};
+use nix::unistd::geteuid;
 use serde_json::{Value, to_value};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -24,222 +29,71 @@ use tokio::{
     time::timeout,
 };
 
-use crate::csi::socket;
-use croft_discovery::WithheldDisks;
-use croft_kube::{
-    readiness::{Readiness, TaskStatus},
-    task::blocking,
-};
-use croft_model::protocol::{Address, Import, Line, Measured, Request, Volume};
-use croft_model::{
-    config::Config, location::PoolRef, mount_options::Options, names::DRIVER,
-    parameters::Parameters,
-};
-use croft_monitor::{Pools, most_available};
-use croft_pool::{self as pool, DeleteReason, Pool, Progress, Source};
+use self::protocol::{Failure, Line, Request};
+use crate::{agent::Agent, csi::socket};
 
-const MAX_REQUEST: u64 = 1 << 20;
-const HEARTBEAT: Duration = Duration::from_secs(2);
-
-pub(crate) struct Admin {
-    pub config: Config,
-    pub pools: Arc<Pools>,
-    pub board: Readiness,
-    pub desk: Arc<WithheldDisks>,
-}
+const MAX_REQUEST_BYTES: u64 = 1 << 20;
+/// How often the caller is told that its request is still running.
+const PROGRESS_PERIOD: Duration = Duration::from_secs(2);
 
 fn socket_path(config: &Config) -> PathBuf {
-    config
-        .kubelet_dir
-        .join("plugins")
-        .join(DRIVER)
-        .join("admin.sock")
+    let plugin_dir = config.kubelet_dir.join("plugins").join(DRIVER);
+    plugin_dir.join("admin.sock")
 }
 
-/// Hands a request to the agent on this node, and prints its answer.
+/// Sends a request to the agent on this node, and prints its response.
 pub fn relay(config: &Config, request: &str) -> Result<()> {
     let path = socket_path(config);
-    let stream = std::os::unix::net::UnixStream::connect(&path);
-    let mut stream =
-        stream.with_context(|| format!("the agent is not listening on {}", path.display()))?;
+    let mut stream = net::UnixStream::connect(&path)
+        .with_context(|| format!("the agent is not listening on {}", path.display()))?;
     writeln!(stream, "{}", request.replace('\n', " ")).context("cannot send the request")?;
-    std::io::copy(&mut stream, &mut std::io::stdout())
-        .map(drop)
-        .context("cannot pass the answer on")
+    io::copy(&mut stream, &mut io::stdout()).context("cannot pass the answer on")?;
+    Ok(())
 }
 
-pub(crate) async fn serve(admin: Arc<Admin>, status: TaskStatus) -> Result<()> {
-    let (listener, file) = socket::listen(socket_path(&admin.config))?;
+/// Serves the admin socket. Fails if someone removes it, so that a restart creates it again.
+pub(crate) async fn serve(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
+    let (listener, socket_file) = socket::listen(socket_path(&agent.config))?;
     status.set_ready();
-    let mut removed = pin!(file.removed());
+
+    let mut removed = pin!(socket_file.removed());
     loop {
-        tokio::select! {
-            accepted = listener.accept() => drop(tokio::spawn(admin.clone().converse(accepted?.0))),
+        let (stream, _) = tokio::select! {
+            accepted = listener.accept() => accepted?,
             outcome = &mut removed => return outcome,
-        }
-    }
-}
-
-impl Admin {
-    async fn converse(self: Arc<Self>, mut stream: UnixStream) {
-        let (progress, started) = (Arc::new(Progress::default()), Instant::now());
-        let request = receive(&mut stream).await;
-        let mut work = pin!(async { self.clone().answer(request?, progress.clone()).await });
-        let outcome = loop {
-            match timeout(HEARTBEAT, &mut work).await {
-                Ok(outcome) => break outcome,
-                Err(_) => {
-                    let bytes = progress
-                        .read()
-                        .map(|(stage, done, total)| (stage.into(), done, total));
-                    send(
-                        &mut stream,
-                        &Line::Working {
-                            seconds: started.elapsed().as_secs(),
-                            bytes,
-                        },
-                    )
-                    .await;
-                }
-            }
         };
-        let line = outcome.map_or_else(
-            |error| {
-                tracing::warn!("an administrator's request failed: {error:#}");
-                let fault = error
-                    .downcast_ref::<pool::Error>()
-                    .map(|error| &error.fault);
-                let busy = matches!(
-                    fault,
-                    Some(pool::Fault::Busy(_) | pool::Fault::Draining(..))
-                );
-                let too_small = matches!(fault, Some(pool::Fault::TooSmall(..)));
-                Line::Failed(protocol::Failure {
-                    message: format!("{error:#}"),
-                    busy,
-                    too_small,
-                })
-            },
-            Line::Done,
-        );
-        send(&mut stream, &line).await;
-    }
-
-    async fn answer(self: Arc<Self>, request: Request, progress: Arc<Progress>) -> Result<Value> {
-        match request {
-            Request::Report => Ok(to_value(self.report().await?)?),
-            Request::CleanDisk { identity } => {
-                self.desk.clean(identity).await.map(|()| Value::Null)
-            }
-            Request::Pool(work) => {
-                blocking(move || self.work(work, &progress).inspect(|_| self.pools.refresh())).await
-            }
-        }
-    }
-
-    fn work(&self, work: protocol::Work, progress: &Progress) -> Result<Value> {
-        use protocol::Work;
-        Ok(match work {
-            Work::Measure { path, parameters } => {
-                let used = Source::open(&self.config, &path)?.measure()?.used;
-                let smallest = used.smallest_size(self.parameters(parameters)?.bytes_per_inode);
-                to_value(Measured { used, smallest })?
-            }
-            Work::Import(import) => to_value(Volume::from(self.import(*import, progress)?))?,
-            Work::Keep { volume } => to_value(Volume::from(
-                self.pool(&volume)?.cancel_deletion(&volume.handle)?,
-            ))?,
-            Work::Shrink { volume, size } => to_value(Volume::from(
-                self.pool(&volume)?.shrink(&volume.handle, size)?,
-            ))?,
-            Work::Purge { volume, pv_uid } => to_value(
-                self.pool(&volume)?
-                    .delete(&volume.handle, &DeleteReason::Purged(pv_uid))?,
-            )?,
-            Work::Accept { pool, found } => to_value(self.named(&pool)?.accept(found)?)?,
-        })
-    }
-
-    fn import(
-        &self,
-        import: Import,
-        progress: &Progress,
-    ) -> Result<croft_model::location::LocatedVolume> {
-        let Import {
-            handle,
-            path,
-            size,
-            parameters,
-            origin,
-            seal,
-            allow_empty,
-        } = import;
-        let parameters = self.parameters(parameters)?;
-        Options::parse(&origin.mount_options, false)?;
-        let source = Source::open(&self.config, &path)?;
-        ensure!(
-            allow_empty || !source.is_empty()?,
-            "{} is empty; mount its disk, or pass --allow-empty",
-            path.display()
-        );
-        let choices: Vec<_> = parameters
-            .pools
-            .iter()
-            .filter_map(|at| self.pools.iter().nth(*at).cloned())
-            .collect();
-        let begun = self
-            .pools
-            .locate(&handle, &PoolRef::default())
-            .ok()
-            .flatten();
-        let pool = begun
-            .map(|(pool, _)| pool)
-            .or_else(|| most_available(&choices).cloned());
-        let request = parameters.request(handle, size, false, origin);
-        Ok(pool
-            .context("the class names no pool")?
-            .import(&request, &source, seal, progress)?)
-    }
-
-    /// Those of a class to import into.
-    fn parameters(&self, parameters: BTreeMap<String, String>) -> Result<Parameters> {
-        let names: Vec<_> = self.pools.iter().map(|pool| pool.name()).collect();
-        let parsed = Parameters::of(
-            &StorageClass {
-                parameters: Some(parameters),
-                ..StorageClass::default()
-            },
-            &names,
-        )?;
-        ensure!(
-            !parsed.isolated,
-            "a folder is imported only as a directory volume; name a class without isolation"
-        );
-        Ok(parsed)
-    }
-
-    fn named(&self, name: &str) -> Result<&Arc<Pool>> {
-        self.pools
-            .named(name)
-            .with_context(|| format!("this node has no pool {name:?}"))
-    }
-
-    /// Fails if the disk is no longer the one that the caller looked at.
-    fn pool(&self, volume: &Address) -> Result<&Arc<Pool>> {
-        let pool = self.named(&volume.pool)?;
-        pool.find(&volume.handle, Some(volume.pool_uuid))?;
-        Ok(pool)
+        tokio::spawn(serve_connection(agent.clone(), stream));
     }
 }
 
-async fn receive(stream: &mut UnixStream) -> Result<Request> {
+/// Reads one request, reports its progress while it runs, and sends its result.
+async fn serve_connection(agent: Arc<Agent>, mut stream: UnixStream) {
+    let progress = Arc::new(Progress::default());
+    let started = Instant::now();
+    let request = read_request(&mut stream).await;
+    let mut response = pin!(async { execute(agent, request?, progress.clone()).await });
+
+    let last_line = loop {
+        match timeout(PROGRESS_PERIOD, &mut response).await {
+            Ok(Ok(value)) => break Line::Done(value),
+            Ok(Err(error)) => {
+                tracing::warn!("an administrator's request failed: {error:#}");
+                break Line::Failed(failure_of(&error));
+            }
+            Err(_) => send_line(&mut stream, &progress_line(&progress, started)).await,
+        }
+    };
+    send_line(&mut stream, &last_line).await;
+}
+
+/// Reads a request, from a caller that runs as the same user as the agent.
+async fn read_request(stream: &mut UnixStream) -> Result<Request> {
     let caller = stream.peer_cred()?.uid();
-    ensure!(
-        caller == nix::unistd::geteuid().as_raw(),
-        "user {caller} is not the agent's own"
-    );
+    let is_same_user = caller == geteuid().as_raw();
+    ensure!(is_same_user, "user {caller} is not the agent's own");
+
     let mut line = String::new();
-    BufReader::new(stream.take(MAX_REQUEST))
+    BufReader::new(stream.take(MAX_REQUEST_BYTES))
         .read_line(&mut line)
         .await
         .context("cannot read the request")?;
@@ -248,9 +102,37 @@ async fn receive(stream: &mut UnixStream) -> Result<Request> {
         .map_err(|error| anyhow!("the agent, version {version}, has no such request: {error}"))
 }
 
-/// A caller that has gone away is no reason to stop.
-async fn send(stream: &mut UnixStream, line: &Line) {
-    if let Ok(line) = serde_json::to_string(line) {
-        stream.write_all((line + "\n").as_bytes()).await.ok();
+async fn execute(agent: Arc<Agent>, request: Request, progress: Arc<Progress>) -> Result<Value> {
+    match request {
+        Request::Report => Ok(to_value(report::read(&agent).await?)?),
+        Request::CleanDisk { identity } => {
+            agent.withheld_disks.clean(identity).await?;
+            Ok(Value::Null)
+        }
+        Request::Pool(work) => blocking(move || work::execute(&agent, work, &progress)).await,
+    }
+}
+
+fn progress_line(progress: &Progress, started: Instant) -> Line {
+    let bytes = progress.read();
+    Line::Working {
+        seconds: started.elapsed().as_secs(),
+        bytes: bytes.map(|(stage, done, total)| (stage.into(), done, total)),
+    }
+}
+
+fn failure_of(error: &anyhow::Error) -> Failure {
+    let fault = error.downcast_ref::<Error>().map(|error| &error.fault);
+    Failure {
+        message: format!("{error:#}"),
+        busy: matches!(fault, Some(Fault::Busy(_) | Fault::Draining(..))),
+        too_small: matches!(fault, Some(Fault::TooSmall(..))),
+    }
+}
+
+/// Sends one line of JSON. Errors are ignored, since work continues without its caller.
+async fn send_line(stream: &mut UnixStream, line: &Line) {
+    if let Ok(json) = serde_json::to_string(line) {
+        stream.write_all((json + "\n").as_bytes()).await.ok();
     }
 }

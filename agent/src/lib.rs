@@ -1,16 +1,35 @@
-//! The croft agent: node-local Kubernetes volumes as XFS project-quota directories.
+//! The croft agent: node-local Kubernetes volumes with enforced sizes.
 //!
-//! ```text
-//!  API server <-- provisioner --+           +--> kernel (quotas, project ids)
-//!  kubelet    --> csi ----------+--> pool --+--> mount, loop devices
-//!  kubectl    --> admin --------+
-//!  API server <-- discovery --> disks
-//!  API server <-- reconciler
-//! ```
+//! One agent runs on each node. [`run`] starts the tasks below. A task that fails is restarted and
+//! leaves the others running, so volumes can be mounted while the API server is unreachable.
 //!
-//! [`pool`] is the only writer of volumes; it is synchronous and knows neither Kubernetes nor gRPC.
-//! Everything else runs as a supervised task, so that mounting carries on without the API server.
+//! | Task | Code | Job |
+//! |---|---|---|
+//! | `provisioner` | [`provisioner`] | Creates, expands and deletes this node's volumes |
+//! | `csi`, `registration` | [`csi`] | Mounts volumes for kubelet, and registers the driver |
+//! | `reconciler KIND` | `reconciler` | Maintains StorageClasses and the other built-in objects |
+//! | `pool NAME` | `croft-monitor` | Checks one pool's health and available space |
+//! | `scan NAME` | `croft-monitor` | Searches one pool for files that have left their quota |
+//! | `pool events` | `croft-monitor` | Reports the health of pools and volumes as events |
+//! | `discovery` | `croft-discovery` | Publishes and cleans disks that an administrator prepared |
+//! | `admin` | [`admin`] | Serves the requests of `kubectl croft` |
+//! | `health` | `health`, `metrics` | Serves `/healthz`, `/readyz` and `/metrics` |
+//!
+//! The tasks are built on the crates in `agent/crates`. Each depends only on crates above it here.
+//!
+//! | Crate | Job |
+//! |---|---|
+//! | `croft-model` | Defines names, sizes, volume records and settings |
+//! | `croft-sys` | Calls Linux: quotas, mounts and loop devices. It has the only `unsafe` code |
+//! | `croft-pool` | Is the only writer of volumes. It is synchronous, with no API client or gRPC |
+//! | `croft-kube` | Reads, watches and changes Kubernetes API objects |
+//! | `croft-monitor` | Holds a node's pools, and tracks their health |
+//! | `croft-discovery` | Publishes and cleans static disks |
+//! | `croft-ctl` | Implements the kubectl plugin |
+//!
+//! The other public modules of this crate re-export those crates under their released names.
 
+// On other systems the library is empty, so that `cargo install` can build the kubectl plugin.
 #![cfg(target_os = "linux")]
 
 pub mod admin;
@@ -26,74 +45,31 @@ mod supervisor;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use croft_model::{config::Config, names::Node};
+use croft_monitor::{emit_health_events, monitor_pool, scan_quotas};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::supervisor::Supervisor;
+use crate::{agent::Agent, supervisor::Supervisor};
 pub use crate::{agent::Install, compat::*};
-use croft_model::{config::Config, names::Node};
 
 /// Runs every task until SIGTERM or SIGINT. Stopping removes the sockets and leaves all mounts.
 pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
-    let agent = Arc::new(agent::Agent::new(config.clone(), node.clone(), install));
-    let pools = agent.pools.clone();
-    let mut tasks = Supervisor::default();
+    let agent = Arc::new(Agent::new(config, node, install));
 
-    let board = tasks.board();
-    tasks.start(
-        "health",
-        (config.listen, board, pools.clone()),
-        health::serve,
-    );
-    for pool in pools.iter() {
-        tasks.start(
-            &format!("pool {}", pool.name()),
-            (pool.clone(), pools.clone()),
-            croft_monitor::monitor,
-        );
-        if !config.scan.every.is_zero() {
-            tasks.start(
-                &format!("scan {}", pool.name()),
-                (pool.clone(), pools.clone(), config.scan),
-                croft_monitor::patrol,
-            );
-        }
-    }
-    tasks.start(
-        "pool events",
-        (node.clone(), pools.clone()),
-        croft_monitor::announce,
-    );
-    tasks.start("csi", agent.clone(), csi::serve);
-    tasks.start("registration", agent.clone(), csi::register);
-    tasks.start("provisioner", agent.clone(), provisioner::run);
-    let desk = Arc::<croft_discovery::WithheldDisks>::default();
-    let admin = admin::Admin {
-        config: config.clone(),
-        pools: pools.clone(),
-        board: tasks.board(),
-        desk: desk.clone(),
-    };
-    tasks.start("admin", Arc::new(admin), admin::serve);
-    if let Some(config_dir) = agent.config.discovery_dir.clone() {
-        let options = croft_discovery::Options {
-            config_dir,
-            config: agent.config.clone(),
-            node: agent.node.clone(),
-            client: agent.client.clone(),
-            namespace: agent.install.namespace.clone(),
-            image: agent.install.image.clone(),
-        };
-        let handle = croft_discovery::Handle::new(options, desk);
-        tasks.start("discovery", handle, croft_discovery::run);
-    }
+    let mut tasks = Supervisor::new(agent.clone());
+    tasks.start("health", health::serve);
+    start_monitoring(&mut tasks, &agent);
+    tasks.start("csi", csi::serve);
+    tasks.start("registration", csi::register);
+    tasks.start("provisioner", provisioner::run);
+    tasks.start("admin", admin::serve);
+    start_discovery(&mut tasks, &agent);
     for kind in reconciler::Kind::ALL {
-        let task = reconciler::Task {
-            kind,
-            agent: agent.clone(),
-        };
-        tasks.start(&format!("reconciler {kind:?}"), task, reconciler::run);
+        tasks.start(&format!("reconciler {kind:?}"), move |agent, status| {
+            reconciler::run(reconciler::Task { kind, agent }, status)
+        });
     }
 
     tokio::select! {
@@ -103,4 +79,46 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
     tracing::info!("stopping; mounted volumes stay mounted");
     tasks.stop().await;
     Ok(())
+}
+
+/// Starts each pool's monitor and quota scan, and the task that reports what they find.
+fn start_monitoring(tasks: &mut Supervisor, agent: &Agent) {
+    let scan = agent.config.scan;
+    for pool in agent.pools.iter() {
+        let monitored = pool.clone();
+        tasks.start(&format!("pool {}", pool.name()), move |agent, status| {
+            monitor_pool(monitored.clone(), agent.pools.clone(), status)
+        });
+
+        if !scan.every.is_zero() {
+            let scanned = pool.clone();
+            tasks.start(&format!("scan {}", pool.name()), move |agent, status| {
+                scan_quotas(scanned.clone(), agent.pools.clone(), scan, status)
+            });
+        }
+    }
+
+    tasks.start("pool events", |agent, status| {
+        let client = agent.client.clone();
+        emit_health_events(client, agent.node.clone(), agent.pools.clone(), status)
+    });
+}
+
+/// Starts static discovery, if it is configured.
+fn start_discovery(tasks: &mut Supervisor, agent: &Agent) {
+    let Some(config_dir) = agent.config.discovery_dir.clone() else {
+        return;
+    };
+    let options = croft_discovery::Options {
+        config_dir,
+        config: agent.config.clone(),
+        node: agent.node.clone(),
+        client: agent.client.clone(),
+        namespace: agent.install.namespace.clone(),
+        image: agent.install.image.clone(),
+    };
+    let handle = croft_discovery::Handle::new(options, agent.withheld_disks.clone());
+    tasks.start("discovery", move |_, status| {
+        croft_discovery::run(handle.clone(), status)
+    });
 }

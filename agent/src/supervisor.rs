@@ -1,54 +1,63 @@
-//! Keeps tasks running, and knows which of them are up.
+//! Runs the agent's tasks, and restarts one that fails without disturbing the others.
 
-use std::{panic::AssertUnwindSafe, time::Instant};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Instant};
 
+use anyhow::Result;
+use croft_kube::{readiness::TaskStatus, retry::Restarts};
 use futures::FutureExt;
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::sleep};
 
-use croft_kube::{
-    readiness::{Readiness, TaskStatus},
-    retry,
-};
+use crate::agent::Agent;
 
-#[derive(Default)]
+/// Owns the running tasks.
 pub struct Supervisor {
-    board: Readiness,
+    agent: Arc<Agent>,
     tasks: JoinSet<()>,
 }
 
 impl Supervisor {
-    pub fn board(&self) -> Readiness {
-        self.board.clone()
+    /// Returns a supervisor that gives `agent` to each of its tasks.
+    pub fn new(agent: Arc<Agent>) -> Self {
+        Self {
+            agent,
+            tasks: JoinSet::new(),
+        }
     }
 
-    /// Runs `task`, and runs it again whenever it returns or panics. It counts as down until it says otherwise.
-    pub fn start<A, F>(&mut self, name: &str, arguments: A, task: fn(A, TaskStatus) -> F)
-    where
-        A: Clone + Send + 'static,
-        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    /// Runs `task`, and runs it again with backoff whenever it returns or panics.
+    ///
+    /// `/readyz` lists the task under `name` until the task marks itself as ready.
+    pub fn start<F>(
+        &mut self,
+        name: &str,
+        task: impl Fn(Arc<Agent>, TaskStatus) -> F + Send + 'static,
+    ) where
+        F: Future<Output = Result<()>> + Send + 'static,
     {
-        let status = self.board.register(name);
+        let agent = self.agent.clone();
+        let status = agent.readiness.register(name);
         let name = name.to_owned();
+
         self.tasks.spawn(async move {
-            let mut restarts = retry::Restarts::default();
+            let mut restarts = Restarts::default();
             loop {
                 let started = Instant::now();
-                let reason = match AssertUnwindSafe(task(arguments.clone(), status.clone()))
-                    .catch_unwind()
-                    .await
-                {
+                let attempt = AssertUnwindSafe(task(agent.clone(), status.clone()));
+                let reason = match attempt.catch_unwind().await {
                     Ok(Ok(())) => "stopped".into(),
                     Ok(Err(error)) => format!("{error:#}"),
                     Err(_) => "panicked".into(),
                 };
+
                 let delay = restarts.delay_after(started.elapsed());
-                tracing::warn!(task = name, "restarting in {:?}: {reason}", delay);
+                tracing::warn!(task = name, "restarting in {delay:?}: {reason}");
                 status.set_unready(reason);
-                tokio::time::sleep(delay).await;
+                sleep(delay).await;
             }
         });
     }
 
+    /// Cancels every task, and waits until each has been dropped.
     pub async fn stop(mut self) {
         self.tasks.shutdown().await;
     }

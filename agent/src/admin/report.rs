@@ -1,101 +1,94 @@
-//! What a node holds, read from its disks at the time of asking.
+//! Reports a node's pools and volumes. It reads the disks, not the monitors' last results.
+
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use futures::future::join_all;
-
-use super::Admin;
 use croft_kube::task::blocking;
 use croft_model::protocol::{PoolReport, Report, Space, Volume};
-use croft_pool::{Pool, PoolStatus};
+use croft_pool::{Error, Pool};
 use croft_sys::mount::table::{self, Mount};
+use futures::future::join_all;
 
-impl Admin {
-    pub(super) async fn report(&self) -> Result<Report> {
-        let mounts = std::sync::Arc::new(
-            blocking(table::read)
-                .await
-                .context("cannot read the mount table")?,
-        );
-        let pools = self
-            .pools
-            .iter()
-            .zip(&self.config.pools)
-            .map(|(pool, config)| {
-                let (name, path) = (config.name.clone(), config.path.clone());
-                let bare = PoolReport {
-                    name,
-                    path,
-                    enforce: config.enforce,
-                    ..PoolReport::default()
-                };
-                let (pool, mounts, start) = (pool.clone(), mounts.clone(), bare.clone());
-                blocking(move || {
-                    let described = pool.probe(move |pool| Ok(describe(pool, &mounts, start)));
-                    described.unwrap_or_else(|error| PoolReport {
-                        problem: Some(error.to_string()),
-                        ..bare
-                    })
-                })
-            });
-        Ok(Report {
-            version: env!("CARGO_PKG_VERSION").into(),
-            pools: join_all(pools).await,
-            problems: self.board.problems(),
-            withheld: self.desk.withheld(),
-        })
+use crate::agent::Agent;
+
+/// Returns the node's report. Pools are read in parallel, so the timeouts of hung disks overlap.
+pub async fn read(agent: &Agent) -> Result<Report> {
+    let mounts = blocking(table::read).await;
+    let mounts = Arc::new(mounts.context("cannot read the mount table")?);
+
+    let mut reads = Vec::new();
+    for (pool, config) in agent.pools.iter().zip(&agent.config.pools) {
+        let settings = PoolReport {
+            name: config.name.clone(),
+            path: config.path.clone(),
+            enforce: config.enforce,
+            ..PoolReport::default()
+        };
+        let pool = pool.clone();
+        let mounts = mounts.clone();
+        reads.push(blocking(move || probe_pool(&pool, mounts, settings)));
     }
+
+    Ok(Report {
+        version: env!("CARGO_PKG_VERSION").into(),
+        pools: join_all(reads).await,
+        problems: agent.readiness.problems(),
+        withheld: agent.withheld_disks.withheld(),
+    })
 }
 
-fn describe(pool: &Pool, mounts: &[Mount], mut report: PoolReport) -> PoolReport {
+/// Completes a report that holds only the pool's settings, or says that the disk does not respond.
+fn probe_pool(pool: &Arc<Pool>, mounts: Arc<Vec<Mount>>, settings: PoolReport) -> PoolReport {
+    let report = settings.clone();
+    let probed = pool.probe(move |pool| Ok(read_pool(pool, &mounts, report)));
+    probed.unwrap_or_else(|error| PoolReport {
+        problem: Some(error.to_string()),
+        ..settings
+    })
+}
+
+fn read_pool(pool: &Pool, mounts: &[Mount], mut report: PoolReport) -> PoolReport {
     report.problem = pool.check().err().map(|error| error.to_string());
-    (report.expected, report.found) = pool.identities().unwrap_or_default();
-    let PoolStatus {
-        size,
-        used,
-        promised,
-        room,
-        volumes,
-        damaged,
-        ..
-    } = match pool.status() {
-        Ok(survey) => survey,
-        Err(error) => {
-            return PoolReport {
-                problem: Some(error.to_string()),
-                ..report
-            };
-        }
-    };
-    report.space = Some(Space {
-        size,
-        used,
-        promised,
-        room,
-    });
-    report.damaged = damaged
-        .into_iter()
-        .map(|(id, (_, message))| (id, message))
-        .collect();
-    for (record, used) in volumes
-        .into_iter()
-        .filter(|(record, _)| !report.damaged.contains_key(&record.handle))
-    {
-        let mounted = mounts.iter().any(|mount| mount.reaches(&record.handle));
-        match pool.find(&record.handle, report.found) {
-            Ok(stored) => report.volumes.extend(stored.map(|stored| Volume {
-                used,
-                mounted,
-                ..stored.into()
-            })),
-            Err(error) => {
-                return PoolReport {
-                    problem: Some(error.to_string()),
-                    space: None,
-                    volumes: Vec::new(),
-                    ..report
-                };
-            }
-        }
+    let (expected, found) = pool.identities().unwrap_or_default();
+    report.expected = expected;
+    report.found = found;
+
+    if let Err(error) = add_space_and_volumes(pool, mounts, &mut report) {
+        // A partial list would make the remaining volumes look lost.
+        report.problem = Some(error.to_string());
+        report.space = None;
+        report.volumes.clear();
     }
     report
+}
+
+fn add_space_and_volumes(
+    pool: &Pool,
+    mounts: &[Mount],
+    report: &mut PoolReport,
+) -> Result<(), Error> {
+    let status = pool.status()?;
+    report.space = Some(Space {
+        size: status.size,
+        used: status.used,
+        promised: status.promised,
+        room: status.room,
+    });
+    for (id, (_, message)) in status.damaged {
+        report.damaged.insert(id, message);
+    }
+
+    for (record, used) in status.volumes {
+        if report.damaged.contains_key(&record.handle) {
+            continue;
+        }
+        if let Some(volume) = pool.find(&record.handle, report.found)? {
+            report.volumes.push(Volume {
+                used,
+                mounted: mounts.iter().any(|mount| mount.reaches(&record.handle)),
+                ..volume.into()
+            });
+        }
+    }
+    Ok(())
 }

@@ -1,241 +1,211 @@
-//! Keeping each pool's health and figures current, and scanning its volumes.
+//! Checks a pool every few seconds, stores its health and status, and repairs its volumes.
 
 use std::{
-    collections::BTreeSet,
     sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::Result;
+use croft_kube::{readiness::TaskStatus, task::blocking};
+use croft_model::{quantity::Bytes, sync::lock, volume::VolumeId};
+use croft_pool::{Fault, Pool};
 use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
 };
 
-use super::{
-    Pools,
-    health::{self, Condition, Findings},
+use crate::{
+    Pools, findings,
+    health::{Condition, Findings, Precision, Problem},
 };
-use croft_kube::{readiness::TaskStatus, task::blocking};
-use croft_model::{config::ScanConfig, quantity::Bytes, sync::lock, volume::VolumeId};
-use croft_pool::{self as pool, Fault, Pool, PoolStatus, Scan};
 
-const CHECK_EVERY: Duration = Duration::from_secs(5);
-/// The least time between looks, so that a burst of claims shares a few updates of the capacity.
-const BATCH: Duration = Duration::from_secs(1);
-/// Lets the work that asked for a look finish first.
-const PAUSE: Duration = Duration::from_millis(250);
-/// A node that has just started has better things to do than to scan.
-const FIRST_SCAN: Duration = Duration::from_secs(300);
-const STRETCH: u32 = 200;
+/// How long the monitor waits for a refresh request before it checks the pool anyway.
+const CHECK_PERIOD: Duration = Duration::from_secs(5);
+/// The least time between checks, so that a burst of PVCs causes only a few capacity updates.
+const MIN_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// The delay before each check, which lets the work that requested a refresh finish first.
+const CHECK_DELAY: Duration = Duration::from_millis(250);
 
-/// The size of a pool that can take volumes, or why it cannot.
-type Usable = Result<Bytes, String>;
+/// Whether a pool can take volumes. Any change, of size too, has all its volumes repaired.
+#[derive(PartialEq)]
+enum PoolState {
+    Usable { size: Bytes },
+    Unusable { reason: String },
+}
 
-/// Also reapplies the pool's limits, at the start and after each change.
+/// Keeps one pool's health and status in `pools` current.
 ///
-/// A sick pool does not make the agent unready: that would stall a rollout, and mend nothing.
-pub async fn monitor((pool, pools): (Arc<Pool>, Arc<Pools>), status: TaskStatus) -> Result<()> {
+/// Also reapplies the volumes' limits, at the start and whenever the pool's state changes.
+///
+/// An unusable pool leaves the agent ready. An unready agent would stall a rollout, and that would
+/// not repair the pool.
+pub async fn monitor_pool(pool: Arc<Pool>, pools: Arc<Pools>, status: TaskStatus) -> Result<()> {
     status.set_ready();
-    let (mut last, mut nudges, mut exact) = (None, pools.nudges.subscribe(), true);
-    let mut mending = JoinSet::new();
+    let mut refresh_requests = pools.refresh_requests.subscribe();
+    let mut state = None;
+    let mut precision = Precision::Exact;
+    // Filling holes can take long, so it runs beside the checks, one batch at a time.
+    let mut file_repairs = JoinSet::new();
+
     loop {
-        let (inspected, all, before) = (pool.clone(), pools.clone(), last.take());
-        last = blocking(move || all.inspect(&inspected, before.as_ref(), exact)).await;
-        mending.try_join_next().transpose()?;
-        let untidy = lock(&pools.surveys)
-            .get(pool.name())
-            .map(|survey| survey.untidy.clone())
-            .unwrap_or_default();
-        if mending.is_empty() && !untidy.is_empty() {
+        state = blocking({
             let pool = pool.clone();
-            mending.spawn_blocking(move || mend(&pool, &untidy));
-        }
-        let looked = Instant::now();
-        exact = last.is_none() || timeout(CHECK_EVERY, nudges.changed()).await.is_ok();
-        sleep(if last.is_none() {
-            PAUSE
-        } else {
-            PAUSE.max(BATCH.saturating_sub(looked.elapsed()))
+            let pools = pools.clone();
+            move || check_pool(&pool, &pools, state.as_ref(), precision)
         })
         .await;
-        exact |= nudges.borrow_and_update().has_changed();
+
+        if let Some(joined) = file_repairs.try_join_next() {
+            joined?;
+        }
+        let volumes = pools.volumes_to_repair(pool.name());
+        if file_repairs.is_empty() && !volumes.is_empty() {
+            let pool = pool.clone();
+            file_repairs.spawn_blocking(move || repair_backing_files(&pool, &volumes));
+        }
+
+        precision = Precision::Exact;
+        let mut delay = CHECK_DELAY;
+        if state.is_some() {
+            let checked_at = Instant::now();
+            let request = timeout(CHECK_PERIOD, refresh_requests.changed()).await;
+            if request.is_err() {
+                precision = Precision::Approximate;
+            }
+            delay = delay.max(MIN_CHECK_INTERVAL.saturating_sub(checked_at.elapsed()));
+        }
+        sleep(delay).await;
+        // The coming check also serves the requests that were made during the delay.
+        if refresh_requests.borrow_and_update().has_changed() {
+            precision = Precision::Exact;
+        }
     }
 }
 
-fn mend(pool: &Pool, volumes: &BTreeSet<VolumeId>) {
-    for error in volumes
-        .iter()
-        .filter_map(|id| pool.repair(id).and_then(|()| pool.fill_holes(id)).err())
-    {
-        // It is tried again at every look, so a lasting failure would flood the log.
-        tracing::debug!("{error}");
-    }
-}
-
-/// Puts back the limits that something else has changed.
-fn restore_limits(pool: &Arc<Pool>) -> Findings {
-    let restore = |id: VolumeId| {
-        let handle = id.clone();
-        let (condition, message) = match pool.probe(move |pool| pool.restore_limit(&handle)) {
-            Ok(size) => (
-                Condition::VolumeQuotaRepaired,
-                health::of_restored_limit(&id, size?),
-            ),
-            Err(error) if matches!(error.fault, Fault::LimitIgnored { .. } | Fault::Io { .. }) => (
-                Condition::VolumeQuotaEscaped,
-                format!("volume {id} has lost its limit: {error}"),
-            ),
-            // It is busy or on its way out, or has a fault that the survey reports.
-            Err(_) => return None,
-        };
-        Some(((Some(id), condition), message))
+/// Checks the pool once, and stores the results in `pools`.
+///
+/// Returns `None`, and stores nothing, while it is too early to tell a new pool from a missing one.
+fn check_pool(
+    pool: &Arc<Pool>,
+    pools: &Pools,
+    previous: Option<&PoolState>,
+    precision: Precision,
+) -> Option<PoolState> {
+    let name = pool.name();
+    let checked = pool.probe(Pool::check);
+    let resize_error = match &checked {
+        Ok(()) => pool.probe(Pool::grow_image).err(),
+        Err(error) if matches!(error.fault, Fault::Unconfirmed) && previous.is_none() => {
+            return None;
+        }
+        Err(_) => None,
     };
-    pool.probe(|pool| Ok(pool.wrongly_limited()))
-        .unwrap_or_default()
-        .into_iter()
-        .filter_map(restore)
-        .collect()
-}
 
-impl Pools {
-    /// `None` while it is too early to tell a new pool from a missing one.
-    fn inspect(&self, pool: &Arc<Pool>, last: Option<&Usable>, exact: bool) -> Option<Usable> {
-        let (name, text) = (pool.name(), |error: pool::Error| error.to_string());
-        let checked = match pool.probe(Pool::check) {
-            Err(error) if matches!(error.fault, Fault::Unconfirmed) && last.is_none() => {
-                return None;
-            }
-            checked => checked.map_err(text),
-        };
-        let undersized = checked
-            .is_ok()
-            .then(|| pool.probe(Pool::grow_image).err())
-            .flatten()
-            .map(text);
-        // A volume that is bound both before and after the survey has to be in it.
-        let mut bound = self.bound_in(name);
-        let survey = pool.probe(|pool| {
-            pool.spot_check();
-            pool.status()
-        });
-        let survey = survey.map_err(text);
-        let still_bound = self.bound_in(name);
-        bound.retain(|id| still_bound.binary_search(id).is_ok());
+    // Only a volume that is Bound both before and after the status is read must appear in it.
+    let mut bound = pools.bound_volumes(name);
+    let status = pool.probe(|pool| {
+        pool.spot_check();
+        pool.status()
+    });
+    let still_bound = pools.bound_volumes(name);
+    bound.retain(|id| still_bound.binary_search(id).is_ok());
 
-        let usable = checked.and(
-            survey
-                .as_ref()
-                .map(|survey| survey.size)
-                .map_err(String::clone),
-        );
-        if last != Some(&usable) {
-            match &usable {
-                Ok(_) => tracing::info!(pool = name, "pool is ready"),
-                Err(reason) => tracing::warn!("{reason}"),
-            }
-            let handles = pool.probe(Pool::handles).unwrap_or_default();
-            for error in handles
-                .into_iter()
-                .filter_map(|id| pool.probe(move |pool| pool.repair(&id)).err())
-            {
-                tracing::warn!("{error}");
-            }
+    let state = match (&checked, &status) {
+        (Ok(()), Ok(status)) => PoolState::Usable { size: status.size },
+        (Err(error), _) | (_, Err(error)) => PoolState::Unusable {
+            reason: error.to_string(),
+        },
+    };
+    if previous != Some(&state) {
+        match &state {
+            PoolState::Usable { .. } => tracing::info!(pool = name, "pool is ready"),
+            PoolState::Unusable { reason } => tracing::warn!("{reason}"),
         }
-        let survey = survey.ok();
-        let found = survey
-            .as_ref()
-            .map(|survey| health::findings(name, survey, &bound, &lock(&self.scanned)));
-        let mut found = found.unwrap_or_default();
-        if usable.is_ok() {
-            found.extend(restore_limits(pool));
-        }
-        found.extend(
-            usable
-                .clone()
-                .err()
-                .map(|message| ((None, Condition::PoolUnusable), message)),
-        );
-        found.extend(undersized.map(|message| ((None, Condition::PoolResizeFailed), message)));
-        let room = survey
-            .as_ref()
-            .filter(|_| usable.is_ok())
-            .map(|survey| survey.room);
-        self.note(name, survey, room, exact, found);
-        Some(usable)
+        repair_all_volumes(pool);
     }
 
-    fn note(
-        &self,
-        pool: &str,
-        survey: Option<PoolStatus>,
-        room: Option<Bytes>,
-        exact: bool,
-        found: Findings,
-    ) {
-        match survey {
-            Some(survey) => lock(&self.surveys).insert(pool.into(), survey),
-            None => lock(&self.surveys).remove(pool),
-        };
-        self.health.send_if_modified(|all| {
-            let next = all.get(pool).cloned().unwrap_or_default().next(
-                room,
-                exact,
-                found,
-                SystemTime::now(),
-            );
-            all.insert(pool.into(), next.clone()) != Some(next)
-        });
+    let status = status.ok();
+    let mut findings = match &status {
+        Some(status) => findings::of_status(name, status, &bound, &lock(&pools.scan_findings)),
+        None => Findings::new(),
+    };
+    let mut available = None;
+    match &state {
+        PoolState::Usable { .. } => {
+            available = status.as_ref().map(|status| status.room);
+            restore_limits(pool, &mut findings);
+        }
+        PoolState::Unusable { reason } => {
+            findings.insert(Problem::of_pool(Condition::PoolUnusable), reason.clone());
+        }
+    }
+    if let Some(error) = resize_error {
+        let problem = Problem::of_pool(Condition::PoolResizeFailed);
+        findings.insert(problem, error.to_string());
+    }
+
+    pools.set_status(name, status);
+    update_health(pools, name, available, precision, findings);
+    Some(state)
+}
+
+/// Stores the pool's new health, and wakes those who watch it only if it has changed.
+fn update_health(
+    pools: &Pools,
+    pool: &str,
+    available: Option<Bytes>,
+    precision: Precision,
+    findings: Findings,
+) {
+    pools.health.send_if_modified(|by_pool| {
+        let previous = by_pool.get(pool).cloned().unwrap_or_default();
+        let health = previous.next(available, precision, findings, SystemTime::now());
+        let has_changed = by_pool.get(pool) != Some(&health);
+        by_pool.insert(pool.into(), health);
+        has_changed
+    });
+}
+
+/// Reapplies every volume's limit, and repairs what a crash may have left.
+fn repair_all_volumes(pool: &Arc<Pool>) {
+    for id in pool.probe(Pool::handles).unwrap_or_default() {
+        if let Err(error) = pool.probe(move |pool| pool.repair(&id)) {
+            tracing::warn!("{error}");
+        }
     }
 }
 
-/// Scans a pool's volumes, one at a time, for files that have left their quota.
-pub async fn patrol(
-    (pool, pools, config): (Arc<Pool>, Arc<Pools>, ScanConfig),
-    status: TaskStatus,
-) -> Result<()> {
-    status.set_ready();
-    sleep(config.every.min(FIRST_SCAN)).await;
-    loop {
-        let listed = pool.clone();
-        for id in blocking(move || listed.probe(Pool::handles))
-            .await
-            .unwrap_or_default()
-        {
-            match scan(&pool, &id, config).await {
-                Ok(scan) => {
-                    let mut scanned = lock(&pools.scanned);
-                    scanned.retain(|(volume, _), _| volume.as_ref() != Some(&id));
-                    let found = health::of_scan(&id, &scan);
-                    if found.is_some() {
-                        // A repair has to be reported before the next scan finds nothing.
-                        pools.refresh();
-                    }
-                    scanned
-                        .extend(found.map(|(condition, message)| ((Some(id), condition), message)));
-                }
-                Err(error) if matches!(error.fault, Fault::Io { .. }) => tracing::warn!("{error}"),
-                // It is on its way in or out, or has a fault that the monitor reports.
-                Err(_) => {}
-            }
+/// Detaches the unused loop devices of these volumes, and fills the holes in their files.
+fn repair_backing_files(pool: &Pool, volumes: &[VolumeId]) {
+    for id in volumes {
+        if let Err(error) = pool.repair(id).and_then(|()| pool.fill_holes(id)) {
+            // The repair is retried after every check, so a lasting failure would flood the log.
+            tracing::debug!("{error}");
         }
-        sleep(config.every).await;
     }
 }
 
-async fn scan(pool: &Arc<Pool>, id: &VolumeId, config: ScanConfig) -> Result<Scan, pool::Error> {
-    let (mut scan, pace) = (Scan::default(), config.files_per_second.get());
-    while !scan.done {
-        let (pool, id, before) = (pool.clone(), id.clone(), scan.seen);
-        scan = blocking(move || {
-            pool.scan(&id, &mut scan, STRETCH.min(pace), config.repair)
-                .map(|()| scan)
-        })
-        .await?;
-        sleep(Duration::from_micros(
-            (scan.seen - before) * 1_000_000 / u64::from(pace),
-        ))
-        .await;
+/// Restores the quota limits that another program has changed, and adds a finding for each.
+fn restore_limits(pool: &Arc<Pool>, findings: &mut Findings) {
+    let volumes = pool.probe(|pool| Ok(pool.wrongly_limited()));
+    for id in volumes.unwrap_or_default() {
+        let handle = id.clone();
+        match pool.probe(move |pool| pool.restore_limit(&handle)) {
+            Ok(None) => {}
+            Ok(Some(size)) => {
+                let problem = Problem::of_volume(&id, Condition::VolumeQuotaRepaired);
+                let message = format!(
+                    "volume {id} had its quota changed by another program, and its limit of \
+                     {size} was put back; to grow it, raise the claim's request"
+                );
+                findings.insert(problem, message);
+            }
+            Err(error) if matches!(error.fault, Fault::LimitIgnored { .. } | Fault::Io { .. }) => {
+                let problem = Problem::of_volume(&id, Condition::VolumeQuotaEscaped);
+                findings.insert(problem, format!("volume {id} has lost its limit: {error}"));
+            }
+            // The volume is busy, is being deleted, or has a fault that the pool's status shows.
+            Err(_) => {}
+        }
     }
-    Ok(scan)
 }

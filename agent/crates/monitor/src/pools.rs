@@ -1,0 +1,272 @@
+//! A node's pools, and what the agent's tasks know about them.
+
+use std::{
+    collections::BTreeMap,
+    slice,
+    sync::{Arc, Mutex},
+};
+
+use croft_model::{
+    config::Config,
+    location::{LocatedVolume, PoolRef},
+    sync::lock,
+    volume::{ClaimRef, VolumeId},
+};
+use croft_pool::{Devices, Error, Pool, PoolStatus};
+use tokio::sync::watch;
+
+use crate::health::{Findings, Health};
+
+/// All the pools of a node, with the results of their last checks and the PVs of their volumes.
+pub struct Pools {
+    /// The pools, in the order of the configuration.
+    all: Vec<Arc<Pool>>,
+    devices: Devices,
+    /// Each pool's health at its last check, by name. A pool is absent until its first result.
+    pub(crate) health: watch::Sender<BTreeMap<String, Health>>,
+    /// Each pool's status at its last check, by name. A pool is absent if that could not be read.
+    statuses: Mutex<BTreeMap<String, PoolStatus>>,
+    /// The PVC that each volume's PV names. After a rebind, it is not the PVC in the record.
+    claims: Mutex<BTreeMap<VolumeId, ClaimRef>>,
+    /// The volumes whose PVs are Bound, each with the pool that its PV names.
+    bound: Mutex<BTreeMap<VolumeId, Option<String>>>,
+    /// What the last quota scan of each volume found.
+    pub(crate) scan_findings: Mutex<Findings>,
+    /// Wakes the monitors for [`Self::refresh`].
+    pub(crate) refresh_requests: watch::Sender<()>,
+}
+
+/// What one PV says about its volume.
+pub struct Binding {
+    /// The PV's volume handle.
+    pub handle: VolumeId,
+    /// The PVC that the PV names.
+    pub claim: Option<ClaimRef>,
+    /// The pool that the PV names, if the PV is Bound and names this node.
+    pub bound_in: Option<PoolRef>,
+}
+
+impl Pools {
+    /// Sets up the configured pools, without touching their disks.
+    pub fn new(config: &Config) -> Self {
+        let devices = Devices::default();
+        let all = config
+            .pools
+            .iter()
+            .map(|pool| Arc::new(Pool::new(config, pool, devices.clone())))
+            .collect();
+        Self {
+            all,
+            devices,
+            health: watch::Sender::default(),
+            statuses: Mutex::default(),
+            claims: Mutex::default(),
+            bound: Mutex::default(),
+            scan_findings: Mutex::default(),
+            refresh_requests: watch::Sender::default(),
+        }
+    }
+
+    /// Returns the pools in the order of the configuration.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Pool>> {
+        self.all.iter()
+    }
+
+    /// Returns the pool with this name.
+    pub fn named(&self, name: &str) -> Option<&Arc<Pool>> {
+        self.iter().find(|pool| pool.name() == name)
+    }
+
+    /// Returns the numbers of the devices that the pools were last found on. Touches no disk.
+    pub fn devices(&self) -> Vec<u64> {
+        lock(&self.devices).values().copied().collect()
+    }
+
+    /// Finds a volume in the pool that `pool_ref` names, or in any pool if this node has no such
+    /// pool.
+    ///
+    /// Returns `None` only if every pool that could hold the volume is present and does not hold
+    /// it. Otherwise a volume that is not found gives the first pool's error.
+    pub fn locate(
+        &self,
+        id: &VolumeId,
+        pool_ref: &PoolRef,
+    ) -> Result<Option<(Arc<Pool>, LocatedVolume)>, Error> {
+        let named = pool_ref.pool.as_deref().and_then(|name| self.named(name));
+        let candidates = match named {
+            Some(pool) => slice::from_ref(pool),
+            // A pool that was renamed in the configuration is still recognised by its UUID.
+            None => &self.all,
+        };
+
+        let uuid = pool_ref.uuid;
+        let mut first_error = None;
+        for pool in candidates {
+            let id = id.clone();
+            match pool.probe(move |pool| pool.find(&id, uuid)) {
+                Ok(Some(volume)) => return Ok(Some((pool.clone(), volume))),
+                // This pool has the UUID, so no other can hold the volume.
+                Ok(None) if uuid.is_some() => return Ok(None),
+                Ok(None) => {}
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        first_error.map_or(Ok(None), Err)
+    }
+
+    /// Finds the pool in which an earlier attempt began to create the volume.
+    ///
+    /// A pool that is not among the `likely` ones is skipped if its last status lacks the volume,
+    /// so that a hung disk cannot delay a new PVC that would not use it.
+    pub fn find_earlier_attempt(
+        &self,
+        id: &VolumeId,
+        likely: &[Arc<Pool>],
+    ) -> Option<(Arc<Pool>, LocatedVolume)> {
+        for pool in self.iter() {
+            let is_likely = likely.iter().any(|likely| Arc::ptr_eq(likely, pool));
+            if !is_likely && self.is_known_to_lack(pool.name(), id) {
+                continue;
+            }
+            let id = id.clone();
+            if let Ok(Some(volume)) = pool.probe(move |pool| pool.find(&id, None)) {
+                return Some((pool.clone(), volume));
+            }
+        }
+        None
+    }
+
+    fn is_known_to_lack(&self, pool: &str, id: &VolumeId) -> bool {
+        lock(&self.statuses)
+            .get(pool)
+            .is_some_and(|status| status.record(id).is_none())
+    }
+
+    /// Returns the other pools whose last status shows an attempt to create this volume, which was
+    /// never handed to a user. Touches no disk.
+    pub fn abandoned_attempts(&self, volume: &LocatedVolume) -> Vec<Arc<Pool>> {
+        let statuses = lock(&self.statuses);
+        let has_attempt = |pool: &Pool| {
+            statuses
+                .get(pool.name())
+                .and_then(|status| status.record(&volume.record.handle))
+                .is_some_and(|record| !record.exposed && !record.is_standalone())
+        };
+        self.iter()
+            .filter(|pool| pool.name() != volume.pool && has_attempt(pool))
+            .cloned()
+            .collect()
+    }
+}
+
+// The results of the monitors' checks.
+impl Pools {
+    /// Asks the monitors to check their pools soon, and to report the available space exactly.
+    ///
+    /// Call this after space was allocated, refused or freed.
+    pub fn refresh(&self) {
+        self.refresh_requests.send_replace(());
+    }
+
+    /// Returns a receiver of every pool's health, by the pool's name.
+    pub fn watch_health(&self) -> watch::Receiver<BTreeMap<String, Health>> {
+        self.health.subscribe()
+    }
+
+    /// Returns the message of a fault that the last check found in the volume or in its pool.
+    pub fn fault_of(&self, pool: &str, id: &VolumeId) -> Option<String> {
+        self.health.borrow().get(pool)?.fault(id).map(String::from)
+    }
+
+    /// Returns the pool's health. Before its first check, a pool is unusable and has no problems.
+    pub(crate) fn health_of(&self, pool: &str) -> Health {
+        self.health.borrow().get(pool).cloned().unwrap_or_default()
+    }
+
+    /// Returns the status that the last check read from the pool.
+    pub(crate) fn status_of(&self, pool: &str) -> Option<PoolStatus> {
+        lock(&self.statuses).get(pool).cloned()
+    }
+
+    /// Stores the pool's status, or forgets the previous one if it could not be read.
+    pub(crate) fn set_status(&self, pool: &str, status: Option<PoolStatus>) {
+        match status {
+            Some(status) => lock(&self.statuses).insert(pool.into(), status),
+            None => lock(&self.statuses).remove(pool),
+        };
+    }
+
+    /// Returns the file-backed volumes whose file has holes, or that have an unused loop device.
+    pub(crate) fn volumes_to_repair(&self, pool: &str) -> Vec<VolumeId> {
+        match lock(&self.statuses).get(pool) {
+            Some(status) => status.untidy.iter().cloned().collect(),
+            None => Vec::new(),
+        }
+    }
+}
+
+// What the provisioner has seen of the volumes' PVs.
+impl Pools {
+    /// Replaces what is known of the PVs of every volume that `has_changed`.
+    pub fn update_bindings(&self, has_changed: impl Fn(&VolumeId) -> bool, bindings: Vec<Binding>) {
+        let mut claims = lock(&self.claims);
+        let mut bound = lock(&self.bound);
+        claims.retain(|id, _| !has_changed(id));
+        bound.retain(|id, _| !has_changed(id));
+
+        for binding in bindings {
+            if let Some(claim) = binding.claim {
+                claims.insert(binding.handle.clone(), claim);
+            }
+            if let Some(pool_ref) = binding.bound_in {
+                bound.insert(binding.handle, pool_ref.pool);
+            }
+        }
+    }
+
+    /// Returns true if the volume has a Bound PV.
+    pub fn is_bound(&self, id: &VolumeId) -> bool {
+        lock(&self.bound).contains_key(id)
+    }
+
+    /// Returns the name of the pool that the volume's Bound PV names.
+    pub fn bound_pool_of(&self, id: &VolumeId) -> Option<String> {
+        lock(&self.bound).get(id).cloned().flatten()
+    }
+
+    /// Returns the volumes whose Bound PVs name this pool, sorted by handle.
+    pub(crate) fn bound_volumes(&self, pool: &str) -> Vec<VolumeId> {
+        lock(&self.bound)
+            .iter()
+            .filter(|(_, named)| named.as_deref() == Some(pool))
+            .map(|(id, _)| id.clone())
+            .collect()
+    }
+
+    /// Returns the PVC that the volume's PV names.
+    pub fn claim_of(&self, id: &VolumeId) -> Option<ClaimRef> {
+        lock(&self.claims).get(id).cloned()
+    }
+
+    /// Returns the PVCs of the Bound PVs that name this pool.
+    pub(crate) fn bound_claims(&self, pool: &str) -> Vec<ClaimRef> {
+        let volumes = self.bound_volumes(pool);
+        let claims = lock(&self.claims);
+        let found = volumes.iter().filter_map(|id| claims.get(id));
+        found.cloned().collect()
+    }
+}
+
+/// Returns the pool with the most available space, of those that can take a volume.
+///
+/// If none can, returns the first, so that using it gives an error with the reason.
+pub fn most_available(pools: &[Arc<Pool>]) -> Option<&Arc<Pool>> {
+    if let [only] = pools {
+        return Some(only);
+    }
+    // `max_by_key` takes the last of equals, and the first is wanted.
+    pools
+        .iter()
+        .rev()
+        .max_by_key(|pool| pool.probe(Pool::available).ok())
+}
