@@ -1,19 +1,24 @@
-//! `croft-lab bench`: measures a StorageClass through the Kubernetes API, against baselines of the same run.
+//! `croft-lab bench`: measures a StorageClass through the Kubernetes API.
+//!
+//! Most figures are compared with a baseline from the same run. The usual baseline is the
+//! [`floor`], a provisioner with no storage behind it.
 
 mod busy;
-mod claims;
-mod clock;
 mod clone;
+mod context;
+mod cpu_clock;
 mod fio;
 mod floor;
 mod footprint;
 mod latency;
 mod native;
+mod native_agent;
+mod procfs;
+mod pvcs;
 mod results;
-mod rig;
-mod site;
 mod spare_pool;
 mod watch;
+mod writes;
 
 use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
@@ -23,17 +28,23 @@ use anyhow::{Result, bail};
 use clap::{ValueEnum, value_parser};
 use futures::FutureExt;
 
+use self::context::{BenchContext, LabAccess};
 use self::results::{Outcome, Results, Skip, Status};
-use self::site::{OwnLab, Site};
 use crate::cluster::Backend;
 use crate::interrupt::Interrupt;
 use crate::lab::{Lab, Shape};
 use crate::scenario::value::{Size, Span};
 use crate::{caller, progress};
 
-/// In the order in which they run: memory before any load, and last the one that may restart the agent.
+/// The first Ctrl-C cancels set-up and measurement.
+const FIRST_SIGNAL: u8 = 1;
+/// The second Ctrl-C also cancels cleanup, and steps that are unsafe to leave half done.
+const SECOND_SIGNAL: u8 = 2;
+
+/// The benchmarks, in the order in which they run. `Memory` is first so that it sees the agent
+/// before any load, and `Clone` is last because it may restart the agent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Name {
+enum Benchmark {
     /// The agent's resident memory
     Memory,
     /// The agent's image, compressed
@@ -64,10 +75,11 @@ enum Name {
     Clone,
 }
 
+/// The options of `croft-lab bench`.
 #[derive(clap::Args)]
 pub struct Benchmarks {
     /// The benchmarks to run [default: all]
-    names: Vec<Name>,
+    names: Vec<Benchmark>,
     /// The StorageClass to measure
     #[arg(long, value_name = "NAME", default_value = "local")]
     class: String,
@@ -75,38 +87,45 @@ pub struct Benchmarks {
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
     /// The size of a claim, and of a step of resize
-    #[arg(long, default_value = "16Mi", value_parser = size)]
+    #[arg(long, default_value = "16Mi", value_parser = parse_size)]
     size: u64,
     /// How many times a single claim is timed
-    #[arg(long, value_name = "N", default_value_t = 11, value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 11)]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
     samples: u16,
     /// How many claims make a burst
-    #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
     burst: u16,
     /// How many claims make the large burst, and a crowded node
-    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 1000)]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
     many: u16,
     /// How many claims and PVs of other nodes make a large cluster
-    #[arg(long, value_name = "N", default_value_t = 20_000, value_parser = value_parser!(u32).range(..=1_000_000))]
+    #[arg(long, value_name = "N", default_value_t = 20_000)]
+    #[arg(value_parser = value_parser!(u32).range(..=1_000_000))]
     foreign: u32,
     /// How many files the volume that is being deleted has
-    #[arg(long, value_name = "N", default_value_t = 200_000, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 200_000)]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
     files: u32,
     /// How many times a burst, a restart or a fio job is run
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
     rounds: u16,
     /// How many times each source is cloned
-    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
     clones: u16,
     /// The data in the large source of clones
-    #[arg(long, value_name = "SIZE", default_value = "10Gi", value_parser = size)]
+    #[arg(long, value_name = "SIZE", default_value = "10Gi", value_parser = parse_size)]
     clone_large: u64,
     /// The data in the small source of clones
-    #[arg(long, value_name = "SIZE", default_value = "100Mi", value_parser = size)]
+    #[arg(long, value_name = "SIZE", default_value = "100Mi", value_parser = parse_size)]
     clone_small: u64,
     /// How long a wait may last with no progress
-    #[arg(long, value_name = "TIME", default_value = "2m")]
-    patience: Span,
+    #[arg(long = "patience", value_name = "TIME", default_value = "2m")]
+    progress_timeout: Span,
     /// Where to write the results [default: target/bench.json]
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -120,188 +139,239 @@ pub struct Benchmarks {
     kubeconfig: Option<PathBuf>,
 }
 
-fn size(text: &str) -> Result<u64, String> {
-    let bytes = u64::try_from(text.parse::<Size>()?.value).ok();
-    bytes
-        .filter(|bytes| (1 << 20..=1 << 40).contains(bytes))
-        .ok_or_else(|| "give a size from 1Mi to 1Ti".into())
+/// Parses a size option into bytes.
+fn parse_size(text: &str) -> Result<u64, String> {
+    const MIN_BYTES: u64 = 1 << 20;
+    const MAX_BYTES: u64 = 1 << 40;
+
+    let size: Size = text.parse()?;
+    match u64::try_from(size.value) {
+        Ok(bytes @ MIN_BYTES..=MAX_BYTES) => Ok(bytes),
+        _ => Err("give a size from 1Mi to 1Ti".into()),
+    }
 }
 
 impl Benchmarks {
+    /// Runs the selected benchmarks, in the lab or on the cluster that `--kubeconfig` names.
     pub async fn run(&self, lab: &Lab) -> Result<ExitCode> {
         let interrupt = Interrupt::listen()?;
-        let json = self
-            .json
-            .clone()
-            .unwrap_or_else(|| lab.target().join("bench.json"));
+        let json_path = match &self.json {
+            Some(path) => path.clone(),
+            None => lab.target().join("bench.json"),
+        };
+
         match (&self.kubeconfig, self.shape.backend) {
             (Some(kubeconfig), None | Some(Backend::Existing)) => {
-                self.on(kubeconfig, None, &json, &interrupt).await
+                self.run_on_cluster(kubeconfig, None, &json_path, &interrupt)
+                    .await
             }
             (Some(_), Some(_)) => bail!("--kubeconfig goes with --backend existing only"),
             (None, Some(Backend::Existing)) => {
                 bail!("the existing backend needs --kubeconfig: it never uses the current context")
             }
-            (None, _) => self.on_lab(lab, &json, &interrupt).await,
+            (None, _) => self.run_in_lab(lab, &json_path, &interrupt).await,
         }
     }
 
-    async fn on_lab(&self, lab: &Lab, json: &Path, interrupt: &Interrupt) -> Result<ExitCode> {
+    /// Uses the running lab if there is one. Otherwise starts a lab, and stops it afterwards.
+    async fn run_in_lab(
+        &self,
+        lab: &Lab,
+        json_path: &Path,
+        interrupt: &Interrupt,
+    ) -> Result<ExitCode> {
         let _lock = lab.lock()?;
-        let borrowed = lab.find()?.is_some();
-        let work = async {
-            let (running, installer) = interrupt.unless(1, lab.up(&self.shape, false)).await?;
+        let was_running = lab.find()?.is_some();
+
+        let start_and_run = async {
+            let start = lab.up(&self.shape, false);
+            let (running, installer) = interrupt.unless(FIRST_SIGNAL, start).await?;
             let kubeconfig = running.cluster.kubeconfig();
-            self.on(
-                &kubeconfig,
-                Some(OwnLab {
-                    lab: lab.clone(),
-                    cluster: running.cluster,
-                    installer,
-                }),
-                json,
-                interrupt,
-            )
-            .await
+            let access = LabAccess {
+                lab: lab.clone(),
+                cluster: running.cluster,
+                installer,
+            };
+            self.run_on_cluster(&kubeconfig, Some(access), json_path, interrupt)
+                .await
         };
-        let status = work.await;
-        if !borrowed {
+        let status = start_and_run.await;
+
+        if !was_running {
             lab.down().await?;
         }
         status
     }
 
-    async fn on(
+    /// Runs the selected benchmarks, prints their results, and removes what the run created.
+    async fn run_on_cluster(
         &self,
         kubeconfig: &Path,
-        lab: Option<OwnLab>,
-        json: &Path,
+        lab: Option<LabAccess>,
+        json_path: &Path,
         interrupt: &Interrupt,
     ) -> Result<ExitCode> {
-        let site = interrupt
-            .unless(1, Site::find(self, kubeconfig, lab))
-            .await?;
-        let mut results = Results::new(&self.class, site.provisioner(), &site.node);
-        let work = async {
-            caller::write(json, results.json()?, 0o644)?;
-            interrupt.unless(1, site.open()).await?;
-            for name in Name::value_variants()
-                .iter()
-                .filter(|name| self.names.is_empty() || self.names.contains(name))
-            {
-                if !interrupt.has_come() {
-                    results
-                        .benchmarks
-                        .push(name.attempt(&site, interrupt).await);
-                    caller::write(json, results.json()?, 0o644)?;
-                }
-            }
-            anyhow::Ok(())
-        };
-        let ran = work.await;
+        let connect = BenchContext::connect(self, kubeconfig, lab);
+        let bench = interrupt.unless(FIRST_SIGNAL, connect).await?;
+
+        let mut results = Results::new(&self.class, bench.provisioner(), &bench.node);
+        let run_result = self
+            .run_selected(&bench, &mut results, json_path, interrupt)
+            .await;
         if !results.benchmarks.is_empty() {
-            say!(
-                "{}\nThe samples are in {}.",
-                results.table(),
-                json.display()
-            );
+            let table = results.table();
+            say!("{table}\nThe samples are in {}.", json_path.display());
         }
-        ran.and(interrupt.unless(2, site.close()).await)?;
-        Ok(if results.has_failure() || interrupt.has_come() {
-            ExitCode::FAILURE
-        } else {
-            ExitCode::SUCCESS
-        })
+
+        let tear_down_result = interrupt.unless(SECOND_SIGNAL, bench.tear_down()).await;
+        run_result?;
+        tear_down_result?;
+
+        if results.has_failure() || interrupt.has_come() {
+            return Ok(ExitCode::FAILURE);
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// Adds the outcome of each selected benchmark to `results`. The JSON file is rewritten after
+    /// each benchmark, so that a run that is killed keeps its earlier results.
+    async fn run_selected(
+        &self,
+        bench: &BenchContext<'_>,
+        results: &mut Results,
+        json_path: &Path,
+        interrupt: &Interrupt,
+    ) -> Result<()> {
+        caller::write(json_path, results.json()?, 0o644)?;
+        interrupt.unless(FIRST_SIGNAL, bench.set_up()).await?;
+
+        for benchmark in Benchmark::value_variants() {
+            let selected = self.names.is_empty() || self.names.contains(benchmark);
+            if !selected || interrupt.has_come() {
+                continue;
+            }
+            let outcome = benchmark.run(bench, interrupt).await;
+            results.benchmarks.push(outcome);
+            caller::write(json_path, results.json()?, 0o644)?;
+        }
+        Ok(())
     }
 }
 
-impl Name {
-    /// Runs the benchmark and cleans up after it. Its figures so far are kept, whatever goes wrong.
-    async fn attempt(self, site: &Site<'_>, interrupt: &Interrupt) -> Outcome {
-        let name = self
-            .to_possible_value()
+impl Benchmark {
+    /// Returns the benchmark's name on the command line.
+    fn name(self) -> String {
+        self.to_possible_value()
             .map(|value| value.get_name().to_owned())
-            .unwrap_or_default();
-        let work = async {
-            if self == Self::Clone {
-                // A helm that is killed halfway refuses the upgrade that would put things back.
-                interrupt
-                    .unless(2, spare_pool::lend(site, clone::room(site.options)))
-                    .await?;
+            .unwrap_or_default()
+    }
+
+    /// Runs the benchmark and cleans up after it. Figures that it recorded before an error or a
+    /// panic are kept.
+    async fn run(self, bench: &BenchContext<'_>, interrupt: &Interrupt) -> Outcome {
+        let name = self.name();
+        let measure = catch_panic(self.prepare_and_measure(bench, interrupt));
+        let result = progress::step(&format!("measuring {name}"), measure).await;
+
+        let mut status = Status::Measured;
+        let mut reasons = Vec::new();
+        match result {
+            Ok(()) => {}
+            Err(error) if error.is::<Skip>() => {
+                status = Status::Skipped;
+                reasons.push(error.root_cause().to_string());
             }
-            interrupt.unless(1, Box::pin(self.measure(site))).await
-        };
-        let work = async {
-            AssertUnwindSafe(work)
-                .catch_unwind()
-                .await
-                .unwrap_or_else(|_| bail!("the harness itself failed"))
-        };
-        let (mut status, mut reasons) =
-            match progress::step(&format!("measuring {name}"), work).await {
-                Ok(()) => (Status::Measured, Vec::new()),
-                Err(error) if error.is::<Skip>() => {
-                    (Status::Skipped, vec![error.root_cause().to_string()])
+            Err(error) => {
+                status = Status::Failed;
+                reasons.push(format!("{error:#}"));
+                let warning = interrupt.unless(FIRST_SIGNAL, bench.last_warning()).await;
+                if let Ok(Some(warning)) = warning {
+                    reasons.push(warning);
                 }
-                Err(error) => (Status::Failed, vec![format!("{error:#}")]),
-            };
-        if status == Status::Failed {
-            reasons.extend(
-                interrupt
-                    .unless(1, site.last_warning())
-                    .await
-                    .ok()
-                    .flatten(),
-            );
+            }
         }
-        let swept = interrupt.unless(2, site.sweep()).await;
-        let returned = interrupt.unless(2, spare_pool::take_back(site)).await;
-        let dismantled = if let Some(own) = &site.lab {
-            own.lab.remove_annex().await
-        } else {
-            Ok(())
-        };
-        for error in [swept.err(), returned.err(), dismantled.err()]
-            .into_iter()
-            .flatten()
-        {
+
+        for error in clean_up(bench, interrupt).await {
             status = Status::Failed;
             reasons.push(format!("cleaning up: {error:#}"));
         }
+
         let reason = (!reasons.is_empty()).then(|| reasons.join("; "));
-        reason
-            .iter()
-            .for_each(|reason| mention!("lab: {name}: {reason}"));
+        if let Some(reason) = &reason {
+            mention!("lab: {name}: {reason}");
+        }
         Outcome {
             name,
             status,
             reason,
-            figures: site.figures.take(),
+            figures: bench.figures.take(),
         }
     }
 
-    async fn measure(self, site: &Site<'_>) -> Result<()> {
+    async fn prepare_and_measure(
+        self,
+        bench: &BenchContext<'_>,
+        interrupt: &Interrupt,
+    ) -> Result<()> {
+        if self == Self::Clone {
+            // The first Ctrl-C waits for this step: if helm is killed halfway, it refuses the
+            // upgrade that would restore the lab's own pool.
+            let pool_bytes = clone::required_pool_bytes(bench.options);
+            let add_pool = spare_pool::add_if_needed(bench, pool_bytes);
+            interrupt.unless(SECOND_SIGNAL, add_pool).await?;
+        }
+
+        let measure = Box::pin(self.measure(bench));
+        interrupt.unless(FIRST_SIGNAL, measure).await
+    }
+
+    async fn measure(self, bench: &BenchContext<'_>) -> Result<()> {
         match self {
-            Self::Memory => footprint::memory(site).await,
-            Self::Image => footprint::image(site).await,
-            Self::Single => latency::bind_and_delete(site, 1, site.options.samples, &[])
-                .await
-                .map(drop),
-            Self::Burst => {
-                latency::bind_and_delete(site, site.options.burst, site.options.rounds, &[])
-                    .await
-                    .map(drop)
-            }
-            Self::Resize => latency::resize(site).await,
-            Self::Writes => footprint::writes(site).await,
-            Self::Busy => busy::run(site).await,
-            Self::Native => rig::with(site, native::bursts).await,
-            Self::Scale => rig::with(site, native::scale).await,
-            Self::Foreign => rig::with(site, native::foreign).await,
-            Self::Fio => fio::run(site, fio::Kind::Plain).await,
-            Self::FioBlock => fio::run(site, fio::Kind::Block).await,
-            Self::FioIsolated => fio::run(site, fio::Kind::Isolated).await,
-            Self::Clone => clone::run(site).await,
+            Self::Memory => footprint::memory(bench).await,
+            Self::Image => footprint::image(bench).await,
+            Self::Single => latency::single(bench).await,
+            Self::Burst => latency::burst(bench).await,
+            Self::Resize => latency::resize(bench).await,
+            Self::Writes => writes::run(bench).await,
+            Self::Busy => busy::run(bench).await,
+            Self::Native => native_agent::run_benchmark(bench, native::bursts).await,
+            Self::Scale => native_agent::run_benchmark(bench, native::scale).await,
+            Self::Foreign => native_agent::run_benchmark(bench, native::foreign).await,
+            Self::Fio => fio::run(bench, fio::VolumeKind::Plain).await,
+            Self::FioBlock => fio::run(bench, fio::VolumeKind::Block).await,
+            Self::FioIsolated => fio::run(bench, fio::VolumeKind::Isolated).await,
+            Self::Clone => clone::run(bench).await,
         }
     }
+}
+
+/// Turns a panic in `work` into an error, so that cleanup and the other benchmarks still run.
+async fn catch_panic(work: impl Future<Output = Result<()>>) -> Result<()> {
+    match AssertUnwindSafe(work).catch_unwind().await {
+        Ok(result) => result,
+        Err(_) => bail!("the harness itself failed"),
+    }
+}
+
+/// Removes whatever a benchmark may have left: pods and volumes, the spare pool, and the native
+/// agent with its control plane. Tries every step, and returns the errors of those that failed.
+async fn clean_up(bench: &BenchContext<'_>, interrupt: &Interrupt) -> Vec<anyhow::Error> {
+    let mut errors = Vec::new();
+
+    let delete_volumes = bench.delete_pods_and_volumes();
+    if let Err(error) = interrupt.unless(SECOND_SIGNAL, delete_volumes).await {
+        errors.push(error);
+    }
+
+    let remove_pool = spare_pool::remove(bench);
+    if let Err(error) = interrupt.unless(SECOND_SIGNAL, remove_pool).await {
+        errors.push(error);
+    }
+
+    if let Some(access) = &bench.lab
+        && let Err(error) = access.lab.remove_annex().await
+    {
+        errors.push(error);
+    }
+    errors
 }

@@ -1,66 +1,78 @@
-//! Binding while a volume of very many files is being deleted, against binding on an idle node.
+//! The `busy` benchmark: the time to bind a PVC while a volume of very many files is being
+//! deleted, compared with the time on an idle node.
 
 use anyhow::{Result, ensure};
+use serde_json::Value;
 
+use super::context::BenchContext;
 use super::latency;
 use super::results::{Figure, Skip};
-use super::site::Site;
 use crate::api::{self, CLAIM, Id, VOLUME, text};
 use crate::process::Script;
 use crate::wait;
 
-const FILL: &str = r#"cd /volume && seq "$1" | xargs touch && sync"#;
-/// Twice what a file counts for at croft's default density of inodes.
+/// Creates `$1` empty files in the volume.
+const CREATE_FILES: &str = r#"cd /volume && seq "$1" | xargs touch && sync"#;
+/// The capacity to request for each file: twice what croft's default inode density needs.
 const BYTES_PER_FILE: u64 = 4096;
 
-pub async fn run(site: &Site<'_>) -> Result<()> {
-    let files = site.options.files;
-    let size = (u64::from(files) * BYTES_PER_FILE).max(site.options.size);
-    let crowded = site.ask_for(&site.claim(&site.class, size)).await?;
-    let pod = site.start_pod(&crowded, None).await?;
-    site.exec(&pod, &Script::new(FILL).args([files])).await?;
-    site.remove_all("Pod").await?;
-    latency::warm_up(site, &site.class).await?;
+/// Runs the `busy` benchmark. Skips it if the deletion ends before any PVC is bound.
+pub async fn run(bench: &BenchContext<'_>) -> Result<()> {
+    let files = bench.options.files;
+    let large_pvc = create_pvc_with_files(bench, files).await?;
+    latency::warm_up(bench, &bench.class).await?;
 
-    let bind = async || {
-        anyhow::Ok(
-            site.bind(&[site.claim(&site.class, site.options.size)])
-                .await?
-                .0,
-        )
-    };
-    let (mut idle, mut busy) = (Vec::new(), Vec::new());
-    for _ in 0..site.options.samples {
-        idle.push(bind().await?);
+    let mut idle_samples = Vec::new();
+    for _ in 0..bench.options.samples {
+        idle_samples.push(bench.bind_new_pvc(&bench.class).await?.millis);
     }
-    let volume = Id::new(VOLUME, "", text(&crowded, "/spec/volumeName"));
-    site.api
-        .delete(&site.id(CLAIM, api::name(&crowded)))
-        .await?;
-    let released = || async {
-        let found = site.api.find(&volume).await?;
-        ensure!(
-            found.is_none_or(|found| found["status"]["phase"] == "Released"),
-            "{volume} is not Released"
-        );
-        Ok(())
-    };
-    wait::until(site.patience(), released).await?;
-    for _ in 0..site.options.samples {
-        let time = bind().await?;
-        if site.api.find(&volume).await?.is_none() {
+
+    let large_pv = Id::new(VOLUME, "", text(&large_pvc, "/spec/volumeName"));
+    let large_pvc_id = bench.id(CLAIM, api::name(&large_pvc));
+    bench.api.delete(&large_pvc_id).await?;
+    wait_until_released(bench, &large_pv).await?;
+
+    let mut busy_samples = Vec::new();
+    for _ in 0..bench.options.samples {
+        let millis = bench.bind_new_pvc(&bench.class).await?.millis;
+        // A sample counts only if the deletion lasted for the whole of it.
+        if bench.api.find(&large_pv).await?.is_none() {
             break;
         }
-        busy.push(time);
+        busy_samples.push(millis);
     }
     ensure!(
-        !busy.is_empty(),
+        !busy_samples.is_empty(),
         Skip(format!(
             "{files} files were deleted before a claim was bound: raise --files"
         ))
     );
-    site.record(
-        Figure::new(&format!("bind 1, deleting {files} files"), "ms", busy).against("idle", idle),
-    );
+
+    let name = format!("bind 1, deleting {files} files");
+    bench.record(Figure::new(&name, "ms", busy_samples).with_baseline("idle", idle_samples));
     Ok(())
+}
+
+/// Returns a bound PVC whose volume holds `files` empty files and is not mounted.
+async fn create_pvc_with_files(bench: &BenchContext<'_>, files: u32) -> Result<Value> {
+    let bytes = (u64::from(files) * BYTES_PER_FILE).max(bench.options.size);
+    let manifest = bench.pvc_manifest(&bench.class, bytes);
+    let pvc = bench.bind_or_skip(&manifest).await?;
+
+    let pod = bench.start_pod(&pvc, None).await?;
+    let script = Script::new(CREATE_FILES).args([files]);
+    bench.exec(&pod, &script).await?;
+    bench.delete_all("Pod").await?;
+    Ok(pvc)
+}
+
+/// Waits until the PV is Released or gone.
+async fn wait_until_released(bench: &BenchContext<'_>, pv_id: &Id) -> Result<()> {
+    let check_released = || async {
+        let pv = bench.api.find(pv_id).await?;
+        let released = pv.is_none_or(|pv| pv["status"]["phase"] == "Released");
+        ensure!(released, "{pv_id} is not Released");
+        Ok(())
+    };
+    wait::until(bench.timeout(), check_released).await
 }

@@ -1,111 +1,131 @@
-//! The time to clone a large source, against the time to clone a small one.
+//! The `clone` benchmark: the time to clone a large source, compared with a small one.
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+use super::context::BenchContext;
 use super::results::Figure;
-use super::site::Site;
 use super::{Benchmarks, spare_pool};
 use crate::process::Script;
 use crate::scenario::value::spell;
 use crate::{api, progress};
 
+const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
+
+/// The number of files that a source's data is divided among.
 const FILES: u64 = 4;
-/// Writes `$2` bytes of `x` to the file `$1`. They are not zeros, which a disk could leave out.
-const FILL: &str = r#"xfs_io -f -d -c "pwrite -q -S 0x78 -b 8m 0 $2" -c fsync "/volume/$1""#;
-const CHECK: &str = r#"[ "$(stat -c %s "/volume/$1")" = "$2" ] &&
+/// Writes `$2` bytes of `x` to the file `$1`. Zeros would not do, since a disk could skip them.
+const WRITE_FILE: &str = r#"xfs_io -f -d -c "pwrite -q -S 0x78 -b 8m 0 $2" -c fsync "/volume/$1""#;
+/// Checks that the file `$1` has `$2` bytes, and ends with what [`WRITE_FILE`] writes.
+const CHECK_FILE: &str = r#"[ "$(stat -c %s "/volume/$1")" = "$2" ] &&
     [ "$(dd if="/volume/$1" bs=4 skip=$(($2 / 4 - 1)) count=1 2>/dev/null)" = xxxx ]"#;
 
-/// The size of a volume for this much data. croft shares blocks only if a source has an eighth to spare, or 256Mi.
-fn volume_size(data: u64) -> u64 {
-    (data + (data / 4).min(512 << 20) + (16 << 20)).next_multiple_of(1 << 20)
+/// Returns the size of a source volume that holds `data_bytes`. The volume needs free space: croft
+/// shares blocks with a clone only if an eighth of the source, or 256Mi, is free.
+fn volume_size(data_bytes: u64) -> u64 {
+    let free_bytes = (data_bytes / 4).min(512 * MIB) + 16 * MIB;
+    (data_bytes + free_bytes).next_multiple_of(MIB)
 }
 
-/// A pool that can promise both sources and a clone of each, at any density of inodes.
-pub fn room(options: &Benchmarks) -> u64 {
-    4 * (volume_size(options.clone_large) + volume_size(options.clone_small)) + (1 << 30)
+/// Returns the size of a pool that fits both sources and a clone of each, at any inode density.
+pub fn required_pool_bytes(options: &Benchmarks) -> u64 {
+    4 * (volume_size(options.clone_large) + volume_size(options.clone_small)) + GIB
 }
 
+/// A volume to clone, and the times that its clones took.
 struct Source {
-    claim: Value,
-    data: u64,
-    times: Vec<f64>,
+    pvc: Value,
+    data_bytes: u64,
+    /// The milliseconds that each clone took to bind.
+    samples: Vec<f64>,
 }
 
 impl Source {
-    /// Clones it while it is empty, so that a refusal comes before the long write.
-    async fn new(site: &Site<'_>, class: &str, data: u64) -> Result<Self> {
-        let claim = site.ask_for(&site.claim(class, volume_size(data))).await?;
+    /// Creates an empty source and clones it once, so that a driver that refuses clones does so
+    /// before the slow write of the data.
+    async fn create(bench: &BenchContext<'_>, class: &str, data_bytes: u64) -> Result<Self> {
+        let manifest = bench.pvc_manifest(class, volume_size(data_bytes));
         let source = Self {
-            claim,
-            data,
-            times: Vec::new(),
+            pvc: bench.bind_or_skip(&manifest).await?,
+            data_bytes,
+            samples: Vec::new(),
         };
-        site.delete(&[site.ask_for(&source.clone_claim(site)).await?])
-            .await?;
+
+        let trial_clone = bench.bind_or_skip(&source.clone_manifest(bench)).await?;
+        bench.delete_pvcs(&[trial_clone]).await?;
         Ok(source)
     }
 
-    fn clone_claim(&self, site: &Site<'_>) -> Value {
-        let mut clone = site.claim(api::text(&self.claim, "/spec/storageClassName"), 0);
-        clone["spec"]["resources"]["requests"] = self.claim["status"]["capacity"].clone();
-        clone["spec"]["dataSource"] = json!({ "kind": api::CLAIM, "name": api::name(&self.claim) });
+    /// Returns the manifest of a PVC that clones this source, at the same size.
+    fn clone_manifest(&self, bench: &BenchContext<'_>) -> Value {
+        let class = api::text(&self.pvc, "/spec/storageClassName");
+        let mut clone = bench.pvc_manifest(class, 0);
+        clone["spec"]["resources"]["requests"] = self.pvc["status"]["capacity"].clone();
+        clone["spec"]["dataSource"] = json!({ "kind": api::CLAIM, "name": api::name(&self.pvc) });
         clone
     }
 
-    /// Runs scripts on each file of the source or of a clone, and leaves it unmounted.
-    async fn on_files(&self, site: &Site<'_>, claim: &Value, scripts: &[&str]) -> Result<()> {
-        let pod = site.start_pod(claim, None).await?;
-        let bytes = self.data.div_ceil(FILES).next_multiple_of(4096);
+    /// Runs `scripts` on each file of `pvc`, which is this source or a clone of it. Leaves the
+    /// volume unmounted.
+    async fn run_on_files(
+        &self,
+        bench: &BenchContext<'_>,
+        pvc: &Value,
+        scripts: &[&str],
+    ) -> Result<()> {
+        let pod = bench.start_pod(pvc, None).await?;
+        let file_bytes = self.data_bytes.div_ceil(FILES).next_multiple_of(4096);
         for file in 0..FILES {
-            site.exec(
-                &pod,
-                &Script::new(scripts.join(" &&\n")).args([file, bytes]),
-            )
-            .await?;
+            let script = Script::new(scripts.join(" &&\n")).args([file, file_bytes]);
+            bench.exec(&pod, &script).await?;
         }
-        site.remove_all("Pod").await
+        bench.delete_all("Pod").await
+    }
+
+    fn figure_name(&self) -> String {
+        format!("clone {}", spell(self.data_bytes.into()))
     }
 }
 
-pub async fn run(site: &Site<'_>) -> Result<()> {
-    let Benchmarks {
-        clone_small,
-        clone_large,
-        clones,
-        ..
-    } = *site.options;
-    let class = spare_pool::class(site).await?;
-    let mut sources = [
-        Source::new(site, &class, clone_small).await?,
-        Source::new(site, &class, clone_large).await?,
-    ];
-    for source in &sources {
-        let fill = source.on_files(site, &source.claim, &[FILL, CHECK]);
-        progress::step(&format!("writing {}", spell(source.data.into())), fill).await?;
+/// Runs the `clone` benchmark.
+pub async fn run(bench: &BenchContext<'_>) -> Result<()> {
+    let options = bench.options;
+    let class = spare_pool::storage_class(bench).await?;
+    let mut small = Source::create(bench, &class, options.clone_small).await?;
+    let mut large = Source::create(bench, &class, options.clone_large).await?;
+
+    for source in [&small, &large] {
+        let description = format!("writing {}", spell(source.data_bytes.into()));
+        let write = source.run_on_files(bench, &source.pvc, &[WRITE_FILE, CHECK_FILE]);
+        progress::step(&description, write).await?;
     }
-    for round in 1..=clones {
-        for source in &mut sources {
-            let (time, bound) = site
-                .bind(&[source.clone_claim(site)])
+
+    for round in 1..=options.clones {
+        for source in [&mut small, &mut large] {
+            let bound = bench
+                .bind_pvcs(&[source.clone_manifest(bench)])
                 .await
                 .context("binding a clone")?;
-            source.times.push(time);
-            // A driver that ignores data sources binds an empty volume, and does so very quickly.
-            if round == clones {
+            source.samples.push(bound.millis);
+
+            // Check the last clone's data: a driver that ignores `dataSource` binds an empty
+            // volume, and would get an excellent time.
+            if round == options.clones {
                 source
-                    .on_files(site, &bound[0], &[CHECK])
+                    .run_on_files(bench, &bound.objects[0], &[CHECK_FILE])
                     .await
                     .context("looking for the source's data in a clone")?;
             }
-            site.delete(&bound).await.context("deleting a clone")?;
+            bench
+                .delete_pvcs(&bound.objects)
+                .await
+                .context("deleting a clone")?;
         }
     }
-    let [small, large] = sources;
-    let name = |data: u64| format!("clone {}", spell(data.into()));
-    site.record(
-        Figure::new(&name(large.data), "ms", large.times).against(&name(small.data), small.times),
-    );
+
+    let figure = Figure::new(&large.figure_name(), "ms", large.samples);
+    bench.record(figure.with_baseline(&small.figure_name(), small.samples));
     Ok(())
 }
 
@@ -114,13 +134,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_source_has_room_to_be_shared() {
-        for data in [1 << 20, 100 << 20, 2 << 30, 10 << 30, 1 << 40] {
-            let size = volume_size(data);
-            assert!(
-                size - data > (size / 8).min(256 << 20) + (8 << 20),
-                "{data}"
-            );
+    fn a_source_has_enough_free_space_to_share_its_blocks() {
+        for data_bytes in [MIB, 100 * MIB, 2 * GIB, 10 * GIB, 1024 * GIB] {
+            let size = volume_size(data_bytes);
+            let needed = (size / 8).min(256 * MIB) + 8 * MIB;
+            assert!(size - data_bytes > needed, "{data_bytes}");
         }
     }
 }

@@ -1,6 +1,7 @@
-//! The floor: a provisioner with no storage behind it, which none can beat.
+//! The floor: a provisioner with no storage behind it, which is the baseline for latencies.
 //!
-//! It creates each PV as soon as the claim carries its provisioner annotation, and deletes it once it is Released.
+//! The floor creates a PV as soon as a PVC carries its provisioner annotation, and deletes the PV
+//! once it is Released. What remains is Kubernetes' own time, which no real provisioner can beat.
 
 use std::collections::HashSet;
 
@@ -9,80 +10,105 @@ use futures::future::try_join_all;
 use futures::{TryStreamExt, stream};
 use serde_json::{Value, json};
 
-use super::claims::{AT_ONCE, PROVISIONER};
-use super::site::{FLOOR, Site};
-use super::watch::Change;
+use super::context::BenchContext;
+use super::pvcs::{CONCURRENT_REQUESTS, PROVISIONER_ANNOTATION};
 use crate::api::{self, CLAIM, Id, VOLUME, text};
 
-/// Serves the floor's class for as long as `work` lasts.
-pub async fn beside<T>(site: &Site<'_>, work: impl Future<Output = Result<T>>) -> Result<T> {
-    // Opens the connections that a burst needs, so that no handshake is timed.
-    let namespace = Id::new("Namespace", "", &site.namespace);
-    for api in [&site.api, &site.floor_api] {
-        try_join_all((0..AT_ONCE).map(|_| api.get(&namespace))).await?;
-    }
-    let changes = stream::select(
-        site.watcher.claims(&site.namespace).await?,
-        site.watcher.volumes().await?,
-    );
-    let mut served = HashSet::new();
-    let due = changes.try_filter(|Change { object, gone }| {
-        let due = !gone && is_due(object, &site.floor_class);
-        std::future::ready(due && served.insert(text(object, "/metadata/uid").to_owned()))
-    });
-    let serve = due.try_for_each_concurrent(AT_ONCE, |Change { object, .. }| async move {
-        if object["kind"] == CLAIM {
-            site.floor_api
-                .create("", &volume_for(&object))
-                .await
-                .map(drop)
-        } else {
-            site.floor_api.delete(&Id::of(&object)).await.map(drop)
+/// The provisioner name in the floor's StorageClass, and the CSI driver name in its PVs.
+pub const PROVISIONER: &str = "floor.lab.croft.local";
+/// The name of the floor as a baseline in the results.
+pub const BASELINE_NAME: &str = "the floor";
+
+/// Provisions and deletes the PVs of the floor's StorageClass for as long as `work` runs.
+pub async fn serve_during<T>(
+    bench: &BenchContext<'_>,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    open_connections(bench).await?;
+    let pvc_changes = bench.watcher.watch_pvcs(&bench.namespace).await?;
+    let pv_changes = bench.watcher.watch_pvs().await?;
+
+    // An object can change several times while it needs action, so act on its first change only.
+    let mut seen_uids = HashSet::new();
+    let pending = stream::select(pvc_changes, pv_changes).try_filter(|change| {
+        if change.deleted || !needs_action(&change.object, &bench.floor_class) {
+            return std::future::ready(false);
         }
+        let uid = text(&change.object, "/metadata/uid");
+        let is_first_change = seen_uids.insert(uid.to_owned());
+        std::future::ready(is_first_change)
     });
+    let serve = pending.try_for_each_concurrent(CONCURRENT_REQUESTS, |change| {
+        reconcile(bench, change.object)
+    });
+
     tokio::select! {
-        done = work => done,
-        ended = serve => {
-            ended.context("serving the floor's class")?;
+        result = work => result,
+        result = serve => {
+            result.context("serving the floor's class")?;
             bail!("the floor stopped")
         }
     }
 }
 
-/// Whether this is a claim of the class that waits for its PV, or a PV of it that waits to be deleted.
-fn is_due(object: &Value, class: &str) -> bool {
-    let asked = object["metadata"]["annotations"][PROVISIONER] == FLOOR;
-    let waits = if object["kind"] == CLAIM {
-        asked
-    } else {
-        object["status"]["phase"] == "Released"
-    };
-    waits && object["spec"]["storageClassName"] == class
+/// Opens the connections that a burst needs, so that no TLS handshake is timed.
+async fn open_connections(bench: &BenchContext<'_>) -> Result<()> {
+    let namespace = Id::new("Namespace", "", &bench.namespace);
+    for api in [&bench.api, &bench.floor_api] {
+        let requests = (0..CONCURRENT_REQUESTS).map(|_| api.get(&namespace));
+        try_join_all(requests).await?;
+    }
+    Ok(())
 }
 
-pub fn volume_for(claim: &Value) -> Value {
-    let (metadata, spec) = (&claim["metadata"], &claim["spec"]);
+/// Returns true for a PVC of `class` that needs a PV, and for a PV of `class` that is Released.
+fn needs_action(object: &Value, class: &str) -> bool {
+    if object["spec"]["storageClassName"] != class {
+        return false;
+    }
+    if object["kind"] == CLAIM {
+        object["metadata"]["annotations"][PROVISIONER_ANNOTATION] == PROVISIONER
+    } else {
+        object["status"]["phase"] == "Released"
+    }
+}
+
+/// Creates the PV for a PVC, or deletes a Released PV.
+async fn reconcile(bench: &BenchContext<'_>, object: Value) -> Result<()> {
+    if object["kind"] == CLAIM {
+        bench.floor_api.create("", &pv_manifest(&object)).await?;
+    } else {
+        bench.floor_api.delete(&Id::of(&object)).await?;
+    }
+    Ok(())
+}
+
+/// Returns the manifest of the PV that the floor provisions for `pvc`.
+pub fn pv_manifest(pvc: &Value) -> Value {
+    let metadata = &pvc["metadata"];
+    let spec = &pvc["spec"];
     let name = format!("pvc-{}", text(metadata, "/uid"));
     json!({
         "apiVersion": "v1",
         "kind": VOLUME,
         "metadata": {
             "name": name,
-            // As on croft's own PVs. Without it every agent's discovery would read this one, and slow the floor.
+            // croft's own PVs have this label. Without it, disk discovery in every agent would
+            // read the PV and slow the floor down.
             "labels": { "croft.local/dynamic": "true" },
-            "annotations": { "pv.kubernetes.io/provisioned-by": FLOOR },
+            "annotations": { "pv.kubernetes.io/provisioned-by": PROVISIONER },
         },
         "spec": {
             "storageClassName": spec["storageClassName"],
             "accessModes": spec["accessModes"],
             "capacity": spec["resources"]["requests"],
             "persistentVolumeReclaimPolicy": "Delete",
-            "csi": { "driver": FLOOR, "volumeHandle": name },
+            "csi": { "driver": PROVISIONER, "volumeHandle": name },
             "claimRef": {
                 "apiVersion": "v1",
                 "kind": CLAIM,
                 "namespace": metadata["namespace"],
-                "name": api::name(claim),
+                "name": api::name(pvc),
                 "uid": metadata["uid"],
             },
         },
@@ -94,13 +120,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_an_annotated_claim_and_a_released_volume_of_its_class_are_due() {
-        let mut claim = json!({ "kind": CLAIM, "metadata": { "uid": "1" }, "spec": { "storageClassName": "floor" } });
-        let mut volume = volume_for(&claim);
-        assert!(!is_due(&claim, "floor") && !is_due(&volume, "floor"));
-        claim["metadata"]["annotations"] = json!({ PROVISIONER: FLOOR });
-        volume["status"] = json!({ "phase": "Released" });
-        assert!(is_due(&claim, "floor") && is_due(&volume, "floor"));
-        assert!(!is_due(&claim, "other") && !is_due(&volume, "other"));
+    fn only_an_annotated_pvc_and_a_released_pv_of_the_class_need_action() {
+        let mut pvc = json!({
+            "kind": CLAIM,
+            "metadata": { "uid": "1" },
+            "spec": { "storageClassName": "floor" },
+        });
+        let mut pv = pv_manifest(&pvc);
+        assert!(!needs_action(&pvc, "floor"));
+        assert!(!needs_action(&pv, "floor"));
+
+        pvc["metadata"]["annotations"] = json!({ PROVISIONER_ANNOTATION: PROVISIONER });
+        pv["status"] = json!({ "phase": "Released" });
+        assert!(needs_action(&pvc, "floor"));
+        assert!(needs_action(&pv, "floor"));
+        assert!(!needs_action(&pvc, "other"));
+        assert!(!needs_action(&pv, "other"));
     }
 }

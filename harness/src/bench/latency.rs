@@ -1,134 +1,177 @@
-//! Binding, deleting and growing claims, against the floor.
+//! The `single`, `burst` and `resize` benchmarks: the time to bind, delete and expand PVCs,
+//! compared with the floor.
 
 use anyhow::{Context, Result, ensure};
 
-use super::clock::Clock;
+use super::context::BenchContext;
+use super::cpu_clock::CpuClock;
 use super::floor;
 use super::results::{Figure, Skip};
-use super::site::Site;
 use crate::api;
 
-#[derive(Clone, Default)]
-pub struct Times {
+/// The milliseconds that each round of binding and deleting took, for one StorageClass.
+#[derive(Default)]
+pub struct Samples {
     pub bind: Vec<f64>,
     pub delete: Vec<f64>,
-    /// The processor time of each of these processes while binding, and while deleting.
-    spent: Vec<(Clock, [Vec<f64>; 2])>,
+    cpu: Vec<CpuSamples>,
 }
 
-impl Times {
-    /// Binds `count` claims at once, and then deletes them.
-    pub async fn add(&mut self, site: &Site<'_>, class: &str, count: u16) -> Result<()> {
-        let claims: Vec<_> = (0..count)
-            .map(|_| site.claim(class, site.options.size))
-            .collect();
-        let before = self.read_clocks()?;
-        let (time, bound) = site
-            .bind(&claims)
+/// The milliseconds of CPU time that one process used in each round.
+struct CpuSamples {
+    clock: CpuClock,
+    bind: Vec<f64>,
+    delete: Vec<f64>,
+}
+
+impl Samples {
+    /// Returns an empty set of samples that also tracks the CPU time of these processes.
+    fn with_cpu_clocks(clocks: &[CpuClock]) -> Self {
+        let cpu = clocks.iter().map(|&clock| CpuSamples {
+            clock,
+            bind: Vec::new(),
+            delete: Vec::new(),
+        });
+        Self {
+            cpu: cpu.collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Binds `count` PVCs of `class` at once, deletes them, and adds the times of both phases.
+    pub async fn measure_round(
+        &mut self,
+        bench: &BenchContext<'_>,
+        class: &str,
+        count: u16,
+    ) -> Result<()> {
+        let manifests = bench.pvc_manifests(class, count);
+
+        let cpu_at_start = self.read_cpu_clocks()?;
+        let bound = bench
+            .bind_pvcs(&manifests)
             .await
             .with_context(|| format!("binding claims of {class}"))?;
-        self.bind.push(time);
-        let between = self.read_clocks()?;
-        self.delete.push(
-            site.delete(&bound)
-                .await
-                .with_context(|| format!("deleting volumes of {class}"))?,
-        );
-        for ((clock, [binding, deleting]), (before, between)) in
-            self.spent.iter_mut().zip(before.iter().zip(between))
-        {
-            binding.push(between - before);
-            deleting.push(clock.read()? - between);
+        self.bind.push(bound.millis);
+
+        let cpu_after_bind = self.read_cpu_clocks()?;
+        let delete_millis = bench
+            .delete_pvcs(&bound.objects)
+            .await
+            .with_context(|| format!("deleting volumes of {class}"))?;
+        self.delete.push(delete_millis);
+
+        for (index, cpu) in self.cpu.iter_mut().enumerate() {
+            cpu.bind.push(cpu_after_bind[index] - cpu_at_start[index]);
+            cpu.delete.push(cpu.clock.millis()? - cpu_after_bind[index]);
         }
         Ok(())
     }
 
-    fn read_clocks(&self) -> Result<Vec<f64>> {
-        self.spent.iter().map(|(clock, _)| clock.read()).collect()
+    fn read_cpu_clocks(&self) -> Result<Vec<f64>> {
+        self.cpu.iter().map(|cpu| cpu.clock.millis()).collect()
     }
 }
 
-/// Takes one claim of a class through its life, so that no sample pays for being the first.
-pub async fn warm_up(site: &Site<'_>, class: &str) -> Result<()> {
-    Times::default().add(site, class, 1).await
+/// Binds and deletes one PVC of `class`, so that no sample includes the costs of a first use.
+pub async fn warm_up(bench: &BenchContext<'_>, class: &str) -> Result<()> {
+    Samples::default().measure_round(bench, class, 1).await
 }
 
-/// The floor and the class take turns, so that a change in the machine's load falls on both.
-/// Also records what each of `clocks` spent, and returns the class's times.
+/// Runs the `single` benchmark.
+pub async fn single(bench: &BenchContext<'_>) -> Result<()> {
+    bind_and_delete(bench, 1, bench.options.samples, &[]).await?;
+    Ok(())
+}
+
+/// Runs the `burst` benchmark.
+pub async fn burst(bench: &BenchContext<'_>) -> Result<()> {
+    bind_and_delete(bench, bench.options.burst, bench.options.rounds, &[]).await?;
+    Ok(())
+}
+
+/// Binds and deletes `count` PVCs at once, `rounds` times. Records the times and the CPU time on
+/// each of `clocks`, even if a later round fails. Returns the samples of the measured class.
+///
+/// The floor and the class alternate, so that a change in the machine's load affects both.
 pub async fn bind_and_delete(
-    site: &Site<'_>,
+    bench: &BenchContext<'_>,
     count: u16,
     rounds: u16,
-    clocks: &[Clock],
-) -> Result<Times> {
-    let mut base = Times {
-        spent: clocks
-            .iter()
-            .map(|clock| (*clock, Default::default()))
-            .collect(),
-        ..Times::default()
-    };
-    let mut measured = base.clone();
-    let work = async {
-        warm_up(site, &site.floor_class).await?;
-        warm_up(site, &site.class).await?;
+    clocks: &[CpuClock],
+) -> Result<Samples> {
+    let mut baseline = Samples::with_cpu_clocks(clocks);
+    let mut measured = Samples::with_cpu_clocks(clocks);
+    let run_rounds = async {
+        warm_up(bench, &bench.floor_class).await?;
+        warm_up(bench, &bench.class).await?;
         for _ in 0..rounds {
-            base.add(site, &site.floor_class, count).await?;
-            measured.add(site, &site.class, count).await?;
+            baseline
+                .measure_round(bench, &bench.floor_class, count)
+                .await?;
+            measured.measure_round(bench, &bench.class, count).await?;
         }
         Ok(())
     };
-    let outcome = floor::beside(site, work).await;
-    let record = |name: String, unit, samples: &[f64], base: &[f64]| {
-        if !samples.is_empty() {
-            site.record(Figure::new(&name, unit, samples.into()).against("the floor", base.into()));
-        }
-    };
-    record(format!("bind {count}"), "ms", &measured.bind, &base.bind);
-    record(
-        format!("delete {count}"),
-        "ms",
-        &measured.delete,
-        &base.delete,
-    );
-    for (phase, verb) in ["bind", "delete"].into_iter().enumerate() {
-        for ((clock, samples), (_, base)) in measured.spent.iter().zip(&base.spent) {
-            record(
-                format!("{verb} {count}, {}", clock.name),
-                "ms of CPU",
-                &samples[phase],
-                &base[phase],
-            );
-        }
-    }
-    outcome.map(|()| measured)
+    let result = floor::serve_during(bench, run_rounds).await;
+
+    record_figures(bench, count, &measured, &baseline);
+    result?;
+    Ok(measured)
 }
 
-pub async fn resize(site: &Site<'_>) -> Result<()> {
+/// Records a figure for each series in `measured` that has any samples.
+fn record_figures(bench: &BenchContext<'_>, count: u16, measured: &Samples, baseline: &Samples) {
+    let record = |name: &str, unit, samples: &[f64], floor_samples: &[f64]| {
+        if !samples.is_empty() {
+            let figure = Figure::new(name, unit, samples.into());
+            bench.record(figure.with_baseline(floor::BASELINE_NAME, floor_samples.into()));
+        }
+    };
+
+    let bind_name = format!("bind {count}");
+    let delete_name = format!("delete {count}");
+    record(&bind_name, "ms", &measured.bind, &baseline.bind);
+    record(&delete_name, "ms", &measured.delete, &baseline.delete);
+
+    for (cpu, floor_cpu) in measured.cpu.iter().zip(&baseline.cpu) {
+        let name = format!("{bind_name}, {}", cpu.clock.process);
+        record(&name, "ms of CPU", &cpu.bind, &floor_cpu.bind);
+    }
+    for (cpu, floor_cpu) in measured.cpu.iter().zip(&baseline.cpu) {
+        let name = format!("{delete_name}, {}", cpu.clock.process);
+        record(&name, "ms of CPU", &cpu.delete, &floor_cpu.delete);
+    }
+}
+
+/// Runs the `resize` benchmark: expanding the PVC of a running pod. The floor cannot expand, so
+/// the baseline is its time to bind one PVC.
+pub async fn resize(bench: &BenchContext<'_>) -> Result<()> {
     ensure!(
-        site.original["allowVolumeExpansion"] == true,
+        bench.original_class["allowVolumeExpansion"] == true,
         Skip("the class does not allow expansion".into())
     );
-    let (_, bound) = site
-        .bind(&[site.claim(&site.class, site.options.size)])
-        .await?;
-    site.start_pod(&bound[0], None).await?;
-    let (mut base, mut samples) = (Times::default(), Vec::new());
-    let work = async {
-        warm_up(site, &site.floor_class).await?;
-        for _ in 0..site.options.samples {
-            base.add(site, &site.floor_class, 1).await?;
-            samples.push(
-                site.grow(api::name(&bound[0]), site.options.size)
-                    .await
-                    .context("growing the claim")?,
-            );
+    let bound = bench.bind_new_pvc(&bench.class).await?;
+    let pvc = &bound.objects[0];
+    bench.start_pod(pvc, None).await?;
+
+    let mut baseline = Samples::default();
+    let mut samples = Vec::new();
+    let run_rounds = async {
+        warm_up(bench, &bench.floor_class).await?;
+        for _ in 0..bench.options.samples {
+            baseline.measure_round(bench, &bench.floor_class, 1).await?;
+            let millis = bench
+                .expand_pvc(api::name(pvc), bench.options.size)
+                .await
+                .context("growing the claim")?;
+            samples.push(millis);
         }
         Ok(())
     };
-    floor::beside(site, work).await?;
-    site.record(
-        Figure::new("grow, pod running", "ms", samples).against("the floor's bind 1", base.bind),
-    );
+    floor::serve_during(bench, run_rounds).await?;
+
+    let figure = Figure::new("grow, pod running", "ms", samples);
+    bench.record(figure.with_baseline("the floor's bind 1", baseline.bind));
     Ok(())
 }

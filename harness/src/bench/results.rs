@@ -1,19 +1,21 @@
-//! What a run found, as a table and as JSON. Pure.
+//! The results of a benchmark run, and their rendering as a table and as JSON. No I/O.
 
 use serde::Serialize;
 
-/// The error of a benchmark that cannot run on this backend or class.
+/// The error of a benchmark that cannot run on this backend or StorageClass. It holds the reason,
+/// and does not fail the run.
 #[derive(Debug)]
 pub struct Skip(pub String);
 
 impl std::error::Error for Skip {}
 
 impl std::fmt::Display for Skip {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str(&self.0)
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.0)
     }
 }
 
+/// The results of a whole run.
 #[derive(Serialize)]
 pub struct Results {
     class: String,
@@ -22,14 +24,17 @@ pub struct Results {
     pub benchmarks: Vec<Outcome>,
 }
 
+/// The result of one benchmark.
 #[derive(Serialize)]
 pub struct Outcome {
     pub name: String,
     pub status: Status,
+    /// Why the benchmark failed or was skipped.
     pub reason: Option<String>,
     pub figures: Vec<Figure>,
 }
 
+/// How a benchmark ended.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
@@ -38,15 +43,18 @@ pub enum Status {
     Failed,
 }
 
+/// One measured quantity, and optionally a baseline to compare it with.
 #[derive(Serialize)]
 pub struct Figure {
     unit: &'static str,
     #[serde(flatten)]
     measured: Series,
     baseline: Option<Series>,
+    /// The measured median divided by the baseline's.
     ratio: Option<f64>,
 }
 
+/// A named list of samples.
 #[derive(Serialize)]
 struct Series {
     name: String,
@@ -63,30 +71,32 @@ impl Series {
         }
     }
 
-    fn spell(&self, unit: &str) -> String {
-        let digits = |value: f64| {
-            if value < 100.0 && value.fract().abs() > 0.0 {
-                1
-            } else {
-                0
+    /// Formats the median with its unit. Only a fractional value below 100 gets a decimal place.
+    fn format_median(&self, unit: &str) -> String {
+        match self.median {
+            None => String::new(),
+            Some(value) if value < 100.0 && value.fract().abs() > 0.0 => {
+                format!("{value:.1} {unit}")
             }
-        };
-        self.median
-            .map(|value| format!("{value:.*} {unit}", digits(value)))
-            .unwrap_or_default()
+            Some(value) => format!("{value:.0} {unit}"),
+        }
     }
 }
 
 fn median(samples: &[f64]) -> Option<f64> {
+    if samples.is_empty() {
+        return None;
+    }
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
-    Some(f64::midpoint(
-        sorted[sorted.len().checked_sub(1)? / 2],
-        sorted[sorted.len() / 2],
-    ))
+
+    let lower_middle = sorted[(sorted.len() - 1) / 2];
+    let upper_middle = sorted[sorted.len() / 2];
+    Some(f64::midpoint(lower_middle, upper_middle))
 }
 
 impl Figure {
+    /// Returns a figure with no baseline.
     pub fn new(name: &str, unit: &'static str, samples: Vec<f64>) -> Self {
         Self {
             unit,
@@ -96,13 +106,14 @@ impl Figure {
         }
     }
 
-    pub fn against(self, name: &str, samples: Vec<f64>) -> Self {
+    /// Adds a baseline. The figure gets no ratio if either series is empty, or if the baseline's
+    /// median is zero.
+    pub fn with_baseline(self, name: &str, samples: Vec<f64>) -> Self {
         let baseline = Series::new(name, samples);
-        let ratio = self
-            .measured
-            .median
-            .zip(baseline.median)
-            .map(|(measured, base)| measured / base);
+        let ratio = match (self.measured.median, baseline.median) {
+            (Some(measured), Some(baseline)) => Some(measured / baseline),
+            _ => None,
+        };
         Self {
             baseline: Some(baseline),
             ratio: ratio.filter(|ratio| ratio.is_finite()),
@@ -110,28 +121,50 @@ impl Figure {
         }
     }
 
-    pub fn remark(mut self, words: &str) -> Self {
-        self.measured.name += words;
-        self
+    /// Appends `suffix` to the figure's name.
+    pub fn append_to_name(&mut self, suffix: &str) {
+        self.measured.name += suffix;
     }
 
-    fn row(&self, benchmark: &str) -> [String; 5] {
-        [
-            benchmark.into(),
-            self.measured.name.clone(),
-            self.measured.spell(self.unit),
-            self.ratio
-                .map(|ratio| format!("{ratio:.2}x"))
-                .unwrap_or_default(),
-            self.baseline
-                .iter()
-                .map(|base| format!("{}: {}", base.name, base.spell(self.unit)))
-                .collect(),
-        ]
+    /// Returns the figure's cells in the table, in the order of [`COLUMNS`].
+    fn row(&self, benchmark: &str) -> Row {
+        let median = self.measured.format_median(self.unit);
+        let ratio = match self.ratio {
+            Some(ratio) => format!("{ratio:.2}x"),
+            None => String::new(),
+        };
+        let baseline = match &self.baseline {
+            Some(series) => format!("{}: {}", series.name, series.format_median(self.unit)),
+            None => String::new(),
+        };
+        let name = self.measured.name.clone();
+        [benchmark.into(), name, median, ratio, baseline]
     }
 }
 
+const COLUMNS: [&str; 5] = ["BENCHMARK", "FIGURE", "MEDIAN", "RATIO", "AGAINST"];
+type Row = [String; COLUMNS.len()];
+
+/// Pads the cells so that the columns line up, with numbers aligned to the right.
+fn align_rows(rows: &[Row]) -> Vec<String> {
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let benchmark_width = width(0);
+    let figure_width = width(1);
+    let median_width = width(2);
+    let ratio_width = width(3);
+
+    let mut lines = Vec::new();
+    for [benchmark, figure, median, ratio, baseline] in rows {
+        lines.push(format!(
+            "{benchmark:benchmark_width$}  {figure:figure_width$}  \
+             {median:>median_width$}  {ratio:>ratio_width$}  {baseline}"
+        ));
+    }
+    lines
+}
+
 impl Results {
+    /// Returns the results of a run in which no benchmark has ended yet.
     pub fn new(class: &str, provisioner: &str, node: &str) -> Self {
         Self {
             class: class.into(),
@@ -141,54 +174,42 @@ impl Results {
         }
     }
 
+    /// Returns true if any benchmark failed. A skip is not a failure.
     pub fn has_failure(&self) -> bool {
         self.benchmarks
             .iter()
             .any(|outcome| outcome.status == Status::Failed)
     }
 
+    /// Renders the results as JSON, with every sample.
     pub fn json(&self) -> serde_json::Result<String> {
         Ok(serde_json::to_string_pretty(self)? + "\n")
     }
 
+    /// Renders the medians as a table, followed by the reason for each skip and failure.
     pub fn table(&self) -> String {
-        let mut rows =
-            vec![["BENCHMARK", "FIGURE", "MEDIAN", "RATIO", "AGAINST"].map(String::from)];
+        let mut rows = vec![COLUMNS.map(String::from)];
         let mut notes = Vec::new();
-        for Outcome {
-            name,
-            status,
-            reason,
-            figures,
-        } in &self.benchmarks
-        {
-            rows.extend(figures.iter().map(|figure| figure.row(name)));
-            let word = if *status == Status::Skipped {
-                "SKIP"
-            } else {
-                "FAIL"
-            };
-            notes.extend(
-                reason
-                    .iter()
-                    .map(|reason| format!("{word} {name}: {reason}")),
-            );
+        for outcome in &self.benchmarks {
+            for figure in &outcome.figures {
+                rows.push(figure.row(&outcome.name));
+            }
+            if let Some(reason) = &outcome.reason {
+                let label = match outcome.status {
+                    Status::Skipped => "SKIP",
+                    Status::Measured | Status::Failed => "FAIL",
+                };
+                notes.push(format!("{label} {}: {reason}", outcome.name));
+            }
         }
-        let [first, second, third, fourth] =
-            [0, 1, 2, 3].map(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-        let lines = rows.iter().map(|[name, figure, median, ratio, against]| {
-            format!(
-                "{name:first$}  {figure:second$}  {median:>third$}  {ratio:>fourth$}  {against}"
-            )
-        });
+
         let title = format!(
             "Class {} of {}, on {}",
             self.class, self.provisioner, self.node
         );
-        [title]
-            .into_iter()
-            .chain(lines)
-            .chain(notes)
+        let lines = [vec![title], align_rows(&rows), notes].concat();
+        lines
+            .iter()
             .map(|line| line.trim_end().to_owned() + "\n")
             .collect()
     }
@@ -196,36 +217,40 @@ impl Results {
 
 #[cfg(test)]
 mod tests {
+    use rstest::rstest;
     use serde_json::{Value, json};
 
     use super::*;
 
-    fn example() -> Results {
-        let outcome = |name: &str, status, reason: Option<&str>, figures| Outcome {
-            name: name.into(),
-            status,
-            reason: reason.map(String::from),
-            figures,
-        };
-        let bind =
-            Figure::new("bind 1", "ms", vec![150.0, 900.0, 100.0]).against("the floor", vec![37.5]);
-        let benchmarks = vec![
-            outcome("single", Status::Failed, Some("no answer"), vec![bind]),
-            outcome(
-                "memory",
-                Status::Measured,
-                None,
-                vec![Figure::new("resident", "MiB", vec![9.5])],
-            ),
-            outcome("clone", Status::Skipped, Some("refused"), Vec::new()),
+    fn example_results() -> Results {
+        let bind = Figure::new("bind 1", "ms", vec![150.0, 900.0, 100.0])
+            .with_baseline("the floor", vec![37.5]);
+
+        let mut results = Results::new("local", "croft.local", "node1");
+        results.benchmarks = vec![
+            Outcome {
+                name: "single".into(),
+                status: Status::Failed,
+                reason: Some("no answer".into()),
+                figures: vec![bind],
+            },
+            Outcome {
+                name: "memory".into(),
+                status: Status::Measured,
+                reason: None,
+                figures: vec![Figure::new("resident", "MiB", vec![9.5])],
+            },
+            Outcome {
+                name: "clone".into(),
+                status: Status::Skipped,
+                reason: Some("refused".into()),
+                figures: Vec::new(),
+            },
         ];
-        Results {
-            benchmarks,
-            ..Results::new("local", "croft.local", "node1")
-        }
+        results
     }
 
-    #[rstest::rstest]
+    #[rstest]
     #[case(&[], None)]
     #[case(&[7.0], Some(7.0))]
     #[case(&[900.0, 1.0, 2.0], Some(2.0))]
@@ -238,14 +263,10 @@ mod tests {
     }
 
     #[test]
-    fn a_baseline_of_nothing_gives_no_ratio() {
+    fn an_empty_or_zero_baseline_gives_no_ratio() {
         for baseline in [vec![], vec![0.0]] {
-            assert_eq!(
-                Figure::new("a", "ms", vec![1.0])
-                    .against("b", baseline)
-                    .ratio,
-                None
-            );
+            let figure = Figure::new("a", "ms", vec![1.0]).with_baseline("b", baseline);
+            assert_eq!(figure.ratio, None);
         }
     }
 
@@ -257,25 +278,34 @@ mod tests {
                         memory     resident  9.5 MiB\n\
                         FAIL single: no answer\n\
                         SKIP clone: refused\n";
-        assert_eq!(example().table(), expected);
+        assert_eq!(example_results().table(), expected);
     }
 
     #[test]
     fn only_a_failure_counts_against_the_run() {
-        let mut results = example();
+        let mut results = example_results();
         assert!(results.has_failure());
+
         results.benchmarks.remove(0);
         assert!(!results.has_failure());
     }
 
     #[test]
     fn the_json_has_every_sample() {
-        let written: Value = serde_json::from_str(&example().json().unwrap()).unwrap();
-        let figure = json!({
-            "name": "bind 1", "unit": "ms", "median": 150.0, "samples": [150.0, 900.0, 100.0], "ratio": 4.0,
-            "baseline": { "name": "the floor", "median": 37.5, "samples": [37.5] },
+        let written: Value = serde_json::from_str(&example_results().json().unwrap()).unwrap();
+        let expected = json!({
+            "name": "single",
+            "status": "failed",
+            "reason": "no answer",
+            "figures": [{
+                "name": "bind 1",
+                "unit": "ms",
+                "median": 150.0,
+                "samples": [150.0, 900.0, 100.0],
+                "ratio": 4.0,
+                "baseline": { "name": "the floor", "median": 37.5, "samples": [37.5] },
+            }],
         });
-        let expected = json!({ "name": "single", "status": "failed", "reason": "no answer", "figures": [figure] });
         assert_eq!(written["benchmarks"][0], expected);
     }
 }

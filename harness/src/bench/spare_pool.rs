@@ -1,95 +1,121 @@
-//! A pool on a sparse disk, which the agent serves in place of the lab's own while that is too small.
+//! A temporary pool on a sparse disk. The agent serves it in place of the lab's own pool while a
+//! benchmark needs more space than that one has.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::site::{OwnLab, Site};
+use super::context::{BenchContext, LabAccess};
 use crate::api::text;
 use crate::cluster::{Fault, Need};
 use crate::disk::Disk;
 use crate::process::Script;
 use crate::{agent, progress, wait};
 
-const NAME: &str = "bench";
-const PATH: &str = "/mnt/bench";
+const POOL_NAME: &str = "bench";
+const POOL_PATH: &str = "/mnt/bench";
+/// Removes the state directory `$1`, and the mount point `$2` if that is empty.
+const REMOVE_DIRS: &str = r#"rm -rf --one-file-system -- "$1"; rmdir -- "$2" 2>/dev/null || true"#;
 
-/// The lab's own state folder would remember the pool, and refuse the next run's blank one.
-fn state_dir(site: &Site<'_>) -> String {
-    format!("/var/lib/{}", site.namespace)
+/// Returns a state directory for this run alone. In the lab's usual one, the agent would record
+/// the spare pool's UUID, and then refuse the blank pool of the next run.
+fn state_dir(bench: &BenchContext<'_>) -> String {
+    format!("/var/lib/{}", bench.namespace)
 }
 
-async fn roll_out(site: &Site<'_>, lab: &OwnLab, values: &Value, nodes: &[String]) -> Result<()> {
-    lab.installer.install(values).await?;
-    agent::await_ready(&site.api, nodes).await
+/// Installs the agent with these chart values, and waits until it is ready on `nodes`.
+async fn roll_out_agent(
+    bench: &BenchContext<'_>,
+    access: &LabAccess,
+    values: &Value,
+    nodes: &[String],
+) -> Result<()> {
+    access.installer.install(values).await?;
+    agent::await_ready(&bench.api, nodes).await
 }
 
-/// Does nothing where the lab's pool has these `bytes`, or where no disk can be plugged in.
-pub async fn lend(site: &Site<'_>, bytes: u64) -> Result<()> {
-    let able =
-        |lab: &&OwnLab| bytes > Disk::pool().bytes && lab.cluster.lacks(Need::Machines).is_none();
-    let Some(lab) = site.croft_lab().ok().filter(able) else {
+/// Switches the agent to a spare pool of `bytes`. Does nothing if the lab's own pool is large
+/// enough, or if no disk can be added to the node.
+pub async fn add_if_needed(bench: &BenchContext<'_>, bytes: u64) -> Result<()> {
+    let Ok(access) = bench.require_croft_lab() else {
         return Ok(());
     };
-    site.has_spare_pool.set(true);
-    let lend = async {
-        // A run that was killed may have left its disk.
-        lab.cluster.restore().await?;
-        let disk = Disk {
-            name: NAME.into(),
-            bytes,
-            path: PATH.into(),
-            ..Disk::pool()
-        };
-        lab.cluster.inject(&site.node, Fault::AddDisk(disk)).await?;
-        let pools = json!([{ "name": NAME, "type": "filesystem", "path": PATH }]);
-        let values = json!({ "pools": pools, "stateDir": state_dir(site) });
-        roll_out(site, lab, &values, std::slice::from_ref(&site.node)).await
-    };
-    progress::step(
-        &format!("giving {} a pool of {} GiB", site.node, bytes >> 30),
-        lend,
-    )
-    .await
+    if bytes <= Disk::pool().bytes || access.cluster.lacks(Need::Machines).is_some() {
+        return Ok(());
+    }
+
+    // Set this first, so that `remove` also undoes an attempt that failed halfway.
+    bench.has_spare_pool.set(true);
+    let description = format!("giving {} a pool of {} GiB", bench.node, bytes >> 30);
+    progress::step(&description, add(bench, access, bytes)).await
 }
 
-/// A class of the spare pool, once the agent offers room there. With no spare pool, the run's usual class.
-pub async fn class(site: &Site<'_>) -> Result<String> {
-    if !site.has_spare_pool.get() {
-        return Ok(site.class.clone());
+async fn add(bench: &BenchContext<'_>, access: &LabAccess, bytes: u64) -> Result<()> {
+    // An earlier run that was killed may have left its disk attached.
+    access.cluster.restore().await?;
+
+    let add_disk = Fault::AddDisk(Disk {
+        name: POOL_NAME.into(),
+        bytes,
+        path: POOL_PATH.into(),
+        ..Disk::pool()
+    });
+    access.cluster.inject(&bench.node, add_disk).await?;
+
+    let values = json!({
+        "pools": [{ "name": POOL_NAME, "type": "filesystem", "path": POOL_PATH }],
+        "stateDir": state_dir(bench),
+    });
+    roll_out_agent(bench, access, &values, std::slice::from_ref(&bench.node)).await
+}
+
+/// Creates a StorageClass for the spare pool, waits until the agent publishes capacity for it, and
+/// returns its name. With no spare pool, returns the run's usual StorageClass.
+pub async fn storage_class(bench: &BenchContext<'_>) -> Result<String> {
+    if !bench.has_spare_pool.get() {
+        return Ok(bench.class.clone());
     }
-    let class = site.class_with(&json!({ "pool": NAME })).await?;
-    let offered = || async {
-        let offers = site.api.list("CSIStorageCapacity", "").await?;
-        let has_room = |offer: &Value| {
-            offer["storageClassName"] == class && !matches!(text(offer, "/capacity"), "" | "0")
-        };
+    let parameters = json!({ "pool": POOL_NAME });
+    let class = bench.create_class_with(&parameters).await?;
+
+    let check_capacity = || async {
+        let capacities = bench.api.list("CSIStorageCapacity", "").await?;
+        let has_space = capacities
+            .iter()
+            .filter(|capacity| capacity["storageClassName"] == class)
+            .any(|capacity| !matches!(text(capacity, "/capacity"), "" | "0"));
         ensure!(
-            offers.iter().any(has_room),
-            "the agent offers no room in the pool at {PATH}"
+            has_space,
+            "the agent offers no room in the pool at {POOL_PATH}"
         );
         Ok(())
     };
-    wait::until(site.patience(), offered).await?;
+    wait::until(bench.timeout(), check_capacity).await?;
     Ok(class)
 }
 
-/// Puts the lab's own agent and disks back. The disk goes even if the rollout fails.
-pub async fn take_back(site: &Site<'_>) -> Result<()> {
-    let Some(lab) = site.lab.as_ref().filter(|_| site.has_spare_pool.take()) else {
+/// Restores the lab's own agent configuration and disks, if a spare pool was added.
+pub async fn remove(bench: &BenchContext<'_>) -> Result<()> {
+    let Some(access) = &bench.lab else {
         return Ok(());
     };
-    let restore = async {
-        let rolled_out = roll_out(site, lab, &json!({}), &lab.cluster.nodes()).await;
-        lab.cluster.restore().await.and(rolled_out)?;
-        for node in lab.cluster.nodes() {
-            let forget = Script::new(
-                r#"rm -rf --one-file-system -- "$1"; rmdir -- "$2" 2>/dev/null || true"#,
-            );
-            lab.cluster
-                .run(&node, forget.args([&state_dir(site), PATH]))
-                .await?;
-        }
-        Ok(())
-    };
+    let had_spare_pool = bench.has_spare_pool.take();
+    if !had_spare_pool {
+        return Ok(());
+    }
+    let restore = restore_lab(bench, access);
     progress::step("putting the lab's own pool back", restore).await
+}
+
+async fn restore_lab(bench: &BenchContext<'_>, access: &LabAccess) -> Result<()> {
+    let cluster = &access.cluster;
+    let rollout_result = roll_out_agent(bench, access, &json!({}), &cluster.nodes()).await;
+    // Remove the disk even if the rollout failed.
+    cluster.restore().await?;
+    rollout_result?;
+
+    for node in cluster.nodes() {
+        let script = Script::new(REMOVE_DIRS).args([&state_dir(bench), POOL_PATH]);
+        cluster.run(&node, script).await?;
+    }
+    Ok(())
 }

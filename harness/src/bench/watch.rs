@@ -1,4 +1,4 @@
-//! Watches of claims and PVs, which are where every time comes from.
+//! Watches PVCs and PVs, and times operations by the watch events that complete them.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -16,135 +16,163 @@ use tokio::time::{Instant, timeout, timeout_at};
 use crate::api::{self, text};
 use crate::process::PATIENCE;
 
+/// The creation, modification or deletion of an object.
 pub struct Change {
     pub object: Value,
-    pub gone: bool,
+    pub deleted: bool,
 }
 
-/// Every change since the watch was opened. It ends only with an error.
+/// Every change since a watch was opened. The stream ends only with an error.
 pub type Changes = LocalBoxStream<'static, Result<Change>>;
 
-pub struct Watcher(Client);
+/// An API client that opens watches.
+pub struct Watcher {
+    client: Client,
+}
 
 impl Watcher {
-    /// The file is one that [`api::Api::connect`] has accepted, so it has exactly one context.
+    /// Connects with the only context in `kubeconfig`. The caller must have passed the file to
+    /// [`api::Api::connect`], which checks that it has exactly one.
     pub async fn connect(kubeconfig: &Path) -> Result<Self> {
         let mut file = Kubeconfig::read_from(kubeconfig)?;
         file.current_context = file.contexts.first().map(|context| context.name.clone());
-        Ok(Self(
-            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-                .await?
-                .try_into()?,
-        ))
+
+        let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        let client = Client::try_from(config)?;
+        Ok(Self { client })
     }
 
-    pub async fn claims(&self, namespace: &str) -> Result<Changes> {
-        self.open(&format!(
-            "/api/v1/namespaces/{namespace}/persistentvolumeclaims"
-        ))
-        .await
+    /// Watches the PVCs in `namespace`.
+    pub async fn watch_pvcs(&self, namespace: &str) -> Result<Changes> {
+        let path = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims");
+        self.watch(&path).await
     }
 
-    pub async fn volumes(&self) -> Result<Changes> {
-        self.open("/api/v1/persistentvolumes").await
+    /// Watches all PVs.
+    pub async fn watch_pvs(&self) -> Result<Changes> {
+        self.watch("/api/v1/persistentvolumes").await
     }
 
-    async fn open(&self, path: &str) -> Result<Changes> {
-        let list = self
-            .0
-            .request::<Value>(http::Request::get(format!("{path}?limit=1")).body(Vec::new())?);
-        let list = timeout(PATIENCE, list)
-            .await
-            .context("the API server is silent")??;
-        let version = text(&list, "/metadata/resourceVersion").to_owned();
+    /// Watches the collection at `path`. The watch is open when this returns, so that opening it
+    /// is never timed.
+    async fn watch(&self, path: &str) -> Result<Changes> {
         let mut watch = Watch {
-            client: self.0.clone(),
+            client: self.client.clone(),
             path: path.into(),
-            version,
+            resource_version: self.current_resource_version(path).await?,
             events: stream::empty().boxed_local(),
         };
-        watch.resume().await?;
-        Ok(stream::try_unfold(watch, async |mut watch| {
-            Ok(Some((watch.next().await?, watch)))
-        })
-        .boxed_local())
+        watch.reconnect().await?;
+
+        let changes = stream::try_unfold(watch, async |mut watch| {
+            let change = watch.next_change().await?;
+            Ok(Some((change, watch)))
+        });
+        Ok(changes.boxed_local())
+    }
+
+    async fn current_resource_version(&self, path: &str) -> Result<String> {
+        let request = http::Request::get(format!("{path}?limit=1")).body(Vec::new())?;
+        let list = timeout(PATIENCE, self.client.request::<Value>(request))
+            .await
+            .context("the API server is silent")??;
+        Ok(text(&list, "/metadata/resourceVersion").to_owned())
     }
 }
 
+/// A watch of one collection, which reconnects when the API server closes it.
 struct Watch {
     client: Client,
     path: String,
-    /// That of the last change seen.
-    version: String,
+    /// The resource version of the last change seen, from which a new connection resumes.
+    resource_version: String,
     events: LocalBoxStream<'static, kube::Result<WatchEvent<Value>>>,
 }
 
 impl Watch {
-    async fn resume(&mut self) -> Result<()> {
+    async fn reconnect(&mut self) -> Result<()> {
         let url = format!(
             "{}?watch=true&timeoutSeconds=86400&resourceVersion={}",
-            self.path, self.version
+            self.path, self.resource_version
         );
-        let events = self
-            .client
-            .request_events::<Value>(http::Request::get(url).body(Vec::new())?);
-        self.events = timeout(PATIENCE, events)
+        let request = http::Request::get(url).body(Vec::new())?;
+        let events = timeout(PATIENCE, self.client.request_events::<Value>(request))
             .await
-            .context("the API server is silent")??
-            .boxed_local();
+            .context("the API server is silent")??;
+        self.events = events.boxed_local();
         Ok(())
     }
 
-    async fn next(&mut self) -> Result<Change> {
+    async fn next_change(&mut self) -> Result<Change> {
         let change = loop {
             match self.events.try_next().await? {
                 Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
                     break Change {
                         object,
-                        gone: false,
+                        deleted: false,
                     };
                 }
-                Some(WatchEvent::Deleted(object)) => break Change { object, gone: true },
+                Some(WatchEvent::Deleted(object)) => {
+                    break Change {
+                        object,
+                        deleted: true,
+                    };
+                }
                 Some(WatchEvent::Bookmark(_)) => {}
                 Some(WatchEvent::Error(status)) => bail!("a watch failed: {}", status.message),
-                // The API server ends a watch that falls behind in a burst.
-                None => self.resume().await?,
+                // The API server closes a watch that falls behind during a burst.
+                None => self.reconnect().await?,
             }
         };
-        self.version = text(&change.object, "/metadata/resourceVersion").to_owned();
+        self.resource_version = text(&change.object, "/metadata/resourceVersion").to_owned();
         Ok(change)
     }
 }
 
-/// Starts the clock and `act`. Returns the milliseconds until each named object was `done`, and those objects.
-pub async fn time(
+/// The result of a timed operation.
+#[derive(Debug)]
+pub struct Timed {
+    /// The milliseconds from the start of the operation until its last object was done.
+    pub millis: f64,
+    /// The objects as they were when they were done, in order of completion.
+    pub objects: Vec<Value>,
+}
+
+/// Times `operation` from its start until each object in `pending_names` has had a change that
+/// `is_done` accepts. Fails if `progress_timeout` passes without another object being done.
+pub async fn time_operation(
     mut changes: Changes,
-    mut names: BTreeSet<&str>,
-    patience: Duration,
-    act: impl Future<Output = Result<()>>,
-    done: impl Fn(&Change) -> Result<bool>,
-) -> Result<(f64, Vec<Value>)> {
+    mut pending_names: BTreeSet<&str>,
+    progress_timeout: Duration,
+    operation: impl Future<Output = Result<()>>,
+    is_done: impl Fn(&Change) -> Result<bool>,
+) -> Result<Timed> {
     let started = Instant::now();
-    let follow = async {
-        let (mut last, mut objects) = (started, Vec::new());
-        while let Some(name) = names.first().copied() {
-            let next = timeout_at(last + patience, changes.try_next()).await.ok();
-            let next = next.with_context(|| {
-                format!(
-                    "no progress in {patience:?}, with {} left: {name}",
-                    names.len()
-                )
-            });
-            let change = next??.context("a watch ended")?;
-            if names.contains(api::name(&change.object)) && done(&change)? {
-                last = Instant::now();
-                names.remove(api::name(&change.object));
+
+    let wait_until_done = async {
+        let mut last_done = started;
+        let mut objects = Vec::new();
+        while let Some(first_pending) = pending_names.first().copied() {
+            let deadline = last_done + progress_timeout;
+            let Ok(next) = timeout_at(deadline, changes.try_next()).await else {
+                let count = pending_names.len();
+                bail!("no progress in {progress_timeout:?}, with {count} left: {first_pending}");
+            };
+            let change = next?.context("a watch ended")?;
+
+            let name = api::name(&change.object);
+            if pending_names.contains(name) && is_done(&change)? {
+                last_done = Instant::now();
+                pending_names.remove(name);
                 objects.push(change.object);
             }
         }
-        anyhow::Ok(((last - started).as_secs_f64() * 1000.0, objects))
+        let millis = (last_done - started).as_secs_f64() * 1000.0;
+        Ok(Timed { millis, objects })
     };
-    Ok(futures::future::try_join(act, follow).await?.1)
+
+    let ((), timed) = futures::future::try_join(operation, wait_until_done).await?;
+    Ok(timed)
 }
 
 #[cfg(test)]
@@ -153,51 +181,52 @@ mod tests {
 
     use super::*;
 
-    /// Times the going of `a` and `b`, with one change a second.
-    async fn timed(changes: &'static [(&'static str, bool)]) -> Result<(f64, Vec<Value>)> {
-        let changes = stream::iter(changes).then(|(name, gone)| async move {
+    fn modified(name: &str) -> Change {
+        Change {
+            object: json!({ "metadata": { "name": name } }),
+            deleted: false,
+        }
+    }
+
+    fn deleted(name: &str) -> Change {
+        Change {
+            deleted: true,
+            ..modified(name)
+        }
+    }
+
+    /// Times the deletion of the objects `a` and `b`, with one of `changes` arriving each second.
+    async fn time_deletion(changes: Vec<Change>) -> Result<Timed> {
+        let delayed = stream::iter(changes).then(|change| async move {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            Ok(Change {
-                object: json!({ "metadata": { "name": name } }),
-                gone: *gone,
-            })
+            Ok(change)
         });
-        let (changes, patience) = (
-            changes.chain(stream::pending()).boxed_local(),
-            Duration::from_millis(3500),
-        );
-        time(
-            changes,
-            ["a", "b"].into(),
-            patience,
-            async { Ok(()) },
-            |change| Ok(change.gone),
-        )
-        .await
+        let changes = delayed.chain(stream::pending()).boxed_local();
+
+        let names = ["a", "b"].into();
+        let progress_timeout = Duration::from_millis(3500);
+        let operation = async { Ok(()) };
+        let is_deleted = |change: &Change| Ok(change.deleted);
+        time_operation(changes, names, progress_timeout, operation, is_deleted).await
     }
 
     #[tokio::test(start_paused = true)]
     async fn the_clock_stops_at_the_last_named_object() {
-        let (time, objects) = timed(&[
-            ("b", false),
-            ("a", true),
-            ("a", true),
-            ("c", true),
-            ("b", true),
-        ])
-        .await
-        .unwrap();
-        assert!(
-            (5000.0..5100.0).contains(&time) && objects.len() == 2,
-            "{time} {objects:?}"
-        );
+        let changes = vec![
+            modified("b"),
+            deleted("a"),
+            deleted("a"),
+            deleted("c"),
+            deleted("b"),
+        ];
+        let timed = time_deletion(changes).await.unwrap();
+        assert!((5000.0..5100.0).contains(&timed.millis), "{timed:?}");
+        assert_eq!(timed.objects.len(), 2, "{timed:?}");
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_stall_names_what_is_left() {
-        assert_eq!(
-            timed(&[("a", true)]).await.unwrap_err().to_string(),
-            "no progress in 3.5s, with 1 left: b"
-        );
+    async fn a_timeout_names_a_pending_object() {
+        let error = time_deletion(vec![deleted("a")]).await.unwrap_err();
+        assert_eq!(error.to_string(), "no progress in 3.5s, with 1 left: b");
     }
 }
