@@ -1,28 +1,39 @@
-//! `croft-lab soak`: random operations and faults, written out as ordinary scenarios.
+//! `croft-lab soak`: random operations and faults, written out and run as ordinary scenarios.
 //!
-//! The model works out what must hold from the seed alone, so the file that ran is the file that replays it.
-//! A soak comes in rounds, each a scenario on one node that is small enough to read, and each followed by the audit.
+//! A model derives every step and expectation from the seed alone, so rerunning a scenario's file
+//! replays it. A soak is divided into rounds. Each round is one scenario on one node, small enough
+//! to read, and is followed by the audit.
+//!
+//! The order of random draws decides what a seed means: adding, removing or moving a draw in these
+//! modules changes the scenarios of every seed.
 
+mod fault;
 mod model;
 mod round;
+mod volume;
 
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
-use self::round::{Deck, Fault, Round};
+use self::fault::{Fault, FaultPicker};
+use self::round::Round;
 use crate::lab::Lab;
 use crate::suite::Suite;
 
-const OPERATIONS_IN_A_ROUND: usize = 225;
-/// Those that a fault needs around it in order to interrupt anything.
-const OPERATIONS_FOR_A_FAULT: usize = 10;
-const FAULTS_SURE_TO_OVERLAP: usize = 20;
+/// A soak has as many rounds as it takes to plan at most this many operations for each.
+const OPERATIONS_PER_ROUND: usize = 225;
+/// The operations that a fault needs around it in order to interrupt anything.
+const MIN_OPERATIONS_PER_FAULT: usize = 10;
+/// With this many faults, at least one must interrupt the agent's work, or the soak fails.
+const MIN_FAULTS_TO_REQUIRE_OVERLAP: usize = 20;
 
+/// The options of `croft-lab soak`.
 #[derive(clap::Args)]
 pub struct Soak {
     /// The least number of operations
-    #[arg(long, value_name = "N", default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    #[arg(long, value_name = "N", default_value_t = 2000)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     operations: u32,
     /// The number of faults among them
     #[arg(long, value_name = "N", default_value_t = 100)]
@@ -32,33 +43,32 @@ pub struct Soak {
 }
 
 impl Soak {
+    /// Generates the rounds, runs them, and prints how much they covered.
     pub async fn run(&self, lab: &Lab) -> Result<ExitCode> {
         let seed = self.suite.seed();
-        let rounds = rounds(seed, self.operations.try_into()?, self.faults.try_into()?)?;
-        let width = rounds.len().to_string().len();
+        let rounds = generate_rounds(seed, self.operations.try_into()?, self.faults.try_into()?)?;
+
+        let digits = rounds.len().to_string().len();
         let files = rounds
             .iter()
             .zip(1..)
-            .map(|(round, number)| (format!("round-{number:0width$}"), round.text.clone()));
+            .map(|(round, number)| (format!("round-{number:0digits$}"), round.yaml.clone()));
         let paths = lab.generate(&format!("soak/seed-{seed}"), files)?;
         let summary = self.suite.by_node().run(lab, &paths).await?;
 
-        let passed = || {
-            summary
-                .passed
-                .iter()
-                .filter_map(|file| rounds.get(paths.iter().position(|path| path == file)?))
-        };
-        let (operations, faults): (usize, usize) = (
-            passed().map(|round| round.operations).sum(),
-            passed().map(|round| round.faults).sum(),
-        );
+        let mut operations = 0;
+        let mut faults = 0;
+        for passed_path in &summary.passed {
+            if let Some(index) = paths.iter().position(|path| path == passed_path) {
+                operations += rounds[index].operations;
+                faults += rounds[index].faults;
+            }
+        }
+        let overlaps = summary.overlaps;
         say!("The rounds that passed had {operations} operations and {faults} faults.");
-        say!(
-            "In all rounds, {} faults found a volume still to be made, grown or deleted.",
-            summary.overlaps
-        );
-        if summary.overlaps == 0 && faults >= FAULTS_SURE_TO_OVERLAP {
+        say!("In all rounds, {overlaps} faults found a volume still to be made, grown or deleted.");
+
+        if overlaps == 0 && faults >= MIN_FAULTS_TO_REQUIRE_OVERLAP {
             say!("No fault interrupted any work, so this soak proves little.");
             return Ok(ExitCode::FAILURE);
         }
@@ -66,27 +76,35 @@ impl Soak {
     }
 }
 
-/// Pure.
-fn rounds(seed: u64, operations: usize, faults: usize) -> Result<Vec<Round>> {
-    let most = operations / OPERATIONS_FOR_A_FAULT;
+/// Generates the rounds of a soak, which depend on the arguments alone.
+fn generate_rounds(seed: u64, operations: usize, faults: usize) -> Result<Vec<Round>> {
+    let max_faults = operations / MIN_OPERATIONS_PER_FAULT;
     ensure!(
-        faults <= most,
-        "{operations} operations have room for {most} faults: lower --faults or raise --operations"
+        faults <= max_faults,
+        "{operations} operations have room for {max_faults} faults: \
+         lower --faults or raise --operations"
     );
-    let (mut random, mut deck) = (fastrand::Rng::with_seed(seed), Deck::default());
-    let count = operations.div_ceil(OPERATIONS_IN_A_ROUND);
-    let mut dealt: Vec<_> = (0..faults).map(|_| deck.draw(&mut random)).collect();
-    // A round with one of these has the whole cluster to itself, so there should be few such rounds.
-    dealt.sort_by_key(|fault| *fault == Fault::ApiOutage);
-    let round = |index| {
-        let faults: Vec<_> = dealt.drain(..share(faults, count, index)).collect();
-        Round::new(random.fork(), share(operations, count, index), &faults)
-    };
-    Ok((0..count).map(round).collect())
+
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut picker = FaultPicker::default();
+    let mut unassigned_faults: Vec<_> = (0..faults).map(|_| picker.pick(&mut rng)).collect();
+    // A round with an API outage needs the whole cluster to itself. Sorting the outages to the end
+    // puts them in as few rounds as possible.
+    unassigned_faults.sort_by_key(|fault| *fault == Fault::ApiOutage);
+
+    let round_count = operations.div_ceil(OPERATIONS_PER_ROUND);
+    let mut rounds = Vec::new();
+    for index in 0..round_count {
+        let round_operations = even_share(operations, round_count, index);
+        let fault_count = even_share(faults, round_count, index);
+        let round_faults: Vec<_> = unassigned_faults.drain(..fault_count).collect();
+        rounds.push(Round::generate(rng.fork(), round_operations, &round_faults));
+    }
+    Ok(rounds)
 }
 
-/// One of `parts` nearly equal shares that add up to `total`.
-fn share(total: usize, parts: usize, index: usize) -> usize {
+/// Divides `total` into `parts` nearly equal shares, and returns the share at `index`.
+fn even_share(total: usize, parts: usize, index: usize) -> usize {
     total * (index + 1) / parts - total * index / parts
 }
 
@@ -97,40 +115,42 @@ mod tests {
     use super::*;
     use crate::scenario::load::Checked;
 
-    fn text(seed: u64, operations: usize, faults: usize) -> String {
-        rounds(seed, operations, faults)
-            .unwrap()
-            .into_iter()
-            .map(|round| round.text)
-            .collect()
+    /// Returns the scenario files of all rounds, concatenated.
+    fn soak_yaml(seed: u64, operations: usize, faults: usize) -> String {
+        let rounds = generate_rounds(seed, operations, faults).unwrap();
+        rounds.into_iter().map(|round| round.yaml).collect()
     }
 
     #[rstest]
-    fn every_round_is_a_sound_scenario_and_none_falls_short(
-        #[values((1, 0), (10, 1), (225, 22), (501, 7))] size: (usize, usize),
+    #[case(1, 0)]
+    #[case(10, 1)]
+    #[case(225, 22)]
+    #[case(501, 7)]
+    fn rounds_are_valid_scenarios_with_the_requested_totals(
+        #[case] operations: usize,
+        #[case] faults: usize,
     ) {
         for seed in 0..4 {
-            let rounds = rounds(seed, size.0, size.1).unwrap();
+            let rounds = generate_rounds(seed, operations, faults).unwrap();
             for round in &rounds {
-                Checked::parse("round.yaml".as_ref(), round.text.as_bytes()).unwrap();
+                Checked::parse("round.yaml".as_ref(), round.yaml.as_bytes()).unwrap();
             }
-            assert!(rounds.iter().map(|round| round.operations).sum::<usize>() >= size.0);
-            assert_eq!(
-                rounds.iter().map(|round| round.faults).sum::<usize>(),
-                size.1
-            );
+
+            let total_operations: usize = rounds.iter().map(|round| round.operations).sum();
+            let total_faults: usize = rounds.iter().map(|round| round.faults).sum();
+            assert!(total_operations >= operations);
+            assert_eq!(total_faults, faults);
         }
     }
 
     #[test]
-    fn the_seed_alone_decides() {
-        assert_eq!(text(7, 300, 10), text(7, 300, 10));
-        assert_ne!(text(7, 300, 10), text(8, 300, 10));
+    fn the_seed_determines_the_scenarios() {
+        assert_eq!(soak_yaml(7, 300, 10), soak_yaml(7, 300, 10));
+        assert_ne!(soak_yaml(7, 300, 10), soak_yaml(8, 300, 10));
     }
 
     #[test]
     fn a_full_soak_has_every_operation_and_every_fault() {
-        let text = text(0, 2000, 100);
         let operations = [
             "- claim:",
             "- write:",
@@ -149,15 +169,16 @@ mod tests {
             "- restart-kubelet:",
         ];
         let kinds = ["block: true", "class: isolated", "from:"];
-        for words in operations.iter().chain(&faults).chain(&kinds) {
-            assert!(text.matches(words).count() >= 5, "{words}");
+
+        let yaml = soak_yaml(0, 2000, 100);
+        for pattern in operations.iter().chain(&faults).chain(&kinds) {
+            assert!(yaml.matches(pattern).count() >= 5, "{pattern}");
         }
     }
 
     #[test]
     fn more_faults_than_fit_are_refused() {
-        assert!(
-            rounds(0, 50, 6).is_err_and(|error| error.to_string().contains("room for 5 faults"))
-        );
+        let result = generate_rounds(0, 50, 6);
+        assert!(result.is_err_and(|error| error.to_string().contains("room for 5 faults")));
     }
 }

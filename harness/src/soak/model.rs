@@ -1,402 +1,176 @@
-//! What the volumes must be after each operation, and the steps that do it and check it. Pure.
+//! The soak's model of one node: the volumes that it must have after each operation, and the
+//! scenario steps so far. No I/O.
 
-use std::collections::BTreeSet;
+use super::volume::{Access, Lifetime, Operation, Volume};
 
-/// Sizes are in MiB. The smallest volume has room for all of its files.
-const SIZES: std::ops::RangeInclusive<u32> = 2..=4;
-const LARGEST_GROWTH: u32 = 8;
-/// The smallest XFS, and the unit in which one grows here.
-const ISOLATED_SIZE: u32 = 300;
-const ISOLATED_STEP: u32 = 16;
-const FILES: u8 = 3;
-const LARGEST_FILE: u32 = 300 << 10;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Operation {
-    Claim,
-    /// Claims a copy of a volume, perhaps a larger one.
-    Clone,
-    Write,
-    Verify,
-    /// Writes past the limit.
-    Overfill,
-    Resize,
-    /// Deletes the claim, perhaps before its volume is made or grown.
-    Delete,
-    /// Binds a new claim to a retained volume.
-    Rebind,
-    /// Switches a retained volume to Delete.
-    Discard,
-    StartPod,
-    StopPod,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum State {
-    Claimed,
-    /// A pod, named as the claim is, has it mounted.
-    Mounted,
-    Retained,
-    Deleted,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    Directory,
-    Block,
-    Isolated,
-}
-
-#[derive(Debug, Clone)]
-struct Volume {
-    claim: String,
-    kind: Kind,
-    size: u32,
-    retain: bool,
-    /// It stays mounted and is never deleted, so that its data meets every fault.
-    lasting: bool,
-    files: BTreeSet<u8>,
-    state: State,
-    /// The checks that show an operation on it to be complete. It is in flight until they are made.
-    awaited: Vec<String>,
-    /// A clone of it is in flight, whose content would depend on the timing of any change.
-    lent: bool,
-}
-
-impl Volume {
-    fn admits(&self, operation: Operation) -> bool {
-        let idle = self.awaited.is_empty() && !self.lent;
-        let bound = matches!(self.state, State::Claimed | State::Mounted);
-        match operation {
-            Operation::Claim => false,
-            // A directory would wait until it is unmounted.
-            Operation::Clone => {
-                idle && bound
-                    && !self.files.is_empty()
-                    && (self.state == State::Claimed || self.kind == Kind::Block)
-            }
-            Operation::Write => idle && bound,
-            Operation::Overfill => idle && bound && self.kind == Kind::Directory,
-            Operation::Verify => idle && self.state != State::Deleted && !self.files.is_empty(),
-            Operation::Resize => {
-                idle && bound && self.size < self.smallest() + LARGEST_GROWTH * self.step()
-            }
-            // Under Retain, what is left would depend on how far the earlier operation got.
-            Operation::Delete => {
-                self.state == State::Claimed
-                    && !self.lasting
-                    && !self.lent
-                    && (idle || !self.retain)
-            }
-            Operation::Rebind | Operation::Discard => idle && self.state == State::Retained,
-            // An isolated volume is mounted to be read from the node, and kubelet must not mount it meanwhile.
-            Operation::StartPod => {
-                idle && self.state == State::Claimed
-                    && !self.files.is_empty()
-                    && self.kind != Kind::Isolated
-            }
-            Operation::StopPod => idle && self.state == State::Mounted && !self.lasting,
-        }
-    }
-
-    fn smallest(&self) -> u32 {
-        if self.kind == Kind::Isolated {
-            ISOLATED_SIZE
-        } else {
-            *SIZES.start()
-        }
-    }
-
-    fn step(&self) -> u32 {
-        if self.kind == Kind::Isolated {
-            ISOLATED_STEP
-        } else {
-            1
-        }
-    }
-
-    /// The step that claims it. `origin` is the field that says where it comes from.
-    fn request(&self, origin: &str) -> String {
-        let Self { claim, size, .. } = self;
-        let class = match (self.kind, self.retain) {
-            (Kind::Isolated, _) => ", class: isolated",
-            (_, true) => ", class: keep",
-            (_, false) => "",
-        };
-        let block = if self.kind == Kind::Block {
-            ", block: true"
-        } else {
-            ""
-        };
-        format!("claim: {{ name: {claim}, size: {size}Mi, {origin}{class}{block} }}")
-    }
-
-    /// The fields that name one of its files: from the node, or through its pod if it has one.
-    fn file(&self, name: impl std::fmt::Display, through_pod: bool) -> String {
-        match (self.kind, through_pod && self.state == State::Mounted) {
-            (Kind::Block, true) => format!("pod: {}, path: /dev/data", self.claim),
-            (Kind::Block, false) => format!("claim: {}", self.claim),
-            (_, true) => format!("pod: {}, path: /data/soak-{name}", self.claim),
-            (_, false) => format!("claim: {}, path: soak-{name}", self.claim),
-        }
-    }
-
-    fn bound(&self) -> String {
-        let Self { claim, size, .. } = self;
-        format!(
-            "expect-claim: {{ name: {claim}, phase: Bound, node: a, capacity: {size}Mi, within: 2m }}"
-        )
-    }
-
-    fn gone(&self) -> String {
-        format!(
-            "expect-volume: {{ claim: {}, exists: false, within: 2m }}",
-            self.claim
-        )
-    }
-}
-
+/// The expected state of a round's node, and the scenario that leads to it.
 pub struct Model {
-    pub random: fastrand::Rng,
+    pub rng: fastrand::Rng,
+    /// The scenario's steps so far, each a line of YAML.
     pub steps: Vec<String>,
+    /// The number of operations so far.
     pub operations: usize,
-    /// No fault is in force.
-    pub calm: bool,
+    /// True between the steps that inject a fault and end it.
+    pub fault_active: bool,
     volumes: Vec<Volume>,
-    claims: usize,
+    /// The number of PVCs created so far, which is also the number in the newest one's name.
+    pvcs_created: usize,
 }
 
 impl Model {
-    pub fn new(random: fastrand::Rng) -> Self {
+    /// Starts a scenario with its StorageClasses, and with one volume that holds data and stays
+    /// mounted for the whole round.
+    pub fn new(rng: fastrand::Rng) -> Self {
         let steps = vec![
             "class: { name: keep, reclaim: Retain }".into(),
             "class: { name: isolated, parameters: { isolation: image } }".into(),
         ];
         let mut model = Self {
-            random,
+            rng,
             steps,
             operations: 0,
-            calm: true,
+            fault_active: false,
             volumes: Vec::new(),
-            claims: 0,
+            pvcs_created: 0,
         };
-        model.claim();
-        model.settle();
-        model.attempt(Operation::Write);
-        model.attempt(Operation::StartPod);
-        model.settle();
+
+        model.create_volume();
+        model.wait_for_pending();
+        model.try_operation(Operation::Write);
+        model.try_operation(Operation::StartPod);
+        model.wait_for_pending();
         model
     }
 
-    pub fn count(&self) -> usize {
+    /// Returns the number of volumes, without those that are being deleted.
+    pub fn volume_count(&self) -> usize {
         self.volumes
             .iter()
-            .filter(|volume| volume.state != State::Deleted)
+            .filter(|volume| !volume.is_deleted())
             .count()
     }
 
-    /// Starts the operation on some volume, unless none admits it.
-    pub fn attempt(&mut self, operation: Operation) {
-        if operation == Operation::Claim {
-            return self.claim();
-        }
-        let open = |index: &usize| self.volumes[*index].admits(operation);
-        let open: Vec<_> = (0..self.volumes.len()).filter(open).collect();
-        if let Some(index) = self.random.choice(open) {
-            self.operations += 1;
-            let steps = self.operate(operation, index);
-            self.steps.extend(steps);
-        }
+    /// Draws a random number, and returns true once in `times` calls on average.
+    pub fn one_in(&mut self, times: u8) -> bool {
+        self.rng.u8(..times) == 0
     }
 
-    fn claim(&mut self) {
+    /// Starts `operation` on a random volume that allows it. Does nothing if there is none.
+    pub fn try_operation(&mut self, operation: Operation) {
+        if operation == Operation::Create {
+            self.create_volume();
+            return;
+        }
+
+        let candidates: Vec<_> = (0..self.volumes.len())
+            .filter(|&index| self.volumes[index].allows(operation))
+            .collect();
+        let Some(index) = self.rng.choice(candidates) else {
+            return;
+        };
         self.operations += 1;
-        self.claims += 1;
-        let lasting = self.count() == 0;
-        let kind = match self.random.u8(..40) {
-            0 if !lasting => Kind::Isolated,
-            1..=12 if !lasting => Kind::Block,
-            _ => Kind::Directory,
+        let steps = self.start_operation(operation, index);
+        self.steps.extend(steps);
+    }
+
+    fn create_volume(&mut self) {
+        let pvc = self.next_pvc_name();
+        let lifetime = if self.volume_count() == 0 {
+            Lifetime::WholeRound
+        } else {
+            Lifetime::Temporary
         };
-        let mut volume = Volume {
-            claim: format!("c{}", self.claims),
-            kind,
-            size: if kind == Kind::Isolated {
-                ISOLATED_SIZE
-            } else {
-                self.random.u32(SIZES)
-            },
-            retain: kind != Kind::Isolated && self.random.u8(..4) == 0,
-            lasting,
-            files: BTreeSet::new(),
-            state: State::Claimed,
-            awaited: Vec::new(),
-            lent: false,
-        };
-        self.steps.push(volume.request("node: a"));
-        volume.awaited.push(volume.bound());
+        let (volume, step) = Volume::create(&mut self.rng, pvc, lifetime);
+
+        self.operations += 1;
+        self.steps.push(step);
         self.volumes.push(volume);
     }
 
-    fn operate(&mut self, operation: Operation, index: usize) -> Vec<String> {
-        let (volume, random) = (&mut self.volumes[index], &mut self.random);
-        let (claim, size) = (volume.claim.clone(), volume.size);
-        // That way takes ten times as long, and needs the network.
-        let through_pod = self.calm && random.u8(..10) == 0;
+    /// Applies `operation` to the volume at `index`, and returns the steps that start it.
+    fn start_operation(&mut self, operation: Operation, index: usize) -> Vec<String> {
+        let access = self.pick_access();
         let step = match operation {
-            Operation::Claim => unreachable!("no volume admits it"),
+            Operation::Create => unreachable!("no volume admits it"),
             Operation::Clone => {
-                self.claims += 1;
-                let mut clone = Volume {
-                    claim: format!("c{}", self.claims),
-                    size: size + random.u32(0..=1) * volume.step(),
-                    lasting: false,
-                    state: State::Claimed,
-                    ..volume.clone()
-                };
-                (volume.lent, clone.awaited) = (true, vec![clone.bound()]);
-                let step = clone.request(&format!("from: {claim}"));
+                let clone_pvc = self.next_pvc_name();
+                let (clone, step) = self.volumes[index].start_clone(&mut self.rng, clone_pvc);
                 self.volumes.push(clone);
                 step
             }
-            Operation::Write => {
-                // A device is one file, and each file of an isolated volume costs a mount.
-                let file = if volume.kind == Kind::Directory {
-                    random.u8(..FILES)
-                } else {
-                    0
-                };
-                volume.files.insert(file);
-                format!(
-                    "write: {{ {}, size: {} }}",
-                    volume.file(file, through_pod),
-                    random.u32(1..=LARGEST_FILE)
-                )
-            }
-            Operation::Verify => {
-                let file = random.choice(&volume.files).copied().unwrap_or_default();
-                format!("verify: {{ {} }}", volume.file(file, through_pod))
-            }
-            Operation::Overfill => {
-                let file = volume.file("over", through_pod);
-                let over = format!(
-                    "write: {{ {file}, size: {}, fails: ENOSPC }}",
-                    (size << 20) + 1
-                );
-                return vec![over, format!("write: {{ {file}, size: 0 }}")];
-            }
-            Operation::Resize => {
-                volume.size += random.u32(1..=2) * volume.step();
-                volume.awaited = vec![volume.bound()];
-                format!("resize: {{ claim: {claim}, size: {}Mi }}", volume.size)
-            }
-            Operation::Delete => {
-                let released =
-                    format!("expect-volume: {{ claim: {claim}, phase: Released, within: 2m }}");
-                (volume.state, volume.awaited) = if volume.retain {
-                    (State::Retained, vec![released])
-                } else {
-                    (State::Deleted, vec![volume.gone()])
-                };
-                format!("delete: {{ claim: {claim}, wait: false }}")
-            }
+            Operation::Write => self.volumes[index].write(&mut self.rng, access),
+            Operation::Verify => self.volumes[index].verify(&mut self.rng, access),
+            Operation::Overfill => return self.volumes[index].overfill(access),
+            Operation::Resize => self.volumes[index].resize(&mut self.rng),
+            Operation::Delete => self.volumes[index].delete_pvc(),
             Operation::Rebind => {
-                self.claims += 1;
-                (volume.claim, volume.state) = (format!("c{}", self.claims), State::Claimed);
-                volume.awaited = vec![volume.bound()];
-                volume.request(&format!("volume-of: {claim}"))
+                let new_pvc = self.next_pvc_name();
+                self.volumes[index].rebind(new_pvc)
             }
-            Operation::Discard => {
-                (volume.state, volume.awaited) = (State::Deleted, vec![volume.gone()]);
-                format!(
-                    "patch: {{ volume: {claim}, merge: {{ spec: {{ persistentVolumeReclaimPolicy: Delete }} }} }}"
-                )
-            }
-            Operation::StartPod => {
-                volume.state = State::Mounted;
-                volume.awaited = vec![format!(
-                    "expect-pod: {{ name: {claim}, ready: true, within: 3m }}"
-                )];
-                let file = volume.files.first().copied().unwrap_or_default();
-                volume
-                    .awaited
-                    .push(format!("verify: {{ {} }}", volume.file(file, true)));
-                let place = if volume.kind == Kind::Block {
-                    "devices: { /dev/data"
-                } else {
-                    "mounts: { /data"
-                };
-                format!("pod: {{ name: {claim}, {place}: {claim} }}, wait: false }}")
-            }
-            Operation::StopPod => {
-                volume.state = State::Claimed;
-                volume.awaited = vec![format!(
-                    "expect-object: {{ pod: {claim}, absent: true, within: 3m }}"
-                )];
-                format!("delete: {{ pod: {claim}, wait: false }}")
-            }
+            Operation::Reclaim => self.volumes[index].reclaim(),
+            Operation::StartPod => self.volumes[index].start_pod(),
+            Operation::StopPod => self.volumes[index].stop_pod(),
         };
         vec![step]
     }
 
-    /// Demands that the newest claim stay unserved for longer than the agent waits for an answer.
-    pub fn outlast_timeouts(&mut self) {
-        self.steps.push(format!(
-            "expect-claim: {{ name: c{}, phase: Pending, for: 35s }}",
-            self.claims
-        ));
+    /// Picks how an operation reaches files. Going through a pod takes ten times as long, so it is
+    /// rare. It also needs the network, so it is never picked during a fault.
+    fn pick_access(&mut self) -> Access {
+        if self.fault_active {
+            return Access::Node;
+        }
+        if self.one_in(10) {
+            Access::PreferPod
+        } else {
+            Access::Node
+        }
     }
 
-    /// Reads a file through each pod, which shows that its mount is still the volume.
-    pub fn inspect_mounts(&mut self) {
-        for volume in self
-            .volumes
-            .iter()
-            .filter(|volume| volume.state == State::Mounted)
-        {
-            self.steps.extend(
-                volume
-                    .files
-                    .first()
-                    .map(|file| format!("verify: {{ {} }}", volume.file(file, true))),
-            );
-            if volume.kind == Kind::Block {
-                self.steps.push(format!(
-                    "expect-volume: {{ claim: {}, loops: 1 }}",
-                    volume.claim
-                ));
-            }
+    fn next_pvc_name(&mut self) -> String {
+        self.pvcs_created += 1;
+        self.newest_pvc_name()
+    }
+
+    fn newest_pvc_name(&self) -> String {
+        format!("c{}", self.pvcs_created)
+    }
+
+    /// Expects the newest PVC to stay Pending for longer than the agent waits for an API response.
+    pub fn expect_pending_past_api_timeout(&mut self) {
+        let pvc = self.newest_pvc_name();
+        let step = format!("expect-claim: {{ name: {pvc}, phase: Pending, for: 35s }}");
+        self.steps.push(step);
+    }
+
+    /// Reads a file through each pod, which shows that the pod's mount is still its volume.
+    pub fn check_mounts(&mut self) {
+        for volume in &self.volumes {
+            self.steps.extend(volume.mount_checks());
         }
     }
 
     /// Waits for every operation in flight.
-    pub fn settle(&mut self) {
-        self.steps.extend(
-            self.volumes
-                .iter_mut()
-                .flat_map(|volume| volume.awaited.drain(..)),
-        );
-        self.volumes.retain(|volume| volume.state != State::Deleted);
-        self.volumes
-            .iter_mut()
-            .for_each(|volume| volume.lent = false);
+    pub fn wait_for_pending(&mut self) {
+        for volume in &mut self.volumes {
+            let checks = volume.finish_pending();
+            self.steps.extend(checks);
+        }
+        self.volumes.retain(|volume| !volume.is_deleted());
     }
 
-    /// Settles, and demands that the node's pool hold the model's volumes, limits and files, and no other volume.
-    pub fn inspect(&mut self) {
-        self.settle();
-        let promised: u32 = self.volumes.iter().map(|volume| volume.size).sum();
-        let volumes = self.count();
+    /// Waits for every operation in flight. Then expects the node's pool to hold the model's
+    /// volumes, with their limits and files, and no other volume.
+    pub fn check_pool(&mut self) {
+        self.wait_for_pending();
+
+        let count = self.volume_count();
+        let allocated_mib: u32 = self.volumes.iter().map(|volume| volume.size_mib).sum();
         self.steps.push(format!(
-            "expect-pool: {{ node: a, volumes: {volumes}, promised: {promised}Mi }}"
+            "expect-pool: {{ node: a, volumes: {count}, promised: {allocated_mib}Mi }}"
         ));
         for volume in &self.volumes {
-            self.steps.extend(
-                volume
-                    .files
-                    .iter()
-                    .map(|file| format!("verify: {{ {} }}", volume.file(file, false))),
-            );
+            self.steps.extend(volume.file_checks());
         }
     }
 }

@@ -1,14 +1,21 @@
-//! One round of a soak, on one node: which operations come when, and the faults that fall among them. Pure.
+//! Generates one round of a soak: the order of operations on one node, and the faults among them.
+//! No I/O.
 
-use super::model::{Model, Operation};
-use super::share;
+use super::even_share;
+use super::fault::Fault;
+use super::model::Model;
+use super::volume::Operation;
 
-/// Past this many volumes, a calm moment deletes where it would have claimed.
-const CROWD: usize = 6;
+/// With this many volumes, an operation between faults deletes a PVC instead of creating one.
+const VOLUME_LIMIT: usize = 6;
 
-/// By weight. A pod takes as long as fifty of these, so one is started only where a fault can interrupt it.
-const CALM: [(Operation, u32); 9] = [
-    (Operation::Claim, 22),
+/// An operation, and its relative chance of being picked.
+type Weighted = (Operation, u32);
+
+/// The operations between faults. Starting a pod is not among them: it takes as long as fifty of
+/// these, so it is done only where a fault can interrupt it.
+const NORMAL_OPERATIONS: [Weighted; 9] = [
+    (Operation::Create, 22),
     (Operation::Clone, 16),
     (Operation::Write, 40),
     (Operation::Verify, 40),
@@ -16,165 +23,148 @@ const CALM: [(Operation, u32); 9] = [
     (Operation::Resize, 30),
     (Operation::Delete, 20),
     (Operation::Rebind, 15),
-    (Operation::Discard, 30),
+    (Operation::Reclaim, 30),
 ];
-/// These return at once, and leave the agent with work to do.
-const UNAWAITED: [(Operation, u32); 5] = [
+/// Operations whose steps return at once, and leave the agent with work for a fault to interrupt.
+const ASYNC_OPERATIONS: [Weighted; 5] = [
     (Operation::Clone, 2),
     (Operation::Resize, 4),
     (Operation::Delete, 4),
-    (Operation::Discard, 1),
+    (Operation::Reclaim, 1),
     (Operation::StopPod, 3),
 ];
-/// These need neither the API server nor the cluster's network.
-const ON_THE_NODE: [(Operation, u32); 2] = [(Operation::Write, 1), (Operation::Verify, 1)];
+/// Operations that need neither the API server nor the cluster's network.
+const NODE_LOCAL_OPERATIONS: [Weighted; 2] = [(Operation::Write, 1), (Operation::Verify, 1)];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fault {
-    Kill,
-    Partition,
-    /// One that outlasts the agent's requests.
-    LongPartition,
-    KubeletRestart,
-    ApiOutage,
-    PowerCut,
-}
-
-/// Faults are dealt, not rolled, so that any twenty in a row from the start hold every kind. The slow ones are rare.
-#[derive(Default)]
-pub struct Deck(Vec<Fault>);
-
-impl Deck {
-    pub fn draw(&mut self, random: &mut fastrand::Rng) -> Fault {
-        use Fault::{ApiOutage, Kill, KubeletRestart, LongPartition, Partition, PowerCut};
-        if self.0.is_empty() {
-            let cards = [
-                (Kill, 8),
-                (Partition, 8),
-                (LongPartition, 1),
-                (KubeletRestart, 1),
-                (ApiOutage, 1),
-                (PowerCut, 1),
-            ];
-            self.0.extend(
-                cards
-                    .into_iter()
-                    .flat_map(|(fault, count)| std::iter::repeat_n(fault, count)),
-            );
-        }
-        self.0.swap_remove(random.usize(..self.0.len()))
-    }
-}
-
+/// A generated scenario.
 pub struct Round {
-    /// The scenario file.
-    pub text: String,
+    /// The contents of the scenario file.
+    pub yaml: String,
+    /// The number of operations in the scenario.
     pub operations: usize,
+    /// The number of faults in the scenario.
     pub faults: usize,
 }
 
 impl Round {
-    pub fn new(random: fastrand::Rng, operations: usize, faults: &[Fault]) -> Self {
-        let (mut model, mut due) = (Model::new(random), 0);
-        for index in 0..=faults.len() {
-            due += share(operations, faults.len() + 1, index);
-            while model.operations < due {
-                model.calm_moment();
-            }
-            faults
-                .get(index)
-                .into_iter()
-                .for_each(|fault| model.suffer(*fault));
-        }
-        model.inspect();
+    /// Generates a round of at least `min_operations`, with `faults` spread evenly among them.
+    pub fn generate(rng: fastrand::Rng, min_operations: usize, faults: &[Fault]) -> Self {
+        let mut model = Model::new(rng);
 
-        let Model {
-            operations, steps, ..
-        } = model;
-        let about = format!(
-            "Through {operations} operations and {} faults, nothing is lost or leaked.",
-            faults.len()
+        // The faults divide the round into segments. Each segment but the last ends with a fault.
+        let segments = faults.len() + 1;
+        let mut target_operations = 0;
+        for index in 0..segments {
+            target_operations += even_share(min_operations, segments, index);
+            while model.operations < target_operations {
+                try_normal_operation(&mut model);
+            }
+            if let Some(&fault) = faults.get(index) {
+                inject_fault(&mut model, fault);
+            }
+        }
+        model.check_pool();
+
+        let operations = model.operations;
+        let faults = faults.len();
+        let mut yaml = format!(
+            "about: Through {operations} operations and {faults} faults, \
+             nothing is lost or leaked.\n\
+             steps:\n"
         );
-        let steps: String = steps.iter().map(|step| format!("  - {step}\n")).collect();
-        let text = format!("about: {about}\nsteps:\n{steps}");
+        for step in &model.steps {
+            yaml += &format!("  - {step}\n");
+        }
         Self {
-            text,
+            yaml,
             operations,
-            faults: faults.len(),
+            faults,
         }
     }
 }
 
-impl Model {
-    fn pick(&mut self, weights: &[(Operation, u32)]) -> Operation {
-        let mut roll = self
-            .random
-            .u32(..weights.iter().map(|(_, weight)| weight).sum::<u32>());
-        let mut passed = |weight: u32| roll.checked_sub(weight).map(|rest| roll = rest).is_some();
-        weights
-            .iter()
-            .find(|(_, weight)| !passed(*weight))
-            .map_or(Operation::Claim, |(operation, _)| *operation)
+/// Picks one of `choices` at random, according to their weights.
+fn pick_operation(rng: &mut fastrand::Rng, choices: &[Weighted]) -> Operation {
+    let total_weight: u32 = choices.iter().map(|(_, weight)| weight).sum();
+    let mut remaining = rng.u32(..total_weight);
+    for &(operation, weight) in choices {
+        if remaining < weight {
+            return operation;
+        }
+        remaining -= weight;
+    }
+    unreachable!("the random number is less than the total weight")
+}
+
+/// Tries `count` operations, each picked from `choices`.
+fn try_random_operations(model: &mut Model, count: usize, choices: &[Weighted]) {
+    for _ in 0..count {
+        let operation = pick_operation(&mut model.rng, choices);
+        model.try_operation(operation);
+    }
+}
+
+/// Tries one operation while no fault is active. Sometimes also waits for all pending operations.
+fn try_normal_operation(model: &mut Model) {
+    let mut operation = pick_operation(&mut model.rng, &NORMAL_OPERATIONS);
+    let adds_volume = matches!(operation, Operation::Create | Operation::Clone);
+    if adds_volume && model.volume_count() >= VOLUME_LIMIT {
+        operation = Operation::Delete;
+    }
+    model.try_operation(operation);
+
+    if model.one_in(8) {
+        model.wait_for_pending();
+    }
+}
+
+/// Gives the agent a burst of work, injects `fault` without waiting for any of it, and adds more
+/// work while the fault lasts. Then ends the fault, and checks that nothing was lost.
+fn inject_fault(model: &mut Model, fault: Fault) {
+    start_work_before_fault(model, fault);
+
+    model.steps.push(fault.start_step().into());
+    model.fault_active = true;
+    start_work_during_fault(model, fault);
+    if let Some(step) = fault.end_step() {
+        model.steps.push(step.into());
+    }
+    model.fault_active = false;
+
+    model.check_pool();
+    if fault.restarts_kubelet() {
+        model.check_mounts();
+    }
+}
+
+fn start_work_before_fault(model: &mut Model, fault: Fault) {
+    let start_pod = match fault {
+        Fault::KubeletRestart | Fault::PowerCut => true,
+        Fault::KillAgent => model.one_in(8),
+        Fault::Partition | Fault::LongPartition | Fault::ApiOutage => false,
+    };
+    if start_pod {
+        model.try_operation(Operation::StartPod);
     }
 
-    fn attempt_some(&mut self, count: usize, weights: &[(Operation, u32)]) {
-        for _ in 0..count {
-            let operation = self.pick(weights);
-            self.attempt(operation);
-        }
+    try_random_operations(model, 5, &ASYNC_OPERATIONS);
+
+    let new_pvcs = model.rng.u8(1..=2);
+    for _ in 0..new_pvcs {
+        model.try_operation(Operation::Create);
     }
+}
 
-    fn calm_moment(&mut self) {
-        let operation = self.pick(&CALM);
-        let crowded =
-            matches!(operation, Operation::Claim | Operation::Clone) && self.count() >= CROWD;
-        self.attempt(if crowded {
-            Operation::Delete
-        } else {
-            operation
-        });
-        if self.random.u8(..8) == 0 {
-            self.settle();
-        }
+fn start_work_during_fault(model: &mut Model, fault: Fault) {
+    if fault != Fault::PowerCut {
+        try_random_operations(model, 3, &NODE_LOCAL_OPERATIONS);
     }
-
-    /// Gives the agent a burst of work, strikes without waiting for any of it, and adds more while the fault lasts.
-    fn suffer(&mut self, fault: Fault) {
-        let restarts_mounts = matches!(fault, Fault::KubeletRestart | Fault::PowerCut);
-        if restarts_mounts || fault == Fault::Kill && self.random.u8(..8) == 0 {
-            self.attempt(Operation::StartPod);
-        }
-        self.attempt_some(5, &UNAWAITED);
-        (0..self.random.u8(1..=2)).for_each(|_| self.attempt(Operation::Claim));
-
-        let on = |verb: &str| format!("{verb}: {{ node: a }}");
-        let (start, end) = match fault {
-            Fault::Kill => ("kill-agent: { node: a, wait: false }".into(), None),
-            Fault::Partition | Fault::LongPartition => {
-                (on("cut-network"), Some(on("restore-network")))
-            }
-            Fault::KubeletRestart => (on("restart-kubelet"), None),
-            Fault::ApiOutage => ("stop-api: {}".into(), Some("start-api: {}".into())),
-            Fault::PowerCut => (on("power-cut"), Some(on("power-on"))),
-        };
-        self.steps.push(start);
-        self.calm = false;
-        if fault != Fault::PowerCut {
-            self.attempt_some(3, &ON_THE_NODE);
-        }
-        if fault != Fault::ApiOutage {
-            self.attempt_some(2, &UNAWAITED);
-            // Once this one is bound, the agent is back.
-            self.attempt(Operation::Claim);
-        }
-        if fault == Fault::LongPartition {
-            self.outlast_timeouts();
-        }
-        self.steps.extend(end);
-        self.calm = true;
-        self.inspect();
-        if restarts_mounts {
-            self.inspect_mounts();
-        }
+    if fault != Fault::ApiOutage {
+        try_random_operations(model, 2, &ASYNC_OPERATIONS);
+        // The later check that this PVC is Bound shows that the agent has recovered.
+        model.try_operation(Operation::Create);
+    }
+    if fault == Fault::LongPartition {
+        model.expect_pending_past_api_timeout();
     }
 }

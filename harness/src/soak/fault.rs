@@ -1,0 +1,73 @@
+//! The faults that a soak injects, and how often each is picked. No I/O.
+
+/// How many faults of each kind a batch of twenty has. The slow kinds are rare.
+const BATCH: [(Fault, usize); 6] = [
+    (Fault::KillAgent, 8),
+    (Fault::Partition, 8),
+    (Fault::LongPartition, 1),
+    (Fault::KubeletRestart, 1),
+    (Fault::ApiOutage, 1),
+    (Fault::PowerCut, 1),
+];
+
+/// A fault on the round's node, or in the control plane.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    KillAgent,
+    /// The node loses its network for a moment.
+    Partition,
+    /// The node loses its network until the agent's API requests have timed out.
+    LongPartition,
+    KubeletRestart,
+    ApiOutage,
+    PowerCut,
+}
+
+impl Fault {
+    /// Returns the scenario step that injects the fault.
+    pub fn start_step(self) -> &'static str {
+        match self {
+            Self::KillAgent => "kill-agent: { node: a, wait: false }",
+            Self::Partition | Self::LongPartition => "cut-network: { node: a }",
+            Self::KubeletRestart => "restart-kubelet: { node: a }",
+            Self::ApiOutage => "stop-api: {}",
+            Self::PowerCut => "power-cut: { node: a }",
+        }
+    }
+
+    /// Returns the scenario step that ends the fault, or `None` if it ends by itself.
+    pub fn end_step(self) -> Option<&'static str> {
+        match self {
+            Self::KillAgent | Self::KubeletRestart => None,
+            Self::Partition | Self::LongPartition => Some("restore-network: { node: a }"),
+            Self::ApiOutage => Some("start-api: {}"),
+            Self::PowerCut => Some("power-on: { node: a }"),
+        }
+    }
+
+    /// Returns true if kubelet restarts, and so has to recover the mounts of its pods.
+    pub fn restarts_kubelet(self) -> bool {
+        matches!(self, Self::KubeletRestart | Self::PowerCut)
+    }
+}
+
+/// Picks faults at random without replacement, one [`BATCH`] after another, so that the first
+/// twenty faults, and each further twenty, include every kind.
+#[derive(Default)]
+pub struct FaultPicker {
+    /// The faults of the current batch that have not been picked yet.
+    remaining: Vec<Fault>,
+}
+
+impl FaultPicker {
+    /// Returns the next fault.
+    pub fn pick(&mut self, rng: &mut fastrand::Rng) -> Fault {
+        if self.remaining.is_empty() {
+            for (fault, count) in BATCH {
+                self.remaining.extend(std::iter::repeat_n(fault, count));
+            }
+        }
+        let index = rng.usize(..self.remaining.len());
+        self.remaining.swap_remove(index)
+    }
+}
