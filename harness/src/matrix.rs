@@ -1,4 +1,16 @@
-//! The crash matrix: a scenario for each crash point that the agent lists, and for each way of crashing there.
+//! `croft-lab matrix`: generates and runs a scenario for each crash point that the agent lists,
+//! each kind of volume that reaches it, and each way of crashing there.
+//!
+//! The scenarios come from the templates in `matrix/`. A template carries out one operation and
+//! checks its result. These markers in it are replaced:
+//!
+//! | Marker | Replaced with |
+//! |---|---|
+//! | `# ARM` | The step that arms the crash point |
+//! | `# CRASH` | The steps that crash the agent there |
+//! | `# directory: `, `# block: `, `# isolated: ` | Nothing for that kind, which enables the step |
+//! | `CELL` | The name of the scenario |
+//! | Other words in capitals | See [`VolumeKind::placeholders`] |
 
 use std::collections::BTreeSet;
 use std::process::ExitCode;
@@ -11,56 +23,73 @@ use crate::process::{self, command};
 use crate::scenario::is_point;
 use crate::suite::Suite;
 
+/// An entry in the output of `croft crash-points`.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Point {
+struct CrashPoint {
     name: String,
     operation: Operation,
-    /// It follows a write to disk, which a power cut could lose.
+    /// True if the point follows a write to disk, which a power cut could lose.
     after_write: bool,
-    /// The kinds of volume whose operation passes it.
-    kinds: Vec<Kind>,
+    /// The kinds of volume for which the operation reaches this point.
+    kinds: Vec<VolumeKind>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Kind {
+enum VolumeKind {
     Directory,
     Block,
     #[serde(rename = "image")]
     Isolated,
 }
 
-impl Kind {
-    /// What the words in capitals stand for in a template that serves several kinds.
-    fn words(self) -> [(&'static str, &'static str); 7] {
-        let (block, isolated) = (self == Self::Block, self == Self::Isolated);
-        [
-            ("ISOLATION", if isolated { "image" } else { "none" }),
-            ("BLOCK", if block { "true" } else { "false" }),
-            ("SMALL", if isolated { "300Mi" } else { "4Mi" }),
-            ("LARGE", if isolated { "400Mi" } else { "8Mi" }),
-            (", ON_NODE", if block { "" } else { ", path: kept" }),
-            (
-                "IN_POD",
-                if block {
-                    "path: /dev/data"
-                } else {
-                    "path: /data/kept"
-                },
-            ),
-            (
-                "USE",
-                if block {
-                    "devices: { /dev/data: data }"
-                } else {
-                    "mounts: { /data: data }"
-                },
-            ),
-        ]
+impl VolumeKind {
+    /// Returns the kind's name in templates, tags and scenario names.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Directory => "directory",
+            Self::Block => "block",
+            Self::Isolated => "isolated",
+        }
+    }
+
+    /// Returns each placeholder of the templates that serve several kinds, with its value for this
+    /// kind. `ON_NODE` and `IN_POD` locate the test data, and `USE` gives the volume to a pod.
+    fn placeholders(self) -> [(&'static str, &'static str); 7] {
+        match self {
+            Self::Directory => [
+                ("ISOLATION", "none"),
+                ("BLOCK", "false"),
+                ("SMALL", "4Mi"),
+                ("LARGE", "8Mi"),
+                (", ON_NODE", ", path: kept"),
+                ("IN_POD", "path: /data/kept"),
+                ("USE", "mounts: { /data: data }"),
+            ],
+            Self::Block => [
+                ("ISOLATION", "none"),
+                ("BLOCK", "true"),
+                ("SMALL", "4Mi"),
+                ("LARGE", "8Mi"),
+                (", ON_NODE", ""),
+                ("IN_POD", "path: /dev/data"),
+                ("USE", "devices: { /dev/data: data }"),
+            ],
+            Self::Isolated => [
+                ("ISOLATION", "image"),
+                ("BLOCK", "false"),
+                ("SMALL", "300Mi"),
+                ("LARGE", "400Mi"),
+                (", ON_NODE", ", path: kept"),
+                ("IN_POD", "path: /data/kept"),
+                ("USE", "mounts: { /data: data }"),
+            ],
+        }
     }
 }
 
+/// The operation that a crash point interrupts.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Operation {
@@ -74,114 +103,148 @@ enum Operation {
 }
 
 impl Operation {
-    /// Its plain path, with a line each for where the point is armed and where the crash comes. `CELL` is
-    /// the name of the scenario. A comment that starts with the name of a kind is a step for that kind.
-    fn template(self, kind: Kind) -> Option<&'static str> {
-        Some(match (self, kind) {
-            (Self::Create, Kind::Directory) => include_str!("matrix/create.yaml"),
-            (Self::Create, _) => include_str!("matrix/create-file.yaml"),
-            (Self::Expand, Kind::Directory) => include_str!("matrix/expand.yaml"),
-            (Self::Expand, _) => include_str!("matrix/expand-file.yaml"),
-            (Self::Publish, Kind::Directory) => include_str!("matrix/publish.yaml"),
-            (Self::Publish, _) => include_str!("matrix/publish-file.yaml"),
-            (Self::Unpublish, Kind::Directory) => include_str!("matrix/unpublish.yaml"),
-            (Self::Unpublish, _) => include_str!("matrix/unpublish-file.yaml"),
-            (Self::Delete, Kind::Directory) => include_str!("matrix/delete.yaml"),
-            (Self::Delete, _) => include_str!("matrix/delete-file.yaml"),
-            (Self::Clean, Kind::Directory) => include_str!("matrix/clean.yaml"),
-            (Self::Clean, Kind::Block) => include_str!("matrix/clean-device.yaml"),
-            (Self::Clean, Kind::Isolated) => return None,
+    /// Returns the operation's name in tags and errors.
+    fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    /// Returns the scenario template for this operation on `kind`, if there is one.
+    fn template(self, kind: VolumeKind) -> Option<&'static str> {
+        use VolumeKind::{Block, Directory, Isolated};
+
+        let template = match (self, kind) {
+            (Self::Create, Directory) => include_str!("matrix/create.yaml"),
+            (Self::Create, Block | Isolated) => include_str!("matrix/create-file.yaml"),
+            (Self::Expand, Directory) => include_str!("matrix/expand.yaml"),
+            (Self::Expand, Block | Isolated) => include_str!("matrix/expand-file.yaml"),
+            (Self::Publish, Directory) => include_str!("matrix/publish.yaml"),
+            (Self::Publish, Block | Isolated) => include_str!("matrix/publish-file.yaml"),
+            (Self::Unpublish, Directory) => include_str!("matrix/unpublish.yaml"),
+            (Self::Unpublish, Block | Isolated) => include_str!("matrix/unpublish-file.yaml"),
+            (Self::Delete, Directory) => include_str!("matrix/delete.yaml"),
+            (Self::Delete, Block | Isolated) => include_str!("matrix/delete-file.yaml"),
+            (Self::Clean, Directory) => include_str!("matrix/clean.yaml"),
+            (Self::Clean, Block) => include_str!("matrix/clean-device.yaml"),
+            (Self::Clean, Isolated) => return None,
             (Self::Clone, _) => include_str!("matrix/clone.yaml"),
-        })
+        };
+        Some(template)
     }
 }
 
-pub async fn run(lab: &Lab, suite: &Suite) -> Result<ExitCode> {
-    let list = process::run(&mut command(lab.agent_binary(), ["crash-points"])).await;
-    let cells =
-        cells(&list.context("asking the agent, which `just build` builds, for its crash points")?)?;
-    Ok(suite
-        .by_node()
-        .run(lab, &lab.generate("matrix", cells.into_iter())?)
-        .await?
-        .status)
+/// A way of crashing the agent.
+#[derive(Clone, Copy)]
+enum Crash {
+    Kill,
+    PowerCut,
 }
 
-/// The name and the text of each scenario. Pure.
-fn cells(list: &str) -> Result<Vec<(String, String)>> {
-    let points: Vec<Point> =
-        serde_json::from_str(list).context("reading the agent's crash points")?;
+impl Crash {
+    /// Returns the crash's name in tags and scenario names.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Kill => "kill",
+            Self::PowerCut => "power-cut",
+        }
+    }
+
+    /// Returns the steps that replace a template's `# CRASH`.
+    fn steps(self, point: &str) -> String {
+        match self {
+            Self::Kill => format!("- kill-agent: {{ node: a, at: '{point}' }}"),
+            Self::PowerCut => {
+                format!("- power-cut: {{ node: a, at: '{point}' }}\n  - power-on: {{ node: a }}")
+            }
+        }
+    }
+}
+
+/// One generated scenario: a cell of the matrix.
+#[derive(Debug)]
+struct Cell {
+    name: String,
+    yaml: String,
+}
+
+/// Asks the agent's binary for its crash points, writes their scenarios, and runs them.
+pub async fn run(lab: &Lab, suite: &Suite) -> Result<ExitCode> {
+    let points_json = process::run(&mut command(lab.agent_binary(), ["crash-points"]))
+        .await
+        .context("asking the agent, which `just build` builds, for its crash points")?;
+
+    let cells = generate_cells(&points_json)?;
+    let files = cells.into_iter().map(|cell| (cell.name, cell.yaml));
+    let paths = lab.generate("matrix", files)?;
+
+    let summary = suite.by_node().run(lab, &paths).await?;
+    Ok(summary.status)
+}
+
+/// Generates the scenarios for the output of `croft crash-points`. Fails if any point cannot be
+/// covered, so that none goes untested.
+fn generate_cells(points_json: &str) -> Result<Vec<Cell>> {
+    let points: Vec<CrashPoint> =
+        serde_json::from_str(points_json).context("reading the agent's crash points")?;
     ensure!(!points.is_empty(), "the agent lists no crash point");
-    let (mut cells, mut names) = (Vec::new(), BTreeSet::new());
-    for point @ Point { name, kinds, .. } in &points {
+
+    let mut cells = Vec::new();
+    let mut seen_names = BTreeSet::new();
+    for point in &points {
+        let name = &point.name;
         ensure!(
             is_point(name),
             "the crash point {name:?} has a name that no file can have"
         );
+        let is_new = seen_names.insert(name);
+        ensure!(is_new, "the agent lists the crash point {name} twice");
         ensure!(
-            names.insert(name),
-            "the agent lists the crash point {name} twice"
-        );
-        ensure!(
-            !kinds.is_empty(),
+            !point.kinds.is_empty(),
             "the crash point {name} is for no kind of volume"
         );
-        for kind in kinds {
-            cells.extend(point.cells(*kind)?);
+
+        for &kind in &point.kinds {
+            cells.push(point.cell(kind, Crash::Kill)?);
+            if point.after_write {
+                cells.push(point.cell(kind, Crash::PowerCut)?);
+            }
         }
     }
     Ok(cells)
 }
 
-impl Point {
-    fn cells(&self, kind: Kind) -> Result<Vec<(String, String)>> {
-        let Self {
-            name,
-            operation,
-            after_write,
-            ..
-        } = self;
-        let (verb, noun) = (
-            format!("{operation:?}").to_lowercase(),
-            format!("{kind:?}").to_lowercase(),
-        );
-        let template = operation
-            .template(kind)
-            .with_context(|| format!("no scenario can {verb} {noun} volumes"))?;
-        let template = template.replace(&format!("# {noun}: "), "");
-        let template = kind.words().iter().fold(template, |text, (word, meaning)| {
-            text.replace(word, meaning)
-        });
-
-        let arm = format!("- arm-crash: {{ node: a, point: '{name}' }}");
-        let kill = ("kill", format!("- kill-agent: {{ node: a, at: '{name}' }}"));
-        let cut = (
-            "power-cut",
-            format!("- power-cut: {{ node: a, at: '{name}' }}\n  - power-on: {{ node: a }}"),
-        );
-        let cell = |(crash, steps): (&str, String)| {
-            let cell = if kind == Kind::Directory {
-                format!("{name}-{crash}")
-            } else {
-                format!("{name}-{noun}-{crash}")
-            };
-            let body = template
-                .replace("CELL", &cell)
-                .replace("# ARM", &arm)
-                .replace("# CRASH", &steps);
-            let about = format!(
-                "After a {crash} at {name}, the operation completes and nothing is lost or leaked."
-            );
-            (
-                cell,
-                format!("about: {about}\ntags: [{verb}, {noun}, {crash}]\n{body}"),
-            )
+impl CrashPoint {
+    /// Generates the scenario in which `crash` happens at this point, on a volume of `kind`.
+    fn cell(&self, kind: VolumeKind, crash: Crash) -> Result<Cell> {
+        let point = &self.name;
+        let operation_name = self.operation.name();
+        let kind_name = kind.name();
+        let crash_name = crash.name();
+        let name = match kind {
+            VolumeKind::Directory => format!("{point}-{crash_name}"),
+            VolumeKind::Block | VolumeKind::Isolated => format!("{point}-{kind_name}-{crash_name}"),
         };
-        Ok([kill]
-            .into_iter()
-            .chain(after_write.then_some(cut))
-            .map(cell)
-            .collect())
+
+        let template = self
+            .operation
+            .template(kind)
+            .with_context(|| format!("no scenario can {operation_name} {kind_name} volumes"))?;
+        let mut body = template.replace(&format!("# {kind_name}: "), "");
+        for (placeholder, value) in kind.placeholders() {
+            body = body.replace(placeholder, value);
+        }
+        let arm_step = format!("- arm-crash: {{ node: a, point: '{point}' }}");
+        let body = body
+            .replace("CELL", &name)
+            .replace("# ARM", &arm_step)
+            .replace("# CRASH", &crash.steps(point));
+
+        let yaml = format!(
+            "about: After a {crash_name} at {point}, \
+             the operation completes and nothing is lost or leaked.\n\
+             tags: [{operation_name}, {kind_name}, {crash_name}]\n\
+             {body}"
+        );
+        Ok(Cell { name, yaml })
     }
 }
 
@@ -194,82 +257,89 @@ mod tests {
     use crate::scenario::load::Checked;
     use crate::scenario::step::Step;
 
-    fn point(name: &str, operation: &str, after_write: bool) -> Value {
-        json!({ "name": name, "operation": operation, "afterWrite": after_write, "kinds": ["directory"] })
+    /// Returns a crash point for directory volumes that follows a write.
+    fn point(name: &str, operation: &str) -> Value {
+        json!({ "name": name, "operation": operation, "afterWrite": true, "kinds": ["directory"] })
     }
 
-    fn for_kinds(operation: &str, kinds: &[&str]) -> Value {
-        json!([{ "name": "x", "operation": operation, "afterWrite": false, "kinds": kinds }])
+    /// Returns a crash point that follows no write.
+    fn point_for_kinds(name: &str, operation: &str, kinds: &[&str]) -> Value {
+        json!({ "name": name, "operation": operation, "afterWrite": false, "kinds": kinds })
+    }
+
+    fn parse(cell: &Cell) -> Checked {
+        Checked::parse(cell.name.as_ref(), cell.yaml.as_bytes()).unwrap()
+    }
+
+    /// Describes the volume that a scenario tests.
+    fn describe_volume(cell: &Cell) -> String {
+        let scenario = parse(cell).scenario;
+        let name = &cell.name;
+        let kind_tag = &scenario.tags[1];
+        let block = scenario
+            .steps
+            .iter()
+            .any(|step| matches!(&step.value, Step::Claim(claim) if claim.block));
+        let isolated = cell.yaml.contains("isolation: image");
+        format!("{name} {kind_tag} block={block} isolated={isolated}")
+    }
+
+    /// Describes the steps of a scenario that crash the agent at a crash point.
+    fn describe_crashes(cell: &Cell) -> String {
+        let scenario = parse(cell).scenario;
+        let crashes = scenario.steps.iter().filter_map(|step| match &step.value {
+            Step::KillAgent(kill) => Some(format!("kill at {}", kill.at.as_deref()?)),
+            Step::PowerCut(cut) => Some(format!("cut at {}", cut.at.as_deref()?)),
+            _ => None,
+        });
+        crashes.collect()
     }
 
     #[rstest]
-    fn each_kind_gets_a_cell_of_its_own(
+    fn each_volume_kind_gets_its_own_scenario(
         #[values("create", "expand", "publish", "unpublish", "delete", "clone")] operation: &str,
     ) {
-        let describe = |(name, text): &(String, String)| {
-            let scenario = Checked::parse(name.as_ref(), text.as_bytes())
-                .unwrap()
-                .scenario;
-            let block = scenario
-                .steps
-                .iter()
-                .any(|step| matches!(&step.value, Step::Claim(claim) if claim.block));
-            format!(
-                "{name} {} {block} {}",
-                scenario.tags[1],
-                text.contains("isolation: image")
-            )
-        };
-        let cells =
-            cells(&for_kinds(operation, &["directory", "block", "image"]).to_string()).unwrap();
-        assert_eq!(
-            cells.iter().map(describe).collect::<Vec<_>>(),
-            [
-                "x-kill directory false false",
-                "x-block-kill block true false",
-                "x-isolated-kill isolated false true"
-            ]
-        );
+        let kinds = ["directory", "block", "image"];
+        let points = json!([point_for_kinds("x", operation, &kinds)]);
+        let cells = generate_cells(&points.to_string()).unwrap();
+
+        let volumes: Vec<_> = cells.iter().map(describe_volume).collect();
+        let expected = [
+            "x-kill directory block=false isolated=false",
+            "x-block-kill block block=true isolated=false",
+            "x-isolated-kill isolated block=false isolated=true",
+        ];
+        assert_eq!(volumes, expected);
     }
 
     #[rstest]
     fn each_point_gets_a_kill_and_each_write_a_power_cut(
-        #[values("create", "expand", "publish", "unpublish", "delete", "clean", "clone")] operation: &str,
+        #[values("create", "expand", "publish", "unpublish", "delete", "clean", "clone")]
+        operation: &str,
     ) {
-        let list = json!([
-            point("read", operation, false),
-            point("wrote", operation, true)
+        let points = json!([
+            point_for_kinds("read", operation, &["directory"]),
+            point("wrote", operation),
         ]);
-        let crash = |(name, text): &(String, String)| {
-            let file = Checked::parse(name.as_ref(), text.as_bytes()).unwrap();
-            let crashes = file
-                .scenario
-                .steps
-                .iter()
-                .filter_map(|step| match &step.value {
-                    Step::KillAgent(kill) => Some(format!("kill at {}", kill.at.as_deref()?)),
-                    Step::PowerCut(cut) => Some(format!("cut at {}", cut.at.as_deref()?)),
-                    _ => None,
-                });
-            crashes.collect::<String>()
-        };
-        let crashes: Vec<_> = cells(&list.to_string())
-            .unwrap()
-            .iter()
-            .map(crash)
-            .collect();
+        let cells = generate_cells(&points.to_string()).unwrap();
+
+        let crashes: Vec<_> = cells.iter().map(describe_crashes).collect();
         assert_eq!(crashes, ["kill at read", "kill at wrote", "cut at wrote"]);
     }
 
     #[rstest]
     #[case(json!([]), "lists no crash point")]
-    #[case(json!([point("x", "snapshot", true)]), "unknown variant `snapshot`")]
-    #[case(json!([point("../x", "create", true)]), "no file can have")]
-    #[case(json!([point("x", "create", true), point("x", "delete", true)]), "twice")]
-    #[case(for_kinds("create", &[]), "for no kind")]
-    #[case(for_kinds("clean", &["image"]), "no scenario can clean isolated volumes")]
-    fn a_list_that_cannot_be_covered_is_refused(#[case] list: Value, #[case] expected: &str) {
-        let error = format!("{:#}", cells(&list.to_string()).unwrap_err());
-        assert!(error.contains(expected), "{error}");
+    #[case(json!([point("x", "snapshot")]), "unknown variant `snapshot`")]
+    #[case(json!([point("../x", "create")]), "no file can have")]
+    #[case(json!([point("x", "create"), point("x", "delete")]), "twice")]
+    #[case(json!([point_for_kinds("x", "create", &[])]), "for no kind")]
+    #[case(
+        json!([point_for_kinds("x", "clean", &["image"])]),
+        "no scenario can clean isolated volumes"
+    )]
+    fn a_list_that_cannot_be_covered_is_refused(#[case] points: Value, #[case] expected: &str) {
+        let error = generate_cells(&points.to_string()).unwrap_err();
+        let message = format!("{error:#}");
+        assert!(message.contains(expected), "{message}");
     }
 }

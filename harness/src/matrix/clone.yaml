@@ -12,7 +12,7 @@ steps:
   - expect-volume: { claim: copy, loops: 0 }
   - verify: { claim: data, ON_NODE }
   - write: { claim: data, ON_NODE, size: 1Mi }
-  # It goes only if its finalizer has been removed.
+  # The source PVC can be deleted only if the agent has removed the finalizer that protects it.
   - delete: { claim: data }
   - verify: { claim: copy, ON_NODE }
   # directory: - verify: { claim: copy, path: second }

@@ -11,7 +11,7 @@ steps:
   # CRASH
   - expect-volume: { claim: data, exists: false, on-disk: false }
   - verify: { claim: other, path: kept }
-  # It may be given the project id that has just been freed.
+  # The next volume may reuse the project ID that was just freed, and must start with no usage.
   - claim: { name: next, size: 2Mi, node: a }
   - expect-claim: { name: next, phase: Bound }
   - expect-quota: { claim: next, limit: 2Mi, used: 0, inodes: 1, within: 0 }
