@@ -1,4 +1,7 @@
-//! What is on a node, read with the node's own tools and never from the agent.
+//! Reads the storage state of a node: its pools, mounts, loop devices and kernel log.
+//!
+//! `survey.sh` collects the state with the node's own tools. Nothing comes from the agent, so a
+//! mistake in the agent cannot confirm itself.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,55 +13,61 @@ use crate::matcher::Mismatches;
 use crate::process::Script;
 use crate::scenario::value::spell;
 
-/// The project of a volume that is a file may hold the file twice and this much more, for overwriting shared blocks.
-const SPARE: u128 = 16 << 20;
+/// The quota of a file-backed volume is twice the file's length plus this much, which leaves space
+/// for overwriting blocks that are shared with a clone.
+const QUOTA_HEADROOM_BYTES: u128 = 16 << 20;
 
+/// The storage state of one node.
 #[derive(Debug, Default)]
 pub struct NodeState {
-    /// By path.
+    /// The pools, by path.
     pub pools: BTreeMap<String, Pool>,
     pub mounts: Vec<Mount>,
-    /// The backing file of each loop device.
+    /// The path of each loop device's backing file, by device name, such as `loop0`.
     pub loops: BTreeMap<String, String>,
-    /// Lines of the kernel's log about filesystems, disks and its own bugs.
-    pub kernel: Vec<String>,
+    /// The lines of the kernel log that are about filesystems, disks or kernel bugs.
+    pub kernel_log: Vec<String>,
 }
 
+/// The contents of a pool's directory, and the project quotas of its filesystem.
 #[derive(Debug, Default)]
 pub struct Pool {
-    /// The names in `records`, less `.json`.
+    /// The file names in `records/`, without `.json`.
     pub records: BTreeSet<String>,
-    /// The names in `volumes`, each with its project id.
+    /// The directory names in `volumes/`, each with its project ID if that could be read.
     pub volumes: BTreeMap<String, Option<u32>>,
+    /// The quotas, by project ID.
     pub quotas: BTreeMap<u32, Quota>,
-    /// The files of the block and isolated volumes.
-    pub files: BTreeMap<String, File>,
+    /// The backing files of the block and isolated volumes, by volume name.
+    pub backing_files: BTreeMap<String, BackingFile>,
 }
 
+/// The sizes, in bytes, of the file that holds a block or isolated volume.
 #[derive(Debug, Clone, Copy)]
-pub struct File {
+pub struct BackingFile {
     pub length: u128,
     pub allocated: u128,
 }
 
-/// What a loop device is on.
+/// What a loop device is attached to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Backing<'a> {
-    /// The file of this volume.
+    /// The backing file of the named volume.
     Volume(&'a str),
-    /// The device of this volume, for those who may only read it.
+    /// The loop device of the named volume. The agent stacks a second one on it for read-only use.
     Device(&'a str),
     Other,
 }
 
 impl<'a> Backing<'a> {
-    /// The path is as the agent's container saw it, so only its end is known.
-    pub fn of(file: &'a str) -> Self {
-        let file = file.trim_end_matches(" (deleted)");
-        match file
-            .rsplit_once("/volumes/")
-            .and_then(|(_, rest)| rest.split_once('/'))
-        {
+    /// Classifies the path of a loop device's backing file. The kernel reports the path as the
+    /// agent's container saw it, so only its end can be relied on.
+    pub fn of(path: &'a str) -> Self {
+        let path = path.trim_end_matches(" (deleted)");
+        let Some((_, below_volumes)) = path.rsplit_once("/volumes/") else {
+            return Self::Other;
+        };
+        match below_volumes.split_once('/') {
             Some((volume, "image")) => Self::Volume(volume),
             Some((volume, name)) if name.starts_with("loop") => Self::Device(volume),
             _ => Self::Other,
@@ -66,6 +75,7 @@ impl<'a> Backing<'a> {
     }
 }
 
+/// The usage and hard limits of one XFS project. `used` and `limit` are in bytes.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Quota {
     pub used: u128,
@@ -74,141 +84,181 @@ pub struct Quota {
     pub inode_limit: u128,
 }
 
+impl Quota {
+    /// Parses a line of an `xfs_quota` report into a project ID and its quota. The line has `#ID`,
+    /// and then `used soft hard warnings [grace]` twice: for KiB, and for inodes.
+    fn parse(line: &str) -> Option<(u32, Self)> {
+        const USED: usize = 0;
+        const HARD_LIMIT: usize = 2;
+
+        let (project, columns) = line.strip_prefix('#')?.split_once(' ')?;
+        let (block_columns, inode_columns) = columns.split_once(']')?;
+        let number = |columns: &str, index: usize| -> Option<u128> {
+            columns.split_whitespace().nth(index)?.parse().ok()
+        };
+        let quota = Self {
+            used: number(block_columns, USED)? * 1024,
+            limit: number(block_columns, HARD_LIMIT)? * 1024,
+            inodes: number(inode_columns, USED)?,
+            inode_limit: number(inode_columns, HARD_LIMIT)?,
+        };
+        Some((project.parse().ok()?, quota))
+    }
+}
+
+/// An entry in the node's mount table.
 #[derive(Debug)]
 pub struct Mount {
-    /// The folder of the filesystem that is mounted.
+    /// The path within the filesystem that is mounted. For a bind mount, this is its source.
     pub root: String,
-    pub point: String,
+    pub mount_point: String,
+    /// The filesystem's source, such as `/dev/loop0`.
     pub source: String,
-    /// The filesystem's device, as `major:minor`.
+    /// The filesystem's device number, as `major:minor`.
     pub device: String,
 }
 
+impl Mount {
+    /// Parses a line of `/proc/PID/mountinfo`, which has the form
+    /// `id parent device root mount-point ... - type source options`.
+    fn parse(line: &str) -> Option<Self> {
+        let (_, after_separator) = line.split_once(" - ")?;
+        let source = after_separator.split(' ').nth(1)?;
+
+        let unescape_spaces = |field: &str| field.replace("\\040", " ");
+        let mut fields = line.split(' ').skip(2).map(unescape_spaces);
+        Some(Self {
+            device: fields.next()?,
+            root: fields.next()?,
+            mount_point: fields.next()?,
+            source: source.into(),
+        })
+    }
+}
+
 impl Pool {
+    /// Returns the quota of a volume's project. Project 0 means that the volume has none.
     pub fn quota(&self, volume: &str) -> Option<Quota> {
-        self.quotas
-            .get(&self.volumes.get(volume)?.filter(|project| *project != 0)?)
-            .copied()
+        match self.volumes.get(volume)? {
+            None | Some(0) => None,
+            Some(project) => self.quotas.get(project).copied(),
+        }
     }
 
-    /// The bytes that a volume may hold. A file's length counts only if all of it is allocated, under the right quota.
+    /// Returns the bytes that a volume may hold: a directory's quota, or a backing file's length.
+    /// Fails if a backing file is not fully allocated, or has the wrong quota for its length.
     pub fn limit(&self, volume: &str) -> Result<Option<u128>> {
-        let quota = self.quota(volume).map(|quota| quota.limit);
-        let Some(File { length, allocated }) = self.files.get(volume).copied() else {
-            return Ok(quota);
+        let quota_limit = self.quota(volume).map(|quota| quota.limit);
+        let Some(file) = self.backing_files.get(volume) else {
+            return Ok(quota_limit);
         };
+        let length = spell(file.length);
+
         let mut mismatches = Mismatches::default();
-        if allocated < length {
-            mismatches.add(
-                "allocated",
-                format!("all {} of {volume}", spell(length)),
-                spell(allocated),
-            );
+        if file.allocated < file.length {
+            let expected = format!("all {length} of {volume}");
+            mismatches.add("allocated", expected, spell(file.allocated));
         }
-        if quota != Some(2 * length + SPARE) {
-            let expected = format!(
-                "{} for the {} of {volume}",
-                spell(2 * length + SPARE),
-                spell(length)
-            );
-            mismatches.add("quota", expected, quota.map(spell).unwrap_or_default());
+        let expected_limit = 2 * file.length + QUOTA_HEADROOM_BYTES;
+        if quota_limit != Some(expected_limit) {
+            let expected = format!("{} for the {length} of {volume}", spell(expected_limit));
+            let found = quota_limit.map(spell).unwrap_or_default();
+            mismatches.add("quota", expected, found);
         }
-        mismatches.verdict().map(|()| Some(length))
-    }
-}
-
-pub fn script(settings: &Settings) -> Script {
-    Script::new(include_str!("survey.sh")).args(settings.pools.iter().map(|pool| &pool.path))
-}
-
-impl NodeState {
-    pub async fn take(cluster: &dyn Cluster, node: &str, settings: &Settings) -> Result<Self> {
-        Self::parse(&cluster.run(node, script(settings)).await?)
-            .with_context(|| format!("surveying {node}"))
+        mismatches.verdict()?;
+        Ok(Some(file.length))
     }
 
-    pub fn parse(report: &str) -> Result<Self> {
-        let mut survey = Self::default();
-        let (mut section, mut path) = ("", "");
-        for line in report.lines().filter(|line| !line.is_empty()) {
-            if let Some(pool) = line.strip_prefix("@pool ") {
-                path = pool;
-                survey.pools.insert(path.into(), Pool::default());
-            } else if let Some(next) = line.strip_prefix('@') {
-                section = next;
-            } else {
-                survey
-                    .read(section, path, line)
-                    .with_context(|| format!("cannot read this line of {section}: {line}"))?;
-            }
-        }
-        ensure!(section == "end", "the report was cut short");
-        Ok(survey)
-    }
-
-    fn read(&mut self, section: &str, pool: &str, line: &str) -> Option<()> {
-        let pool = self.pools.get_mut(pool);
+    /// Adds a line from one of a pool's sections of the report. Returns `None` if the section is
+    /// unknown or the line is malformed.
+    fn parse_line(&mut self, section: &str, line: &str) -> Option<()> {
         match section {
             "records" => {
-                _ = pool?
-                    .records
-                    .insert(line.strip_suffix(".json").unwrap_or(line).into())
+                let name = line.strip_suffix(".json").unwrap_or(line);
+                self.records.insert(name.into());
             }
-            "volumes" => _ = pool?.volumes.insert(line.into(), None),
+            "volumes" => {
+                self.volumes.insert(line.into(), None);
+            }
             "projects" => {
-                // A directory made since the listing is not in it, nor are `.` and `..`.
-                if let Some(project) = pool?.volumes.get_mut(line.split_once(" volumes/")?.1) {
-                    *project = Some(line.split_whitespace().next()?.parse().ok()?);
+                // The line is `project flags volumes/name`. Names that are not in the `volumes`
+                // section are skipped: `.`, `..` and directories that were created since.
+                let (_, name) = line.split_once(" volumes/")?;
+                if let Some(project) = self.volumes.get_mut(name) {
+                    let id = line.split_whitespace().next()?.parse().ok()?;
+                    *project = Some(id);
                 }
             }
             "files" => {
-                // The name, the length, the number of blocks and their size.
                 let mut fields = line.split(' ');
-                let (name, mut number) = (fields.next()?, || fields.next()?.parse::<u128>().ok());
-                pool?.files.insert(
-                    name.into(),
-                    File {
-                        length: number()?,
-                        allocated: number()? * number()?,
-                    },
-                );
+                let name = fields.next()?;
+                let length: u128 = fields.next()?.parse().ok()?;
+                let blocks: u128 = fields.next()?.parse().ok()?;
+                let block_size: u128 = fields.next()?.parse().ok()?;
+
+                let allocated = blocks * block_size;
+                let file = BackingFile { length, allocated };
+                self.backing_files.insert(name.into(), file);
             }
             "quotas" => {
-                // #id, then for KiB and for inodes: used, soft, hard, warnings, [grace].
-                let (id, rest) = line.strip_prefix('#')?.split_once(' ')?;
-                let (blocks, inodes) = rest.split_once(']')?;
-                let column =
-                    |text: &str, index| text.split_whitespace().nth(index)?.parse::<u128>().ok();
-                let (used, limit) = (column(blocks, 0)? * 1024, column(blocks, 2)? * 1024);
-                let quota = Quota {
-                    used,
-                    limit,
-                    inodes: column(inodes, 0)?,
-                    inode_limit: column(inodes, 2)?,
-                };
-                pool?.quotas.insert(id.parse().ok()?, quota);
+                let (project, quota) = Quota::parse(line)?;
+                self.quotas.insert(project, quota);
             }
-            "mounts" => {
-                let mut fields = line
-                    .split(' ')
-                    .skip(2)
-                    .map(|path| path.replace("\\040", " "));
-                let source = line.split_once(" - ")?.1.split(' ').nth(1)?.into();
-                self.mounts.push(Mount {
-                    device: fields.next()?,
-                    root: fields.next()?,
-                    point: fields.next()?,
-                    source,
-                });
-            }
-            "loops" => {
-                _ = self.loops.insert(
-                    line.split('/').nth(3)?.into(),
-                    line.split_once(':')?.1.into(),
-                )
-            }
-            "kernel" => self.kernel.push(line.into()),
             _ => return None,
+        }
+        Some(())
+    }
+}
+
+/// Returns the script that reports a node's state, for the pools in `settings`.
+pub fn script(settings: &Settings) -> Script {
+    let pool_paths = settings.pools.iter().map(|pool| &pool.path);
+    Script::new(include_str!("survey.sh")).args(pool_paths)
+}
+
+impl NodeState {
+    /// Reads the current state of `node`.
+    pub async fn take(cluster: &dyn Cluster, node: &str, settings: &Settings) -> Result<Self> {
+        let report = cluster.run(node, script(settings)).await?;
+        Self::parse(&report).with_context(|| format!("surveying {node}"))
+    }
+
+    /// Parses the output of `survey.sh`. Fails if it is incomplete or has a malformed line.
+    pub fn parse(report: &str) -> Result<Self> {
+        let mut state = Self::default();
+        let mut section = "";
+        let mut pool_path = "";
+
+        for line in report.lines().filter(|line| !line.is_empty()) {
+            if let Some(path) = line.strip_prefix("@pool ") {
+                pool_path = path;
+                state.pools.insert(path.into(), Pool::default());
+            } else if let Some(name) = line.strip_prefix('@') {
+                section = name;
+            } else {
+                state
+                    .parse_line(section, pool_path, line)
+                    .with_context(|| format!("cannot read this line of {section}: {line}"))?;
+            }
+        }
+
+        ensure!(section == "end", "the report was cut short");
+        Ok(state)
+    }
+
+    /// Adds a line of the report. Returns `None` if the section is unknown or the line is
+    /// malformed.
+    fn parse_line(&mut self, section: &str, pool_path: &str, line: &str) -> Option<()> {
+        match section {
+            "mounts" => self.mounts.push(Mount::parse(line)?),
+            "loops" => {
+                // The line is `/sys/block/DEVICE/loop/backing_file:PATH`.
+                let device = line.split('/').nth(3)?;
+                let (_, backing_path) = line.split_once(':')?;
+                self.loops.insert(device.into(), backing_path.into());
+            }
+            "kernel" => self.kernel_log.push(line.into()),
+            _ => self.pools.get_mut(pool_path)?.parse_line(section, line)?,
         }
         Some(())
     }
@@ -216,30 +266,45 @@ impl NodeState {
 
 #[cfg(test)]
 mod tests {
+    use rstest::rstest;
+
     use super::*;
 
-    const REPORT: &str = "@pool /pool\n@records\npvc-1.json\n@volumes\npvc-1\n@projects
+    const REPORT: &str = "\
+@pool /pool
+@records
+pvc-1.json
+@volumes
+pvc-1
+@projects
     0 ---------------------- volumes/.
 16777216 -----------------P---- volumes/pvc-1
 @quotas
-#0                   4          0          0     00 [--------]          7          0          0     00 [--------]
-#16777216        65536      65536      65536     00 [0 days 1:00]       2      32768      32768     00 [--------]
-@mounts\n@loops\n/sys/block/loop3/loop/backing_file:/a:b\n@kernel\n@end\n";
+#0                   4          0          0     00 [--------]          \
+7          0          0     00 [--------]
+#16777216        65536      65536      65536     00 [0 days 1:00]       \
+2      32768      32768     00 [--------]
+@mounts
+@loops
+/sys/block/loop3/loop/backing_file:/a:b
+@kernel
+@end
+";
 
     #[test]
     fn a_volume_is_joined_to_its_quota() {
-        let survey = NodeState::parse(REPORT).unwrap();
+        let state = NodeState::parse(REPORT).unwrap();
         let quota = Quota {
             used: 64 << 20,
             limit: 64 << 20,
             inodes: 2,
             inode_limit: 32768,
         };
-        assert_eq!(survey.pools["/pool"].quota("pvc-1"), Some(quota));
-        assert_eq!(survey.loops["loop3"], "/a:b");
+        assert_eq!(state.pools["/pool"].quota("pvc-1"), Some(quota));
+        assert_eq!(state.loops["loop3"], "/a:b");
     }
 
-    #[rstest::rstest]
+    #[rstest]
     #[case::directory("", "Ok(Some(67108864))")]
     #[case::file("pvc-1 25165824 49152 512", "Ok(Some(25165824))")]
     #[case::with_a_hole(
@@ -250,16 +315,16 @@ mod tests {
         "pvc-1 8388608 16384 512",
         "quota     expected 32Mi for the 8Mi of pvc-1, found 64Mi"
     )]
-    fn a_file_sets_the_limit_if_it_is_sound(#[case] file: &str, #[case] expected: &str) {
-        let survey =
-            NodeState::parse(&REPORT.replace("@quotas", &format!("@files\n{file}\n@quotas")))
-                .unwrap();
-        let limit = format!("{:?}", survey.pools["/pool"].limit("pvc-1"));
+    fn a_valid_backing_file_sets_the_limit(#[case] file_line: &str, #[case] expected: &str) {
+        let report = REPORT.replace("@quotas", &format!("@files\n{file_line}\n@quotas"));
+        let state = NodeState::parse(&report).unwrap();
+
+        let limit = format!("{:?}", state.pools["/pool"].limit("pvc-1"));
         assert!(limit.contains(expected), "{limit}");
     }
 
     #[test]
-    fn a_partial_or_strange_report_is_no_evidence() {
+    fn an_incomplete_or_malformed_report_is_an_error() {
         assert!(NodeState::parse(&REPORT.replace("@end", "")).is_err());
         assert!(NodeState::parse(&REPORT.replace("#0 ", "root ")).is_err());
     }

@@ -1,46 +1,87 @@
 #!/bin/sh
-# survey POOL...
-# Prints what the node's own tools say of each pool, then its mounts, loop devices and kernel log.
-# It fails where it cannot look, since that must not pass for there being nothing to see.
+# Usage: survey.sh POOL...
+#
+# Prints what the node's own tools report about each pool, and then the node's mounts, loop devices
+# and kernel log. Each section starts with a line "@name". survey.rs parses the output.
+#
+# The script fails if it cannot read something, so that an error is not mistaken for an empty node.
+# The node's files are under $ROOT, which may be empty.
+
 for tool in xfs_quota lsattr dmesg; do
-    command -v "$tool" >/dev/null || { echo "$tool is not on the node" >&2 && exit 1; }
+    if ! command -v "$tool" >/dev/null; then
+        echo "$tool is not on the node" >&2
+        exit 1
+    fi
 done
 
-list() {
-    names=$(LC_ALL=C ls -A "$1" 2>&1) && echo "$names" && return
-    case $names in *"No such file"*) return 1 ;; esac
+# Prints the names in the directory $1. Returns 1 if it does not exist, and exits on other errors.
+list_dir() {
+    if names=$(LC_ALL=C ls -A "$1" 2>&1); then
+        echo "$names" && return
+    fi
+    case $names in
+        *"No such file"*) return 1 ;;
+    esac
     echo "$names" >&2
     exit 1
 }
 
+# Prints the name, length, block count and block size of each block or isolated volume's file, for
+# the pool in the current directory. A missing file is reported as empty.
+list_backing_files() {
+    grep -lsE '"mode": *"(block|image)"' records/*.json | while read -r record; do
+        name=${record#records/}
+        name=${name%.json}
+        sizes=$(stat -c '%s %b %B' "volumes/$name/image" 2>/dev/null || echo 0 0 0)
+        echo "$name $sizes"
+    done
+}
+
+# Prints the project quotas of the pool $1, which is the current directory. Prints nothing if its
+# filesystem is mounted without project quotas.
+report_quotas() {
+    mount_point=$(df -P . | sed -n '2s/.*% //p')
+    if ! grep -F " $mount_point " /proc/self/mounts | grep -qE 'prjquota|pqnoenforce'; then
+        return
+    fi
+    if ! xfs_quota -f -x -c 'report -p -b -i -n -N' "$mount_point" | grep .; then
+        echo "no quota report for $1" >&2
+        exit 1
+    fi
+}
+
 for pool; do
     echo "@pool $pool"
-    list "$ROOT$pool" >/dev/null || continue
+    list_dir "$ROOT$pool" >/dev/null || continue
     cd "$ROOT$pool" || exit
+
     echo @records
-    list records
+    list_dir records
+
     echo @volumes
-    list volumes
+    list_dir volumes
+
     echo @projects
-    # A volume may be deleted in between.
+    # Errors are ignored, since a volume may be deleted while lsattr runs.
     lsattr -pa volumes 2>/dev/null
+
     echo @files
-    grep -lsE '"mode": *"(block|image)"' records/*.json | while read -r record; do
-        name=${record#records/} && name=${name%.json}
-        echo "$name $(stat -c '%s %b %B' "volumes/$name/image" 2>/dev/null || echo 0 0 0)"
-    done
+    list_backing_files
+
     echo @quotas
-    filesystem=$(df -P . | sed -n '2s/.*% //p')
-    if grep -F " $filesystem " /proc/self/mounts | grep -qE 'prjquota|pqnoenforce'; then
-        xfs_quota -f -x -c 'report -p -b -i -n -N' "$filesystem" | grep . || { echo "no quota report for $pool" >&2 && exit 1; }
-    fi
+    report_quotas "$pool"
+
     cd /
 done
+
 echo @mounts
 cat /proc/1/mountinfo || exit
+
 echo @loops
 grep -H . /sys/block/loop*/loop/backing_file 2>/dev/null
+
 echo @kernel
-log=$(dmesg) || exit
-echo "$log" | grep -E 'XFS|EXT4|I/O error|BUG:|Oops|WARNING: CPU'
+kernel_log=$(dmesg) || exit
+echo "$kernel_log" | grep -E 'XFS|EXT4|I/O error|BUG:|Oops|WARNING: CPU'
+
 echo @end

@@ -1,153 +1,201 @@
-//! The mounts and loop devices of a node that no pod accounts for. Pure.
+//! Finds the mounts and loop devices on a node that no pod accounts for. No I/O.
 
 use std::collections::BTreeSet;
 
+use super::finding::Finding;
 use crate::agent::Settings;
 use crate::survey::{Backing, Mount, NodeState};
 
-/// What is wrong, and the volume concerned if that is known.
-type Stray<'a> = (String, &'a str);
+/// What the kernel appends to the path of a file that has been unlinked.
+const DELETED_SUFFIX: &str = " (deleted)";
 
+/// A node's mounts and loop devices, and the pods that can account for them.
 pub struct Attachments<'a> {
     pub node: &'a str,
-    pub survey: &'a NodeState,
-    /// The UIDs of the pods that exist.
-    pub pods: &'a BTreeSet<&'a str>,
+    pub state: &'a NodeState,
+    /// The UIDs of all pods that exist.
+    pub pod_uids: &'a BTreeSet<&'a str>,
 }
 
 impl<'a> Attachments<'a> {
-    pub fn stray_mounts(&self) -> Vec<Stray<'a>> {
-        let stray = |mount: &'a Mount| {
-            let volume = self.volume_of(mount);
-            let in_pool = self
-                .survey
-                .pools
-                .keys()
-                .any(|path| mount.point.starts_with(&format!("{path}/")));
-            let unused =
-                volume.is_some() && self.pod_at(&mount.point).is_none() && !is_view(&mount.point);
-            let message = || {
-                format!(
-                    "leaked mount on {}: {} at {}",
-                    self.node, mount.root, mount.point
-                )
-            };
-            (in_pool || unused).then(|| (message(), volume.unwrap_or_default()))
-        };
-        self.survey.mounts.iter().filter_map(stray).collect()
-    }
+    /// Finds the mounts inside a pool, and the mounts of volumes that belong to no existing pod.
+    pub fn leaked_mounts(&self) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for mount in &self.state.mounts {
+            let Mount {
+                root, mount_point, ..
+            } = mount;
+            let volume = self.mounted_volume(mount);
+            let inside_pool = self
+                .pool_prefixes()
+                .any(|prefix| mount_point.starts_with(&prefix));
+            let unused = volume.is_some()
+                && !self.belongs_to_existing_pod(mount_point)
+                && !is_in_container_rootfs(mount_point);
 
-    pub fn stray_loops(&self, settings: &Settings) -> Vec<Stray<'a>> {
-        let state = format!(
-            "/{}/",
-            settings.state_dir.rsplit('/').next().unwrap_or_default()
-        );
-        let (mut strays, mut seen, mut pool_images) =
-            (Vec::new(), BTreeSet::new(), BTreeSet::new());
-        for (device, file) in &self.survey.loops {
-            let backing = Backing::of(file);
-            let again = !seen.insert(backing);
-            let (volume, leaked) = match (backing, raw_device(file)) {
-                (Backing::Volume(volume) | Backing::Device(volume), _) if again => {
-                    strays.push((
-                        format!("attached twice on {}: {file}, again as {device}", self.node),
-                        volume,
-                    ));
-                    continue;
-                }
-                (Backing::Volume(volume), _) => (
-                    volume,
-                    !self.is_used(volume) || file.ends_with(" (deleted)"),
-                ),
-                (Backing::Device(volume), _) => (volume, !self.is_used(volume)),
-                // Kubelet holds each pod's device open with one of its own.
-                (Backing::Other, Some((volume, pod))) => (volume, !self.pods.contains(pod)),
-                (Backing::Other, None) => {
-                    let in_pool = self
-                        .survey
-                        .pools
-                        .keys()
-                        .any(|path| file.contains(&format!("{path}/")));
-                    // An image pool's file may be attached once, while it is mounted.
-                    let spare = file.contains(&state)
-                        && !(pool_images.insert(file)
-                            && self.survey.mounts.iter().any(|mount| is_of(mount, device)));
-                    // This is the path of a device whose bind mount has been taken away.
-                    ("", in_pool || spare || file == "/")
-                }
-            };
-            if leaked {
-                strays.push((
-                    format!(
-                        "leaked loop device on {}: {device}, backed by {file}",
-                        self.node
-                    ),
-                    volume,
-                ));
+            if inside_pool || unused {
+                let message = format!("leaked mount on {}: {root} at {mount_point}", self.node);
+                findings.push(Finding::for_volume(volume.unwrap_or_default(), message));
             }
         }
-        strays
+        findings
     }
 
-    /// The volume that a mount shows: as a directory, as a device, or as the filesystem in its file.
-    fn volume_of(&self, mount: &'a Mount) -> Option<&'a str> {
-        let directory = mount
-            .root
-            .split_once("/volumes/")
-            .and_then(|(_, rest)| rest.split('/').next());
-        let isolated = || match Backing::of(
-            self.survey
-                .loops
-                .iter()
-                .find(|(device, _)| is_of(mount, device))?
-                .1,
-        ) {
+    /// Finds the loop devices that nothing uses, and the volumes that are attached twice.
+    pub fn leaked_loop_devices(&self, settings: &Settings) -> Vec<Finding> {
+        let node = self.node;
+        let mut findings = Vec::new();
+        let mut seen_backings = BTreeSet::new();
+        let mut seen_paths = BTreeSet::new();
+
+        for (device, path) in &self.state.loops {
+            let backing = Backing::of(path);
+            let is_first_for_backing = seen_backings.insert(backing);
+            let is_first_for_path = seen_paths.insert(path);
+            let leak = |volume: &str| {
+                let message = format!("leaked loop device on {node}: {device}, backed by {path}");
+                Finding::for_volume(volume, message)
+            };
+
+            match (backing, BlockVolumePath::parse(path)) {
+                (Backing::Volume(volume) | Backing::Device(volume), _) if !is_first_for_backing => {
+                    let message = format!("attached twice on {node}: {path}, again as {device}");
+                    findings.push(Finding::for_volume(volume, message));
+                }
+                (Backing::Volume(volume), _) => {
+                    if !self.is_used_by_pod(volume) || path.ends_with(DELETED_SUFFIX) {
+                        findings.push(leak(volume));
+                    }
+                }
+                (Backing::Device(volume), _) => {
+                    if !self.is_used_by_pod(volume) {
+                        findings.push(leak(volume));
+                    }
+                }
+                // Kubelet holds each pod's block volume open with a loop device of its own.
+                (Backing::Other, Some(block)) => {
+                    if !self.pod_uids.contains(block.pod_uid) {
+                        findings.push(leak(block.volume));
+                    }
+                }
+                (Backing::Other, None) => {
+                    let inside_pool = self.pool_prefixes().any(|prefix| path.contains(&prefix));
+                    // An image pool's file may be attached once, and only while it is mounted.
+                    let unused_pool_image = is_in_state_dir(path, settings)
+                        && (!is_first_for_path || !self.is_mounted(device));
+                    // The kernel reports `/` for a device file whose bind mount has been removed.
+                    let bind_mount_removed = path == "/";
+
+                    if inside_pool || unused_pool_image || bind_mount_removed {
+                        findings.push(leak(""));
+                    }
+                }
+            }
+        }
+        findings
+    }
+
+    /// Returns the path of each pool, with a trailing slash.
+    fn pool_prefixes(&self) -> impl Iterator<Item = String> {
+        self.state.pools.keys().map(|path| format!("{path}/"))
+    }
+
+    /// Returns the name of the volume that `mount` exposes, whatever its kind.
+    fn mounted_volume(&self, mount: &'a Mount) -> Option<&'a str> {
+        if let Some(volume) = self.mounted_isolated_volume(mount) {
+            return Some(volume);
+        }
+        if let Some(volume) = mounted_directory_volume(mount) {
+            return Some(volume);
+        }
+        BlockVolumePath::parse(&mount.mount_point).map(|block| block.volume)
+    }
+
+    /// Returns the name of the volume whose backing file holds the mounted filesystem.
+    fn mounted_isolated_volume(&self, mount: &Mount) -> Option<&'a str> {
+        let mut loops = self.state.loops.iter();
+        let (_, path) = loops.find(|(device, _)| is_mount_of_device(mount, device))?;
+        match Backing::of(path) {
             Backing::Volume(volume) => Some(volume),
-            _ => None,
+            Backing::Device(_) | Backing::Other => None,
+        }
+    }
+
+    /// Returns true if `path` is one of kubelet's paths for a pod, and that pod exists.
+    fn belongs_to_existing_pod(&self, path: &str) -> bool {
+        let pod_uid = match BlockVolumePath::parse(path) {
+            Some(block) => Some(block.pod_uid),
+            None => component_after(path, "/pods/"),
         };
-        let device = raw_device(&mount.point).map(|(volume, _)| volume);
-        isolated()
-            .or(directory.filter(|name| name.starts_with("pvc-")))
-            .or(device)
+        pod_uid.is_some_and(|uid| self.pod_uids.contains(uid))
     }
 
-    /// The pod that a path of kubelet's is for, if it exists.
-    fn pod_at(&self, path: &'a str) -> Option<&'a str> {
-        let in_folder = || path.split_once("/pods/")?.1.split('/').next();
-        raw_device(path)
-            .map(|(_, pod)| pod)
-            .or_else(in_folder)
-            .filter(|pod| self.pods.contains(pod))
-    }
-
-    /// Whether a pod has the volume.
-    fn is_used(&self, volume: &str) -> bool {
-        self.survey.mounts.iter().any(|mount| {
-            self.volume_of(mount) == Some(volume) && self.pod_at(&mount.point).is_some()
+    /// Returns true if `volume` is mounted for a pod that exists.
+    fn is_used_by_pod(&self, volume: &str) -> bool {
+        self.state.mounts.iter().any(|mount| {
+            self.mounted_volume(mount) == Some(volume)
+                && self.belongs_to_existing_pod(&mount.mount_point)
         })
     }
-}
 
-/// The PV and the pod in either of the paths at which kubelet has a CSI block volume.
-fn raw_device(path: &str) -> Option<(&str, &str)> {
-    let rest = path
-        .trim_end_matches(" (deleted)")
-        .split_once("/kubernetes.io/csi/volumeDevices/")?
-        .1;
-    match rest.split('/').collect::<Vec<_>>()[..] {
-        ["publish", volume, pod] | [volume, "dev", pod] => Some((volume, pod)),
-        _ => None,
+    /// Returns true if the filesystem on the named loop device is mounted.
+    fn is_mounted(&self, device: &str) -> bool {
+        let mounts = &self.state.mounts;
+        mounts.iter().any(|mount| is_mount_of_device(mount, device))
     }
 }
 
-/// Whether the mount is of the filesystem on this loop device.
-fn is_of(mount: &Mount, device: &str) -> bool {
-    mount.source == format!("/dev/{device}") || mount.device == device.replace("loop", "7:")
+/// The names in a path at which kubelet keeps a CSI block volume for a pod.
+struct BlockVolumePath<'a> {
+    /// The name of the PV.
+    volume: &'a str,
+    pod_uid: &'a str,
 }
 
-/// A container runtime's own copy of a pod's mounts, which goes with the container.
-fn is_view(point: &str) -> bool {
-    point.starts_with("/run/") && point.contains("/rootfs/")
+impl<'a> BlockVolumePath<'a> {
+    /// Parses either of kubelet's two paths: `publish/PV/POD` and `PV/dev/POD`.
+    fn parse(path: &'a str) -> Option<Self> {
+        let path = path.trim_end_matches(DELETED_SUFFIX);
+        let (_, relative) = path.split_once("/kubernetes.io/csi/volumeDevices/")?;
+        let components: Vec<_> = relative.split('/').collect();
+        match components[..] {
+            ["publish", volume, pod_uid] | [volume, "dev", pod_uid] => {
+                Some(Self { volume, pod_uid })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Returns the name of the volume whose directory is the source of a bind mount.
+fn mounted_directory_volume(mount: &Mount) -> Option<&str> {
+    component_after(&mount.root, "/volumes/").filter(|name| name.starts_with("pvc-"))
+}
+
+/// Returns the component of `path` that follows the first occurrence of `marker`.
+fn component_after<'a>(path: &'a str, marker: &str) -> Option<&'a str> {
+    let (_, rest) = path.split_once(marker)?;
+    rest.split('/').next()
+}
+
+/// Returns true if a backing file is in the agent's state directory. Only the directory's last
+/// component is compared, since the kernel reports the path as the agent's container saw it.
+fn is_in_state_dir(path: &str, settings: &Settings) -> bool {
+    let dir_name = settings.state_dir.rsplit('/').next().unwrap_or_default();
+    path.contains(&format!("/{dir_name}/"))
+}
+
+/// Returns true if `mount` is of the filesystem on the named loop device, such as `loop3`.
+fn is_mount_of_device(mount: &Mount, device: &str) -> bool {
+    // Loop devices have the major number 7.
+    let device_number = device.replace("loop", "7:");
+    mount.source == format!("/dev/{device}") || mount.device == device_number
+}
+
+/// Returns true for the container runtime's own copy of a pod's mount, which is removed together
+/// with the container.
+fn is_in_container_rootfs(mount_point: &str) -> bool {
+    mount_point.starts_with("/run/") && mount_point.contains("/rootfs/")
 }
 
 #[cfg(test)]
@@ -156,8 +204,11 @@ mod tests {
 
     use super::*;
 
-    /// The pod `p` has the block volume `pvc-b`, read-only, and the isolated volume `pvc-i`.
-    const IN_USE: &str = "@pool /pool\n@mounts
+    /// The report of a node on which the pod `p` uses the block volume `pvc-b`, read-only, and the
+    /// isolated volume `pvc-i`. `DEVICES` stands for kubelet's directory of CSI block volumes.
+    const REPORT: &str = "\
+@pool /pool
+@mounts
 1 1 0:5 /loop1 DEVICES/publish/pvc-b/p rw - devtmpfs dev rw
 2 1 0:5 /loop1 DEVICES/pvc-b/dev/p rw - devtmpfs dev rw
 3 1 7:3 / /k/pods/p/volumes/kubernetes.io~csi/pvc-i/mount rw - xfs /elsewhere rw
@@ -167,35 +218,45 @@ mod tests {
 /sys/block/loop2/loop/backing_file:DEVICES/pvc-b/dev/p
 /sys/block/loop3/loop/backing_file:/volumes/pvc-i/image";
 
-    /// The start of each message, with its volume.
-    fn strays(planted: &str, pod: &str) -> Vec<String> {
-        let report = format!("{IN_USE}\n{planted}\n@end\n")
+    /// Returns the start of each finding's message, followed by its volume. The node's report is
+    /// [`REPORT`] and `extra_line`, and `existing_pod` is the only pod.
+    fn leaks(extra_line: &str, existing_pod: &str) -> Vec<String> {
+        let report = format!("{REPORT}\n{extra_line}\n@end\n")
             .replace("DEVICES", "/k/plugins/kubernetes.io/csi/volumeDevices");
         let attachments = Attachments {
             node: "n",
-            survey: &NodeState::parse(&report).unwrap(),
-            pods: &[pod].into(),
+            state: &NodeState::parse(&report).unwrap(),
+            pod_uids: &[existing_pod].into(),
         };
         let settings = Settings {
             kubelet_dir: "/k".into(),
             state_dir: "/state".into(),
             pools: Vec::new(),
         };
-        let strays = attachments
-            .stray_mounts()
-            .into_iter()
-            .chain(attachments.stray_loops(&settings));
-        strays
-            .map(|(message, volume)| format!("{} {volume}", message.split_once(" on ").unwrap().0))
-            .collect()
+
+        let mut findings = attachments.leaked_mounts();
+        findings.extend(attachments.leaked_loop_devices(&settings));
+        let summarize = |finding: &Finding| {
+            let (problem, _) = finding.message.split_once(" on ").unwrap();
+            format!("{problem} {}", finding.volume)
+        };
+        findings.iter().map(summarize).collect()
     }
 
     #[test]
-    fn everything_is_a_leak_only_once_its_pod_is_gone() {
-        assert_eq!(strays("", "p"), [""; 0]);
-        let mounts = ["b", "b", "i"].map(|volume| format!("leaked mount pvc-{volume}"));
-        let loops = ["b", "b", "b", "i"].map(|volume| format!("leaked loop device pvc-{volume}"));
-        assert_eq!(strays("", "another"), [&mounts[..], &loops].concat());
+    fn mounts_and_loop_devices_are_leaks_only_once_their_pod_is_gone() {
+        assert_eq!(leaks("", "p"), Vec::<String>::new());
+
+        let expected = [
+            "leaked mount pvc-b",
+            "leaked mount pvc-b",
+            "leaked mount pvc-i",
+            "leaked loop device pvc-b",
+            "leaked loop device pvc-b",
+            "leaked loop device pvc-b",
+            "leaked loop device pvc-i",
+        ];
+        assert_eq!(leaks("", "another"), expected);
     }
 
     #[rstest]
@@ -205,10 +266,8 @@ mod tests {
     #[case("/run/croft/volumes/pvc-b/loop0", "attached twice pvc-b")]
     #[case("DEVICES/pvc-b/dev/gone (deleted)", "leaked loop device pvc-b")]
     #[case("/", "leaked loop device ")]
-    fn one_loop_device_too_many_is_found(#[case] file: &str, #[case] expected: &str) {
-        assert_eq!(
-            strays(&format!("/sys/block/loop9/loop/backing_file:{file}"), "p"),
-            [expected]
-        );
+    fn an_extra_loop_device_is_found(#[case] backing_path: &str, #[case] expected: &str) {
+        let extra_line = format!("/sys/block/loop9/loop/backing_file:{backing_path}");
+        assert_eq!(leaks(&extra_line, "p"), [expected]);
     }
 }
