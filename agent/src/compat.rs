@@ -121,3 +121,35 @@ pub(crate) mod released_provisioner {
         };
     }
 }
+
+/// The names that the CSI messages were released with. `csi::proto` re-exports them.
+pub(crate) mod released_csi_proto {
+    pub use crate::csi::proto::{
+        ControllerExpandVolumeRequest as ControllerExpandRequest,
+        ControllerGetCapabilitiesResponse as ControllerCapabilities,
+        ControllerServiceCapability as ControllerCapability, CreateVolumeRequest as CreateRequest,
+        CreateVolumeResponse as Created, DeleteVolumeRequest as DeleteRequest,
+        GetCapacityRequest as CapacityRequest, GetCapacityResponse as Capacity,
+        GetPluginCapabilitiesResponse as PluginCapabilities, GetPluginInfoResponse as PluginInfo,
+        ListVolumesRequest as ListRequest, ListVolumesResponse as Listing,
+        NodeExpandVolumeRequest as ExpandRequest, NodeGetCapabilitiesResponse as NodeCapabilities,
+        NodeGetInfoResponse as NodeInfo, NodeGetVolumeStatsRequest as StatsRequest,
+        NodeGetVolumeStatsResponse as Stats, NodePublishVolumeRequest as PublishRequest,
+        NodeServiceCapability as NodeCapability, NodeUnpublishVolumeRequest as UnpublishRequest,
+        ValidateVolumeCapabilitiesRequest as ValidateRequest,
+        ValidateVolumeCapabilitiesResponse as Validation, VolumeUsage as Usage,
+        controller_service_capability as controller_capability, list_volumes_response as listing,
+        node_service_capability as node_capability,
+        validate_volume_capabilities_response as validation, volume_usage as usage,
+    };
+
+    /// The types that were nested in `CreateRequest`.
+    pub mod create_request {
+        pub use crate::csi::proto::TopologyRequirement as Placement;
+    }
+}
+
+/// The names that the registration messages were released with, for `csi::registration_proto`.
+pub(crate) mod released_registration_proto {
+    pub use crate::csi::registration_proto::{PluginInfo as Info, RegistrationStatus as Outcome};
+}

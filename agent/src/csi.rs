@@ -1,4 +1,12 @@
-//! The CSI socket, and its registration with kubelet.
+//! Serves the CSI services on a Unix socket, and registers that socket with kubelet.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `identity`, `node`, `controller` | The three CSI services |
+//! | `request` | Checks requests, and converts between CSI's values and croft's |
+//! | `stats` | Measures the usage and the condition of a published volume |
+//! | `registration` | Tells kubelet about the CSI socket |
+//! | `socket` | Creates and removes socket files |
 
 mod controller;
 mod identity;
@@ -11,6 +19,13 @@ mod stats;
 /// The generated CSI bindings.
 pub mod proto {
     tonic::include_proto!("csi.v1");
+    pub use crate::compat::released_csi_proto::*;
+}
+
+/// The generated bindings of kubelet's plugin registration API.
+pub mod registration_proto {
+    tonic::include_proto!("pluginregistration");
+    pub use crate::compat::released_registration_proto::*;
 }
 
 use std::{
@@ -18,36 +33,36 @@ use std::{
     sync::Arc,
 };
 
-use tonic::service::Routes;
-
-use self::proto::{
-    controller_server::ControllerServer, identity_server::IdentityServer, node_server::NodeServer,
-};
-pub use self::registration::proto as registration_proto;
-pub(crate) use self::registration::register;
-use crate::agent::Agent;
 use croft_kube::readiness::TaskStatus;
 use croft_model::names::DRIVER;
+use tonic::service::Routes;
+
+pub(crate) use self::registration::register;
+use self::{
+    controller::ControllerService,
+    identity::IdentityService,
+    node::NodeService,
+    proto::{
+        controller_server::ControllerServer, identity_server::IdentityServer,
+        node_server::NodeServer,
+    },
+};
+use crate::agent::Agent;
+
+/// Serves the CSI socket. The Controller service is on only if the configuration asks for it.
+pub(crate) async fn serve(agent: Arc<Agent>, status: TaskStatus) -> anyhow::Result<()> {
+    let has_controller = agent.config.csi_controller;
+    let mut routes = Routes::new(IdentityServer::new(IdentityService { has_controller }))
+        .add_service(NodeServer::new(NodeService::new(agent.clone())));
+    if has_controller {
+        routes = routes.add_service(ControllerServer::new(ControllerService::new(agent.clone())));
+    }
+
+    let server = socket::serve(socket_path(&agent.config.kubelet_dir), routes)?;
+    status.set_ready();
+    server.await
+}
 
 fn socket_path(kubelet_dir: &Path) -> PathBuf {
     kubelet_dir.join("plugins").join(DRIVER).join("csi.sock")
-}
-
-pub(crate) async fn serve(agent: Arc<Agent>, status: TaskStatus) -> anyhow::Result<()> {
-    let config = &agent.config;
-    let node = agent.node.clone();
-    let pools = agent.pools.clone();
-    let (path, controller) = (socket_path(&config.kubelet_dir), config.csi_controller);
-    let mut routes = Routes::new(IdentityServer::new(identity::Service { controller }))
-        .add_service(NodeServer::new(node::Service::new(
-            config.kubelet_dir.clone(),
-            node.clone(),
-            pools.clone(),
-        )));
-    if controller {
-        routes = routes.add_service(ControllerServer::new(controller::Service { node, pools }));
-    }
-    let server = socket::serve(path, routes)?;
-    status.set_ready();
-    server.await
 }

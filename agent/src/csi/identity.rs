@@ -1,23 +1,24 @@
-//! The CSI Identity service.
+//! The CSI Identity service, which names the driver and lists its capabilities.
 
+use croft_model::names::DRIVER;
 use tonic::{Request, Response, Result};
 
 use super::proto::{
-    Empty, PluginCapabilities, PluginCapability, PluginInfo,
+    Empty, GetPluginCapabilitiesResponse, GetPluginInfoResponse, PluginCapability,
     identity_server::Identity,
-    plugin_capability::{self, Expansion, ExpansionKind, Kind, ServiceKind},
+    plugin_capability::{Expansion, ExpansionKind, Kind, Service, ServiceKind},
 };
-use croft_model::names::DRIVER;
 
-pub struct Service {
-    /// Whether the Controller service is on.
-    pub controller: bool,
+/// Answers the calls of the Identity service.
+pub struct IdentityService {
+    /// Whether the same socket serves the Controller service.
+    pub has_controller: bool,
 }
 
 #[tonic::async_trait]
-impl Identity for Service {
-    async fn get_plugin_info(&self, _: Request<Empty>) -> Result<Response<PluginInfo>> {
-        Ok(Response::new(PluginInfo {
+impl Identity for IdentityService {
+    async fn get_plugin_info(&self, _: Request<Empty>) -> Result<Response<GetPluginInfoResponse>> {
+        Ok(Response::new(GetPluginInfoResponse {
             name: DRIVER.into(),
             vendor_version: env!("CARGO_PKG_VERSION").into(),
         }))
@@ -26,26 +27,26 @@ impl Identity for Service {
     async fn get_plugin_capabilities(
         &self,
         _: Request<Empty>,
-    ) -> Result<Response<PluginCapabilities>> {
-        let service =
-            |kind: ServiceKind| Kind::Service(plugin_capability::Service { kind: kind.into() });
-        let kinds = [
+    ) -> Result<Response<GetPluginCapabilitiesResponse>> {
+        let capability = |kind| PluginCapability { kind: Some(kind) };
+        let service = |kind: ServiceKind| capability(Kind::Service(Service { kind: kind.into() }));
+        let online_expansion = Expansion {
+            kind: ExpansionKind::Online.into(),
+        };
+
+        let mut capabilities = vec![
             service(ServiceKind::VolumeAccessibilityConstraints),
-            Kind::Expansion(Expansion {
-                kind: ExpansionKind::Online.into(),
-            }),
+            capability(Kind::Expansion(online_expansion)),
         ];
-        let kinds = kinds.into_iter().chain(
-            self.controller
-                .then(|| service(ServiceKind::ControllerService)),
-        );
-        let capabilities = kinds
-            .map(|kind| PluginCapability { kind: Some(kind) })
-            .collect();
-        Ok(Response::new(PluginCapabilities { capabilities }))
+        if self.has_controller {
+            capabilities.push(service(ServiceKind::ControllerService));
+        }
+        Ok(Response::new(GetPluginCapabilitiesResponse {
+            capabilities,
+        }))
     }
 
-    /// An empty answer means ready.
+    /// Reports that the driver is ready, which is what an empty response means in CSI.
     async fn probe(&self, _: Request<Empty>) -> Result<Response<Empty>> {
         Ok(Response::new(Empty {}))
     }

@@ -1,164 +1,167 @@
-//! The CSI Node service. Nothing here needs the API server.
+//! The CSI Node service, through which kubelet mounts volumes. Nothing here needs the API server.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Instant,
-};
+use std::{path::Path, sync::Arc, time::Instant};
 
-use tonic::{Code, Request, Response, Result, Status};
-
-use super::{
-    proto::{
-        Empty, ExpandRequest, Expanded, NodeCapabilities, NodeCapability, NodeInfo, PublishRequest,
-        Stats, StatsRequest, UnpublishRequest,
-        node_capability::{Kind, Rpc},
-        node_server,
-    },
-    request::{self, signed},
-    stats,
-};
-use crate::metrics;
 use croft_kube::task::blocking;
 use croft_model::{
-    capacity::MIN_UNIT,
     location::{LocatedVolume, PoolRef},
-    names::Node,
     volume::VolumeId,
 };
-use croft_monitor::Pools;
 use croft_pool::Pool;
 use croft_sys::{
     locks::{Held, VolumeLocks},
     mount::{self, Target},
 };
+use tonic::{Code, Request, Response, Result, Status};
 
-pub struct Service(Arc<Mounter>);
+use super::{
+    proto::{
+        Empty, Expanded, NodeExpandVolumeRequest, NodeGetCapabilitiesResponse, NodeGetInfoResponse,
+        NodeGetVolumeStatsRequest, NodeGetVolumeStatsResponse, NodePublishVolumeRequest,
+        NodeServiceCapability, NodeUnpublishVolumeRequest,
+        node_server::Node,
+        node_service_capability::{Kind, Rpc},
+    },
+    request::{self, Access, check_volume_and_path, missing, to_i64},
+    stats,
+};
+use crate::{agent::Agent, metrics};
 
-struct Mounter {
-    kubelet_dir: PathBuf,
-    node: Node,
-    pools: Arc<Pools>,
+const CAPABILITIES: [Kind; 4] = [
+    Kind::GetVolumeStats,
+    Kind::ExpandVolume,
+    Kind::VolumeCondition,
+    // Without this, kubelet sends ReadWriteOnce and ReadWriteOncePod as the same access mode.
+    Kind::SingleNodeMultiWriter,
+];
+
+/// Answers the calls of the Node service.
+#[derive(Clone)]
+pub struct NodeService {
+    agent: Arc<Agent>,
     /// Orders publishing and unpublishing. The pool's own lock cannot: unpublishing needs no pool.
-    locks: VolumeLocks,
+    locks: Arc<VolumeLocks>,
 }
 
-impl Service {
-    pub fn new(kubelet_dir: PathBuf, node: Node, pools: Arc<Pools>) -> Self {
-        Self(Arc::new(Mounter {
-            kubelet_dir,
-            node,
-            pools,
-            locks: VolumeLocks::default(),
-        }))
+impl NodeService {
+    pub fn new(agent: Arc<Agent>) -> Self {
+        let locks = Arc::default();
+        Self { agent, locks }
     }
 
-    async fn answer<Q: Send + 'static, A: Send + 'static>(
+    /// Runs a handler on a blocking thread, counts the call in the metrics and logs a failure.
+    async fn handle<In: Send + 'static, Out: Send + 'static>(
         &self,
         call: &'static str,
-        request: Request<Q>,
-        work: fn(&Mounter, &Q) -> Result<A>,
-    ) -> Result<Response<A>> {
-        let (mounter, request) = (self.0.clone(), request.into_inner());
+        request: Request<In>,
+        handler: fn(&Self, &In) -> Result<Out>,
+    ) -> Result<Response<Out>> {
+        let service = self.clone();
         let started = Instant::now();
-        let answer = blocking(move || work(&mounter, &request)).await;
-        metrics::observe(call, started, answer.as_ref().err().map(reason));
-        answer.map(Response::new).inspect_err(
-            |status| tracing::warn!(call, code = ?status.code(), "{}", status.message()),
-        )
-    }
-}
+        let outcome = blocking(move || handler(&service, request.get_ref())).await;
 
-impl Mounter {
-    fn publish(&self, request: &PublishRequest) -> Result<Empty> {
-        let request::Publish {
-            id,
-            target: path,
-            hint,
-            access,
-        } = request::publish(request)?;
-        let _held = self.lock(&id)?;
-        let target = Target::resolve(&self.kubelet_dir, &path)?;
-        let (pool, stored) = self.locate(&id, &hint)?;
-        if let Some(misfit) = request::misfit(&stored.record, access.block) {
-            return Err(Status::failed_precondition(misfit));
+        metrics::observe(call, started, outcome.as_ref().err().map(failure_reason));
+        if let Err(status) = &outcome {
+            tracing::warn!(call, code = ?status.code(), "{}", status.message());
         }
+        outcome.map(Response::new)
+    }
+
+    fn publish(&self, request: &NodePublishVolumeRequest) -> Result<Empty> {
+        let id = check_volume_and_path(&request.volume_id, &request.target_path)?;
+        let path = Path::new(&request.target_path);
+        let Some(capability) = &request.volume_capability else {
+            return Err(missing("the volume capability"));
+        };
+        let access = Access::parse(capability, request.readonly)?;
+        let pool_ref = PoolRef::parse(|key| request.volume_context.get(key))
+            .map_err(Status::invalid_argument)?;
+
+        let _guard = self.lock_volume(&id)?;
+        let target = Target::resolve(&self.agent.config.kubelet_dir, path)?;
+        let (pool, volume) = self.locate(&id, &pool_ref)?;
+        if let Some(mismatch) = request::volume_mode_mismatch(&volume.record, capability) {
+            return Err(Status::failed_precondition(mismatch));
+        }
+
         pool.with_mount_source(&id, |source| {
-            target.publish(&id, source, access.options, access.exclusive)
+            target.publish(&id, source, access.options, access.is_exclusive)
         })??;
         tracing::info!(volume = %id, path = %path.display(), "published");
         Ok(Empty {})
     }
 
-    fn unpublish(&self, request: &UnpublishRequest) -> Result<Empty> {
-        let (id, path) = request::subject(&request.volume_id, &request.target_path)?;
-        let _held = self.lock(&id)?;
-        Target::resolve(&self.kubelet_dir, &path)?.unpublish_from(&id, &self.pools.devices())?;
+    fn unpublish(&self, request: &NodeUnpublishVolumeRequest) -> Result<Empty> {
+        let id = check_volume_and_path(&request.volume_id, &request.target_path)?;
+        let path = Path::new(&request.target_path);
+
+        let _guard = self.lock_volume(&id)?;
+        let target = Target::resolve(&self.agent.config.kubelet_dir, path)?;
+        target.unpublish_from(&id, &self.agent.pools.devices())?;
         tracing::info!(volume = %id, path = %path.display(), "unpublished");
         Ok(Empty {})
     }
 
-    fn stats(&self, request: &StatsRequest) -> Result<Stats> {
-        let (id, path) = request::subject(&request.volume_id, &request.volume_path)?;
-        stats::read(
-            &self.pools,
-            &id,
-            &self.hint(&id),
-            &self.mounted(&id, &path)?,
-        )
+    fn read_stats(
+        &self,
+        request: &NodeGetVolumeStatsRequest,
+    ) -> Result<NodeGetVolumeStatsResponse> {
+        let id = check_volume_and_path(&request.volume_id, &request.volume_path)?;
+        let pool_ref = self.bound_pool_ref(&id);
+        let target = self.check_mounted(&id, Path::new(&request.volume_path))?;
+        stats::read(&self.agent.pools, &id, &pool_ref, &target)
     }
 
-    fn expand(&self, request: &ExpandRequest) -> Result<Expanded> {
-        let (id, path) = request::subject(&request.volume_id, &request.volume_path)?;
-        self.mounted(&id, &path)?;
-        let (pool, stored) = self.locate(&id, &self.hint(&id))?;
-        let size = request::size(request.capacity_range, stored.record.limit.bytes, MIN_UNIT)?;
+    fn expand(&self, request: &NodeExpandVolumeRequest) -> Result<Expanded> {
+        let id = check_volume_and_path(&request.volume_id, &request.volume_path)?;
+        self.check_mounted(&id, Path::new(&request.volume_path))?;
+
+        let (pool, volume) = self.locate(&id, &self.bound_pool_ref(&id))?;
+        let wanted = request::size_in_range(request.capacity_range, volume.record.limit.bytes)?;
+        let size = pool.grow(&id, wanted)?;
         Ok(Expanded {
-            capacity_bytes: signed(pool.grow(&id, size)?.0),
+            capacity_bytes: to_i64(size.0),
         })
     }
 
-    fn lock(&self, id: &VolumeId) -> Result<Held<'_>> {
+    fn lock_volume(&self, id: &VolumeId) -> Result<Held<'_>> {
         self.locks
             .acquire(id)
             .ok_or_else(|| Status::aborted(format!("another operation is running on volume {id}")))
     }
 
-    fn locate(&self, id: &VolumeId, hint: &PoolRef) -> Result<(Arc<Pool>, LocatedVolume)> {
-        let found = self.pools.locate(id, hint)?;
-        found.ok_or_else(|| {
-            Status::not_found(format!(
-                "there is no volume {id} on node {}",
-                self.node.name
-            ))
-        })
+    fn locate(&self, id: &VolumeId, pool_ref: &PoolRef) -> Result<(Arc<Pool>, LocatedVolume)> {
+        let node = &self.agent.node.name;
+        let found = self.agent.pools.locate(id, pool_ref)?;
+        found.ok_or_else(|| Status::not_found(format!("there is no volume {id} on node {node}")))
     }
 
-    /// Spares a call that names no pool from asking every disk, one of which may hang.
-    fn hint(&self, id: &VolumeId) -> PoolRef {
+    /// Returns the pool that the volume's Bound PV names, for a call that names no pool.
+    /// Without it the call would search every pool, and the disk of one of them may hang.
+    fn bound_pool_ref(&self, id: &VolumeId) -> PoolRef {
         PoolRef {
-            pool: self.pools.bound_pool_of(id),
+            pool: self.agent.pools.bound_pool_of(id),
             uuid: None,
         }
     }
 
-    fn mounted(&self, id: &VolumeId, path: &Path) -> Result<Target> {
-        let target = match Target::resolve(&self.kubelet_dir, path) {
-            Err(mount::Error::Outside(..)) => return Err(not_mounted(id, path)),
-            target => target?,
+    /// Returns the target at `path`. Fails with `NotFound` unless the volume is mounted there.
+    fn check_mounted(&self, id: &VolumeId, path: &Path) -> Result<Target> {
+        let not_mounted =
+            || Status::not_found(format!("volume {id} is not mounted at {}", path.display()));
+        let target = match Target::resolve(&self.agent.config.kubelet_dir, path) {
+            Err(mount::Error::Outside(..)) => return Err(not_mounted()),
+            resolved => resolved?,
         };
-        let holds = target
-            .mount()?
-            .is_some_and(|mount| mount.may_be(id, &self.pools.devices()));
-        holds.then_some(target).ok_or_else(|| not_mounted(id, path))
+        match target.mount()? {
+            Some(mount) if mount.may_be(id, &self.agent.pools.devices()) => Ok(target),
+            _ => Err(not_mounted()),
+        }
     }
 }
 
-fn not_mounted(id: &VolumeId, path: &Path) -> Status {
-    Status::not_found(format!("volume {id} is not mounted at {}", path.display()))
-}
-
-fn reason(status: &Status) -> &'static str {
+/// Returns the `reason` label under which the metrics count a failed call.
+fn failure_reason(status: &Status) -> &'static str {
     match status.code() {
         Code::InvalidArgument | Code::AlreadyExists => "refused",
         Code::NotFound => "not_found",
@@ -170,56 +173,50 @@ fn reason(status: &Status) -> &'static str {
 }
 
 #[tonic::async_trait]
-impl node_server::Node for Service {
+impl Node for NodeService {
     async fn node_publish_volume(
         &self,
-        request: Request<PublishRequest>,
+        request: Request<NodePublishVolumeRequest>,
     ) -> Result<Response<Empty>> {
-        self.answer("publish", request, Mounter::publish).await
+        self.handle("publish", request, Self::publish).await
     }
 
     async fn node_unpublish_volume(
         &self,
-        request: Request<UnpublishRequest>,
+        request: Request<NodeUnpublishVolumeRequest>,
     ) -> Result<Response<Empty>> {
-        self.answer("unpublish", request, Mounter::unpublish).await
+        self.handle("unpublish", request, Self::unpublish).await
     }
 
     async fn node_get_volume_stats(
         &self,
-        request: Request<StatsRequest>,
-    ) -> Result<Response<Stats>> {
-        self.answer("stats", request, Mounter::stats).await
+        request: Request<NodeGetVolumeStatsRequest>,
+    ) -> Result<Response<NodeGetVolumeStatsResponse>> {
+        self.handle("stats", request, Self::read_stats).await
     }
 
     async fn node_expand_volume(
         &self,
-        request: Request<ExpandRequest>,
+        request: Request<NodeExpandVolumeRequest>,
     ) -> Result<Response<Expanded>> {
-        self.answer("expand", request, Mounter::expand).await
+        self.handle("expand", request, Self::expand).await
     }
 
-    async fn node_get_capabilities(&self, _: Request<Empty>) -> Result<Response<NodeCapabilities>> {
-        // Without the last, kubelet sends ReadWriteOnce and ReadWriteOncePod as the same mode.
-        let kinds = [
-            Kind::GetVolumeStats,
-            Kind::ExpandVolume,
-            Kind::VolumeCondition,
-            Kind::SingleNodeMultiWriter,
-        ];
-        let capabilities = kinds
-            .map(|kind| NodeCapability {
-                rpc: Some(Rpc { kind: kind.into() }),
-            })
-            .into();
-        Ok(Response::new(NodeCapabilities { capabilities }))
+    async fn node_get_capabilities(
+        &self,
+        _: Request<Empty>,
+    ) -> Result<Response<NodeGetCapabilitiesResponse>> {
+        let capability = |kind: Kind| NodeServiceCapability {
+            rpc: Some(Rpc { kind: kind.into() }),
+        };
+        let capabilities = CAPABILITIES.map(capability).into();
+        Ok(Response::new(NodeGetCapabilitiesResponse { capabilities }))
     }
 
-    async fn node_get_info(&self, _: Request<Empty>) -> Result<Response<NodeInfo>> {
-        let node = &self.0.node;
-        Ok(Response::new(NodeInfo {
-            node_id: node.name.clone(),
-            accessible_topology: Some(request::topology(node)),
+    async fn node_get_info(&self, _: Request<Empty>) -> Result<Response<NodeGetInfoResponse>> {
+        Ok(Response::new(NodeGetInfoResponse {
+            node_id: self.agent.node.name.clone(),
+            accessible_topology: Some(request::topology_of(&self.agent.node)),
         }))
     }
 }

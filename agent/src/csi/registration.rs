@@ -1,98 +1,100 @@
-//! Registering with kubelet, which finds the socket by watching its folder.
+//! Registers the CSI socket with kubelet, through a second socket in a directory that it watches.
 
-/// The generated registration bindings.
-pub mod proto {
-    tonic::include_proto!("pluginregistration");
-}
-
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, bail, ensure};
-use tokio::{net::UnixStream, sync::mpsc, time::timeout};
-use tonic::{Request, Response, Result, service::Routes};
-
-use self::proto::{
-    Empty, Info, Outcome,
-    registration_server::{Registration, RegistrationServer},
-};
-use super::socket;
-use crate::agent::Agent;
 use croft_kube::readiness::TaskStatus;
 use croft_model::names::DRIVER;
+use tokio::{net::UnixStream, sync::mpsc, time::timeout};
+use tonic::{Request, Response, Result, Status, service::Routes};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+use super::{
+    registration_proto::{
+        Empty, PluginInfo, RegistrationStatus,
+        registration_server::{Registration, RegistrationServer},
+    },
+    socket, socket_path,
+};
+use crate::agent::Agent;
 
-struct Service {
-    endpoint: PathBuf,
-    outcomes: mpsc::UnboundedSender<Outcome>,
+/// How long to wait for the CSI socket to serve, and then again for kubelet to register it.
+const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(60);
+const CONNECT_PERIOD: Duration = Duration::from_millis(50);
+
+/// Serves the registration socket. The task is ready once kubelet has accepted the driver.
+///
+/// Kubelet retries a failed registration only for a new socket, so any failure ends this task and
+/// its restart makes one. A restarted kubelet registers the existing socket again by itself.
+pub async fn register(agent: Arc<Agent>, status: TaskStatus) -> anyhow::Result<()> {
+    let kubelet_dir = &agent.config.kubelet_dir;
+    let csi_socket = socket_path(kubelet_dir);
+    timeout(REGISTRATION_TIMEOUT, wait_until_serving(&csi_socket))
+        .await
+        .context("the CSI socket is not serving")?;
+
+    // Kubelet sends the percent-encoded path as the HTTP/2 authority. Percent signs are valid there
+    // only before an `@`, so the file name has one.
+    let path = kubelet_dir.join(format!("plugins_registry/{DRIVER}@reg.sock"));
+    let not_registered = format!(
+        "kubelet has not registered {}; check that it runs, and the setting kubeletDir",
+        path.display()
+    );
+    status.set_unready(not_registered.clone());
+
+    let (sender, mut reports) = mpsc::unbounded_channel();
+    let service = RegistrationService { csi_socket, sender };
+    let server = socket::serve(path, Routes::new(RegistrationServer::new(service)))?;
+    let follow_reports = async {
+        let Ok(mut next_report) = timeout(REGISTRATION_TIMEOUT, reports.recv()).await else {
+            bail!(not_registered)
+        };
+        while let Some(RegistrationStatus { registered, error }) = next_report {
+            ensure!(registered, "kubelet refused the registration: {error}");
+            status.set_ready();
+            next_report = reports.recv().await;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        outcome = server => outcome,
+        outcome = follow_reports => outcome,
+    }
+}
+
+async fn wait_until_serving(socket: &Path) {
+    while UnixStream::connect(socket).await.is_err() {
+        tokio::time::sleep(CONNECT_PERIOD).await;
+    }
+}
+
+struct RegistrationService {
+    csi_socket: PathBuf,
+    /// Passes kubelet's reports on to [`register`].
+    sender: mpsc::UnboundedSender<RegistrationStatus>,
 }
 
 #[tonic::async_trait]
-impl Registration for Service {
-    async fn get_info(&self, _: Request<Empty>) -> Result<Response<Info>> {
-        Ok(Response::new(Info {
+impl Registration for RegistrationService {
+    async fn get_info(&self, _: Request<Empty>) -> Result<Response<PluginInfo>> {
+        Ok(Response::new(PluginInfo {
             kind: "CSIPlugin".into(),
             name: DRIVER.into(),
-            endpoint: self.endpoint.display().to_string(),
+            endpoint: self.csi_socket.display().to_string(),
             supported_versions: vec!["1.0.0".into()],
         }))
     }
 
     async fn notify_registration_status(
         &self,
-        request: Request<Outcome>,
+        request: Request<RegistrationStatus>,
     ) -> Result<Response<Empty>> {
-        let sent = self.outcomes.send(request.into_inner());
-        sent.map(|()| Response::new(Empty {}))
-            .map_err(|_| tonic::Status::unavailable("this socket was replaced"))
-    }
-}
-
-/// Kubelet retries a failed registration only for a new socket, so any failure ends this task and
-/// its restart makes one. A restarted kubelet registers the existing socket again by itself.
-pub async fn register(agent: Arc<Agent>, status: TaskStatus) -> anyhow::Result<()> {
-    let kubelet_dir = &agent.config.kubelet_dir;
-    let endpoint = super::socket_path(kubelet_dir);
-    let serving = async {
-        while UnixStream::connect(&endpoint).await.is_err() {
-            tokio::time::sleep(Duration::from_millis(50)).await;
+        match self.sender.send(request.into_inner()) {
+            Ok(()) => Ok(Response::new(Empty {})),
+            Err(_) => Err(Status::unavailable("this socket was replaced")),
         }
-    };
-    timeout(PATIENCE, serving)
-        .await
-        .context("the CSI socket is not serving")?;
-
-    // Kubelet sends the percent-encoded path as the HTTP/2 authority, which is valid only before an `@`.
-    let path = kubelet_dir
-        .join("plugins_registry")
-        .join(format!("{DRIVER}@reg.sock"));
-    let waiting = format!(
-        "kubelet has not registered {}; check that it runs, and the setting kubeletDir",
-        path.display()
-    );
-    status.set_unready(waiting.clone());
-    let (outcomes, mut received) = mpsc::unbounded_channel();
-    let server = socket::serve(
-        path,
-        Routes::new(RegistrationServer::new(Service { endpoint, outcomes })),
-    )?;
-    let follow = async {
-        let Ok(mut next) = timeout(PATIENCE, received.recv()).await else {
-            bail!(waiting)
-        };
-        while let Some(outcome) = next {
-            ensure!(
-                outcome.registered,
-                "kubelet refused the registration: {}",
-                outcome.error
-            );
-            status.set_ready();
-            next = received.recv().await;
-        }
-        Ok(())
-    };
-    tokio::select! {
-        outcome = server => outcome,
-        outcome = follow => outcome,
     }
 }

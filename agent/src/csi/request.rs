@@ -1,162 +1,145 @@
-//! The edge of the CSI services: wire requests become checked values, and errors become status codes.
+//! Checks the fields of CSI requests, and converts between CSI's values and croft's. No I/O.
 
-use std::path::PathBuf;
-
-use tonic::{Result, Status};
-
-use super::proto::{
-    CapacityRange, PublishRequest, Topology, VolumeCapability,
-    volume_capability::{AccessType, Mode},
-};
 use croft_model::{
-    location::PoolRef,
+    capacity::MIN_UNIT,
     mount_options::Options,
     names::{Node, TOPOLOGY_LABEL},
     quantity::Bytes,
-    volume::{self, Record, VolumeId},
+    volume::{Record, VolumeId},
+};
+use tonic::{Result, Status};
+
+use super::proto::{
+    CapacityRange, Topology, VolumeCapability,
+    volume_capability::{AccessType, Mode},
 };
 
-#[derive(Debug)]
-pub struct Publish {
-    pub id: VolumeId,
-    pub target: PathBuf,
-    pub hint: PoolRef,
-    pub access: Access,
-}
-
+/// How a volume is to be published, according to a capability that croft supports.
 #[derive(Debug)]
 pub struct Access {
-    pub block: bool,
     pub options: Options,
-    /// For a single user.
-    pub exclusive: bool,
+    /// Whether the volume may be published to only one pod.
+    pub is_exclusive: bool,
 }
 
-/// Why a volume cannot be used as a block device, or as a filesystem, if it cannot.
-pub fn misfit(record: &Record, block: bool) -> Option<String> {
-    let (id, kind, wanted) = (
-        &record.handle,
-        record.mode.kind(),
-        if block { "Block" } else { "Filesystem" },
-    );
-    (block != (record.mode == volume::VolumeKind::Block)).then(|| {
-        format!("volume {id} is of the kind {kind}, and cannot be used with volumeMode {wanted}")
-    })
+impl Access {
+    /// Checks a capability. The mount is read-only if `read_only` or the access mode says so.
+    pub fn parse(capability: &VolumeCapability, read_only: bool) -> Result<Self> {
+        let flags = mount_flags(capability)?;
+
+        let mode = capability.access_mode.unwrap_or_default().mode();
+        let is_exclusive = match mode {
+            Mode::Unknown => return Err(missing("the access mode")),
+            Mode::SingleNodeMultiWriter => false,
+            Mode::SingleNodeWriter | Mode::SingleNodeSingleWriter | Mode::SingleNodeReaderOnly => {
+                true
+            }
+            Mode::MultiNodeReaderOnly
+            | Mode::MultiNodeSingleWriter
+            | Mode::MultiNodeMultiWriter => {
+                return Err(Status::failed_precondition(format!(
+                    "access mode {} is not supported: a volume is on one node",
+                    mode.as_str_name()
+                )));
+            }
+        };
+
+        let options = Options::parse(flags, read_only || mode == Mode::SingleNodeReaderOnly)
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        Ok(Self {
+            options,
+            is_exclusive,
+        })
+    }
 }
 
+/// Checks a capability's access type, and returns its mount flags. A block device has none.
+fn mount_flags(capability: &VolumeCapability) -> Result<&[String]> {
+    match &capability.access_type {
+        None => Err(missing("the access type")),
+        Some(AccessType::Block(_)) => Ok(&[]),
+        Some(AccessType::Mount(mount)) => match mount.fs_type.as_str() {
+            "" | "xfs" | "ext4" => Ok(&mount.mount_flags),
+            other => Err(Status::failed_precondition(format!(
+                "fsType {other} is not supported; use xfs or ext4"
+            ))),
+        },
+    }
+}
+
+/// Returns the reason why croft does not support one of the capabilities, if there is one.
+pub fn find_unsupported(capabilities: &[VolumeCapability]) -> Result<Option<String>> {
+    if capabilities.is_empty() {
+        return Err(missing("a volume capability"));
+    }
+    let read_only = false;
+    let refusal = capabilities
+        .iter()
+        .find_map(|capability| Access::parse(capability, read_only).err());
+    Ok(refusal.map(|status| status.message().into()))
+}
+
+/// Returns true if the capability asks for a raw block device.
 pub fn is_block(capability: &VolumeCapability) -> bool {
     matches!(capability.access_type, Some(AccessType::Block(_)))
 }
 
-pub fn required(field: &str) -> Status {
+/// Returns a message if the capability asks for a `volumeMode` that the volume does not have.
+pub fn volume_mode_mismatch(record: &Record, capability: &VolumeCapability) -> Option<String> {
+    let wanted = if is_block(capability) {
+        "Block"
+    } else {
+        "Filesystem"
+    };
+    if wanted == record.mode.volume_mode() {
+        return None;
+    }
+    Some(format!(
+        "volume {} is of the kind {}, and cannot be used with volumeMode {wanted}",
+        record.handle,
+        record.mode.kind()
+    ))
+}
+
+/// Returns the error for a request that lacks a required field.
+pub fn missing(field: &str) -> Status {
     Status::invalid_argument(format!("{field} is required"))
 }
 
-/// The volume and the path that every request names.
-pub fn subject(id: &str, path: &str) -> Result<(VolumeId, PathBuf)> {
-    match (id, path) {
-        ("", _) => Err(required("the volume id")),
-        (_, "") => Err(required("the path")),
-        _ => Ok((
-            VolumeId::new(id).map_err(|error| Status::invalid_argument(error.to_string()))?,
-            path.into(),
-        )),
+/// Checks that a Node request names both a volume and a path, and returns the volume's handle.
+pub fn check_volume_and_path(id: &str, path: &str) -> Result<VolumeId> {
+    if id.is_empty() {
+        return Err(missing("the volume id"));
     }
-}
-
-pub fn publish(request: &PublishRequest) -> Result<Publish> {
-    let (id, target) = subject(&request.volume_id, &request.target_path)?;
-    let capability = request
-        .volume_capability
-        .as_ref()
-        .ok_or_else(|| required("the volume capability"))?;
-    let access = access(capability, request.readonly)?;
-    let hint =
-        PoolRef::parse(|key| request.volume_context.get(key)).map_err(Status::invalid_argument)?;
-    Ok(Publish {
-        id,
-        target,
-        hint,
-        access,
-    })
-}
-
-/// Why a volume cannot have all of these capabilities, if it cannot.
-pub fn unsupported(capabilities: &[VolumeCapability]) -> Result<Option<String>> {
-    if capabilities.is_empty() {
-        return Err(required("a volume capability"));
+    if path.is_empty() {
+        return Err(missing("the path"));
     }
-    Ok(capabilities
-        .iter()
-        .find_map(|capability| access(capability, false).err())
-        .map(|status| status.message().into()))
+    VolumeId::new(id).map_err(|error| Status::invalid_argument(error.to_string()))
 }
 
-fn access(capability: &VolumeCapability, read_only: bool) -> Result<Access> {
-    let flags: &[String] = match capability
-        .access_type
-        .as_ref()
-        .ok_or_else(|| required("the access type"))?
-    {
-        AccessType::Mount(mount) if matches!(mount.fs_type.as_str(), "" | "xfs" | "ext4") => {
-            &mount.mount_flags
-        }
-        AccessType::Mount(mount) => {
-            return Err(Status::failed_precondition(format!(
-                "fsType {} is not supported; use xfs or ext4",
-                mount.fs_type
-            )));
-        }
-        AccessType::Block(_) => &[],
-    };
-    let (exclusive, reader) = match capability.access_mode.unwrap_or_default().mode() {
-        Mode::Unknown => return Err(required("the access mode")),
-        Mode::SingleNodeMultiWriter => (false, false),
-        Mode::SingleNodeWriter | Mode::SingleNodeSingleWriter => (true, false),
-        Mode::SingleNodeReaderOnly => (true, true),
-        mode @ (Mode::MultiNodeReaderOnly
-        | Mode::MultiNodeSingleWriter
-        | Mode::MultiNodeMultiWriter) => {
-            let message = format!(
-                "access mode {} is not supported: a volume is on one node",
-                mode.as_str_name()
-            );
-            return Err(Status::failed_precondition(message));
-        }
-    };
-    let options = Options::parse(flags, read_only || reader);
-    let options = options.map_err(|error| Status::invalid_argument(error.to_string()))?;
-    Ok(Access {
-        block: is_block(capability),
-        options,
-        exclusive,
-    })
+/// Returns the required size, rounded up and at least `minimum`. Fails if that exceeds the limit.
+pub fn size_in_range(range: Option<CapacityRange>, minimum: Bytes) -> Result<Bytes> {
+    let range = range.unwrap_or_default();
+    let negative = |_| Status::invalid_argument("a size cannot be negative");
+    let required = Bytes(range.required_bytes.try_into().map_err(negative)?);
+    let limit = Bytes(range.limit_bytes.try_into().map_err(negative)?);
+
+    let size = required.round_up(MIN_UNIT).max(minimum);
+    if limit != Bytes(0) && size > limit {
+        let message = format!("the volume would have {size}, above the limit of {limit}");
+        return Err(Status::out_of_range(message));
+    }
+    Ok(size)
 }
 
-pub fn topology(node: &Node) -> Topology {
+/// Returns the topology of this node, which is also that of each of its volumes.
+pub fn topology_of(node: &Node) -> Topology {
     Topology {
         segments: [(TOPOLOGY_LABEL.into(), node.topology.clone())].into(),
     }
 }
 
-pub fn signed(count: u64) -> i64 {
+/// Converts a count to CSI's signed integer, saturating at its maximum.
+pub fn to_i64(count: u64) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
-}
-
-/// The size to grow to, for a volume that has `current` now and whose sizes are multiples of `unit`.
-pub fn size(range: Option<CapacityRange>, current: Bytes, unit: u64) -> Result<Bytes> {
-    let CapacityRange {
-        required_bytes,
-        limit_bytes,
-    } = range.unwrap_or_default();
-    let (Ok(least), Ok(most)) = (u64::try_from(required_bytes), u64::try_from(limit_bytes)) else {
-        return Err(Status::invalid_argument("a size cannot be negative"));
-    };
-    match Bytes(least).round_up(unit).max(current) {
-        size if most != 0 && size.0 > most => Err(Status::out_of_range(format!(
-            "the volume would have {size}, above the limit of {}",
-            Bytes(most)
-        ))),
-        size => Ok(size),
-    }
 }

@@ -1,16 +1,7 @@
-//! The built-in objects, as values. No I/O.
+//! Builds the declared built-in objects, as JSON. No I/O.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::{
-    core::v1::Namespace,
-    rbac::v1::{ClusterRole, ClusterRoleBinding},
-    storage::v1::{CSIDriver, CSIStorageCapacity, StorageClass},
-};
-use kube::api::{ApiResource, ListParams};
-use serde_json::{Value, json};
-
-use super::{Agent, CHART, plan};
 use croft_model::{
     capacity::largest_volume,
     config::IsDefault,
@@ -18,183 +9,129 @@ use croft_model::{
     parameters::Parameters,
     quantity::Bytes,
 };
+use k8s_openapi::api::storage::v1::StorageClass;
+use serde_json::{Value, json};
 
-const RBAC: &str = "rbac.authorization.k8s.io";
-const VIEW: &str = "croft-view";
-/// The chart's admission policy pins the role to the same file.
+use super::{
+    CHART_NAME, Kind,
+    plan::{is_builtin, name_of},
+};
+use crate::agent::Agent;
+
+const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
+/// The name of the read-only ClusterRole, and of its ClusterRoleBinding.
+const VIEW_ROLE: &str = "croft-view";
+/// The rules of the read-only ClusterRole. The chart's admission policy pins it to the same file.
 const VIEW_RULES: &str = include_str!("../../deploy/chart/files/view-rules.json");
+/// The annotation that marks the cluster's default StorageClass.
 pub const IS_DEFAULT: &str = "storageclass.kubernetes.io/is-default-class";
 const IS_DEFAULT_BETA: &str = "storageclass.beta.kubernetes.io/is-default-class";
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
-    Driver,
-    Class,
-    Role,
-    Binding,
-    /// Only its Pod Security labels. It is never created or deleted.
-    Namespace,
-    /// One for each class that this node can serve. The scheduler sends claims only where they fit.
-    Capacity,
-}
 
 /// What the declared objects depend on, besides the configuration.
 #[derive(Default)]
 pub struct Facts {
+    /// The cluster's live StorageClasses.
     pub classes: Vec<Value>,
-    /// The UID of the chart's ClusterRole. Uninstalling deletes that, and Kubernetes then deletes what it owns.
-    pub owner: Option<String>,
-    /// What each pool can still promise, if it is usable.
-    pub rooms: BTreeMap<String, Option<Bytes>>,
+    /// The UID of the chart's ClusterRole. Uninstalling deletes that role, and Kubernetes then
+    /// deletes the objects that it owns.
+    pub owner_uid: Option<String>,
+    /// The space that each usable pool can still allocate, by the pool's name.
+    pub available: BTreeMap<String, Bytes>,
 }
 
-impl Kind {
-    pub const ALL: [Self; 6] = [
-        Self::Driver,
-        Self::Class,
-        Self::Role,
-        Self::Binding,
-        Self::Namespace,
-        Self::Capacity,
-    ];
+/// Returns the objects of one kind that should exist.
+pub fn desired_objects(kind: Kind, agent: &Agent, facts: &Facts) -> Vec<Value> {
+    let config = &agent.config;
+    let mut objects = match kind {
+        Kind::Driver => vec![csi_driver(agent)],
+        Kind::Class => storage_classes(agent, &facts.classes),
+        Kind::Role => vec![view_role()],
+        Kind::Binding if !config.view_groups.is_empty() => vec![view_binding(agent)],
+        Kind::Namespace if config.pod_security_labels => vec![namespace(agent)],
+        Kind::Capacity if config.storage_capacity => facts
+            .classes
+            .iter()
+            .filter_map(|class| storage_capacity(agent, class, facts))
+            .collect(),
+        Kind::Binding | Kind::Namespace | Kind::Capacity => Vec::new(),
+    };
 
-    pub fn resource(self) -> ApiResource {
-        match self {
-            Self::Driver => ApiResource::erase::<CSIDriver>(&()),
-            Self::Class => ApiResource::erase::<StorageClass>(&()),
-            Self::Role => ApiResource::erase::<ClusterRole>(&()),
-            Self::Binding => ApiResource::erase::<ClusterRoleBinding>(&()),
-            Self::Namespace => ApiResource::erase::<Namespace>(&()),
-            Self::Capacity => ApiResource::erase::<CSIStorageCapacity>(&()),
+    let resource = kind.resource();
+    for object in &mut objects {
+        object["apiVersion"] = json!(resource.api_version);
+        object["kind"] = json!(resource.kind);
+        if kind != Kind::Namespace {
+            object["metadata"]["labels"][BUILTIN_LABEL] = json!("true");
+        }
+        if kind.is_chart_owned()
+            && let Some(uid) = &facts.owner_uid
+        {
+            object["metadata"]["ownerReferences"] = json!([{
+                "apiVersion": format!("{RBAC_GROUP}/v1"),
+                "kind": "ClusterRole",
+                "name": CHART_NAME,
+                "uid": uid,
+            }]);
         }
     }
-
-    pub fn is_chart_owned(self) -> bool {
-        !matches!(self, Self::Namespace | Self::Capacity)
-    }
-
-    pub fn scope(self, agent: &Agent) -> ListParams {
-        let all = ListParams::default();
-        match self {
-            // Any class may be the cluster's default.
-            Self::Class => all,
-            Self::Namespace => all.fields(&format!("metadata.name={}", agent.install.namespace)),
-            Self::Capacity => all.labels(&format!(
-                "{BUILTIN_LABEL}=true,{TOPOLOGY_LABEL}={}",
-                agent.node.topology
-            )),
-            _ => all.labels(&format!("{BUILTIN_LABEL}=true")),
-        }
-    }
-
-    /// The fields that are kept as declared: those that can be changed in place, and those that cannot.
-    pub fn fields(self) -> (&'static [&'static str], &'static [&'static str]) {
-        match self {
-            Self::Driver => (
-                &[
-                    "/spec/podInfoOnMount",
-                    "/spec/fsGroupPolicy",
-                    "/spec/storageCapacity",
-                    "/spec/requiresRepublish",
-                    "/spec/seLinuxMount",
-                    "/spec/tokenRequests",
-                ],
-                &["/spec/attachRequired", "/spec/volumeLifecycleModes"],
-            ),
-            Self::Class => (
-                &[
-                    "/allowVolumeExpansion",
-                    "/mountOptions",
-                    "/allowedTopologies",
-                ],
-                &[
-                    "/provisioner",
-                    "/parameters",
-                    "/reclaimPolicy",
-                    "/volumeBindingMode",
-                ],
-            ),
-            // Only a cluster's administrator may change a role that aggregates others.
-            Self::Role => (&["/rules"], &["/aggregationRule"]),
-            Self::Binding => (&["/subjects"], &["/roleRef"]),
-            Self::Namespace => (&[], &[]),
-            Self::Capacity => (
-                &["/capacity", "/maximumVolumeSize"],
-                &["/storageClassName", "/nodeTopology"],
-            ),
-        }
-    }
-
-    pub fn desired(self, agent: &Agent, facts: &Facts) -> Vec<Value> {
-        let config = &agent.config;
-        let mut objects = match self {
-            Self::Driver => vec![json!({
-                "metadata": { "name": DRIVER },
-                "spec": {
-                    "attachRequired": false,
-                    "podInfoOnMount": false,
-                    "volumeLifecycleModes": ["Persistent"],
-                    "fsGroupPolicy": "File",
-                    "storageCapacity": config.storage_capacity,
-                },
-            })],
-            Self::Class => classes(agent, &facts.classes),
-            Self::Role => {
-                let rules: Value =
-                    serde_json::from_str(VIEW_RULES).expect("a test reads the same text");
-                vec![json!({ "metadata": { "name": VIEW }, "rules": rules })]
-            }
-            Self::Binding if !config.view_groups.is_empty() => {
-                let group = |name| json!({ "apiGroup": RBAC, "kind": "Group", "name": name });
-                vec![json!({
-                    "metadata": { "name": VIEW },
-                    "roleRef": { "apiGroup": RBAC, "kind": "ClusterRole", "name": VIEW },
-                    "subjects": config.view_groups.iter().map(group).collect::<Value>(),
-                })]
-            }
-            Self::Namespace if config.pod_security_labels => {
-                let label = |mode| (format!("pod-security.kubernetes.io/{mode}"), "privileged");
-                let labels = BTreeMap::from(["enforce", "audit", "warn"].map(label));
-                vec![json!({ "metadata": { "name": agent.install.namespace, "labels": labels } })]
-            }
-            Self::Capacity if config.storage_capacity => facts
-                .classes
-                .iter()
-                .filter_map(|class| capacity(agent, class, facts))
-                .collect(),
-            Self::Binding | Self::Namespace | Self::Capacity => Vec::new(),
-        };
-        let ApiResource {
-            api_version, kind, ..
-        } = self.resource();
-        for object in &mut objects {
-            (object["apiVersion"], object["kind"]) = (json!(api_version), json!(kind));
-            if self != Self::Namespace {
-                object["metadata"]["labels"][BUILTIN_LABEL] = "true".into();
-            }
-            if let Some(uid) = facts.owner.as_ref().filter(|_| self.is_chart_owned()) {
-                object["metadata"]["ownerReferences"] = json!([{ "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "name": CHART, "uid": uid }]);
-            }
-        }
-        objects
-    }
+    objects
 }
 
-fn classes(agent: &Agent, live: &[Value]) -> Vec<Value> {
-    let says_default = |class: &Value, key| class["metadata"]["annotations"][key] == "true";
-    let is_default =
-        |class| says_default(class, IS_DEFAULT) || says_default(class, IS_DEFAULT_BETA);
-    let cluster_has_one = live
-        .iter()
-        .any(|class| !plan::is_builtin(class) && is_default(class));
-    let all = &agent.config.storage_classes;
-    let objects = all.iter().map(|class| {
-        let default = match class.is_default(all) {
-            IsDefault::Auto => !cluster_has_one,
+fn csi_driver(agent: &Agent) -> Value {
+    json!({
+        "metadata": { "name": DRIVER },
+        "spec": {
+            "attachRequired": false,
+            "podInfoOnMount": false,
+            "volumeLifecycleModes": ["Persistent"],
+            "fsGroupPolicy": "File",
+            "storageCapacity": agent.config.storage_capacity,
+        },
+    })
+}
+
+fn view_role() -> Value {
+    let rules: Value = serde_json::from_str(VIEW_RULES).expect("a test reads the same text");
+    json!({ "metadata": { "name": VIEW_ROLE }, "rules": rules })
+}
+
+fn view_binding(agent: &Agent) -> Value {
+    let subject = |group| json!({ "apiGroup": RBAC_GROUP, "kind": "Group", "name": group });
+    json!({
+        "metadata": { "name": VIEW_ROLE },
+        "roleRef": { "apiGroup": RBAC_GROUP, "kind": "ClusterRole", "name": VIEW_ROLE },
+        "subjects": agent.config.view_groups.iter().map(subject).collect::<Value>(),
+    })
+}
+
+fn namespace(agent: &Agent) -> Value {
+    let labels = json!({
+        "pod-security.kubernetes.io/audit": "privileged",
+        "pod-security.kubernetes.io/enforce": "privileged",
+        "pod-security.kubernetes.io/warn": "privileged",
+    });
+    json!({ "metadata": { "name": agent.install.namespace, "labels": labels } })
+}
+
+/// Returns the configured StorageClasses. With `default: auto`, a class is the default only if no
+/// class other than croft's is.
+fn storage_classes(agent: &Agent, live_classes: &[Value]) -> Vec<Value> {
+    let has_other_default = live_classes.iter().any(|class| {
+        let annotations = &class["metadata"]["annotations"];
+        let is_default =
+            annotations[IS_DEFAULT] == "true" || annotations[IS_DEFAULT_BETA] == "true";
+        is_default && !is_builtin(class)
+    });
+
+    let configured = &agent.config.storage_classes;
+    let classes = configured.iter().map(|class| {
+        let is_default = match class.is_default(configured) {
+            IsDefault::Auto => !has_other_default,
             forced => forced == IsDefault::Yes,
         };
+        let annotations = json!({ IS_DEFAULT: is_default.to_string() });
         json!({
-            "metadata": { "name": class.name, "annotations": { IS_DEFAULT: default.to_string() } },
+            "metadata": { "name": class.name, "annotations": annotations },
             "provisioner": DRIVER,
             "volumeBindingMode": "WaitForFirstConsumer",
             "allowVolumeExpansion": true,
@@ -203,54 +140,60 @@ fn classes(agent: &Agent, live: &[Value]) -> Vec<Value> {
             "mountOptions": class.mount_options,
         })
     });
-    objects.collect()
+    classes.collect()
 }
 
-/// The scheduler goes by the largest volume that one of the class's usable pools would admit.
-fn capacity(agent: &Agent, class: &Value, facts: &Facts) -> Option<Value> {
-    let Agent {
-        config,
-        node,
-        install,
-        ..
-    } = agent;
-    let typed = serde_json::from_value(class.clone())
-        .ok()
-        .filter(|class: &StorageClass| class.provisioner == DRIVER)?;
-    let names: Vec<_> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
-    // A claim of a faulty class has to reach some node, to be told what the fault is.
-    let parsed = Parameters::of(&typed, &names).ok();
-    let named = parsed
-        .as_ref()
-        .map_or_else(|| (0..names.len()).collect(), |parsed| parsed.pools.clone());
-    let usable = named.iter().filter_map(|at| *facts.rooms.get(names[*at])?);
-    let fits = |room| {
-        parsed
-            .as_ref()
-            .map_or(largest_volume(room, Bytes::MAX), |parsed| {
-                parsed.largest(room, false)
-            })
-    };
-    let sizes: Vec<_> = usable.map(|room| fits(room).0).collect();
+/// Returns this node's CSIStorageCapacity for a StorageClass, if the node can serve the class.
+fn storage_capacity(agent: &Agent, class: &Value, facts: &Facts) -> Option<Value> {
+    let Agent { node, install, .. } = agent;
+    let class_name = name_of(class);
+    let class: StorageClass = serde_json::from_value(class.clone()).ok()?;
+    if class.provisioner != DRIVER {
+        return None;
+    }
+    let sizes = largest_volume_per_pool(agent, &class, facts);
+    // The scheduler goes by the largest volume that one of the pools would admit.
     let largest = *sizes.iter().max()?;
+    let total = Bytes(sizes.iter().map(|size| size.0).sum());
 
-    let class = plan::name(class);
-    // With the pod in the name, collecting a predecessor's objects cannot take these along.
-    let name = hash(&format!("{} {:?} {class}", node.name, install.pod_uid));
+    // The name depends on the pod, so that the garbage collection of an earlier pod's objects
+    // cannot delete this one.
+    let suffix = hash(&format!("{} {:?} {class_name}", node.name, install.pod_uid));
     let mut object = json!({
         "metadata": {
-            "name": format!("croft-{name}"),
+            "name": format!("croft-{suffix}"),
             "namespace": install.namespace,
             "labels": { TOPOLOGY_LABEL: node.topology },
         },
-        "storageClassName": class,
+        "storageClassName": class_name,
         "nodeTopology": { "matchLabels": { TOPOLOGY_LABEL: node.topology } },
-        "capacity": Bytes(sizes.iter().sum()).to_string(),
-        "maximumVolumeSize": Bytes(largest).to_string(),
+        "capacity": total.to_string(),
+        "maximumVolumeSize": largest.to_string(),
     });
     if let (Some(name), Some(uid)) = (&install.pod_name, &install.pod_uid) {
         object["metadata"]["ownerReferences"] =
             json!([{ "apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid }]);
     }
     Some(object)
+}
+
+/// Returns the size of the largest volume that each of the class's usable pools would admit.
+fn largest_volume_per_pool(agent: &Agent, class: &StorageClass, facts: &Facts) -> Vec<Bytes> {
+    let pools = &agent.config.pools;
+    let pool_names: Vec<_> = pools.iter().map(|pool| pool.name.as_str()).collect();
+    let available_in = |index: usize| facts.available.get(pool_names[index]).copied();
+
+    let Ok(parameters) = Parameters::of(class, &pool_names) else {
+        // A PVC of an invalid class has to reach some node, to get the event that says what is
+        // wrong. So such a class is offered every pool.
+        let usable = (0..pools.len()).filter_map(available_in);
+        return usable
+            .map(|available| largest_volume(available, Bytes::MAX))
+            .collect();
+    };
+    let is_block = false;
+    let usable = parameters.pools.iter().copied().filter_map(available_in);
+    usable
+        .map(|available| parameters.largest(available, is_block))
+        .collect()
 }

@@ -1,117 +1,158 @@
-//! From the declared objects and the live ones to the writes that make them agree. No I/O.
+//! Compares the declared objects with the live ones, and plans how to make them agree. No I/O.
 
 use std::collections::BTreeMap;
 
+use croft_model::names::BUILTIN_LABEL;
 use serde_json::{Value, json};
 
-use super::{Agent, Kind};
-use croft_model::names::BUILTIN_LABEL;
+use super::Kind;
+use crate::agent::Agent;
 
+const OWNER_REFERENCES: &str = "/metadata/ownerReferences";
+
+/// One action on one object.
 #[derive(Debug, PartialEq)]
 pub enum Step<'a> {
+    /// Create a declared object that is missing.
     Create(&'a Value),
-    /// The live object, and a merge patch that fails if it has changed since.
-    Repair(&'a Value, Value),
-    /// The live object, and the declared one.
-    Replace(&'a Value, &'a Value),
+    /// Apply a merge patch, which fails if the live object has changed since it was read.
+    Repair { live: &'a Value, patch: Value },
+    /// Delete the live object and create the declared one, as an immutable field differs.
+    Replace { live: &'a Value, desired: &'a Value },
+    /// Delete a built-in object that is no longer declared.
     Prune(&'a Value),
-    /// The name is taken by an object that is not croft's to touch.
-    Clash(&'a Value),
+    /// Warn that a live object which is not croft's has taken a declared name.
+    WarnNameClash(&'a Value),
 }
 
 impl Step<'_> {
+    /// Returns the live object that the step concerns, or the declared one if there is none.
     pub fn object(&self) -> &Value {
-        let (Self::Create(it)
-        | Self::Repair(it, _)
-        | Self::Replace(it, _)
-        | Self::Prune(it)
-        | Self::Clash(it)) = self;
-        it
-    }
-}
-
-fn at<'a>(object: &'a Value, pointer: &str) -> &'a Value {
-    object.pointer(pointer).unwrap_or(&Value::Null)
-}
-
-pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    at(object, pointer).as_str().unwrap_or_default()
-}
-
-pub fn name(object: &Value) -> &str {
-    text(object, "/metadata/name")
-}
-
-pub fn is_builtin(object: &Value) -> bool {
-    object["metadata"]["labels"][BUILTIN_LABEL] == "true"
-}
-
-/// Whether the agent is what is installed now, given the data of the chart's ConfigMap.
-pub fn is_current(agent: &Agent, installed: Option<&BTreeMap<String, String>>) -> bool {
-    match installed {
-        Some(data) => {
-            data.get("config.yaml") == Some(&agent.config.source)
-                && data.get("image") == agent.install.image.as_ref()
+        match self {
+            Self::Create(object) | Self::Prune(object) | Self::WarnNameClash(object) => object,
+            Self::Repair { live, .. } | Self::Replace { live, .. } => live,
         }
-        // Either the chart is being uninstalled, or this agent was started without it.
-        None => agent.install.image.is_none(),
     }
 }
 
+/// Returns the steps that make the live objects agree with the declared ones.
 pub fn plan<'a>(kind: Kind, desired: &'a [Value], live: &'a [Value]) -> Vec<Step<'a>> {
-    let find =
-        |among: &'a [Value], like: &Value| among.iter().find(|object| name(object) == name(like));
-    let leaving = |object: &Value| !object["metadata"]["deletionTimestamp"].is_null();
-    let is_namespace = kind == Kind::Namespace;
-    let kept = desired
+    let mut steps: Vec<_> = desired
         .iter()
-        .filter_map(|wanted| match find(live, wanted) {
-            None => (!is_namespace).then_some(Step::Create(wanted)),
-            Some(found) if !is_builtin(found) && !is_namespace => Some(Step::Clash(found)),
-            Some(found) if leaving(found) => None,
-            Some(found) => mend(kind, wanted, found),
-        });
-    let stale = |found: &&Value| {
-        !is_namespace && is_builtin(found) && !leaving(found) && find(desired, found).is_none()
-    };
-    kept.chain(live.iter().filter(stale).map(Step::Prune))
-        .collect()
+        .filter_map(|desired| plan_object(kind, desired, find_named(live, name_of(desired))))
+        .collect();
+
+    for object in live {
+        let is_declared = find_named(desired, name_of(object)).is_some();
+        if kind != Kind::Namespace && is_builtin(object) && !is_terminating(object) && !is_declared
+        {
+            steps.push(Step::Prune(object));
+        }
+    }
+    steps
 }
 
-/// Labels and annotations that others added are left as they are.
-fn mend<'a>(kind: Kind, wanted: &'a Value, found: &'a Value) -> Option<Step<'a>> {
-    // The API server leaves some empty values out, and fills others in.
-    let is_empty =
-        |value: &Value| [Value::Null, json!(false), json!([]), json!({})].contains(value);
-    let differs = |pointer: &&&str| {
-        let (wanted, found) = (at(wanted, pointer), at(found, pointer));
-        wanted != found && !(is_empty(wanted) && is_empty(found))
+/// Plans the step for one declared object, given the live object of the same name.
+fn plan_object<'a>(kind: Kind, desired: &'a Value, live: Option<&'a Value>) -> Option<Step<'a>> {
+    // The Namespace is not a built-in object: croft neither creates it nor gives it the label.
+    let live = match live {
+        Some(live) => live,
+        None if kind == Kind::Namespace => return None,
+        None => return Some(Step::Create(desired)),
     };
-    let (mutable, immutable) = kind.fields();
-    if immutable.iter().any(|pointer| differs(&pointer)) {
-        return Some(Step::Replace(found, wanted));
+    if kind != Kind::Namespace && !is_builtin(live) {
+        return Some(Step::WarnNameClash(live));
     }
+    if is_terminating(live) {
+        return None;
+    }
+
+    let has_drifted = |pointer: &&str| differs_at(pointer, desired, live);
+    if kind.immutable_fields().iter().any(has_drifted) {
+        return Some(Step::Replace { live, desired });
+    }
+    let patch = repair_patch(kind, desired, live)?;
+    Some(Step::Repair { live, patch })
+}
+
+/// Returns a merge patch for the mutable fields that differ, if any do. The patch leaves alone the
+/// labels and annotations that others added.
+fn repair_patch(kind: Kind, desired: &Value, live: &Value) -> Option<Value> {
+    let mut pointers = kind.mutable_fields().to_vec();
+    if desired.pointer(OWNER_REFERENCES).is_some() {
+        pointers.push(OWNER_REFERENCES);
+    }
+
     let mut patch = Value::Null;
-    let owners = wanted
-        .pointer("/metadata/ownerReferences")
-        .map(|_| &"/metadata/ownerReferences");
-    for pointer in mutable.iter().chain(owners).filter(differs) {
-        *pointer
-            .split('/')
-            .skip(1)
-            .fold(&mut patch, |inner, key| &mut inner[key]) = at(wanted, pointer).clone();
+    for pointer in pointers {
+        if differs_at(pointer, desired, live) {
+            set_field(&mut patch, pointer, field(desired, pointer).clone());
+        }
     }
     for map in ["labels", "annotations"] {
-        for (key, value) in wanted["metadata"][map].as_object().into_iter().flatten() {
-            if found["metadata"][map][key] != *value {
+        for (key, value) in desired["metadata"][map].as_object().into_iter().flatten() {
+            if live["metadata"][map][key] != *value {
                 patch["metadata"][map][key] = value.clone();
             }
         }
     }
-    (!patch.is_null()).then(|| {
-        patch["metadata"]["resourceVersion"] = found["metadata"]["resourceVersion"].clone();
-        Step::Repair(found, patch)
-    })
+    if patch.is_null() {
+        return None;
+    }
+
+    patch["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+    Some(patch)
+}
+
+/// Compares one field of two objects. All empty values count as equal, because the API server
+/// leaves some of them out and fills others in.
+fn differs_at(pointer: &str, desired: &Value, live: &Value) -> bool {
+    let empty = [Value::Null, json!(false), json!([]), json!({})];
+    let desired = field(desired, pointer);
+    let live = field(live, pointer);
+    desired != live && !(empty.contains(desired) && empty.contains(live))
+}
+
+fn field<'a>(object: &'a Value, pointer: &str) -> &'a Value {
+    object.pointer(pointer).unwrap_or(&Value::Null)
+}
+
+/// Sets the field at a JSON pointer, and creates the maps on the way to it.
+fn set_field(object: &mut Value, pointer: &str, value: Value) {
+    let mut field = object;
+    for key in pointer.split('/').skip(1) {
+        field = &mut field[key];
+    }
+    *field = value;
+}
+
+/// Returns true if the agent has the image and the configuration in the chart's ConfigMap.
+pub fn is_installed_version(agent: &Agent, config_map: Option<&BTreeMap<String, String>>) -> bool {
+    let Some(data) = config_map else {
+        // Either the chart is being uninstalled, or this agent was started without it.
+        return agent.install.image.is_none();
+    };
+    data.get("config.yaml") == Some(&agent.config.source)
+        && data.get("image") == agent.install.image.as_ref()
+}
+
+/// Returns an object's name.
+pub fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+/// Returns the object that has this name.
+pub fn find_named<'a>(objects: &'a [Value], name: &str) -> Option<&'a Value> {
+    objects.iter().find(|object| name_of(object) == name)
+}
+
+/// Returns true if the object has the label that allows croft to change it.
+pub fn is_builtin(object: &Value) -> bool {
+    object["metadata"]["labels"][BUILTIN_LABEL] == "true"
+}
+
+fn is_terminating(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
 }
 
 #[cfg(test)]

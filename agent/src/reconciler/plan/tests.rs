@@ -1,18 +1,21 @@
+//! Tests the declared objects, and the steps that are planned from them.
+
+use croft_kube::testing::{TIME, node, patched};
+use croft_model::{config::Config, quantity::Bytes, testing::seeded};
 use proptest::prelude::*;
 use rstest::rstest;
 
 use super::*;
 use crate::{
     Install,
-    reconciler::desired::{Facts, IS_DEFAULT},
+    reconciler::desired::{Facts, IS_DEFAULT, desired_objects},
 };
-use croft_kube::testing::{TIME, node, patched};
-use croft_model::{config::Config, quantity::Bytes};
 
-fn agent(source: &str) -> Agent {
+/// Returns an agent of the image `croft:1`, with this text as its configuration.
+fn agent_with(config: &str) -> Agent {
     let config = Config {
-        source: source.into(),
-        ..Config::parse(source).unwrap()
+        source: config.into(),
+        ..Config::parse(config).unwrap()
     };
     let install = Install {
         namespace: "croft".into(),
@@ -22,129 +25,152 @@ fn agent(source: &str) -> Agent {
     Agent::new(config, node(), install)
 }
 
-fn declared(kind: Kind, source: &str) -> Vec<Value> {
-    kind.desired(
-        &agent(source),
-        &Facts {
-            owner: Some("o1".into()),
-            ..Facts::default()
-        },
-    )
+/// Returns the objects that a configuration declares, in a cluster that has the chart installed.
+fn declared(kind: Kind, config: &str) -> Vec<Value> {
+    let facts = Facts {
+        owner_uid: Some("o1".into()),
+        ..Facts::default()
+    };
+    desired_objects(kind, &agent_with(config), &facts)
 }
 
-/// Takes the steps as the API server would, and names them.
-fn take(kind: Kind, desired: &[Value], live: &mut Vec<Value>) -> String {
-    let (before, mut taken) = (live.clone(), Vec::new());
+/// Returns the StorageClass of the default configuration, after a merge patch.
+fn default_class_with(change: &Value) -> Value {
+    patched(&declared(Kind::Class, "")[0], change)
+}
+
+/// Applies the planned steps to `live` as the API server would, and returns their names.
+fn apply_plan(kind: Kind, desired: &[Value], live: &mut Vec<Value>) -> String {
+    let before = live.clone();
+    let mut verbs = Vec::new();
     for step in plan(kind, desired, &before) {
-        let (verb, after) = match &step {
-            Step::Create(object) => ("create", Some((*object).clone())),
-            Step::Repair(object, patch) => ("repair", Some(patched(object, patch))),
-            Step::Replace(_, object) => ("replace", Some((*object).clone())),
+        let (verb, result) = match &step {
+            Step::Create(desired) => ("create", Some((*desired).clone())),
+            Step::Repair { live, patch } => ("repair", Some(patched(live, patch))),
+            Step::Replace { desired, .. } => ("replace", Some((*desired).clone())),
             Step::Prune(_) => ("prune", None),
-            Step::Clash(object) => ("clash", Some((*object).clone())),
+            Step::WarnNameClash(live) => ("clash", Some((*live).clone())),
         };
-        live.retain(|object| name(object) != name(step.object()));
-        live.extend(after);
-        taken.push(verb);
+        live.retain(|object| name_of(object) != name_of(step.object()));
+        if let Some(object) = result {
+            live.push(object);
+        }
+        verbs.push(verb);
     }
-    taken.join(" ")
+    verbs.join(" ")
 }
 
 #[rstest]
-#[case::at_rest(Kind::Class, json!({}), "")]
+#[case::unchanged(Kind::Class, json!({}), "")]
 #[case::empties_left_out(Kind::Class, json!({"parameters": null, "mountOptions": null}), "")]
 #[case::defaults_filled_in(Kind::Driver, json!({"spec": {"seLinuxMount": false, "newer": 1}}), "")]
-#[case::annotated(Kind::Class, json!({"metadata": {"annotations": {"a": "b"}, "labels": {"a": "b"}}}), "")]
-#[case::leaving(Kind::Class, json!({"metadata": {"deletionTimestamp": TIME}, "provisioner": "x"}), "")]
-#[case::drifted(Kind::Class, json!({"allowVolumeExpansion": false, "mountOptions": ["ro"]}), "repair")]
+#[case::annotated(
+    Kind::Class,
+    json!({"metadata": {"annotations": {"a": "b"}, "labels": {"a": "b"}}}),
+    ""
+)]
+#[case::terminating(
+    Kind::Class,
+    json!({"metadata": {"deletionTimestamp": TIME}, "provisioner": "x"}),
+    ""
+)]
+#[case::drifted(
+    Kind::Class,
+    json!({"allowVolumeExpansion": false, "mountOptions": ["ro"]}),
+    "repair"
+)]
 #[case::not_default(Kind::Class, json!({"metadata": {"annotations": null}}), "repair")]
-#[case::disowned(Kind::Role, json!({"metadata": {"ownerReferences": null}}), "repair")]
-#[case::widened(Kind::Role, json!({"rules": [{"verbs": ["*"]}]}), "repair")]
+#[case::no_owner(Kind::Role, json!({"metadata": {"ownerReferences": null}}), "repair")]
+#[case::wider_rules(Kind::Role, json!({"rules": [{"verbs": ["*"]}]}), "repair")]
 #[case::tokens(Kind::Driver, json!({"spec": {"tokenRequests": [{"audience": ""}]}}), "repair")]
-#[case::strangers(Kind::Binding, json!({"subjects": [{"name": "x"}]}), "repair")]
-#[case::restricted(Kind::Namespace, json!({"metadata": {"labels": null}}), "repair")]
+#[case::other_subjects(Kind::Binding, json!({"subjects": [{"name": "x"}]}), "repair")]
+#[case::no_pod_security_labels(Kind::Namespace, json!({"metadata": {"labels": null}}), "repair")]
 #[case::parameters(Kind::Class, json!({"parameters": {"pool": "x"}}), "replace")]
-#[case::attaching(Kind::Driver, json!({"spec": {"attachRequired": true}}), "replace")]
+#[case::attach_required(Kind::Driver, json!({"spec": {"attachRequired": true}}), "replace")]
 #[case::other_role(Kind::Binding, json!({"roleRef": {"name": "x"}}), "replace")]
 #[case::renamed(Kind::Class, json!({"metadata": {"name": "old"}}), "create prune")]
-#[case::foreign(Kind::Class, json!({"metadata": {"name": "theirs", "labels": null}}), "create")]
-#[case::other_namespace(Kind::Namespace, json!({"metadata": {"name": "x", "labels": {BUILTIN_LABEL: "true"}}}), "")]
+#[case::not_builtin(Kind::Class, json!({"metadata": {"name": "theirs", "labels": null}}), "create")]
+#[case::other_namespace(
+    Kind::Namespace,
+    json!({"metadata": {"name": "x", "labels": {BUILTIN_LABEL: "true"}}}),
+    ""
+)]
 fn settles_in_one_pass(#[case] kind: Kind, #[case] drift: Value, #[case] expected: &str) {
     let desired = declared(kind, "viewGroups: [ops]");
     let mut live = vec![patched(&desired[0], &drift)];
-    assert_eq!(take(kind, &desired, &mut live), expected);
-    assert_eq!(take(kind, &desired, &mut live), "");
+    assert_eq!(apply_plan(kind, &desired, &mut live), expected);
+    assert_eq!(apply_plan(kind, &desired, &mut live), "");
 }
 
 #[test]
-fn a_repair_is_conditional() {
+fn a_repair_is_conditional_on_the_resource_version() {
     let desired = declared(Kind::Class, "");
-    let live = [patched(
-        &desired[0],
-        &json!({"metadata": {"resourceVersion": "7"}, "mountOptions": ["ro"]}),
-    )];
-    let patch = json!({"metadata": {"resourceVersion": "7"}, "mountOptions": []});
-    assert_eq!(
-        plan(Kind::Class, &desired, &live),
-        [Step::Repair(&live[0], patch)]
-    );
+    let drift = json!({"metadata": {"resourceVersion": "7"}, "mountOptions": ["ro"]});
+    let live = [patched(&desired[0], &drift)];
+
+    let repair = Step::Repair {
+        live: &live[0],
+        patch: json!({"metadata": {"resourceVersion": "7"}, "mountOptions": []}),
+    };
+    assert_eq!(plan(Kind::Class, &desired, &live), [repair]);
 }
 
 #[rstest]
-#[case::alone("{name: local}", false, "true")]
-#[case::yields("{name: local}", true, "false")]
+#[case::no_other_default("{name: local}", false, "true")]
+#[case::other_default("{name: local}", true, "false")]
 #[case::forced_on("{name: local, default: true}", true, "true")]
 #[case::forced_off("{name: local, default: false}", false, "false")]
 #[case::only_local("{name: fast}, {name: local}", false, "false true")]
-#[case::another_asks("{name: fast, default: auto}, {name: local}", false, "true false")]
+#[case::another_is_auto("{name: fast, default: auto}, {name: local}", false, "true false")]
 fn chooses_the_default_class(
     #[case] classes: &str,
-    #[case] cluster_has_one: bool,
+    #[case] has_other_default: bool,
     #[case] expected: &str,
 ) {
-    let theirs = json!({"metadata": {"name": "theirs", "annotations": {IS_DEFAULT: cluster_has_one.to_string()}}});
+    let annotations = json!({IS_DEFAULT: has_other_default.to_string()});
+    let other_class = json!({"metadata": {"name": "theirs", "annotations": annotations}});
     let facts = Facts {
-        classes: [declared(Kind::Class, ""), vec![theirs]].concat(),
+        classes: [declared(Kind::Class, ""), vec![other_class]].concat(),
         ..Facts::default()
     };
-    let desired = Kind::Class.desired(&agent(&format!("storageClasses: [{classes}]")), &facts);
-    let found: Vec<_> = desired
+    let agent = agent_with(&format!("storageClasses: [{classes}]"));
+
+    let desired = desired_objects(Kind::Class, &agent, &facts);
+    let is_default: Vec<_> = desired
         .iter()
         .filter_map(|class| class["metadata"]["annotations"][IS_DEFAULT].as_str())
         .collect();
-    assert_eq!(found.join(" "), expected);
+    assert_eq!(is_default.join(" "), expected);
 }
 
 #[rstest]
-#[case::usable(json!({"parameters": {"pool": "well"}}), Some("800Mi"))]
-#[case::unusable(json!({"parameters": {"pool": "sick"}}), None)]
-#[case::either(json!({"parameters": {"pool": "sick,well"}}), Some("800Mi"))]
-#[case::fewer_inodes(json!({"parameters": {"pool": "well", "bytesPerInode": "1Mi"}}), Some("999Mi"))]
-#[case::faulty(json!({"parameters": {"pol": "sick"}}), Some("999Mi"))]
-#[case::foreign(json!({"provisioner": "other"}), None)]
-fn offers_the_node_only_for_classes_that_it_can_serve(
+#[case::usable(json!({"parameters": {"pool": "usable"}}), Some("800Mi"))]
+#[case::unusable(json!({"parameters": {"pool": "broken"}}), None)]
+#[case::either(json!({"parameters": {"pool": "broken,usable"}}), Some("800Mi"))]
+#[case::fewer_inodes(
+    json!({"parameters": {"pool": "usable", "bytesPerInode": "1Mi"}}),
+    Some("999Mi")
+)]
+#[case::invalid_class(json!({"parameters": {"pol": "broken"}}), Some("999Mi"))]
+#[case::other_provisioner(json!({"provisioner": "other"}), None)]
+fn publishes_capacity_only_for_classes_that_the_node_can_serve(
     #[case] class: Value,
     #[case] expected: Option<&str>,
 ) {
-    let agent =
-        agent("pools: [{name: well, type: image, path: /a}, {name: sick, type: image, path: /b}]");
-    let rooms = [
-        ("well".into(), Some(Bytes((1000 << 20) + 4096))),
-        ("sick".into(), None),
-    ]
-    .into();
-    let facts = Facts {
-        classes: vec![patched(&declared(Kind::Class, "")[0], &class)],
-        rooms,
-        owner: None,
-    };
-    assert_eq!(
-        Kind::Capacity
-            .desired(&agent, &facts)
-            .first()
-            .map(|object| text(object, "/maximumVolumeSize")),
-        expected
+    let agent = agent_with(
+        "pools: [{name: usable, type: image, path: /a}, {name: broken, type: image, path: /b}]",
     );
+    let facts = Facts {
+        classes: vec![default_class_with(&class)],
+        owner_uid: None,
+        available: [("usable".into(), Bytes((1000 << 20) + 4096))].into(),
+    };
+
+    let capacities = desired_objects(Kind::Capacity, &agent, &facts);
+    let largest = capacities
+        .first()
+        .map(|capacity| capacity["maximumVolumeSize"].as_str().unwrap());
+    assert_eq!(largest, expected);
 }
 
 #[rstest]
@@ -152,22 +178,24 @@ fn offers_the_node_only_for_classes_that_it_can_serve(
 #[case::reconfigured(Some(("viewGroups: [ops]", "croft:1")), false)]
 #[case::other_image(Some(("", "croft:2")), false)]
 #[case::uninstalled(None, false)]
-fn only_what_is_installed_now_may_write(
+fn only_the_installed_version_may_write(
     #[case] installed: Option<(&str, &str)>,
     #[case] expected: bool,
 ) {
     let data = installed.map(|(config, image)| {
-        [
+        BTreeMap::from([
             ("config.yaml".into(), config.into()),
             ("image".into(), image.into()),
-        ]
-        .into()
+        ])
     });
-    assert_eq!(is_current(&agent(""), data.as_ref()), expected);
+    assert_eq!(
+        is_installed_version(&agent_with(""), data.as_ref()),
+        expected
+    );
 }
 
 proptest! {
-    #![proptest_config(croft_model::testing::seeded())]
+    #![proptest_config(seeded())]
 
     #[test]
     fn any_classes_converge_and_unlabelled_ones_are_untouched(
@@ -176,17 +204,25 @@ proptest! {
     ) {
         let classes: Vec<_> = wanted.iter().map(|name| json!({ "name": name })).collect();
         let desired = declared(Kind::Class, &json!({ "storageClasses": classes }).to_string());
-        let class = |(name, [ours, grows, retains]): (&String, &[bool; 3])| {
-            let metadata = json!({ "name": name, "labels": { BUILTIN_LABEL: ours.to_string() } });
-            let policy = if *retains { "Retain" } else { "Delete" };
-            let drift = json!({ "metadata": metadata, "allowVolumeExpansion": grows, "reclaimPolicy": policy });
-            patched(&declared(Kind::Class, "")[0], &drift)
-        };
-        let mut live: Vec<Value> = present.iter().map(class).collect();
-        let foreign: Vec<_> = live.iter().filter(|class| !is_builtin(class)).cloned().collect();
-        take(Kind::Class, &desired, &mut live);
-        prop_assert!(plan(Kind::Class, &desired, &live).iter().all(|step| matches!(step, Step::Clash(_))));
-        prop_assert!(foreign.iter().all(|class| live.contains(class)));
-        prop_assert!(live.iter().all(|class| !is_builtin(class) || wanted.contains(name(class))));
+
+        let mut live = Vec::new();
+        for (name, [is_labelled, can_expand, retains]) in present {
+            let labels = json!({ BUILTIN_LABEL: is_labelled.to_string() });
+            let policy = if retains { "Retain" } else { "Delete" };
+            live.push(default_class_with(&json!({
+                "metadata": { "name": name, "labels": labels },
+                "allowVolumeExpansion": can_expand,
+                "reclaimPolicy": policy,
+            })));
+        }
+        let unlabelled: Vec<_> = live.iter().filter(|class| !is_builtin(class)).cloned().collect();
+
+        apply_plan(Kind::Class, &desired, &mut live);
+
+        let remaining = plan(Kind::Class, &desired, &live);
+        prop_assert!(remaining.iter().all(|step| matches!(step, Step::WarnNameClash(_))));
+        prop_assert!(unlabelled.iter().all(|class| live.contains(class)));
+        let mut builtin = live.iter().filter(|class| is_builtin(class));
+        prop_assert!(builtin.all(|class| wanted.contains(name_of(class))));
     }
 }
