@@ -1,8 +1,8 @@
-//! `kubectl croft` against a stand-in for the API server, for what a real one cannot be made to do.
+//! Runs `kubectl croft` against a fake API server, for the cases that a real one cannot produce.
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fs, future,
     sync::{Arc, Mutex},
 };
 
@@ -10,104 +10,121 @@ use axum::{
     Router,
     http::{Method, StatusCode, Uri},
 };
-use croft_agent::names::{DRIVER, TOPOLOGY_LABEL, hash};
+use croft_model::names::{DRIVER, TOPOLOGY_LABEL, hash};
 use rstest::rstest;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{net::TcpListener, process::Command};
+use uuid::Uuid;
 
-const VOLUME: &str = "/api/v1/persistentvolumes/pvc-1";
-const CLAIM: &str = "/api/v1/namespaces/db/persistentvolumeclaims/data";
+const PV_PATH: &str = "/api/v1/persistentvolumes/pvc-1";
+const PVC_PATH: &str = "/api/v1/namespaces/db/persistentvolumeclaims/data";
+const AGENT_POD_PATH: &str = "/api/v1/namespaces/croft/pods/a";
 
-/// It accepts every write and keeps none, as if a controller undid each at once.
-struct Server {
+/// API objects, by their URL paths.
+type Objects = BTreeMap<String, Value>;
+
+/// An API server that accepts every write and keeps none, as if a controller undid each at once.
+struct FakeApiServer {
     url: String,
-    /// Each request's method and path.
-    heard: Arc<Mutex<Vec<String>>>,
+    /// The method and path of each request so far.
+    requests: Arc<Mutex<Vec<String>>>,
 }
 
-impl Server {
-    /// Serves these objects by their paths, and lists those that are directly under a path.
-    async fn start(objects: impl IntoIterator<Item = (String, Value)>) -> Self {
-        let (objects, heard) = (
-            BTreeMap::from_iter(objects),
-            Arc::<Mutex<Vec<_>>>::default(),
-        );
-        let log = heard.clone();
-        let answer = move |method: Method, uri: Uri, body: String| {
-            let path = uri.path();
-            log.lock().unwrap().push(format!("{method} {path}"));
-            let (code, answer) = match (method, objects.get(path).cloned()) {
-                (Method::POST, _) => (StatusCode::CREATED, serde_json::from_str(&body).unwrap()),
-                (Method::PATCH, Some(mut object)) if path == VOLUME => {
-                    object["spec"]["persistentVolumeReclaimPolicy"] = "Retain".into();
-                    (StatusCode::OK, object)
-                }
-                (_, Some(object)) => (StatusCode::OK, object),
-                _ if uri.query().is_some_and(|query| query.contains("limit=")) => {
-                    let under = objects
-                        .iter()
-                        .filter(|(at, _)| at.rsplit_once('/').unwrap().0 == path);
-                    (
-                        StatusCode::OK,
-                        json!({"metadata": {}, "items": Vec::from_iter(under.map(|(_, it)| it))}),
-                    )
-                }
-                _ => (
-                    StatusCode::NOT_FOUND,
-                    json!({"status": "Failure", "reason": "NotFound", "code": 404}),
-                ),
-            };
-            std::future::ready((code, answer.to_string()))
+impl FakeApiServer {
+    async fn start(objects: Objects) -> Self {
+        let requests = Arc::new(Mutex::new(Vec::new()));
+        let log = requests.clone();
+        let handler = move |method: Method, uri: Uri, body: String| {
+            log.lock().unwrap().push(format!("{method} {}", uri.path()));
+            let (status, response) = respond(&objects, &method, &uri, &body);
+            future::ready((status, response.to_string()))
         };
+
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        tokio::spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
-        Self { url, heard }
+        tokio::spawn(axum::serve(listener, Router::new().fallback(handler)).into_future());
+        Self { url, requests }
     }
 
-    fn heard(&self) -> Vec<String> {
-        self.heard.lock().unwrap().clone()
+    fn requests(&self) -> Vec<String> {
+        self.requests.lock().unwrap().clone()
     }
 }
 
-/// A home folder, and no other environment.
-struct User(TempDir);
+/// Echoes a create, and otherwise answers with the object at the path or the objects under it.
+fn respond(objects: &Objects, method: &Method, uri: &Uri, body: &str) -> (StatusCode, Value) {
+    let path = uri.path();
+    if method == Method::POST {
+        return (StatusCode::CREATED, serde_json::from_str(body).unwrap());
+    }
+
+    if let Some(mut object) = objects.get(path).cloned() {
+        // The patch seems to succeed, but the next read returns the old policy.
+        if method == Method::PATCH && path == PV_PATH {
+            object["spec"]["persistentVolumeReclaimPolicy"] = "Retain".into();
+        }
+        return (StatusCode::OK, object);
+    }
+
+    let is_list = uri.query().is_some_and(|query| query.contains("limit="));
+    if is_list {
+        let items: Vec<_> = objects
+            .iter()
+            .filter(|(object_path, _)| object_path.rsplit_once('/').unwrap().0 == path)
+            .map(|(_, object)| object)
+            .collect();
+        return (StatusCode::OK, json!({"metadata": {}, "items": items}));
+    }
+
+    let status = json!({"status": "Failure", "reason": "NotFound", "code": 404});
+    (StatusCode::NOT_FOUND, status)
+}
+
+/// A user with an empty home directory and no other environment.
+struct User {
+    home: TempDir,
+}
 
 impl User {
     fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        Self {
+            home: TempDir::new().unwrap(),
+        }
     }
 
-    /// Writes a kubeconfig whose contexts each have a namespace of their own name. The first is current.
-    fn kubeconfig(&self, file: &str, contexts: &[(&str, &Server)]) {
-        let each = |entry: fn(&str, &Server) -> Value| {
-            Vec::from_iter(contexts.iter().map(|it| entry(it.0, it.1)))
-        };
-        let config = json!({
-            "current-context": contexts[0].0,
-            "clusters": each(|name, server| json!({"name": name, "cluster": {"server": server.url}})),
-            "contexts": each(|name, _| json!({"name": name, "context": {"cluster": name, "namespace": name}})),
+    /// Writes a kubeconfig with a context for each named server. The first context is the current
+    /// one, and each has a namespace of its own name.
+    fn write_kubeconfig(&self, file: &str, servers: &[(&str, &FakeApiServer)]) {
+        let mut clusters = Vec::new();
+        let mut contexts = Vec::new();
+        for (name, server) in servers {
+            clusters.push(json!({"name": name, "cluster": {"server": server.url}}));
+            contexts.push(json!({"name": name, "context": {"cluster": name, "namespace": name}}));
+        }
+        let kubeconfig = json!({
+            "current-context": contexts[0]["name"],
+            "clusters": clusters,
+            "contexts": contexts,
         });
-        let path = self.0.path().join(file);
-        fs::create_dir_all(path.parent().unwrap())
-            .and_then(|()| fs::write(&path, config.to_string()))
-            .unwrap();
+
+        let path = self.home.path().join(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, kubeconfig.to_string()).unwrap();
     }
 
-    /// Runs a command that must fail, and returns its complaint.
-    async fn complaint(&self, variable: Option<&str>, args: &str) -> String {
+    /// Runs the plugin, checks that it exits with 1, and returns its standard error.
+    async fn run_failing(&self, kubeconfig_variable: Option<&str>, args: &str) -> String {
         let mut plugin = Command::new(env!("CARGO_BIN_EXE_kubectl-croft"));
-        plugin
-            .env_clear()
-            .env("HOME", self.0.path())
-            .envs(variable.map(|file| ("KUBECONFIG", file)));
-        let output = plugin
-            .current_dir(self.0.path())
-            .args(args.split_whitespace())
-            .output()
-            .await
-            .unwrap();
+        plugin.args(args.split_whitespace());
+        plugin.current_dir(self.home.path());
+        plugin.env_clear();
+        plugin.env("HOME", self.home.path());
+        if let Some(file) = kubeconfig_variable {
+            plugin.env("KUBECONFIG", file);
+        }
+
+        let output = plugin.output().await.unwrap();
         assert_eq!(output.status.code(), Some(1), "{output:?}");
         String::from_utf8(output.stderr).unwrap()
     }
@@ -139,94 +156,107 @@ impl User {
 #[case::a_missing_file(Some("variable"), "--kubeconfig absent", None, "cannot read absent")]
 #[case::a_missing_file_in_the_variable(Some("absent"), "", None, "absent")]
 #[tokio::test]
-async fn only_the_cluster_that_was_named_is_asked(
-    #[case] variable: Option<&str>,
+async fn only_the_cluster_that_was_named_is_contacted(
+    #[case] kubeconfig_variable: Option<&str>,
     #[case] flags: &str,
-    #[case] asked: Option<&str>,
-    #[case] words: &str,
+    #[case] expected_server: Option<&str>,
+    #[case] expected_error: &str,
 ) {
-    let (user, mut servers) = (User::new(), BTreeMap::new());
+    let mut servers = BTreeMap::new();
     for name in ["home", "variable", "flag", "spare"] {
-        servers.insert(name, Server::start([]).await);
+        servers.insert(name, FakeApiServer::start(Objects::new()).await);
     }
+    let user = User::new();
     for (file, name) in [
         (".kube/config", "home"),
         ("variable", "variable"),
         ("flag", "flag"),
     ] {
-        user.kubeconfig(
-            file,
-            &[(name, &servers[name]), ("spare", &servers["spare"])],
-        );
+        let contexts = [(name, &servers[name]), ("spare", &servers["spare"])];
+        user.write_kubeconfig(file, &contexts);
     }
-    let complaint = user
-        .complaint(variable, &format!("shrink data 1Mi {flags}"))
-        .await;
-    assert!(complaint.contains(words), "{complaint}");
-    servers.retain(|_, server| !server.heard().is_empty());
-    assert_eq!(Vec::from_iter(servers.into_keys()), Vec::from_iter(asked));
+
+    let args = format!("shrink data 1Mi {flags}");
+    let stderr = user.run_failing(kubeconfig_variable, &args).await;
+    assert!(stderr.contains(expected_error), "{stderr}");
+
+    servers.retain(|_, server| !server.requests().is_empty());
+    let contacted: Vec<_> = servers.into_keys().collect();
+    assert_eq!(contacted, expected_server.as_slice());
 }
 
-/// The claim db/data, bound under Delete on the node `a`, which has an agent's pod and no Node.
-fn bound() -> BTreeMap<String, Value> {
-    let rule = json!({"key": TOPOLOGY_LABEL, "operator": "In", "values": ["a"]});
-    let volume = json!({
+/// Returns the PVC db/data and its PV, which has the policy Delete. The PV is on the node `a`,
+/// which has an agent's pod and no Node.
+fn bound_pvc_objects() -> Objects {
+    let on_node = json!({"key": TOPOLOGY_LABEL, "operator": "In", "values": ["a"]});
+    let pv = json!({
         "metadata": {"name": "pvc-1", "uid": "v1", "resourceVersion": "1"},
         "spec": {
             "persistentVolumeReclaimPolicy": "Delete",
             "csi": {"driver": DRIVER, "volumeHandle": "pvc-1"},
             "claimRef": {"namespace": "db", "name": "data", "uid": "c1"},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [on_node]}]}},
         },
     });
-    let claim = json!({"metadata": {"namespace": "db", "name": "data", "uid": "c1"}, "spec": {"volumeName": "pvc-1"}});
+    let pvc = json!({
+        "metadata": {"namespace": "db", "name": "data", "uid": "c1"},
+        "spec": {"volumeName": "pvc-1"},
+    });
     let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "croft", "uid": "d1"});
-    let agent = json!({"metadata": {"name": "a", "ownerReferences": [owner]}, "spec": {"containers": [], "nodeName": "a"}});
-    [
-        (VOLUME, volume),
-        (CLAIM, claim),
-        ("/api/v1/namespaces/croft/pods/a", agent),
-    ]
-    .map(|(path, object)| (path.to_owned(), object))
-    .into()
+    let agent_pod = json!({
+        "metadata": {"name": "a", "ownerReferences": [owner]},
+        "spec": {"containers": [], "nodeName": "a"},
+    });
+
+    Objects::from([
+        (PV_PATH.into(), pv),
+        (PVC_PATH.into(), pvc),
+        (AGENT_POD_PATH.into(), agent_pod),
+    ])
 }
 
-/// A saved shrink of that claim, so that the rerun needs no answer from the node before it begins.
-fn unfinished_shrink() -> (String, Value) {
-    let volume = json!({"pool": "default", "poolUuid": uuid::Uuid::nil(), "handle": "pvc-1"});
+/// Returns [`bound_pvc_objects`] and a saved job to shrink the PVC. Resuming that job needs no
+/// answer from the node before it begins.
+fn unfinished_shrink_objects() -> Objects {
+    let mut objects = bound_pvc_objects();
+    let volume = json!({"pool": "default", "poolUuid": Uuid::nil(), "handle": "pvc-1"});
     let job = json!({
-        "task": {"shrink": {"volume": volume, "size": 1 << 20}}, "node": "a", "namespace": "db", "claim": "data",
-        "volume": "pvc-1", "policy": "Delete", "oldClaim": bound()[CLAIM], "controllerPaused": false,
+        "task": {"shrink": {"volume": volume, "size": 1 << 20}},
+        "node": "a",
+        "namespace": "db",
+        "claim": "data",
+        "volume": "pvc-1",
+        "policy": "Delete",
+        "oldClaim": objects[PVC_PATH],
+        "controllerPaused": false,
     });
+
     let name = format!("croft-rebind-{}", hash("db/data"));
-    let saved = json!({"metadata": {"name": name}, "data": {"job.json": job.to_string()}});
-    (format!("/api/v1/namespaces/croft/configmaps/{name}"), saved)
+    let path = format!("/api/v1/namespaces/croft/configmaps/{name}");
+    let config_map = json!({"metadata": {"name": name}, "data": {"job.json": job.to_string()}});
+    objects.insert(path, config_map);
+    objects
 }
 
 #[rstest]
-#[case::release("release-node a --yes", None)]
-#[case::rebind("shrink data 1Mi --yes", Some(unfinished_shrink()))]
+#[case::release("release-node a --yes", bound_pvc_objects())]
+#[case::rebind("shrink data 1Mi --yes", unfinished_shrink_objects())]
 #[tokio::test]
 async fn a_retain_that_does_not_last_stops_the_work_before_anything_is_deleted(
     #[case] args: &str,
-    #[case] saved: Option<(String, Value)>,
+    #[case] objects: Objects,
 ) {
-    let (user, server) = (
-        User::new(),
-        Server::start(bound().into_iter().chain(saved)).await,
-    );
-    user.kubeconfig(".kube/config", &[("db", &server)]);
-    let (complaint, heard) = (user.complaint(None, args).await, server.heard());
-    assert!(
-        complaint.contains("was set to Retain, but something keeps it at Delete"),
-        "{complaint}"
-    );
-    assert!(
-        heard.ends_with(&[format!("PATCH {VOLUME}"), format!("GET {VOLUME}")]),
-        "{heard:#?}"
-    );
-    assert!(
-        !heard.iter().any(|request| request.starts_with("DELETE")),
-        "{heard:#?}"
-    );
+    let server = FakeApiServer::start(objects).await;
+    let user = User::new();
+    user.write_kubeconfig(".kube/config", &[("db", &server)]);
+
+    let stderr = user.run_failing(None, args).await;
+    let expected_error = "was set to Retain, but something keeps it at Delete";
+    assert!(stderr.contains(expected_error), "{stderr}");
+
+    let requests = server.requests();
+    let patch_and_read_back = [format!("PATCH {PV_PATH}"), format!("GET {PV_PATH}")];
+    assert!(requests.ends_with(&patch_and_read_back), "{requests:#?}");
+    let has_deleted = requests.iter().any(|request| request.starts_with("DELETE"));
+    assert!(!has_deleted, "{requests:#?}");
 }

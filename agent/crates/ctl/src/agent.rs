@@ -1,166 +1,207 @@
-//! Asking a node's agent, through `pods/exec`.
+//! Sends requests to a node's agent, by running `croft admin` in its pod through `pods/exec`.
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use croft_kube::{objects::list, request::call};
-use croft_model::protocol::{Failure, Line, Request, Work};
+use croft_model::{
+    protocol::{Failure, Line, Request, Work},
+    quantity::Bytes,
+};
 use k8s_openapi::api::core::v1::Pod;
-use kube::{ResourceExt, api::AttachParams};
+use kube::{
+    ResourceExt,
+    api::{AttachParams, AttachedProcess},
+};
 use serde::de::DeserializeOwned;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
+    io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, Lines},
     time::timeout,
 };
 
 use crate::{
-    session::{Session, say},
-    table::{bar, size},
+    console::say,
+    session::Session,
+    table::{format_size, usage_bar},
 };
 
-/// A working agent speaks every two seconds.
-const SILENCE: Duration = Duration::from_secs(45);
-const PROGRESS_EVERY: Duration = Duration::from_secs(5);
-const MAX_ANSWER: u64 = 256 << 20;
+/// How long to wait for the agent's next line. A working agent sends one every two seconds.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(45);
+/// The shortest time between two progress messages.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+const MAX_STDOUT_BYTES: u64 = 256 << 20;
+const MAX_STDERR_BYTES: u64 = 4096;
 
+/// The agent's pod on one node.
 pub struct Agent {
     pub node: String,
     pod: Pod,
 }
 
 impl Agent {
-    pub async fn all(session: &Session) -> Result<Vec<Self>> {
-        let mut pods = list(
-            &session.within::<Pod>(session.home()),
-            "app.kubernetes.io/name=croft",
-        )
-        .await?;
-        pods.retain(|pod| {
-            pod.owner_references()
-                .iter()
-                .any(|owner| owner.kind == "DaemonSet")
-        });
-        // Of a pod and its successor, the successor comes last.
+    /// Lists the agents' pods. During a rollout a node can have two, and the newer comes last.
+    pub async fn list(session: &Session) -> Result<Vec<Self>> {
+        let api = session.namespaced_api::<Pod>(session.croft_namespace());
+        let mut pods = list(&api, "app.kubernetes.io/name=croft").await?;
+        pods.retain(is_owned_by_daemon_set);
+        // Terminating pods sort first.
         pods.sort_by_key(|pod| pod.metadata.deletion_timestamp.is_none());
-        let placed = |pod: Pod| {
-            Some(Self {
-                node: pod.spec.as_ref()?.node_name.clone()?,
-                pod,
-            })
-        };
-        Ok(pods.into_iter().filter_map(placed).collect())
+
+        Ok(pods.into_iter().filter_map(Self::from_pod).collect())
     }
 
-    pub async fn on(session: &Session, node: &str) -> Result<Self> {
-        let found = Self::all(session)
-            .await?
-            .into_iter()
-            .rfind(|agent| agent.node == node);
-        found.with_context(|| {
-            format!(
-                "node {node} has no agent in the namespace {}",
-                session.home()
-            )
-        })
+    /// Returns the newest agent on `node`, and fails if there is none.
+    pub async fn on_node(session: &Session, node: &str) -> Result<Self> {
+        let agents = Self::list(session).await?;
+        let agent = agents.into_iter().rfind(|agent| agent.node == node);
+        let namespace = session.croft_namespace();
+        agent.with_context(|| format!("node {node} has no agent in the namespace {namespace}"))
     }
 
-    /// Waits out whatever an interrupted run left running on the volume.
-    pub async fn work<T: DeserializeOwned>(&self, session: &Session, work: Work) -> Result<T> {
+    /// Returns `None` for a pod that has not been scheduled.
+    fn from_pod(pod: Pod) -> Option<Self> {
+        let node = pod.spec.as_ref()?.node_name.clone()?;
+        Some(Self { node, pod })
+    }
+
+    /// Has the agent do `work` on a pool, and returns the result. Retries for as long as the volume
+    /// is busy with work that an interrupted run left running.
+    pub async fn run<T: DeserializeOwned>(&self, session: &Session, work: Work) -> Result<T> {
+        let request = Request::Pool(work);
         loop {
-            match self.ask(session, &Request::Pool(work.clone())).await {
-                Err(error) if matches!(error.downcast_ref(), Some(Failure { busy: true, .. })) => {
-                    say(format!("waiting: {error}"));
-                }
+            match self.send(session, &request).await {
+                Err(error) if is_busy(&error) => say(format!("waiting: {error}")),
                 outcome => return outcome.with_context(|| format!("node {}", self.node)),
             }
         }
     }
 
-    pub async fn ask<T: DeserializeOwned>(
+    /// Sends one request, prints its progress, and returns the agent's answer.
+    pub async fn send<T: DeserializeOwned>(
         &self,
         session: &Session,
         request: &Request,
     ) -> Result<T> {
-        let statuses = self
-            .pod
-            .status
-            .iter()
-            .flat_map(|status| status.container_statuses.iter().flatten());
-        if !statuses
-            .filter_map(|status| status.state.as_ref())
-            .any(|state| state.running.is_some())
-        {
-            let (home, pod) = (session.home(), self.pod.name_any());
-            bail!("its agent is not running; see kubectl -n {home} describe pod {pod}");
-        }
-        let command =
-            ["/usr/bin/croft", "admin", &serde_json::to_string(request)?].map(String::from);
-        let (pods, how) = (
-            session.within::<Pod>(session.home()),
-            AttachParams::default().container("croft"),
-        );
-        let mut process = call(
-            "reach its agent by pods/exec",
-            pods.exec(&self.pod.name_any(), command, &how),
-        )
-        .await?;
-        let (out, errors) = process
-            .stdout()
-            .zip(process.stderr())
-            .context("the exec has no output")?;
-        let complaint = tokio::spawn(async move {
-            let mut text = String::new();
-            errors.take(4096).read_to_string(&mut text).await.ok();
-            text
-        });
+        let mut process = self.exec(session, request).await?;
+        let (Some(stdout), Some(stderr)) = (process.stdout(), process.stderr()) else {
+            bail!("the exec has no output");
+        };
+        let stderr_task = tokio::spawn(read_stderr(stderr));
 
-        let (mut lines, mut shown) = (
-            BufReader::new(out.take(MAX_ANSWER)).lines(),
-            None::<Instant>,
-        );
-        let silent = || anyhow!("its agent has said nothing for {SILENCE:?}");
-        while let Some(line) = timeout(SILENCE, lines.next_line())
-            .await
-            .map_err(|_| silent())??
-        {
-            let unknown =
-                "its agent's answer is not understood; use the plugin of the agent's version";
-            match serde_json::from_str(&line).context(unknown)? {
-                Line::Done(value) => return serde_json::from_value(value).context(unknown),
-                Line::Failed(failure) => return Err(failure.into()),
-                Line::Working { .. } if matches!(request, Request::Report) => {}
-                Line::Working { .. }
-                    if shown.is_some_and(|shown| shown.elapsed() < PROGRESS_EVERY) => {}
-                Line::Working { seconds, bytes } => {
-                    shown = Some(Instant::now());
-                    say(bytes.map_or(
-                        format!("  working, for {seconds}s"),
-                        |(stage, done, total)| {
-                            format!(
-                                "  {stage} {} {} of {}",
-                                bar(done.0, total.0),
-                                size(done),
-                                size(total)
-                            )
-                        },
-                    ));
+        let mut lines = BufReader::new(stdout.take(MAX_STDOUT_BYTES)).lines();
+        if let Some(answer) = read_answer(&mut lines, request).await? {
+            return Ok(answer);
+        }
+
+        // The process ended without an answer. Its standard error or exit status may say why.
+        let stderr = fail_if_silent(stderr_task).await??;
+        let status = process.take_status().context("the exec has no status")?;
+        let status = timeout(SILENCE_TIMEOUT, status).await.ok().flatten();
+        let cause = match stderr.trim() {
+            "" => status.and_then(|status| status.message),
+            text => Some(text.to_owned()),
+        };
+        match cause {
+            Some(cause) => bail!("its agent stopped before it answered: {cause}"),
+            None => bail!("its agent stopped before it answered"),
+        }
+    }
+
+    /// Starts `croft admin REQUEST` in the agent's container.
+    async fn exec(&self, session: &Session, request: &Request) -> Result<AttachedProcess> {
+        let namespace = session.croft_namespace();
+        let pod_name = self.pod.name_any();
+        if !has_running_container(&self.pod) {
+            bail!("its agent is not running; see kubectl -n {namespace} describe pod {pod_name}");
+        }
+
+        let request = serde_json::to_string(request)?;
+        let command = ["/usr/bin/croft", "admin", &request].map(String::from);
+        let params = AttachParams::default().container("croft");
+        let pods = session.namespaced_api::<Pod>(namespace);
+        let exec = pods.exec(&pod_name, command, &params);
+        call("reach its agent by pods/exec", exec).await
+    }
+}
+
+/// Returns true if the agent refused a size because the volume holds more than that.
+pub fn is_too_small(error: &Error) -> bool {
+    let failure = error.downcast_ref::<Failure>();
+    failure.is_some_and(|failure| failure.too_small)
+}
+
+fn is_busy(error: &Error) -> bool {
+    let failure = error.downcast_ref::<Failure>();
+    failure.is_some_and(|failure| failure.busy)
+}
+
+fn is_owned_by_daemon_set(pod: &Pod) -> bool {
+    let owners = pod.owner_references();
+    owners.iter().any(|owner| owner.kind == "DaemonSet")
+}
+
+fn has_running_container(pod: &Pod) -> bool {
+    pod.status
+        .iter()
+        .flat_map(|status| status.container_statuses.iter().flatten())
+        .filter_map(|container| container.state.as_ref())
+        .any(|state| state.running.is_some())
+}
+
+/// Reads the agent's lines up to its answer. Returns `None` if the output ends without one.
+async fn read_answer<T: DeserializeOwned>(
+    lines: &mut Lines<impl AsyncBufRead + Unpin>,
+    request: &Request,
+) -> Result<Option<T>> {
+    const NOT_UNDERSTOOD: &str =
+        "its agent's answer is not understood; use the plugin of the agent's version";
+
+    // Reports are gathered from many nodes at once, for output that may be JSON or YAML.
+    let shows_progress = !matches!(request, Request::Report);
+    let mut last_shown: Option<Instant> = None;
+
+    while let Some(line) = fail_if_silent(lines.next_line()).await?? {
+        match serde_json::from_str(&line).context(NOT_UNDERSTOOD)? {
+            Line::Done(value) => {
+                let answer = serde_json::from_value(value).context(NOT_UNDERSTOOD)?;
+                return Ok(Some(answer));
+            }
+            Line::Failed(failure) => return Err(failure.into()),
+            Line::Working { seconds, bytes } => {
+                let is_due = last_shown.is_none_or(|shown| shown.elapsed() >= PROGRESS_INTERVAL);
+                if shows_progress && is_due {
+                    last_shown = Some(Instant::now());
+                    say(format_progress(seconds, bytes));
                 }
             }
         }
-        let complaint = timeout(SILENCE, complaint).await.map_err(|_| silent())??;
-        let status = timeout(
-            SILENCE,
-            process.take_status().context("the exec has no status")?,
-        )
-        .await
-        .ok()
-        .flatten();
-        let said = Some(complaint.trim().to_owned())
-            .filter(|text| !text.is_empty())
-            .or(status.and_then(|it| it.message));
-        bail!(
-            "its agent stopped before it answered{}",
-            said.map(|text| format!(": {text}")).unwrap_or_default()
-        )
     }
+    Ok(None)
+}
+
+/// Formats the fields of a [`Line::Working`].
+fn format_progress(seconds: u64, bytes: Option<(String, Bytes, Bytes)>) -> String {
+    let Some((stage, done, total)) = bytes else {
+        return format!("  working, for {seconds}s");
+    };
+    format!(
+        "  {stage} {} {} of {}",
+        usage_bar(done.0, total.0),
+        format_size(done),
+        format_size(total)
+    )
+}
+
+async fn read_stderr(stderr: impl AsyncRead + Unpin) -> String {
+    let mut text = String::new();
+    let mut stderr = stderr.take(MAX_STDERR_BYTES);
+    stderr.read_to_string(&mut text).await.ok();
+    text
+}
+
+/// Waits for output from the agent, for at most [`SILENCE_TIMEOUT`].
+async fn fail_if_silent<T>(output: impl Future<Output = T>) -> Result<T> {
+    timeout(SILENCE_TIMEOUT, output)
+        .await
+        .map_err(|_| anyhow!("its agent has said nothing for {SILENCE_TIMEOUT:?}"))
 }

@@ -1,6 +1,9 @@
-//! Shell completion. kubectl asks the program `kubectl_complete-croft`, which is a link to this one.
+//! Completes command lines for the shell.
+//!
+//! kubectl runs the program `kubectl_complete-croft`, which is a link to the plugin. It expects the
+//! output of Cobra, the library that kubectl is built on: one candidate a line, then a directive.
 
-use std::{path::Path, time::Duration};
+use std::{env, path::Path, time::Duration};
 
 use anyhow::Result;
 use clap::{Arg, Command, CommandFactory};
@@ -8,150 +11,186 @@ use croft_kube::{
     objects::{Object, list},
     pv,
 };
+use croft_model::names::DRIVER;
 use k8s_openapi::api::{
     core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim},
     storage::v1::StorageClass,
 };
 use kube::{Api, ResourceExt};
+use tokio::time::timeout;
 
 use crate::{
     Arguments,
-    session::{Connection, Session, say},
+    console::say,
+    session::{ClusterOptions, Session, parse_name},
 };
 
-const PATIENCE: Duration = Duration::from_secs(3);
-/// Cobra's directives: let the shell offer files, or not.
-const FILES: &str = ":0";
-const NO_FILES: &str = ":4";
+/// How long the user's shell may wait for the API server.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
+/// Cobra's directive that lets the shell offer file names.
+const OFFER_FILES: &str = ":0";
+/// Cobra's directive that stops the shell from offering file names.
+const OFFER_NO_FILES: &str = ":4";
 
-/// The words typed so far, if this run is a request for completions. The last may be empty.
-pub fn requested() -> Option<Vec<String>> {
-    let mut words = std::env::args_os()
-        .map(|word| word.to_string_lossy().into_owned())
-        .peekable();
-    let linked = Path::new(&words.next()?).file_name()? == "kubectl_complete-croft";
-    (linked || words.next_if_eq("__complete").is_some()).then(|| words.collect())
-}
-
+/// What can come next on the command line.
 #[derive(Debug, PartialEq)]
-enum Wanted {
+enum Expected {
+    /// One of these words.
     Words(Vec<String>),
-    /// A value for the argument with this id.
+    /// A value for the argument with this clap ID, which is the name of its field.
     Value(String),
 }
 
-pub async fn answer(words: &[String]) {
-    let (typed, before) = words
-        .split_last()
-        .map_or(("", words), |(last, before)| (last, before));
-    let (wanted, connection) = read(before, typed);
-    let directive = if wanted == Wanted::Value("kubeconfig".into()) {
-        FILES
-    } else {
-        NO_FILES
+/// What the words typed so far amount to.
+struct PartialCommand {
+    expected: Expected,
+    /// The cluster and namespace in which to look names up.
+    cluster: ClusterOptions,
+}
+
+/// Returns the words typed so far, if this run is a request for completions. The last word is the
+/// one to complete, and may be empty.
+pub fn words_to_complete() -> Option<Vec<String>> {
+    let words: Vec<_> = env::args_os()
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
+    let (program, arguments) = words.split_first()?;
+    if Path::new(program).file_name()? == "kubectl_complete-croft" {
+        return Some(arguments.to_vec());
+    }
+
+    match arguments.split_first() {
+        Some((first, rest)) if first == "__complete" => Some(rest.to_vec()),
+        _ => None,
+    }
+}
+
+/// Prints the candidates for the last of `words`. A failed or slow lookup gives none.
+pub async fn print_completions(words: &[String]) {
+    let (prefix, earlier_words) = match words.split_last() {
+        Some((last, earlier)) => (last.as_str(), earlier),
+        None => ("", words),
     };
-    let candidates = match wanted {
-        Wanted::Words(words) => words,
-        Wanted::Value(id) => tokio::time::timeout(PATIENCE, look_up(&id, connection))
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .unwrap_or_default(),
+    let PartialCommand { expected, cluster } = parse(earlier_words, prefix);
+
+    let directive = match &expected {
+        Expected::Value(id) if id == "kubeconfig" => OFFER_FILES,
+        _ => OFFER_NO_FILES,
     };
-    candidates
-        .iter()
-        .filter(|word| word.starts_with(typed))
-        .for_each(say);
+    let candidates = match expected {
+        Expected::Words(words) => words,
+        Expected::Value(id) => match timeout(LOOKUP_TIMEOUT, look_up_values(&id, cluster)).await {
+            Ok(Ok(names)) => names,
+            _ => Vec::new(),
+        },
+    };
+
+    for candidate in candidates {
+        if candidate.starts_with(prefix) {
+            say(candidate);
+        }
+    }
     say(directive);
 }
 
-fn read(before: &[String], typed: &str) -> (Wanted, Connection) {
-    let (mut root, mut connection) = (Arguments::command(), Connection::default());
+/// Follows `earlier_words` through clap's definitions, up to the word that starts with `prefix`.
+fn parse(earlier_words: &[String], prefix: &str) -> PartialCommand {
+    let mut root = Arguments::command();
     root.build();
-    let (mut command, mut position, mut pending): (&Command, usize, Option<&Arg>) =
-        (&root, 0, None);
-    for word in before
-        .iter()
-        .flat_map(|word| word.splitn(if word.starts_with("--") { 2 } else { 1 }, '='))
-    {
-        if let Some(option) = pending.take() {
-            match option.get_id().as_str() {
-                "kubeconfig" => connection.kubeconfig = Some(word.into()),
-                "context" => connection.context = Some(word.into()),
-                "namespace" => connection.namespace = crate::session::name(word).ok(),
+
+    let mut cluster = ClusterOptions::default();
+    let mut command = &root;
+    let mut positionals_seen = 0;
+    let mut flag_awaiting_value: Option<&Arg> = None;
+    for word in earlier_words.iter().flat_map(|word| split_long_flag(word)) {
+        if let Some(flag) = flag_awaiting_value.take() {
+            match flag.get_id().as_str() {
+                "kubeconfig" => cluster.kubeconfig = Some(word.into()),
+                "context" => cluster.context = Some(word.into()),
+                "namespace" => cluster.namespace = parse_name(word).ok(),
                 _ => {}
             }
         } else if word.starts_with('-') {
-            pending = command
-                .get_arguments()
-                .find(|it| spellings(it).any(|it| it == word) && it.get_action().takes_values());
-        } else if let Some(inner) = command.find_subcommand(word) {
-            command = inner;
+            flag_awaiting_value = find_flag_with_value(command, word);
+        } else if let Some(subcommand) = command.find_subcommand(word) {
+            command = subcommand;
         } else {
-            position += 1;
+            positionals_seen += 1;
         }
     }
-    let wanted = match pending.or(command
-        .get_positionals()
-        .nth(position)
-        .filter(|_| !typed.starts_with('-')))
-    {
-        Some(argument) if argument.get_possible_values().is_empty() => {
-            Wanted::Value(argument.get_id().to_string())
-        }
-        Some(argument) => Wanted::Words(
-            argument
-                .get_possible_values()
-                .iter()
-                .map(|it| it.get_name().into())
-                .collect(),
-        ),
-        None if typed.starts_with('-') => {
-            Wanted::Words(command.get_arguments().flat_map(spellings).collect())
-        }
-        None => Wanted::Words(
-            command
-                .get_subcommands()
-                .map(|inner| inner.get_name().into())
-                .collect(),
-        ),
+
+    let expected = if let Some(flag) = flag_awaiting_value {
+        expected_value(flag)
+    } else if prefix.starts_with('-') {
+        Expected::Words(command.get_arguments().flat_map(flag_names).collect())
+    } else if let Some(positional) = command.get_positionals().nth(positionals_seen) {
+        expected_value(positional)
+    } else {
+        let subcommands = command.get_subcommands().map(Command::get_name);
+        Expected::Words(subcommands.map(String::from).collect())
     };
-    (wanted, connection)
+    PartialCommand { expected, cluster }
 }
 
-fn spellings(argument: &Arg) -> impl Iterator<Item = String> {
-    let long = argument.get_long().map(|long| format!("--{long}"));
-    long.into_iter()
-        .chain(argument.get_short().map(|short| format!("-{short}")))
-}
-
-async fn look_up(id: &str, connection: Connection) -> Result<Vec<String>> {
-    async fn names<K: Object>(api: Api<K>, wanted: fn(&K) -> bool) -> Result<Vec<String>> {
-        Ok(list(&api, "")
-            .await?
-            .iter()
-            .filter(|it| wanted(it))
-            .map(ResourceExt::name_any)
-            .collect())
+/// Splits `--flag=value` into two words, and leaves any other word whole.
+fn split_long_flag(word: &str) -> Vec<&str> {
+    match word.split_once('=') {
+        Some((flag, value)) if word.starts_with("--") => vec![flag, value],
+        _ => vec![word],
     }
-    let session = Session::open(connection).await?;
+}
+
+/// Returns the flag that `word` names, if that flag takes a value.
+fn find_flag_with_value<'a>(command: &'a Command, word: &str) -> Option<&'a Arg> {
+    command
+        .get_arguments()
+        .filter(|argument| argument.get_action().takes_values())
+        .find(|argument| flag_names(argument).any(|name| name == word))
+}
+
+/// Returns the long and short forms of a flag, with their dashes.
+fn flag_names(argument: &Arg) -> impl Iterator<Item = String> {
+    let long = argument.get_long().map(|long| format!("--{long}"));
+    let short = argument.get_short().map(|short| format!("-{short}"));
+    [long, short].into_iter().flatten()
+}
+
+fn expected_value(argument: &Arg) -> Expected {
+    let values = argument.get_possible_values();
+    if values.is_empty() {
+        return Expected::Value(argument.get_id().to_string());
+    }
+    Expected::Words(values.iter().map(|value| value.get_name().into()).collect())
+}
+
+/// Lists the names of the API objects that the argument with this clap ID can refer to.
+async fn look_up_values(id: &str, cluster: ClusterOptions) -> Result<Vec<String>> {
+    let session = Session::open(cluster).await?;
     match id {
-        "node" => names::<Node>(session.all(), |_| true).await,
-        "namespace" | "croft_namespace" => names::<Namespace>(session.all(), |_| true).await,
+        "node" => list_names::<Node>(session.cluster_api(), |_| true).await,
+        "namespace" | "croft_namespace" => {
+            list_names::<Namespace>(session.cluster_api(), |_| true).await
+        }
         "claim" => {
-            names::<PersistentVolumeClaim>(session.within(&session.namespace), |_| true).await
+            let pvcs = session.namespaced_api::<PersistentVolumeClaim>(&session.namespace);
+            list_names(pvcs, |_| true).await
         }
         "class" => {
-            names::<StorageClass>(session.all(), |it| {
-                it.provisioner == croft_model::names::DRIVER
-            })
-            .await
+            let classes = session.cluster_api::<StorageClass>();
+            list_names(classes, |class| class.provisioner == DRIVER).await
         }
         "volume" | "volumes" => {
-            names::<PersistentVolume>(session.all(), |it| pv::csi_source(it).is_some()).await
+            let pvs = session.cluster_api::<PersistentVolume>();
+            list_names(pvs, |pv| pv::csi_source(pv).is_some()).await
         }
         _ => Ok(Vec::new()),
     }
+}
+
+async fn list_names<K: Object>(api: Api<K>, is_wanted: fn(&K) -> bool) -> Result<Vec<String>> {
+    let mut objects = list(&api, "").await?;
+    objects.retain(is_wanted);
+    Ok(objects.iter().map(ResourceExt::name_any).collect())
 }
 
 #[cfg(test)]
@@ -168,15 +207,11 @@ mod tests {
     #[case("-n db shrink --yes", "", "Value(\"claim\")")]
     #[case("shrink --namespace=db data", "", "Value(\"size\")")]
     #[case("purge --node", "", "Value(\"node\")")]
-    fn offers_what_comes_next(#[case] before: &str, #[case] typed: &str, #[case] expected: &str) {
-        let (wanted, connection) = read(
-            &before
-                .split_whitespace()
-                .map(String::from)
-                .collect::<Vec<_>>(),
-            typed,
-        );
-        assert!(format!("{wanted:?}").contains(expected), "{wanted:?}");
-        assert_eq!(connection.namespace.is_some(), before.contains("db"));
+    fn offers_what_comes_next(#[case] line: &str, #[case] prefix: &str, #[case] offered: &str) {
+        let words: Vec<_> = line.split_whitespace().map(String::from).collect();
+        let PartialCommand { expected, cluster } = parse(&words, prefix);
+
+        assert!(format!("{expected:?}").contains(offered), "{expected:?}");
+        assert_eq!(cluster.namespace.is_some(), line.contains("db"));
     }
 }

@@ -1,201 +1,242 @@
-//! Binding a claim's name to data, for `recover`, `undelete`, `import` and `shrink`.
+//! Binds a PVC's name to data, for `recover`, `undelete`, `import` and `shrink`.
 //!
-//! 1. Save the job, with the claim's manifest, in a ConfigMap.
-//! 2. Set Retain on every PV involved, and read it back.
-//! 3. Have the node do what can fail while the old claim still stands.
-//! 4. Delete the old claim, if there is one and a dry run shows that the new one will be admitted.
-//!    From here no pod can start on the data.
-//! 5. Have the node finish.
-//! 6. Reserve the PV for the claim's name, so that no other claim can take it.
-//! 7. Make the claim, and wait until it is bound.
-//! 8. Put the reclaim policy back, and forget the job.
+//! A bound PVC cannot be pointed at another PV or made smaller, so it is deleted and created again:
 //!
-//! Each step looks first at what is there, so a rerun starts from the top.
+//! 1. Save the job, with the PVC's manifest, in a ConfigMap ([`job`]).
+//! 2. Set Retain on every PV involved, and read it back ([`retain`]).
+//! 3. Have the node do what can fail while the old PVC still exists ([`data`]).
+//! 4. Delete the old PVC, if there is one and a dry run shows that the new one will be admitted
+//!    ([`delete`]). From here no pod can start on the data.
+//! 5. Have the node finish ([`data`]).
+//! 6. Reserve the PV for the PVC's name, so that no other PVC can take it ([`reserve`]).
+//! 7. Create the PVC, and wait until it is bound ([`bind`]).
+//! 8. Put the reclaim policy back, and delete the saved job.
+//!
+//! Each step first reads what exists, so an interrupted job is finished by running it from the top.
 
+mod bind;
+mod data;
+mod delete;
+mod idle;
 mod job;
+mod manifests;
 mod owners;
-pub mod plan;
 pub mod preflight;
 mod quota;
+mod reserve;
+mod retain;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use croft_kube::{
     lost_volume::plan::name_each_other,
-    objects::{
-        Precondition, delete_params, list, read, refresh, try_delete, try_patch, wait_until_gone,
-    },
-    pv::{self, phase, retain::set_retain},
-    pvc::{self, SELECTED_NODE},
-    request::{self, call},
-    retry::Waiter,
-};
-use croft_model::{
-    names::hash,
-    protocol::{Failure, Import, Volume, Work},
-    quantity::Bytes,
+    objects::{read, refresh},
+    pvc,
 };
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use kube::{Api, ResourceExt, api::PostParams};
+use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
-pub use self::job::{Job, Task};
+use self::delete::PreflightFailed;
+pub use self::{
+    idle::require_idle,
+    job::{Job, Task},
+};
 use crate::{
     agent::Agent,
-    session::{Session, say, warn},
+    console::{Confirmation, say},
+    session::Session,
 };
 
-/// On the original PV of an import: the PV that took its place.
-pub const IMPORTED_AS: &str = "croft.local/imported-as";
+/// A job, with the description of its steps that the user confirms.
+pub struct Plan {
+    pub job: Job,
+    pub steps: Vec<String>,
+}
 
-/// Fails if anything uses the claim, or would make it anew once it is deleted.
-pub async fn require_idle(
-    session: &Session,
-    claim: &PersistentVolumeClaim,
-    paused: bool,
-) -> Result<()> {
-    let namespace = claim.namespace().unwrap_or_default();
-    let (pods, sets) = (
-        list(&session.within(&namespace), "").await?,
-        list(&session.within(&namespace), "").await?,
-    );
-    match plan::obstacle(claim, &pods, &sets, paused) {
-        Some(obstacle) => bail!("claim {namespace}/{} {obstacle}", claim.name_any()),
-        None => Ok(()),
+impl Plan {
+    /// Returns the plan to finish a job that an earlier run saved.
+    pub fn resume(job: Job) -> Self {
+        let step = format!(
+            "finish what an earlier run began: bind claim {} to {}",
+            job.pvc(),
+            job.pv_name
+        );
+        Self {
+            job,
+            steps: vec![step],
+        }
+    }
+
+    /// Prints the steps, and runs the job if the user confirms them.
+    pub async fn confirm_and_run(
+        self,
+        session: &Session,
+        confirmation: &Confirmation,
+    ) -> Result<()> {
+        if confirmation.confirm(&self.steps)? {
+            run(session, self.job).await?;
+        }
+        Ok(())
     }
 }
 
-/// The claim of this name in the caller's namespace, and the PV that it is bound to.
-pub async fn bound_claim(
+/// Reads a PVC in the user's namespace and its PV. Fails unless they are bound to each other, and
+/// if either is being deleted.
+pub async fn read_bound_pvc(
     session: &Session,
     name: &str,
 ) -> Result<(PersistentVolumeClaim, PersistentVolume)> {
-    let shown = format!("claim {}/{name}", session.namespace);
-    let claim: PersistentVolumeClaim = read(&session.within(&session.namespace), name)
-        .await?
-        .with_context(|| format!("there is no {shown}"))?;
+    let namespace = &session.namespace;
+    let Some(pvc) = read(&session.namespaced_api(namespace), name).await? else {
+        bail!("there is no claim {namespace}/{name}");
+    };
     ensure!(
-        claim.metadata.deletion_timestamp.is_none(),
-        "{shown} is being deleted"
+        !is_terminating(&pvc),
+        "claim {namespace}/{name} is being deleted"
     );
-    let volume = read(
-        &session.all(),
-        pvc::volume_name(&claim).with_context(|| format!("{shown} is not bound"))?,
-    )
-    .await?;
-    // A tenant can name any PV in a claim. Only the PV's own word shows that it is theirs.
-    let volume = volume.filter(|volume| name_each_other(volume, &claim));
-    let volume = volume.with_context(|| format!("{shown} is not bound"))?;
+
+    let not_bound = || format!("claim {namespace}/{name} is not bound");
+    let pv_name = pvc::volume_name(&pvc).with_context(not_bound)?;
+    let pv = read(&session.cluster_api(), pv_name).await?;
+    // A tenant can name any PV in a PVC. Only the PV's `claimRef` shows that the PV is theirs.
+    let pv = pv.filter(|pv| name_each_other(pv, &pvc));
+    let pv = pv.with_context(not_bound)?;
     ensure!(
-        volume.metadata.deletion_timestamp.is_none(),
+        !is_terminating(&pv),
         "PV {} is being deleted",
-        volume.name_any()
+        pv.name_any()
     );
-    Ok((claim, volume))
+
+    Ok((pvc, pv))
 }
 
-/// Marks the failure of the dry run that comes just before the old PVC's deletion.
-#[derive(Debug, thiserror::Error)]
-#[error("the claim was not deleted, since it might not come back")]
-struct PreflightFailed;
-
-struct Rebind<'a> {
-    session: &'a Session,
-    job: Job,
-    claims: Api<PersistentVolumeClaim>,
-    volumes: Api<PersistentVolume>,
+/// Returns true if the object has been deleted, and only its finalizers keep it.
+pub fn is_terminating(object: &impl Resource) -> bool {
+    object.meta().deletion_timestamp.is_some()
 }
 
+/// Saves the job, carries it out, and deletes the saved job once a rerun has nothing left to do.
 pub async fn run(session: &Session, job: Job) -> Result<()> {
-    let (claims, volumes) = (session.within(&job.namespace), session.all());
     let mut rebind = Rebind {
         session,
+        pvcs: session.namespaced_api(&job.namespace),
+        pvs: session.cluster_api(),
         job,
-        claims,
-        volumes,
     };
-    // A plan can wait long at its prompt.
-    if rebind.job.old_claim.is_some() && rebind.old_claim().await?.is_none() {
-        let saved = Job::find(session, &rebind.job.namespace, &rebind.job.claim).await?;
-        ensure!(
-            saved.is_some(),
-            "the claim has been replaced since the plan was made; nothing was changed"
-        );
-    }
+
+    rebind.require_current_plan().await?;
     rebind.job.save(session).await?;
     say(format!(
         "saved the job and its manifests as ConfigMap {}/{}",
-        session.home(),
-        rebind.job.name()
+        session.croft_namespace(),
+        rebind.job.config_map_name()
     ));
-    let shortfall = match rebind.carry_out().await {
-        Ok(shortfall) => shortfall,
-        Err(error) if error.is::<PreflightFailed>() => {
-            let advice = rebind.back_out().await;
-            let advice = advice.unwrap_or_else(|_| rebind.rerun_advice());
-            return Err(anyhow!("{error:#}\n{advice}"));
+
+    let outcome = match rebind.run_steps().await {
+        Ok(outcome) => outcome,
+        Err(error) => {
+            let advice = if error.is::<PreflightFailed>() {
+                let advice = rebind.back_out().await;
+                advice.unwrap_or_else(|_| rebind.rerun_advice())
+            } else {
+                rebind.rerun_advice()
+            };
+            bail!("{error:#}\n{advice}");
         }
-        Err(error) => return Err(anyhow!("{error:#}\n{}", rebind.rerun_advice())),
     };
-    rebind.job.forget(session).await?;
-    shortfall.map_or(Ok(()), |shortfall| bail!(shortfall))
+
+    rebind.job.delete(session).await?;
+    match outcome {
+        Outcome::Complete => Ok(()),
+        Outcome::Incomplete(explanation) => bail!(explanation),
+    }
+}
+
+/// How a job ended, when running it again would change nothing.
+enum Outcome {
+    Complete,
+    /// The job did not achieve all that was asked. The text tells the user what is left.
+    Incomplete(String),
+}
+
+/// A job that is being carried out. Each step is a method, in the module named after it.
+struct Rebind<'a> {
+    session: &'a Session,
+    job: Job,
+    /// The PVCs in the job's namespace.
+    pvcs: Api<PersistentVolumeClaim>,
+    pvs: Api<PersistentVolume>,
 }
 
 impl Rebind<'_> {
-    /// Returns how the outcome falls short, if it does and a rerun would not help.
-    async fn carry_out(&mut self) -> Result<Option<String>> {
-        let mut shortfall = None;
-        if !self.is_rebound().await? {
-            let agent = Agent::on(self.session, &self.job.node).await?;
-            let old = self.old_claim().await?;
-            if matches!(self.job.task, Task::Import(_))
-                && old
-                    .as_ref()
-                    .is_none_or(|it| it.metadata.deletion_timestamp.is_some())
-            {
-                self.original().await?;
-            }
-            self.guard(old.as_ref()).await?;
-            let prepared = self.prepare(&agent, old.as_ref()).await?;
-            self.delete_old_claim(prepared.as_ref()).await?;
-            let stored = match (prepared, &self.job.task) {
-                (_, Task::Import(import)) => Some(self.seal(&agent, import).await?),
-                (Some(stored), _) => Some(stored),
-                (None, Task::Shrink { volume, size }) => {
-                    let shrink = |size| {
-                        agent.work(
-                            self.session,
-                            Work::Shrink {
-                                volume: volume.clone(),
-                                size,
-                            },
-                        )
-                    };
-                    Some(match shrink(*size).await {
-                        // It was written to at the last moment. The claim comes back as it was.
-                        Err(error)
-                            if matches!(
-                                error.downcast_ref(),
-                                Some(Failure {
-                                    too_small: true,
-                                    ..
-                                })
-                            ) =>
-                        {
-                            shortfall =
-                                Some(format!("{error:#}; the claim is back, at its old size"));
-                            shrink(Bytes::MAX).await?
-                        }
-                        shrunk => {
-                            shrunk.inspect(|_| say(format!("lowered the limit to {size}")))?
-                        }
-                    })
-                }
-                (None, _) => None,
-            };
-            self.reserve(&plan::volume(&self.job, stored.as_ref())?)
-                .await?;
+    /// Fails if the PVC to delete has gone while the plan waited at its prompt. If the job is saved
+    /// already, an earlier run may have deleted that PVC, and the job goes on.
+    async fn require_current_plan(&self) -> Result<()> {
+        let job = &self.job;
+        if job.old_pvc.is_some() && self.read_old_pvc().await?.is_none() {
+            let saved = Job::find(self.session, &job.namespace, &job.pvc_name).await?;
+            ensure!(
+                saved.is_some(),
+                "the claim has been replaced since the plan was made; nothing was changed"
+            );
         }
-        Ok(self.bind().await?.or(shortfall))
+        Ok(())
+    }
+
+    /// Runs steps 2 to 8, except for the deletion of the saved job.
+    async fn run_steps(&mut self) -> Result<Outcome> {
+        // Pods may be using the data again, so the node must not touch it.
+        if self.has_new_pvc().await? {
+            return self.bind_pvc().await;
+        }
+
+        let agent = Agent::on_node(self.session, &self.job.node).await?;
+        let old_pvc = self.read_old_pvc().await?;
+        let is_import = matches!(self.job.task, Task::Import(_));
+        if is_import && old_pvc.as_ref().is_none_or(is_terminating) {
+            // Check this before Retain is set, which would hide a release under Delete.
+            self.read_retained_original().await?;
+        }
+
+        self.retain_pvs(old_pvc.as_ref()).await?;
+        let prepared = self.prepare_data(&agent, old_pvc.as_ref()).await?;
+        self.delete_old_pvc(prepared.as_ref()).await?;
+        let finished = self.finish_data(&agent, prepared).await?;
+
+        let pv = manifests::new_pv(&self.job, finished.volume.as_ref())?;
+        self.reserve_pv(&pv).await?;
+        match self.bind_pvc().await? {
+            Outcome::Complete => Ok(finished.outcome),
+            incomplete => Ok(incomplete),
+        }
+    }
+
+    /// Returns true if a PVC other than the old one has the job's PV, as it does once an earlier
+    /// run has reached step 7.
+    async fn has_new_pvc(&self) -> Result<bool> {
+        let job = &self.job;
+        let pvc = read(&self.pvcs, &job.pvc_name).await?;
+        let pv = read(&self.pvs, &job.pv_name).await?;
+        let (Some(pvc), Some(pv)) = (pvc, pv) else {
+            return Ok(false);
+        };
+
+        let is_new = job
+            .old_pvc
+            .as_ref()
+            .is_none_or(|old| old.uid() != pvc.uid());
+        let is_about_to_bind = manifests::is_reserved_by_name(&pv, job)
+            && pvc::volume_name(&pvc) == Some(&job.pv_name);
+        let has_pv = is_about_to_bind || name_each_other(&pv, &pvc);
+        Ok(is_new && manifests::is_reusable(&pv, job) && has_pv)
+    }
+
+    /// Reads the PVC that the job replaces. Returns `None` if the job replaces none, or it is gone.
+    async fn read_old_pvc(&self) -> Result<Option<PersistentVolumeClaim>> {
+        match &self.job.old_pvc {
+            Some(old_pvc) => refresh(&self.pvcs, old_pvc).await,
+            None => Ok(None),
+        }
     }
 
     fn rerun_advice(&self) -> String {
@@ -209,19 +250,19 @@ impl Rebind<'_> {
     /// Retain stays on the PVC's PV: another run may be about to delete the PVC, trusting it.
     async fn back_out(&self) -> Result<String> {
         let job = &self.job;
-        let pvc = self.old_claim().await?;
-        let Some(pvc) = pvc.filter(|pvc| pvc.metadata.deletion_timestamp.is_none()) else {
+        let pvc = self.read_old_pvc().await?;
+        let Some(pvc) = pvc.filter(|pvc| !is_terminating(pvc)) else {
             // Something else has deleted the PVC, so the job holds its only manifest.
             return Ok(self.rerun_advice());
         };
 
         let mut lines = vec![format!(
-            "Claim {}/{} and its data are as they were, and can be used.",
-            job.namespace, job.claim
+            "Claim {} and its data are as they were, and can be used.",
+            job.pvc()
         )];
         if let Some(name) = pvc::volume_name(&pvc)
-            && let Some(volume) = read(&self.volumes, name).await?
-            && name_each_other(&volume, &pvc)
+            && let Some(pv) = read(&self.pvs, name).await?
+            && name_each_other(&pv, &pvc)
         {
             let change = json!({ "spec": { "persistentVolumeReclaimPolicy": "Delete" } });
             lines.push(format!(
@@ -240,363 +281,14 @@ impl Rebind<'_> {
             return Ok(lines.join("\n"));
         }
 
-        job.forget(self.session).await?;
+        job.delete(self.session).await?;
         if matches!(job.task, Task::Recover { .. } | Task::Undelete { .. }) {
-            lines.push(format!("Volume {} is kept until it is purged.", job.volume));
+            let name = &job.pv_name;
+            lines.push(format!("Volume {name} is kept until it is purged."));
         }
         lines.push(
             "The job was given up. Fix the cause or change the arguments, and start again.".into(),
         );
         Ok(lines.join("\n"))
-    }
-
-    /// Whether an earlier run got as far as the new claim, so that the data may be in use again.
-    async fn is_rebound(&self) -> Result<bool> {
-        let (claim, volume) = (
-            read(&self.claims, &self.job.claim).await?,
-            read(&self.volumes, &self.job.volume).await?,
-        );
-        Ok(claim.zip(volume).is_some_and(|(claim, volume)| {
-            let reserved = plan::reserves(&volume, &self.job, None)
-                && pvc::volume_name(&claim) == Some(&self.job.volume);
-            self.job
-                .old_claim
-                .as_ref()
-                .is_none_or(|old| old.uid() != claim.uid())
-                && plan::is_in_place(&volume, &self.job)
-                && (reserved || name_each_other(&volume, &claim))
-        }))
-    }
-
-    async fn old_claim(&self) -> Result<Option<PersistentVolumeClaim>> {
-        let Some(old) = &self.job.old_claim else {
-            return Ok(None);
-        };
-        refresh(&self.claims, old).await
-    }
-
-    async fn guard(&self, old: Option<&PersistentVolumeClaim>) -> Result<()> {
-        let displaced = old
-            .and_then(pvc::volume_name)
-            .filter(|name| *name != self.job.volume);
-        for name in displaced.into_iter().chain([self.job.volume.as_str()]) {
-            let Some(volume) = read(&self.volumes, name).await? else {
-                continue;
-            };
-            let is_own = if name == self.job.volume {
-                self.require_available(&volume).await?;
-                true
-            } else {
-                old.is_some_and(|old| name_each_other(&volume, old))
-            };
-            if is_own && croft_kube::pv::reclaim_policy_or_default(&volume) != "Retain" {
-                set_retain(&self.session.client, &volume).await?;
-                say(format!("set Retain on {name}"));
-            }
-        }
-        Ok(())
-    }
-
-    /// Fails if the job's PV has come to mean other data, or to serve a claim of another name.
-    async fn require_available(&self, volume: &PersistentVolume) -> Result<()> {
-        let Job {
-            volume: name,
-            namespace,
-            claim,
-            ..
-        } = &self.job;
-        ensure!(
-            plan::has_the_data(volume, &self.job),
-            "the name {name} is taken by a PV for other data"
-        );
-        if let Some(holder) =
-            pv::claim_ref(volume).filter(|it| (&it.namespace, &it.name) != (namespace, claim))
-        {
-            let rival = read(&self.session.within(&holder.namespace), &holder.name).await?;
-            let taken = rival.is_some_and(|rival| name_each_other(volume, &rival));
-            ensure!(
-                !taken,
-                "PV {name} belongs to claim {}/{} now",
-                holder.namespace,
-                holder.name
-            );
-        }
-        Ok(())
-    }
-
-    /// Has the node secure or copy the data. Returns the volume if the node did either.
-    async fn prepare(
-        &self,
-        agent: &Agent,
-        old: Option<&PersistentVolumeClaim>,
-    ) -> Result<Option<Volume>> {
-        match (&self.job.task, old) {
-            (Task::Recover { volume } | Task::Undelete { volume }, _) => {
-                let kept = agent
-                    .work(
-                        self.session,
-                        Work::Keep {
-                            volume: volume.clone(),
-                        },
-                    )
-                    .await?;
-                say(format!(
-                    "secured the data of {} on {}",
-                    volume.handle, agent.node
-                ));
-                return Ok(Some(kept));
-            }
-            (Task::Import(import), Some(old)) => {
-                require_idle(self.session, old, self.job.controller_paused).await?;
-                say(format!(
-                    "copying {} on {}",
-                    import.path.display(),
-                    agent.node
-                ));
-                let copy = agent
-                    .work(self.session, Work::Import(import.clone()))
-                    .await?;
-                say("copied and verified");
-                return Ok(Some(copy));
-            }
-            _ => {}
-        }
-        Ok(None)
-    }
-
-    async fn delete_old_claim(&mut self, prepared: Option<&Volume>) -> Result<()> {
-        let waiter = Waiter::default();
-        while let Some(live) = self.old_claim().await? {
-            if live.metadata.deletion_timestamp.is_some() {
-                return wait_until_gone(&self.claims, &live).await;
-            }
-            preflight::check(self.session, &self.job, prepared)
-                .await
-                .context(PreflightFailed)?;
-            require_idle(self.session, &live, self.job.controller_paused).await?;
-            self.guard(Some(&live)).await?;
-            if self
-                .job
-                .old_claim
-                .as_ref()
-                .map(ResourceExt::resource_version)
-                != Some(live.resource_version())
-            {
-                self.job.old_claim = Some(live.clone());
-                self.job.save(self.session).await?;
-            }
-            try_delete(
-                &self.claims,
-                &live,
-                delete_params(&live, Precondition::Unchanged),
-            )
-            .await?;
-            if self
-                .old_claim()
-                .await?
-                .is_none_or(|live| live.metadata.deletion_timestamp.is_some())
-            {
-                say(format!(
-                    "deleted claim {}/{}",
-                    self.job.namespace, self.job.claim
-                ));
-            }
-            waiter.wait("the claim keeps changing").await?;
-        }
-        Ok(())
-    }
-
-    /// The PV that is being imported. Once its claim has gone without Retain, its provisioner may be emptying it.
-    async fn original(&self) -> Result<PersistentVolume> {
-        let name = self
-            .job
-            .old_claim
-            .as_ref()
-            .and_then(pvc::volume_name)
-            .context("the saved claim names no PV")?;
-        let original = read(&self.volumes, name)
-            .await?
-            .filter(|original| croft_kube::pv::reclaim_policy_or_default(original) == "Retain");
-        original.with_context(|| {
-            format!(
-                "PV {name} is gone or was released under Delete, so its folder cannot be trusted"
-            )
-        })
-    }
-
-    async fn seal(&self, agent: &Agent, import: &Import) -> Result<Volume> {
-        self.original().await?;
-        let sealed = agent
-            .work(
-                self.session,
-                Work::Import(Box::new(Import {
-                    seal: true,
-                    ..import.clone()
-                })),
-            )
-            .await?;
-        say("checked that the copy still matches the original");
-        let (change, waiter) = (
-            json!({ "metadata": { "annotations": { IMPORTED_AS: self.job.volume } } }),
-            Waiter::default(),
-        );
-        while try_patch(&self.volumes, &self.original().await?, change.clone())
-            .await?
-            .is_none()
-        {
-            waiter.wait("the original PV keeps changing").await?;
-        }
-        Ok(sealed)
-    }
-
-    /// Makes the PV as `wanted`. One for the same data on another node is replaced, as affinity is immutable.
-    async fn reserve(&self, wanted: &PersistentVolume) -> Result<()> {
-        let (job, waiter) = (&self.job, Waiter::default());
-        loop {
-            let claim = read(&self.claims, &job.claim).await?;
-            let uid = claim
-                .filter(|it| pvc::volume_name(it).is_none_or(|name| name == job.volume))
-                .and_then(|it| it.uid());
-            let Some(live) = read(&self.volumes, &job.volume).await? else {
-                let volume = plan::reserved(wanted, job, uid.as_deref());
-                match call(
-                    "create the PV",
-                    self.volumes.create(&PostParams::default(), &volume),
-                )
-                .await
-                {
-                    Err(error) if request::is_conflict(&error) => continue,
-                    created => break created.map(drop)?,
-                }
-            };
-            self.require_available(&live).await?;
-            if !plan::is_in_place(&live, job) {
-                preflight::check_pv_creation(
-                    self.session,
-                    &plan::reserved(wanted, job, uid.as_deref()),
-                )
-                .await
-                .context("the old PV was not deleted, since it might not come back")?;
-                croft_kube::pv::retain::delete_keeping_data(&self.session.client, &live, true)
-                    .await?;
-                say(format!("removed the old PV {}", job.volume));
-            } else if try_patch(
-                &self.volumes,
-                &live,
-                plan::reservation(wanted, job, uid.as_deref()),
-            )
-            .await?
-            .is_some()
-            {
-                break;
-            }
-            waiter
-                .wait(&format!("PV {} keeps changing", job.volume))
-                .await?;
-        }
-        say(format!(
-            "reserved PV {} for claim {}/{}",
-            job.volume, job.namespace, job.claim
-        ));
-        Ok(())
-    }
-
-    /// Creates the PVC for `volume`, unless one of its name has appeared.
-    async fn create_claim(&self, volume: &PersistentVolume) -> Result<()> {
-        let job = &self.job;
-        let mut pvc = plan::claim(job, volume);
-        for warning in owners::drop_departed(self.session, &mut pvc).await {
-            warn(warning);
-        }
-
-        let params = PostParams::default();
-        let retry = Waiter::default();
-        loop {
-            match call("create the claim", self.claims.create(&params, &pvc)).await {
-                Ok(_) => {
-                    say(format!("created claim {}/{}", job.namespace, job.claim));
-                    return Ok(());
-                }
-                Err(error) if request::is_conflict(&error) => return Ok(()),
-                // A quota counts the old PVC until the quota controller has seen its deletion.
-                Err(error) if job.old_claim.is_some() && quota::exceeded_name(&error).is_some() => {
-                    retry.wait(&error.to_string()).await?;
-                }
-                Err(error) => return Err(error),
-            }
-        }
-    }
-
-    async fn bind(&self) -> Result<Option<String>> {
-        let (job, waiter) = (&self.job, Waiter::default());
-        let shown = format!("claim {}/{}", job.namespace, job.claim);
-        loop {
-            let volume = read(&self.volumes, &job.volume)
-                .await?
-                .context("the PV was deleted meanwhile")?;
-            let settled = match read(&self.claims, &job.claim).await? {
-                None if job.makes_claim() => {
-                    self.create_claim(&volume).await?;
-                    false
-                }
-                None => phase(&volume) == "Available",
-                Some(claim) if pvc::volume_name(&claim).is_some_and(|name| name != job.volume) => {
-                    ensure!(
-                        job.handle().is_some(),
-                        "something else made {shown} and bound it; stop that, and delete the claim"
-                    );
-                    let saved =
-                        format!("croft-released-{}", hash(&volume.uid().unwrap_or_default()));
-                    let manifest = job.old_claim.iter().map(|old| ("claim.json", json!(old)));
-                    croft_kube::saved::save(
-                        &self.session.client,
-                        self.session.home(),
-                        &saved,
-                        "released",
-                        manifest,
-                    )
-                    .await?;
-                    return Ok(Some(format!(
-                        "something else made {shown} and bound it to another volume. The data is retained in PV {0}; \
-                         stop whatever made the claim, and run kubectl croft recover {0} --replace. Its policy was {1}, \
-                         and any earlier claim is saved in ConfigMap {saved}",
-                        job.volume, job.policy
-                    )));
-                }
-                // The admission policy lets only the selected node report on a claim's growth. The change also has
-                // Kubernetes look at a Lost claim now, and not at its next round.
-                Some(claim) if plan::has_stale_selection(&claim, &job.node) => {
-                    let node = pvc::volume_name(&claim).map(|_| &job.node);
-                    try_patch(
-                        &self.claims,
-                        &claim,
-                        json!({ "metadata": { "annotations": { SELECTED_NODE: node } } }),
-                    )
-                    .await?;
-                    false
-                }
-                Some(claim) => {
-                    let bound = claim
-                        .status
-                        .as_ref()
-                        .is_some_and(|status| status.phase.as_deref() == Some("Bound"));
-                    claim.metadata.deletion_timestamp.is_none()
-                        && bound
-                        && phase(&volume) == "Bound"
-                        && name_each_other(&volume, &claim)
-                }
-            };
-            let policy = json!({ "spec": { "persistentVolumeReclaimPolicy": job.policy } });
-            if settled && try_patch(&self.volumes, &volume, policy).await?.is_some() {
-                say(match phase(&volume) {
-                    "Bound" => format!("{shown} is bound to {} on {}", job.volume, job.node),
-                    _ => format!("PV {} on {} waits for {shown}", job.volume, job.node),
-                });
-                return Ok(None);
-            }
-            waiter
-                .wait(&format!("{shown} has not bound; kubectl describe says why"))
-                .await?;
-        }
     }
 }

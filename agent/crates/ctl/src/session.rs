@@ -1,151 +1,119 @@
-//! The cluster that the caller means, and talking to the caller.
+//! Chooses the cluster and the namespace, from the flags, the environment and the kubeconfig.
 
-use std::{
-    fmt::Display,
-    io::{self, Write},
-    path::PathBuf,
-};
+use std::{env, path::PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Config, Resource,
     config::{KubeConfigOptions, Kubeconfig},
 };
 
+/// The longest name that Kubernetes allows an object.
+const MAX_NAME_LENGTH: usize = 253;
+
+/// The flags that every command accepts.
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Cluster")]
-pub struct Connection {
+pub struct ClusterOptions {
     /// The kubeconfig file, in place of KUBECONFIG or ~/.kube/config.
     #[arg(long, global = true, value_name = "PATH")]
     pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context.
     #[arg(long, global = true)]
     pub context: Option<String>,
-    /// The namespace of the claims, in place of the context's.
-    #[arg(short, long, global = true, value_parser = name)]
+    /// The namespace of the PVCs, in place of the context's.
+    #[arg(short, long, global = true, value_parser = parse_name)]
     pub namespace: Option<String>,
-    /// Cover the claims of every namespace.
+    /// Cover the PVCs of every namespace.
     #[arg(short = 'A', long, global = true)]
     pub all_namespaces: bool,
     /// The namespace that croft is installed in. Its pods are trusted, so it is never guessed.
-    #[arg(long, global = true, env = "CROFT_NAMESPACE", default_value = "croft", value_parser = name)]
+    #[arg(
+        long,
+        global = true,
+        env = "CROFT_NAMESPACE",
+        default_value = "croft",
+        value_parser = parse_name
+    )]
     pub croft_namespace: String,
 }
 
+/// An API client for the chosen cluster, with the user's credentials.
 pub struct Session {
     pub client: Client,
+    /// The namespace of the user's PVCs: from `--namespace`, or else from the kubeconfig's context.
     pub namespace: String,
-    pub options: Connection,
+    pub options: ClusterOptions,
 }
 
 impl Session {
-    pub async fn open(options: Connection) -> Result<Self> {
-        let choice = KubeConfigOptions {
-            context: options.context.clone(),
-            ..KubeConfigOptions::default()
+    /// Reads the kubeconfig and sets up the client. Sends no request.
+    pub async fn open(options: ClusterOptions) -> Result<Self> {
+        let config = load_config(&options).await?;
+        let namespace = match &options.namespace {
+            Some(namespace) => namespace.clone(),
+            None => config.default_namespace.clone(),
         };
-        let config = match &options.kubeconfig {
-            Some(path) => {
-                let file = Kubeconfig::read_from(path)
-                    .with_context(|| format!("cannot read {}", path.display()))?;
-                Config::from_custom_kubeconfig(file, &choice).await?
-            }
-            // A kubeconfig that was named and is broken must not give way to some other cluster.
-            None if choice.context.is_some()
-                || std::env::var_os("KUBECONFIG").is_some_and(|it| !it.is_empty()) =>
-            {
-                Config::from_kubeconfig(&choice).await?
-            }
-            None => Config::infer().await?,
-        };
-        let namespace = options
-            .namespace
-            .clone()
-            .unwrap_or(config.default_namespace.clone());
+        let client = Client::try_from(config).context("cannot set up the API client")?;
+
         Ok(Self {
-            client: Client::try_from(config).context("cannot set up the API client")?,
+            client,
             namespace,
             options,
         })
     }
 
-    pub fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
+    /// Returns the API of a cluster-scoped kind, or of a namespaced kind across all namespaces.
+    pub fn cluster_api<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
         Api::all(self.client.clone())
     }
 
-    pub fn within<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
-        &self,
-        namespace: &str,
-    ) -> Api<K> {
+    /// Returns the API of a kind in one namespace.
+    pub fn namespaced_api<K>(&self, namespace: &str) -> Api<K>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+    {
         Api::namespaced(self.client.clone(), namespace)
     }
 
-    /// The namespace that croft is installed in.
-    pub fn home(&self) -> &str {
+    /// Returns the namespace that croft is installed in.
+    pub fn croft_namespace(&self) -> &str {
         &self.options.croft_namespace
     }
 }
 
-/// An object's name, which is then safe in a URL.
-pub fn name(text: &str) -> Result<String, String> {
-    let plain = text
-        .bytes()
-        .all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'));
-    let valid = plain
-        && text.len() <= 253
-        && text
-            .split('.')
-            .all(|part| !part.is_empty() && part.trim_matches('-') == part);
-    if valid {
-        Ok(text.into())
-    } else {
-        Err("a name is made of a-z and 0-9, with - and . between them".into())
+async fn load_config(options: &ClusterOptions) -> Result<Config> {
+    let selection = KubeConfigOptions {
+        context: options.context.clone(),
+        ..KubeConfigOptions::default()
+    };
+
+    if let Some(path) = &options.kubeconfig {
+        let kubeconfig = Kubeconfig::read_from(path)
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        return Ok(Config::from_custom_kubeconfig(kubeconfig, &selection).await?);
     }
-}
 
-#[derive(clap::Args)]
-pub struct Consent {
-    /// Go ahead without asking.
-    #[arg(short, long)]
-    yes: bool,
-    /// Show the plan, and change nothing.
-    #[arg(long)]
-    dry_run: bool,
-}
-
-impl Consent {
-    /// Shows the plan. Returns false for a dry run, and fails if the caller declines.
-    pub fn given(&self, plan: &[String]) -> Result<bool> {
-        say("Plan:");
-        plan.iter().for_each(|step| say(format!("  - {step}")));
-        if self.dry_run {
-            say("Dry run: nothing was changed.");
-        } else if !self.yes {
-            eprint!("Go ahead? [y/N] ");
-            let mut answer = String::new();
-            io::stdin()
-                .read_line(&mut answer)
-                .context("cannot read the answer")?;
-            if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
-                bail!("nothing was changed; answer y, or pass --yes");
-            }
-        }
-        Ok(!self.dry_run)
+    // If the kubeconfig is broken, `Config::infer` falls back to the cluster that this process runs
+    // in. That must not happen once the user has named a context or a file.
+    let has_variable = env::var_os("KUBECONFIG").is_some_and(|value| !value.is_empty());
+    if options.context.is_some() || has_variable {
+        return Ok(Config::from_kubeconfig(&selection).await?);
     }
+    Ok(Config::infer().await?)
 }
 
-/// A closed pipe must not stop a change halfway, so failures to write are ignored.
-pub fn say(text: impl Display) {
-    writeln!(io::stdout(), "{}", printable(text)).ok();
-}
+/// Checks that `text` is a valid name for an API object, which makes it safe to put in a URL.
+pub fn parse_name(text: &str) -> Result<String, String> {
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
+    let is_dns_label = |part: &str| !part.is_empty() && part.trim_matches('-') == part;
 
-pub fn warn(text: impl Display) {
-    writeln!(io::stderr(), "{}", printable(text)).ok();
-}
-
-/// Tenants choose the names of files, and so some of the text of errors.
-fn printable(text: impl Display) -> String {
-    text.to_string()
-        .replace(|c: char| c.is_control() && c != '\n', "?")
+    let is_valid = text.bytes().all(is_allowed)
+        && text.len() <= MAX_NAME_LENGTH
+        && text.split('.').all(is_dns_label);
+    if !is_valid {
+        return Err("a name is made of a-z and 0-9, with - and . between them".into());
+    }
+    Ok(text.into())
 }

@@ -1,9 +1,9 @@
-//! A rebind, as it is saved until it is finished: one ConfigMap in croft's namespace for each claim.
+//! Saves a rebind until it is finished, in one ConfigMap for each PVC in croft's namespace.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use croft_kube::{
     objects::{Precondition, delete_params, list, read, try_delete, try_patch},
-    saved::SAVED_LABEL,
+    saved::{self, SAVED_LABEL},
 };
 use croft_model::{
     names::hash,
@@ -15,11 +15,14 @@ use kube::{Api, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::session::Session;
+use crate::{inventory::PvcName, session::Session};
 
-const KEY: &str = "job.json";
-const PURPOSE: &str = "rebind";
+/// The key in the ConfigMap's data that holds the job.
+const DATA_KEY: &str = "job.json";
+/// The value of [`SAVED_LABEL`] on a job's ConfigMap.
+const LABEL_VALUE: &str = "rebind";
 
+/// The command that a job belongs to, with what the node needs for its part.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Task {
@@ -34,134 +37,143 @@ pub enum Task {
         size: Bytes,
     },
     Import(Box<Import>),
-    /// Back to the PV that an import left.
+    /// `import --undo`: binds the PVC to the original PV again.
     Undo,
 }
 
+/// All that is needed to finish a rebind. Another version of the plugin may be the one to finish
+/// it, so the serialised names must not change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Job {
     pub task: Task,
+    /// The node that has the data.
     pub node: String,
+    /// The namespace of the PVC.
     pub namespace: String,
-    pub claim: String,
-    /// The PV that the claim is to have, and its reclaim policy at the end.
-    pub volume: String,
-    pub policy: String,
-    /// The claim to delete, which the new one takes after.
-    pub old_claim: Option<PersistentVolumeClaim>,
-    /// The PV of that name, as it was.
-    pub old_volume: Option<PersistentVolume>,
+    #[serde(rename = "claim")]
+    pub pvc_name: String,
+    /// The name of the PV that the PVC is to be bound to.
+    #[serde(rename = "volume")]
+    pub pv_name: String,
+    /// The reclaim policy that the PV gets at the end.
+    #[serde(rename = "policy")]
+    pub reclaim_policy: String,
+    /// The PVC to delete, which the new one is modelled on.
+    #[serde(rename = "oldClaim")]
+    pub old_pvc: Option<PersistentVolumeClaim>,
+    /// The PV named `pv_name`, as it was when the job was planned.
+    #[serde(rename = "oldVolume")]
+    pub old_pv: Option<PersistentVolume>,
+    /// True if the user has stated that the PVC's controller will not create it again.
     pub controller_paused: bool,
 }
 
-fn name(namespace: &str, claim: &str) -> String {
-    format!("croft-rebind-{}", hash(&format!("{namespace}/{claim}")))
-}
-
-fn api(session: &Session) -> Api<ConfigMap> {
-    session.within(session.home())
-}
-
 impl Job {
-    pub async fn all(session: &Session) -> Result<Vec<Self>> {
-        list(&api(session), &format!("{SAVED_LABEL}={PURPOSE}"))
-            .await?
-            .iter()
-            .map(Self::parse)
-            .collect()
+    /// Lists the unfinished jobs of all namespaces.
+    pub async fn list(session: &Session) -> Result<Vec<Self>> {
+        let selector = format!("{SAVED_LABEL}={LABEL_VALUE}");
+        let config_maps = list(&config_map_api(session), &selector).await?;
+        config_maps.iter().map(Self::parse).collect()
     }
 
-    pub async fn find(session: &Session, namespace: &str, claim: &str) -> Result<Option<Self>> {
-        read(&api(session), &name(namespace, claim))
-            .await?
-            .as_ref()
-            .map(Self::parse)
-            .transpose()
+    /// Returns the unfinished job for a PVC, if there is one.
+    pub async fn find(session: &Session, namespace: &str, pvc_name: &str) -> Result<Option<Self>> {
+        let name = config_map_name(namespace, pvc_name);
+        let config_map = read(&config_map_api(session), &name).await?;
+        config_map.as_ref().map(Self::parse).transpose()
     }
 
-    fn parse(saved: &ConfigMap) -> Result<Self> {
-        let text = saved
-            .data
-            .as_ref()
-            .and_then(|data| data.get(KEY))
-            .map_or("", String::as_str);
-        let job: Self = serde_json::from_str(text)
-            .with_context(|| format!("ConfigMap {} holds no job", saved.name_any()))?;
+    fn parse(config_map: &ConfigMap) -> Result<Self> {
+        let name = config_map.name_any();
+        let text = config_map.data.as_ref().and_then(|data| data.get(DATA_KEY));
+        let text = text.map_or("", String::as_str);
+
+        let job: Self =
+            serde_json::from_str(text).with_context(|| format!("ConfigMap {name} holds no job"))?;
         ensure!(
-            job.name() == saved.name_any(),
-            "ConfigMap {} holds another claim's job",
-            saved.name_any()
+            job.config_map_name() == name,
+            "ConfigMap {name} holds another claim's job"
         );
         Ok(job)
     }
 
-    pub fn name(&self) -> String {
-        name(&self.namespace, &self.claim)
-    }
-
-    /// Overwrites only an earlier state of the same job, or the import that it undoes.
+    /// Saves the job. Overwrites only an earlier state of the same job, or the import that it
+    /// undoes, and fails if the PVC has any other unfinished job.
     pub async fn save(&self, session: &Session) -> Result<()> {
-        if croft_kube::saved::save(
-            &session.client,
-            session.home(),
-            &self.name(),
-            PURPOSE,
-            [(KEY, json!(self))],
-        )
-        .await?
-        {
+        const CONCURRENT_RUN: &str = "another run is working on the same claim";
+
+        let name = self.config_map_name();
+        let namespace = session.croft_namespace();
+        let content = [(DATA_KEY, json!(self))];
+        let is_new = saved::save(&session.client, namespace, &name, LABEL_VALUE, content).await?;
+        if is_new {
             return Ok(());
         }
-        let raced = "another run is working on the same claim";
-        let saved = read(&api(session), &self.name()).await?.context(raced)?;
-        let earlier = Self::parse(&saved)?;
-        let same = earlier.command() == self.command() && earlier.volume == self.volume;
-        if !same && !matches!((&earlier.task, &self.task), (Task::Import(_), Task::Undo)) {
-            return earlier.in_the_way();
+
+        let api = config_map_api(session);
+        let config_map = read(&api, &name).await?.context(CONCURRENT_RUN)?;
+        let earlier = Self::parse(&config_map)?;
+        let is_same_job = earlier.command() == self.command() && earlier.pv_name == self.pv_name;
+        let is_undo = matches!((&earlier.task, &self.task), (Task::Import(_), Task::Undo));
+        if !is_same_job && !is_undo {
+            return Err(earlier.unfinished_error());
         }
-        let change = json!({ "data": { KEY: format!("{:#}", json!(self)) } });
-        try_patch(&api(session), &saved, change)
-            .await?
-            .context(raced)
-            .map(drop)
+
+        let change = json!({ "data": { DATA_KEY: format!("{:#}", json!(self)) } });
+        let patched = try_patch(&api, &config_map, change).await?;
+        ensure!(patched.is_some(), CONCURRENT_RUN);
+        Ok(())
     }
 
-    pub async fn forget(&self, session: &Session) -> Result<()> {
-        let Some(saved) = read(&api(session), &self.name()).await? else {
+    /// Deletes the job's ConfigMap, if it exists.
+    pub async fn delete(&self, session: &Session) -> Result<()> {
+        let api = config_map_api(session);
+        let Some(config_map) = read(&api, &self.config_map_name()).await? else {
             return Ok(());
         };
-        try_delete(
-            &api(session),
-            &saved,
-            delete_params(&saved, Precondition::SameUid),
-        )
-        .await
+        let params = delete_params(&config_map, Precondition::SameUid);
+        try_delete(&api, &config_map, params).await
     }
 
-    pub fn in_the_way<T>(&self) -> Result<T> {
-        bail!(
-            "a change to claim {}/{} is unfinished; first run {}",
-            self.namespace,
-            self.claim,
+    /// Returns the name of the job's ConfigMap, which is the same for all jobs of one PVC.
+    pub fn config_map_name(&self) -> String {
+        config_map_name(&self.namespace, &self.pvc_name)
+    }
+
+    /// Returns the namespace and name of the job's PVC.
+    pub fn pvc(&self) -> PvcName {
+        PvcName {
+            namespace: self.namespace.clone(),
+            name: self.pvc_name.clone(),
+        }
+    }
+
+    /// Returns the error for a command that must wait until this job is finished.
+    pub fn unfinished_error(&self) -> Error {
+        anyhow!(
+            "a change to claim {} is unfinished; first run {}",
+            self.pvc(),
             self.command()
         )
     }
 
-    /// What finishes the job.
+    /// Returns the command line that finishes the job.
     pub fn command(&self) -> String {
-        let (namespace, claim) = (&self.namespace, &self.claim);
+        let namespace = &self.namespace;
+        let pvc_name = &self.pvc_name;
         match &self.task {
-            Task::Recover { .. } => format!("kubectl croft recover {}", self.volume),
-            Task::Undelete { .. } => format!("kubectl croft undelete {}", self.volume),
+            Task::Recover { .. } => format!("kubectl croft recover {}", self.pv_name),
+            Task::Undelete { .. } => format!("kubectl croft undelete {}", self.pv_name),
             Task::Shrink { size, .. } => {
-                format!("kubectl croft shrink -n {namespace} {claim} {size}")
+                format!("kubectl croft shrink -n {namespace} {pvc_name} {size}")
             }
-            Task::Import(_) => format!("kubectl croft import -n {namespace} {claim}"),
-            Task::Undo => format!("kubectl croft import -n {namespace} {claim} --undo"),
+            Task::Import(_) => format!("kubectl croft import -n {namespace} {pvc_name}"),
+            Task::Undo => format!("kubectl croft import -n {namespace} {pvc_name} --undo"),
         }
     }
 
+    /// Returns the handle of the volume to bind. An undo has none, as its PV is not croft's.
     pub fn handle(&self) -> Option<&str> {
         match &self.task {
             Task::Recover { volume } | Task::Undelete { volume } | Task::Shrink { volume, .. } => {
@@ -172,24 +184,47 @@ impl Job {
         }
     }
 
-    /// Whether it concerns the volume with this name or handle.
-    pub fn concerns(&self, name: &str) -> bool {
-        let displaced = self
-            .old_claim
-            .as_ref()
-            .and_then(|claim| claim.spec.as_ref()?.volume_name.as_deref());
-        self.volume == name || self.handle() == Some(name) || displaced == Some(name)
+    /// Returns true if `name` is the job's PV, its volume handle, or the PV of the old PVC.
+    pub fn involves_volume(&self, name: &str) -> bool {
+        let old_spec = self.old_pvc.as_ref().and_then(|pvc| pvc.spec.as_ref());
+        let displaced_pv = old_spec.and_then(|spec| spec.volume_name.as_deref());
+        self.pv_name == name || self.handle() == Some(name) || displaced_pv == Some(name)
     }
 
-    /// `recover` leaves a missing claim to its owner.
-    pub fn makes_claim(&self) -> bool {
-        self.old_claim.is_some() || !matches!(self.task, Task::Recover { .. })
+    /// Returns true if the job creates its PVC when that is missing. `recover` leaves that to the
+    /// PVC's owner, unless it has deleted the PVC itself.
+    pub fn creates_pvc(&self) -> bool {
+        self.old_pvc.is_some() || !matches!(self.task, Task::Recover { .. })
     }
+}
 
-    pub fn resumption(&self) -> String {
-        format!(
-            "finish what an earlier run began: bind claim {}/{} to {}",
-            self.namespace, self.claim, self.volume
-        )
+fn config_map_name(namespace: &str, pvc_name: &str) -> String {
+    format!("croft-rebind-{}", hash(&format!("{namespace}/{pvc_name}")))
+}
+
+fn config_map_api(session: &Session) -> Api<ConfigMap> {
+    session.namespaced_api(session.croft_namespace())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures;
+
+    #[test]
+    fn a_saved_job_keeps_its_field_names() {
+        let saved = json!({
+            "task": "undo",
+            "node": "a",
+            "namespace": "db",
+            "claim": "data",
+            "volume": "pvc-1",
+            "policy": "Retain",
+            "oldClaim": fixtures::pvc(&json!({})),
+            "oldVolume": fixtures::pv("pvc-1", "a", "Bound", "v1"),
+            "controllerPaused": true,
+        });
+        let job: Job = serde_json::from_value(saved.clone()).unwrap();
+        assert_eq!(json!(job), saved);
     }
 }

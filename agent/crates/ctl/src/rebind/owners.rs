@@ -1,6 +1,9 @@
-//! A saved claim's owners may have gone since, and the garbage collector would delete a claim that names one.
+//! Checks the owner references of a saved PVC.
+//!
+//! An owner may have been deleted since the PVC was saved, and the garbage collector would delete a
+//! new PVC that names it.
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use croft_kube::request::call;
 use k8s_openapi::{
     api::core::v1::PersistentVolumeClaim, apimachinery::pkg::apis::meta::v1::OwnerReference,
@@ -12,47 +15,46 @@ use kube::{
     discovery::{Scope, pinned_kind},
 };
 
-use crate::session::Session;
+use super::is_terminating;
+use crate::session::{Session, parse_name};
 
 /// Removes the PVC's owners that are gone, and returns a warning for each. An owner that cannot be
-/// checked is dropped too: that can only keep the PVC for longer.
-pub async fn drop_departed(session: &Session, claim: &mut PersistentVolumeClaim) -> Vec<String> {
-    let namespace = claim.namespace().unwrap_or_default();
+/// checked is removed too: that can only keep the PVC for longer.
+pub async fn remove_missing(session: &Session, pvc: &mut PersistentVolumeClaim) -> Vec<String> {
+    let namespace = pvc.namespace().unwrap_or_default();
+    let owners = pvc.metadata.owner_references.take().unwrap_or_default();
+
     let mut warnings = Vec::new();
-    for owner in claim.metadata.owner_references.take().unwrap_or_default() {
-        match stays(session, &namespace, &owner).await {
-            Ok(true) => claim.owner_references_mut().push(owner),
-            Ok(false) => warnings.push(format!(
-                "warning: dropping the owner {} {}, which is gone",
-                owner.kind, owner.name
-            )),
-            Err(error) => warnings.push(format!(
-                "warning: dropping the owner {} {}: {error:#}",
-                owner.kind, owner.name
-            )),
+    for owner in owners {
+        let dropping = format!("warning: dropping the owner {} {}", owner.kind, owner.name);
+        match owner_exists(session, &namespace, &owner).await {
+            Ok(true) => pvc.owner_references_mut().push(owner),
+            Ok(false) => warnings.push(format!("{dropping}, which is gone")),
+            Err(error) => warnings.push(format!("{dropping}: {error:#}")),
         }
     }
     warnings
 }
 
-async fn stays(session: &Session, namespace: &str, owner: &OwnerReference) -> Result<bool> {
-    // A tenant wrote these, and they become part of a URL.
-    for part in owner.api_version.split('/').chain([owner.name.as_str()]) {
-        crate::session::name(part).map_err(anyhow::Error::msg)?;
+/// Returns true if the owner exists with the same UID, and is not being deleted.
+async fn owner_exists(session: &Session, namespace: &str, owner: &OwnerReference) -> Result<bool> {
+    // A tenant wrote the API version and the name, and both become part of a URL.
+    for part in owner.api_version.split('/') {
+        parse_name(part).map_err(Error::msg)?;
     }
-    let kind = owner
-        .api_version
-        .parse::<GroupVersion>()?
-        .with_kind(&owner.kind);
-    let (resource, traits) = call("look up its kind", pinned_kind(&session.client, &kind)).await?;
-    let api: Api<DynamicObject> = match traits.scope {
+    parse_name(&owner.name).map_err(Error::msg)?;
+
+    let group_version: GroupVersion = owner.api_version.parse()?;
+    let kind = group_version.with_kind(&owner.kind);
+    let discovery = pinned_kind(&session.client, &kind);
+    let (resource, capabilities) = call("look up its kind", discovery).await?;
+    let api: Api<DynamicObject> = match capabilities.scope {
         Scope::Namespaced => Api::namespaced_with(session.client.clone(), namespace, &resource),
         Scope::Cluster => Api::all_with(session.client.clone(), &resource),
     };
-    let live = call("read it", api.get_metadata_opt(&owner.name))
-        .await?
-        .map(|live| live.metadata);
-    Ok(live.is_some_and(|live| {
-        live.uid.as_ref() == Some(&owner.uid) && live.deletion_timestamp.is_none()
-    }))
+
+    let Some(live) = call("read it", api.get_metadata_opt(&owner.name)).await? else {
+        return Ok(false);
+    };
+    Ok(live.metadata.uid.as_ref() == Some(&owner.uid) && !is_terminating(&live))
 }

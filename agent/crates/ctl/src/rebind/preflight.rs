@@ -26,7 +26,7 @@ use kube::{
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Job, Task, owners, plan, quota};
+use super::{Job, Task, manifests, owners, quota};
 use crate::session::Session;
 
 /// A node rounds a volume's size up to a whole block, which is at least this large.
@@ -39,58 +39,57 @@ const DRY_RUN: PostParams = PostParams {
 
 /// Fails if the API server would refuse the job's PV or PVC. Changes nothing.
 ///
-/// `stored` is the volume that the PVC is to get. `recover` and `undelete` must give it; for the
+/// `volume` is the data that the PVC is to get. `recover` and `undelete` must give it; for the
 /// other tasks it can be predicted from the job.
-pub async fn check(session: &Session, job: &Job, stored: Option<&Volume>) -> Result<()> {
-    let pv = expected_pv(job, stored)?;
+pub async fn check(session: &Session, job: &Job, volume: Option<&Volume>) -> Result<()> {
+    let pv = expected_pv(job, volume)?;
     check_pvc(session, job, &pv).await?;
     check_pv(session, job, &pv).await
 }
 
 /// Fails if the API server would refuse to create `pv` once its name is free.
 pub async fn check_pv_creation(session: &Session, pv: &PersistentVolume) -> Result<()> {
-    match call("create the PV", session.all().create(&DRY_RUN, pv)).await {
-        Err(error) if !request::is_conflict(&error) => Err(error),
-        _ => Ok(()),
-    }
+    let pvs = session.cluster_api();
+    request::ignore_conflict(call("create the PV", pvs.create(&DRY_RUN, pv)).await)
 }
 
 /// Dry-runs the reservation of the PV: a patch if the PV can stay, and otherwise a create.
 async fn check_pv(session: &Session, job: &Job, wanted: &PersistentVolume) -> Result<()> {
-    let pvs = session.all::<PersistentVolume>();
-    let live = read(&pvs, &job.volume).await?;
-    if !live.is_some_and(|live| plan::is_in_place(&live, job)) {
-        return check_pv_creation(session, &plan::reserved(wanted, job, None)).await;
+    let pvs = session.cluster_api::<PersistentVolume>();
+    let live = read(&pvs, &job.pv_name).await?;
+    if !live.is_some_and(|live| manifests::is_reusable(&live, job)) {
+        let reserved = manifests::reserved_pv(wanted, job, None);
+        return check_pv_creation(session, &reserved).await;
     }
 
     let params = PatchParams::default().dry_run();
-    let reservation = Patch::Merge(plan::reservation(wanted, job, None));
-    let request = pvs.patch(&job.volume, &params, &reservation);
+    let reservation = Patch::Merge(manifests::reservation_patch(wanted, job, None));
+    let request = pvs.patch(&job.pv_name, &params, &reservation);
     call("reserve the PV", request).await?;
     Ok(())
 }
 
 /// Dry-runs the creation of the PVC for `pv`, if the job will create one.
 async fn check_pvc(session: &Session, job: &Job, pv: &PersistentVolume) -> Result<()> {
-    if !job.makes_claim() {
+    if !job.creates_pvc() {
         return Ok(());
     }
 
-    let pvcs = session.within::<PersistentVolumeClaim>(&job.namespace);
-    let old_pvc = read(&pvcs, &job.claim).await?;
+    let pvcs = session.namespaced_api::<PersistentVolumeClaim>(&job.namespace);
+    let old_pvc = read(&pvcs, &job.pvc_name).await?;
     let mut job = job.clone();
     if let Some(live) = &old_pvc {
-        let uid_to_delete = job.old_claim.as_ref().and_then(ResourceExt::uid);
+        let uid_to_delete = job.old_pvc.as_ref().and_then(ResourceExt::uid);
         if live.uid() != uid_to_delete {
             // The job binds the PVC that is there, and creates none.
             return Ok(());
         }
         // The new PVC copies the labels and annotations that the old one has when it is deleted.
-        job.old_claim = Some(live.clone());
+        job.old_pvc = Some(live.clone());
     }
 
-    let mut new_pvc = plan::claim(&job, pv);
-    owners::drop_departed(session, &mut new_pvc).await;
+    let mut new_pvc = manifests::new_pvc(&job, pv);
+    owners::remove_missing(session, &mut new_pvc).await;
     let refusal = match call("create the claim", pvcs.create(&DRY_RUN, &new_pvc)).await {
         Err(error) if !request::is_conflict(&error) => error,
         _ => return Ok(()),
@@ -103,7 +102,7 @@ async fn check_pvc(session: &Session, job: &Job, pv: &PersistentVolume) -> Resul
     let Some(quota_name) = quota::exceeded_name(&refusal) else {
         return Err(refusal);
     };
-    let quotas = list(&session.within(&job.namespace), "")
+    let quotas = list(&session.namespaced_api(&job.namespace), "")
         .await
         .with_context(|| format!("{refusal}; cannot tell whether deleting the old claim helps"))?;
     if !quota::explains_refusal(&quotas, &quota_name, &new_pvc)? {
@@ -113,16 +112,16 @@ async fn check_pvc(session: &Session, job: &Job, pv: &PersistentVolume) -> Resul
 }
 
 /// Returns the PV as it will be once the node has done its part of the job.
-fn expected_pv(job: &Job, stored: Option<&Volume>) -> Result<PersistentVolume> {
-    match (&job.task, stored) {
-        (Task::Import(import), None) => plan::volume(job, Some(&expected_copy(import)?)),
+fn expected_pv(job: &Job, volume: Option<&Volume>) -> Result<PersistentVolume> {
+    match (&job.task, volume) {
+        (Task::Import(import), None) => manifests::new_pv(job, Some(&expected_copy(import)?)),
         (Task::Shrink { size, .. }, _) => {
             let capacity = Quantity(size.round_up(BLOCK_SIZE).to_string());
-            let mut pv = plan::volume(job, stored)?;
+            let mut pv = manifests::new_pv(job, volume)?;
             pv.spec.get_or_insert_default().capacity = Some([("storage".into(), capacity)].into());
             Ok(pv)
         }
-        _ => plan::volume(job, stored),
+        _ => manifests::new_pv(job, volume),
     }
 }
 

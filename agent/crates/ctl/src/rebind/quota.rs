@@ -195,11 +195,12 @@ fn attributes_classes(pvc: &PersistentVolumeClaim) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    use croft_model::testing::patched;
     use rstest::rstest;
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::examples::{self, patched};
+    use crate::fixtures;
 
     const STORAGE: &str = "requests.storage";
     const COUNT: &str = "persistentvolumeclaims";
@@ -209,15 +210,12 @@ mod tests {
 
     fn pvc(class: &str, size: &str) -> PersistentVolumeClaim {
         let resources = json!({"requests": {"storage": size}});
-        examples::claim(&json!({"spec": {"storageClassName": class, "resources": resources}}))
+        fixtures::pvc(&json!({"spec": {"storageClassName": class, "resources": resources}}))
     }
 
     fn quota(resource: &str, used: &str, hard: &str) -> ResourceQuota {
         let status = json!({"used": {resource: used}, "hard": {resource: hard}});
-        patched(
-            json!({"metadata": {"name": "team"}}),
-            &json!({"status": status}),
-        )
+        fixtures::object(json!({"metadata": {"name": "team"}, "status": status}))
     }
 
     fn selector(operator: &str, values: &[&str]) -> Value {

@@ -1,0 +1,235 @@
+//! Plans a new import: checks the original, measures it, and chooses the size of the copy.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use croft_kube::{
+    affinity::matches_node,
+    objects::{list, read},
+    pv, pvc,
+};
+use croft_model::{
+    names::DRIVER,
+    protocol::{self, Measured},
+    quantity::Bytes,
+    volume::{Origin, VolumeId},
+};
+use k8s_openapi::api::{
+    core::v1::{Node, PersistentVolume, PersistentVolumeClaim},
+    storage::v1::StorageClass,
+};
+use kube::ResourceExt;
+use uuid::Uuid;
+
+use super::Import;
+use crate::{
+    console::{say, warn},
+    import_source::host_directory,
+    rebind::{self, Job, Plan, Task, preflight},
+    session::Session,
+    table::format_size,
+};
+
+const MEBIBYTE: u64 = 1 << 20;
+/// Printed before the plan of every import.
+const NOTE: &str = "Note: with fsGroup, kubelet changes the group and mode of every file \
+                    on a volume of croft's, unless the\n\
+                    pod has fsGroupChangePolicy: OnRootMismatch. \
+                    A StatefulSet's template still names the old class.";
+
+impl Import {
+    /// Plans to copy the PVC's volume. Returns `None` if the volume is one of croft's already.
+    pub(super) async fn plan_copy(&self, session: &Session) -> Result<Option<Plan>> {
+        let (pvc, original) = rebind::read_bound_pvc(session, &self.claim).await?;
+        let pvc_name = format!("{}/{}", session.namespace, self.claim);
+        let original_name = original.name_any();
+        if pv::csi_source(&original).is_some() {
+            say(format!(
+                "claim {pvc_name} is on a volume of croft's already."
+            ));
+            return Ok(None);
+        }
+
+        let Some(path) = host_directory(&original) else {
+            bail!("PV {original_name} is neither a hostPath nor a local volume");
+        };
+        require_supported_modes(&pvc, &pvc_name)?;
+        let class = self.read_class(session).await?;
+        let node = self.find_node(session, &original).await?;
+        require_unshared(session, &original, &path, &node).await?;
+        rebind::require_idle(session, &pvc, self.controller_paused).await?;
+
+        let node = node.name_any();
+        let parameters = class.parameters.clone().unwrap_or_default();
+        let Measured { used, smallest } = self
+            .measure(session, &node, &path, parameters.clone())
+            .await?;
+        let requested = pvc::requested_size(&pvc).parse()?;
+        let size = choose_size(requested, self.size, smallest)?;
+        let usage = format!("{} in {} files", format_size(used.bytes), used.inodes);
+        if smallest >= requested {
+            warn(format!(
+                "warning: usage exceeds the request: \
+                 claim {pvc_name} asks for {requested} and holds {usage}"
+            ));
+        }
+        say(NOTE);
+
+        let origin = origin_of_copy(&pvc, &original, class, &node);
+        let steps = vec![
+            format!("set Retain on PV {original_name}, so that its provisioner cannot delete it"),
+            format!(
+                "copy {} on {node} ({usage}) into a new volume of {size}, and verify it",
+                path.display()
+            ),
+            format!(
+                "save claim {pvc_name}, delete it, \
+                 and create it again with the class {} and the policy {}",
+                origin.class, origin.reclaim_policy
+            ),
+            format!("leave the original until you run kubectl croft purge {original_name}"),
+        ];
+        let import = protocol::Import {
+            handle: VolumeId::new(&format!("{}{}", pvc::HANDLE_PREFIX, Uuid::new_v4()))?,
+            path,
+            size,
+            parameters,
+            origin,
+            seal: false,
+            allow_empty: self.allow_empty,
+        };
+        let job = self.new_job(session, import, pvc);
+        preflight::check(session, &job, None).await?;
+        Ok(Some(Plan { job, steps }))
+    }
+
+    /// Reads the StorageClass that `--class` names, and fails unless it is one of croft's.
+    async fn read_class(&self, session: &Session) -> Result<StorageClass> {
+        let name = &self.class;
+        let class: Option<StorageClass> = read(&session.cluster_api(), name).await?;
+        let class = class.filter(|class| class.provisioner == DRIVER);
+        class.with_context(|| format!("croft has no StorageClass {name}; name one with --class"))
+    }
+
+    fn new_job(
+        &self,
+        session: &Session,
+        import: protocol::Import,
+        old_pvc: PersistentVolumeClaim,
+    ) -> Job {
+        Job {
+            node: import.origin.node.clone(),
+            namespace: session.namespace.clone(),
+            pvc_name: self.claim.clone(),
+            pv_name: import.handle.to_string(),
+            reclaim_policy: import.origin.reclaim_policy.clone(),
+            old_pvc: Some(old_pvc),
+            old_pv: None,
+            controller_paused: self.controller_paused,
+            task: Task::Import(Box::new(import)),
+        }
+    }
+}
+
+/// Fails unless the PVC asks for a filesystem that is used on one node.
+fn require_supported_modes(pvc: &PersistentVolumeClaim, pvc_name: &str) -> Result<()> {
+    let spec = pvc.spec.clone().unwrap_or_default();
+    ensure!(
+        spec.volume_mode.as_deref() != Some("Block"),
+        "claim {pvc_name} is a block volume, and only folders are imported"
+    );
+    for mode in spec.access_modes.unwrap_or_default() {
+        ensure!(
+            mode.starts_with("ReadWriteOnce"),
+            "claim {pvc_name} is {mode}, and a volume of croft's is on one node"
+        );
+    }
+    Ok(())
+}
+
+/// Fails if another PV that `node` can mount names `path`, or a directory above or below it.
+async fn require_unshared(
+    session: &Session,
+    original: &PersistentVolume,
+    path: &Path,
+    node: &Node,
+) -> Result<()> {
+    let pvs: Vec<PersistentVolume> = list(&session.cluster_api(), "").await?;
+    for other in &pvs {
+        let Some(other_path) = host_directory(other) else {
+            continue;
+        };
+        let overlaps = other_path.starts_with(path) || path.starts_with(&other_path);
+        if other.uid() != original.uid() && overlaps && matches_node(other, node) {
+            let name = other.name_any();
+            bail!("PV {name} shares the folder {}", path.display());
+        }
+    }
+    Ok(())
+}
+
+/// Returns the size of the copy. `smallest` is the smallest volume that holds the data.
+///
+/// Without `--size`, data that fills the PVC's request gets a quarter more, since a volume that
+/// started full would stop its database at once.
+fn choose_size(requested: Bytes, size_flag: Option<Bytes>, smallest: Bytes) -> Result<Bytes> {
+    match size_flag {
+        Some(size) if size < smallest => bail!("the data needs a volume of at least {smallest}"),
+        Some(size) => Ok(size),
+        None if requested > smallest => Ok(requested),
+        None => {
+            let with_headroom = smallest.0.saturating_add(smallest.0 / 4);
+            Ok(Bytes(with_headroom).round_up(MEBIBYTE))
+        }
+    }
+}
+
+/// Returns the part of the copy's record that its PV is built from. The copy gets the reclaim
+/// policy of its StorageClass, unless the original has Retain.
+fn origin_of_copy(
+    pvc: &PersistentVolumeClaim,
+    original: &PersistentVolume,
+    class: StorageClass,
+    node: &str,
+) -> Origin {
+    let class_name = class.name_any();
+    let reclaim_policy = match class.reclaim_policy {
+        Some(policy) if pv::reclaim_policy_or_default(original) != "Retain" => policy,
+        _ => "Retain".into(),
+    };
+    let access_modes = pvc.spec.as_ref().and_then(|spec| spec.access_modes.clone());
+
+    Origin {
+        claim: pvc::reference(pvc),
+        class: class_name,
+        node: node.into(),
+        access_modes: access_modes.unwrap_or_default(),
+        reclaim_policy,
+        mount_options: class.mount_options.unwrap_or_default(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    /// The sizes are in mebibytes.
+    #[rstest]
+    #[case::fits(100, None, 99, Some(100))]
+    #[case::exactly_full(100, None, 100, Some(125))]
+    #[case::over(10, None, 400, Some(500))]
+    #[case::chosen(100, Some(50), 40, Some(50))]
+    #[case::chosen_too_small(100, Some(30), 40, None)]
+    fn no_volume_starts_over_its_limit(
+        #[case] requested: u64,
+        #[case] size_flag: Option<u64>,
+        #[case] smallest: u64,
+        #[case] expected: Option<u64>,
+    ) {
+        let bytes = |mebibytes: u64| Bytes(mebibytes * MEBIBYTE);
+        let size = choose_size(bytes(requested), size_flag.map(bytes), bytes(smallest));
+        assert_eq!(size.ok(), expected.map(bytes));
+    }
+}

@@ -1,0 +1,314 @@
+//! Gives data that is on a disk its PV and its PVC back, for `recover` and `undelete`.
+//!
+//! This module selects the volumes, [`plan`] turns each into a job, and [`rebind`] runs the jobs.
+
+mod plan;
+
+use anyhow::{Result, ensure};
+use croft_kube::pvc;
+use croft_model::protocol::PoolReport;
+
+use crate::{
+    console::{Confirmation, say, warn},
+    inventory::{Inventory, Item, State},
+    rebind::{self, Job, Plan, Task, preflight},
+    session::{Session, parse_name},
+};
+
+/// The flags of `recover` and `undelete`.
+#[derive(Default, clap::Args)]
+pub struct RestoreOptions {
+    /// Only the volumes on this node.
+    #[arg(long, value_parser = parse_name)]
+    node: Option<String>,
+    /// For a PVC of this name, in the namespace of the volume's last PVC.
+    #[arg(long, value_parser = parse_name)]
+    claim: Option<String>,
+    /// Replace a PVC of the same name that has another volume. That volume is retained.
+    #[arg(long)]
+    pub replace: bool,
+    /// Your word that the controller of the PVC to replace will not re-create it.
+    #[arg(long)]
+    controller_paused: bool,
+}
+
+/// The command that asks for a restore. Only `undelete` creates a PVC that is missing.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Recover,
+    Undelete,
+}
+
+/// What the user has asked to restore.
+pub struct Request {
+    pub kind: Kind,
+    /// The names or handles of the volumes. Without any, every volume that needs it is restored.
+    pub names: Vec<String>,
+    pub options: RestoreOptions,
+}
+
+impl Request {
+    /// Returns true if the user named no volumes.
+    fn is_bulk(&self) -> bool {
+        self.names.is_empty()
+    }
+
+    /// Returns true unless `--node` names another node.
+    fn includes_node(&self, node: &str) -> bool {
+        self.options.node.as_ref().is_none_or(|only| only == node)
+    }
+}
+
+/// Plans a job for each volume, and runs the jobs if the user confirms them.
+///
+/// In a bulk restore, a volume that cannot be planned is skipped. A failed job never stops the
+/// others. Either makes the command fail at the end, as does a disk that could not be searched.
+pub async fn run(session: &Session, request: &Request, confirmation: &Confirmation) -> Result<()> {
+    let restore = Restore {
+        session,
+        request,
+        inventory: Inventory::collect(session).await?,
+        unfinished_jobs: Job::list(session).await?,
+    };
+    restore.inventory.warn_of_unreachable_nodes();
+
+    let mut plans = restore.resumed_plans();
+    let items = restore.select_items(&plans)?;
+    let skipped = restore.plan_items(&items, &mut plans).await?;
+
+    let mut steps: Vec<_> = plans.iter().flat_map(|plan| plan.steps.clone()).collect();
+    let mut unread = 0;
+    if request.is_bulk() {
+        unread = restore.report_unread_disks();
+        if items.iter().any(|item| item.pv.is_none()) {
+            steps.extend(restore.passed_over_nodes());
+        }
+    }
+
+    let mut failed = 0;
+    if plans.is_empty() {
+        say("Nothing to recover.");
+    } else if confirmation.confirm(&steps)? {
+        failed = run_jobs(session, plans).await;
+    }
+
+    ensure!(
+        skipped + failed + unread == 0,
+        "{skipped} skipped, {failed} failed, {unread} nodes or pools not read"
+    );
+    Ok(())
+}
+
+/// Runs each plan's job, and returns how many failed.
+async fn run_jobs(session: &Session, plans: Vec<Plan>) -> usize {
+    let mut failed = 0;
+    for plan in plans {
+        let pv_name = plan.job.pv_name.clone();
+        if let Err(error) = rebind::run(session, plan.job).await {
+            warn(format!("{pv_name}: {error:#}"));
+            failed += 1;
+        }
+    }
+    failed
+}
+
+/// A request, with the state of the cluster that it is planned against.
+struct Restore<'a> {
+    session: &'a Session,
+    request: &'a Request,
+    inventory: Inventory,
+    unfinished_jobs: Vec<Job>,
+}
+
+impl Restore<'_> {
+    /// Returns true if a bulk restore covers a volume of this namespace and node. Only an explicit
+    /// `--namespace` narrows it: the namespace of the kubeconfig's context does not.
+    fn is_in_scope(&self, namespace: &str, node: &str) -> bool {
+        let flags = &self.session.options;
+        let is_namespace_included = flags.all_namespaces
+            || flags
+                .namespace
+                .as_ref()
+                .is_none_or(|only| only == namespace);
+        is_namespace_included && self.request.includes_node(node)
+    }
+
+    /// Returns a plan for each unfinished job that the request covers.
+    fn resumed_plans(&self) -> Vec<Plan> {
+        let mut plans = Vec::new();
+        for job in &self.unfinished_jobs {
+            if self.should_resume(job) {
+                let mut job = job.clone();
+                job.controller_paused |= self.request.options.controller_paused;
+                plans.push(Plan::resume(job));
+            }
+        }
+        plans
+    }
+
+    fn should_resume(&self, job: &Job) -> bool {
+        match job.task {
+            Task::Recover { .. } if self.request.is_bulk() => {
+                self.is_in_scope(&job.namespace, &job.node)
+            }
+            Task::Recover { .. } | Task::Undelete { .. } => {
+                let mut names = self.request.names.iter();
+                names.any(|name| job.pv_name == *name || job.handle() == Some(name))
+            }
+            _ => false,
+        }
+    }
+
+    /// Returns the volumes to restore, without those whose jobs are being resumed.
+    fn select_items(&self, resumed: &[Plan]) -> Result<Vec<Item<'_>>> {
+        let options = &self.request.options;
+        let mut items = Vec::new();
+        if self.request.is_bulk() {
+            items = plan::candidates(&self.inventory);
+            items.retain(|item| {
+                let pvc_name = item.pvc_name();
+                pvc_name.is_some_and(|pvc| self.is_in_scope(&pvc.namespace, &item.node))
+            });
+        } else {
+            for name in &self.request.names {
+                items.push(self.inventory.find_item(name, options.node.as_deref())?);
+            }
+        }
+
+        items.retain(|item| resumed.iter().all(|plan| plan.job.pv_name != item.name));
+        ensure!(
+            items.len() < 2 || options.claim.is_none(),
+            "--claim is for one volume; name it"
+        );
+        Ok(items)
+    }
+
+    /// Adds a plan for each item that is not bound yet, and returns how many were skipped.
+    async fn plan_items(&self, items: &[Item<'_>], plans: &mut Vec<Plan>) -> Result<usize> {
+        let competitors = self.possible_competitors(items);
+        let mut skipped = 0;
+        for item in items {
+            let name = &item.name;
+            if item.state == State::Bound {
+                say(format!("{name} is bound already"));
+                continue;
+            }
+
+            match self.plan_item(item, &competitors).await {
+                Ok(plan) => plans.push(plan),
+                Err(error) if self.request.is_bulk() => {
+                    warn(format!("skipping {name} on {}: {error:#}", item.node));
+                    skipped += 1;
+                }
+                Err(error) => return Err(error.context(name.clone())),
+            }
+        }
+        Ok(skipped)
+    }
+
+    /// Returns the volumes that may compete with a `selected` one for its PVC.
+    ///
+    /// Naming a volume chooses it over those not named. A bulk restore compares with the volumes of
+    /// every node, so that `--node` cannot choose between two without the user noticing.
+    fn possible_competitors<'a>(&'a self, selected: &[Item<'a>]) -> Vec<Item<'a>> {
+        if !self.request.is_bulk() {
+            return selected.to_vec();
+        }
+        if self.request.options.claim.is_some() {
+            return Vec::new();
+        }
+        let mut items = self.inventory.items();
+        items.retain(|item| item.state != State::Deleting);
+        items
+    }
+
+    /// Plans one volume's job. Fails if the old PVC must not be deleted, or the API server would
+    /// refuse the new PV or PVC.
+    async fn plan_item(&self, item: &Item<'_>, competitors: &[Item<'_>]) -> Result<Plan> {
+        let request = self.request;
+        let job = plan::new_job(&self.inventory, item, request.kind, &request.options)?;
+
+        for other in &self.unfinished_jobs {
+            let is_same_pvc = other.config_map_name() == job.config_map_name();
+            if is_same_pvc || other.involves_volume(&item.name) {
+                return Err(other.unfinished_error());
+            }
+        }
+
+        // A PVC that stays and names its PV has made the choice between volumes itself.
+        let existing_pvc = self.inventory.pvc(&job.namespace, &job.pvc_name);
+        let names_pv = existing_pvc.and_then(pvc::volume_name).is_some();
+        if job.old_pvc.is_some() || !names_pv {
+            plan::require_no_competitor(item, competitors)?;
+        }
+
+        if let Some(old_pvc) = &job.old_pvc {
+            rebind::require_idle(self.session, old_pvc, job.controller_paused).await?;
+        }
+        preflight::check(self.session, &job, item.volume).await?;
+
+        let steps = plan::describe(item, &job);
+        Ok(Plan { job, steps })
+    }
+
+    /// Warns of the agentless nodes and unreadable pools that a bulk restore could not search.
+    /// Returns how many nodes and pools may hold volumes that were missed.
+    fn report_unread_disks(&self) -> usize {
+        let inventory = &self.inventory;
+        for node in &inventory.agentless {
+            if self.request.includes_node(node) {
+                warn(format!(
+                    "warning: node {node} has no agent, so whatever it holds is not seen"
+                ));
+            }
+        }
+
+        let mut unread = inventory
+            .unreachable
+            .keys()
+            .filter(|node| self.request.includes_node(node) && inventory.node(node).is_some())
+            .count();
+
+        for (node, pool) in inventory.pools() {
+            if pool.space.is_none() && self.request.includes_node(node) {
+                warn_of_unreadable_pool(node, pool);
+                if self.is_disk_unread_everywhere(pool) {
+                    unread += 1;
+                }
+            }
+        }
+        unread
+    }
+
+    /// Returns true if the pool has or had a disk, and no node can read that disk. It may have been
+    /// moved to a node that can.
+    fn is_disk_unread_everywhere(&self, pool: &PoolReport) -> bool {
+        let Some(uuid) = pool.found.or(pool.expected) else {
+            return false;
+        };
+        let mut pools = self.inventory.pools();
+        !pools.any(|(_, other)| other.space.is_some() && other.found == Some(uuid))
+    }
+
+    /// Returns a step of the plan for each node that gave no report. Without a PV, nothing shows
+    /// that a volume is the latest one of its PVC.
+    fn passed_over_nodes(&self) -> Vec<String> {
+        let unreachable = self.inventory.unreachable.keys();
+        unreachable
+            .chain(&self.inventory.agentless)
+            .map(|node| format!("pass over {node}, which may have NEWER volumes for these claims"))
+            .collect()
+    }
+}
+
+fn warn_of_unreadable_pool(node: &str, pool: &PoolReport) {
+    let problem = pool.problem.as_deref().unwrap_or_default();
+    let has_foreign_disk = pool.found.is_some() && pool.found != pool.expected;
+    let advice = if has_foreign_disk {
+        let name = &pool.name;
+        format!("; to accept it, kubectl croft replace-pool {node} {name}")
+    } else {
+        String::new()
+    };
+    warn(format!("warning: node {node}: {problem}{advice}"));
+}
