@@ -1,97 +1,115 @@
-//! Gathering what a pool has promised, and holding that still while one more promise is made.
+//! Allocates space and project IDs, under a lock that keeps either from being given out twice.
 
 use std::{collections::BTreeSet, os::fd::AsFd};
 
-use rustix::fs::{self, FlockOperation};
-
-use super::{
-    Pool,
-    disk::Disk,
-    error::{Fault, failed},
-    index::{Entry, Index},
-    ledger::{Ledger, PROJECT_IDS},
-};
-use croft_model::capacity::MIN_UNIT;
 use croft_model::{
+    capacity::MIN_UNIT,
     config::PoolConfig,
     quantity::Bytes,
     sync::lock,
-    volume::{Amount, ProjectId},
+    volume::{Amount, ProjectId, Record, Request},
 };
 use croft_sys::{
     dir::Dir,
-    kernel::{self, Quota, Quotas},
+    kernel::{self, Quota},
+};
+use rustix::fs::{FlockOperation, flock};
+
+use crate::{
+    Pool,
+    disk::Disk,
+    error::{Fault, failed},
+    filesystem::Space,
+    index::Index,
+    ledger::{Ledger, PROJECT_IDS},
 };
 
-/// No other thread or process can add to the pool's promises while this exists.
+/// The pool's admission lock. No other thread or process can allocate in the pool while it exists.
+/// Space is allocated by saving a record, so the holder must do that before dropping the lock.
 pub struct Admission<'a> {
     pool: &'a Pool,
     disk: &'a Disk,
-    _lock: Dir,
+    _flocked_records: Dir,
+}
+
+/// When [`read_ledger`] reads every volume's usage from the kernel, in place of the cached figures.
+#[derive(Clone, Copy)]
+pub enum Recount {
+    Always,
+    IfSpaceChanged,
+    Never,
 }
 
 impl<'a> Admission<'a> {
-    pub fn open(pool: &'a Pool, disk: &'a Disk) -> Result<Self, Fault> {
-        let folder = disk.records.child(".").map_err(failed("lock the pool"))?;
-        fs::flock(&folder, FlockOperation::LockExclusive).map_err(failed("lock the pool"))?;
+    /// Waits for the admission lock.
+    pub fn lock(pool: &'a Pool, disk: &'a Disk) -> Result<Self, Fault> {
+        let records = disk.records.child(".").map_err(failed("lock the pool"))?;
+        flock(&records, FlockOperation::LockExclusive).map_err(failed("lock the pool"))?;
         Ok(Self {
             pool,
             disk,
-            _lock: folder,
+            _flocked_records: records,
         })
     }
 
+    /// Returns the pool's ledger, with current usage.
     pub fn ledger(&self) -> Result<Ledger, Fault> {
-        ledger(
-            &mut lock(&self.pool.index),
-            self.disk,
-            &self.pool.config,
-            Index::count,
-        )
+        self.read_ledger(Recount::Always)
     }
 
-    /// The limit for a volume of `size` that holds `current` now (zero for a new one), if it fits.
+    fn read_ledger(&self, recount: Recount) -> Result<Ledger, Fault> {
+        let mut index = lock(&self.pool.index);
+        read_ledger(&mut index, self.disk, &self.pool.config, recount)
+    }
+
+    /// Returns the unsaved record for a new volume of `size`, with a free project ID. Fails if the
+    /// volume does not fit.
+    pub fn admit_new(&self, request: &Request, size: Bytes) -> Result<Record, Fault> {
+        let limit = self.admit(Amount::default(), size, request.bytes_per_inode)?;
+        let project = self.find_free_project()?;
+        Ok(Record::new(request, project, limit))
+    }
+
+    /// Returns the limit for a volume of `size` whose limit is `current` now, or zero if it is new.
+    /// Fails if the difference does not fit.
     pub fn admit(
         &self,
         current: Amount,
         size: Bytes,
         bytes_per_inode: Bytes,
     ) -> Result<Amount, Fault> {
-        // Usage only adds to the room, so what fits with none counted spares reading every volume's.
-        let mut unused = ledger(
-            &mut lock(&self.pool.index),
-            self.disk,
-            &self.pool.config,
-            |_, _| Ok(()),
-        )?;
-        unused
-            .volumes
-            .iter_mut()
-            .for_each(|volume| volume.used = Amount::default());
-        unused
-            .admit(current, size, bytes_per_inode)
-            .or_else(|_| self.ledger()?.admit(current, size, bytes_per_inode))
+        // Counting usage only ever adds to the available space. So if the volume fits with no usage
+        // counted, there is no need to read every volume's quota.
+        let mut without_usage = self.read_ledger(Recount::Never)?;
+        for volume in &mut without_usage.volumes {
+            volume.used = Amount::default();
+        }
+        if let Ok(limit) = without_usage.admit(current, size, bytes_per_inode) {
+            return Ok(limit);
+        }
+
+        self.ledger()?.admit(current, size, bytes_per_inode)
     }
 
-    /// The lowest id that no record holds, and for which the kernel has neither usage nor a limit.
-    pub fn free_project(&self) -> Result<ProjectId, Fault> {
+    /// Returns the lowest project ID that no volume has, and for which the kernel has neither usage
+    /// nor a limit.
+    fn find_free_project(&self) -> Result<ProjectId, Fault> {
         let mut index = lock(&self.pool.index);
         index.refresh(self.disk)?;
-        let held: BTreeSet<_> = index
-            .entries
-            .values()
-            .filter_map(|entry| entry.project)
-            .collect();
-        // Limits on project 0 are defaults, which the kernel reports for every id it has looked at.
-        let defaults = Quota {
+        let taken: BTreeSet<_> = index.projects().collect();
+
+        // The limits of project 0 are defaults, which the kernel reports for every ID that it has
+        // looked up.
+        let default_quota = Quota {
             limit: self.disk.quota(ProjectId(0))?.limit,
             used: Amount::default(),
         };
-        for project in PROJECT_IDS
-            .map(ProjectId)
-            .filter(|project| !held.contains(project))
-        {
-            if [Quota::default(), defaults].contains(&self.disk.quota(project)?) {
+        for project in PROJECT_IDS.map(ProjectId) {
+            if taken.contains(&project) {
+                continue;
+            }
+            let quota = self.disk.quota(project)?;
+            if quota == Quota::default() || quota == default_quota {
                 return Ok(project);
             }
         }
@@ -99,71 +117,76 @@ impl<'a> Admission<'a> {
     }
 }
 
-/// The pool's promises, with usage as `count` leaves it in the index.
-pub fn ledger(
+/// Refreshes the index, and gathers the figures that decide how much of the pool is available.
+pub fn read_ledger(
     index: &mut Index,
     disk: &Disk,
     config: &PoolConfig,
-    count: fn(&mut Index, &Disk) -> Result<(), Fault>,
+    recount: Recount,
 ) -> Result<Ledger, Fault> {
-    let before = disk.space()?;
+    let before = disk.statvfs()?;
     index.refresh(disk)?;
-    count(index, disk)?;
-    // Tenants write and delete while usage is read, so trust the lower of two readings.
-    let free = Bytes(
-        before
-            .f_bavail
-            .min(disk.space()?.f_bavail)
-            .saturating_mul(before.f_frsize),
-    );
-    let total = Bytes(before.f_blocks.saturating_mul(before.f_frsize));
-    let clones = index
-        .entries
-        .values()
-        .filter_map(|entry| entry.record.as_ref()?.cloned.as_ref());
-    let overhead = clones
+    match recount {
+        Recount::Always => index.count_usage(disk)?,
+        Recount::IfSpaceChanged => index.count_usage_if_space_changed(disk)?,
+        Recount::Never => {}
+    }
+    let after = disk.statvfs()?;
+
+    // Pods write and delete while usage is read, so trust the lower of the two readings.
+    let free_blocks = before.f_bavail.min(after.f_bavail);
+    let overhead = index
+        .records()
+        .filter_map(|record| record.cloned.as_ref())
         .map(|cloned| cloned.overhead)
-        .max()
-        .unwrap_or_default();
-    // Twins share a project, whose usage counts once.
-    let mut counted = BTreeSet::new();
-    let quota = |entry: &Entry| {
-        if counted.insert(entry.project) {
-            entry.quota
-        } else {
-            Quota {
-                used: Amount::default(),
-                ..entry.quota
-            }
-        }
-    };
-    let volumes = index.entries.values().map(Box::as_ref).map(quota).collect();
-    let (reserve, overcommit) = (config.reserve, config.overcommit);
-    let (others, unit) = (used_by_others(disk)?, before.f_frsize.max(MIN_UNIT));
+        .max();
+
     Ok(Ledger {
-        total,
-        free,
-        others,
-        overhead,
-        reserve,
-        overcommit,
-        unit,
-        volumes,
+        total: Bytes(Space::from(&before).total),
+        free: Bytes(free_blocks.saturating_mul(before.f_frsize)),
+        used_by_others: used_by_other_projects(disk)?,
+        overhead: overhead.unwrap_or_default(),
+        reserve: config.reserve,
+        overcommit: config.overcommit,
+        size_unit: before.f_frsize.max(MIN_UNIT),
+        volumes: volume_quotas(index),
     })
 }
 
-/// By the projects below croft's, project 0 included. Without reflinks, the free space already tells.
-fn used_by_others(disk: &Disk) -> Result<Bytes, Fault> {
-    let (mut sum, mut start) = (0_u64, 0);
-    if disk.filesystem.quotas != Quotas::Off && disk.has_reflinks()? {
-        let next = |start| {
-            kernel::next_project(disk.volumes.as_fd(), start).map_err(failed("list the projects"))
-        };
-        while let Some((project, used)) =
-            next(start)?.filter(|(project, _)| *project < PROJECT_IDS.start)
-        {
-            (sum, start) = (sum.saturating_add(used.0), project + 1);
+/// Returns each volume's limit and usage. The usage of a project that volumes share counts once.
+fn volume_quotas(index: &Index) -> Vec<Quota> {
+    let mut counted_projects = BTreeSet::new();
+    let mut quotas = Vec::with_capacity(index.entries.len());
+
+    for entry in index.entries.values() {
+        let mut quota = entry.quota;
+        let is_first_in_project = counted_projects.insert(entry.project);
+        if !is_first_in_project {
+            quota.used = Amount::default();
+        }
+        quotas.push(quota);
+    }
+    quotas
+}
+
+/// Returns the usage of the projects below croft's range, project 0 included. Returns zero on a
+/// filesystem without reflinks, where the free space already accounts for them.
+fn used_by_other_projects(disk: &Disk) -> Result<Bytes, Fault> {
+    if !disk.filesystem.counts_usage() || !disk.has_reflinks()? {
+        return Ok(Bytes(0));
+    }
+
+    let mut total: u64 = 0;
+    let mut start = 0;
+    loop {
+        let next = kernel::next_project(disk.volumes.as_fd(), start)
+            .map_err(failed("list the projects"))?;
+        match next {
+            Some((project, used)) if project < PROJECT_IDS.start => {
+                total = total.saturating_add(used.0);
+                start = project + 1;
+            }
+            _ => return Ok(Bytes(total)),
         }
     }
-    Ok(Bytes(sum))
 }

@@ -1,122 +1,94 @@
-//! Making a volume from another, as that is at one moment.
+//! Creates a volume as a copy of another at one instant.
 //!
-//! The source's lock is held throughout, so it can be neither published nor deleted. The copy stays in the
-//! state `creating` until it is whole, and after a crash it is begun afresh.
+//! The source's lock is held throughout, so the source can be neither published nor deleted. The
+//! clone stays in the state `creating` until it is whole, and after a crash the copy starts over.
 
-use super::{
-    Pool,
-    backing::Backing,
-    disk::Disk,
-    error::{Error, Fault, failed},
-};
-use croft_model::location::LocatedVolume;
 use croft_model::{
-    quantity::Bytes,
-    volume::{Amount, Record, Request, State, VolumeId, VolumeKind},
+    location::LocatedVolume,
+    volume::{Request, State, VolumeId},
 };
-use croft_sys::copy;
-use croft_sys::{crash::Point, dir::Dir};
+use croft_sys::crash::Point;
 
-/// A volume that holds still for as long as copying it needs.
-struct Original {
-    record: Record,
-    directory: Dir,
-    /// Whether a copy can share its blocks.
-    shareable: bool,
-}
-
-/// Overwriting a shared block needs spare quota, which a directory that is nearly full does not have.
-fn may_share(used: Amount, limit: Amount) -> bool {
-    limit.bytes.0.saturating_sub(used.bytes.0) >= (limit.bytes.0 / 8).min(256 << 20)
-}
+use crate::{
+    Error, Fault, Pool,
+    create::complete_volume,
+    disk::Disk,
+    kind::{CloneSource, Kind},
+};
 
 impl Pool {
-    /// As [`create`](Self::create), with the content of the volume `source` in the pool `from`.
+    /// Like [`create`](Self::create), with the content of the volume `source_id` in `source_pool`.
     pub fn create_from(
         &self,
         request: &Request,
-        from: &Self,
-        source: &VolumeId,
+        source_pool: &Self,
+        source_id: &VolumeId,
     ) -> Result<LocatedVolume, Error> {
-        from.with_volume(source, |source_disk| {
-            Ok(self.with_volume(&request.handle, |disk| {
-                self.require_fit_for_promises(disk.filesystem)?;
-                if disk
-                    .find(&request.handle)?
-                    .is_none_or(|record| record.state == State::Creating)
-                {
-                    let original = Original::hold(source_disk, source, disk, request.mode)?;
-                    let record = self.begin(disk, request, Some(source))?;
-                    Point::CloneRecordWritten.reach();
-                    disk.finish(record, |record, directory| {
-                        original.copy_to(disk, record, directory)?;
-                        Point::CloneCopied.reach();
-                        Ok(())
-                    })?;
-                    Point::CloneCompleted.reach();
-                }
-                Ok(self.stored(disk, disk.complete(&request.handle)?.0))
-            }))
+        // The results nest, so that only a failure to lock or open the source names its pool.
+        source_pool.with_volume(source_id, |source_disk| {
+            let cloned = self.with_volume(&request.handle, |disk| {
+                self.clone_volume(disk, request, source_disk, source_id)
+            });
+            Ok(cloned)
         })?
+    }
+
+    fn clone_volume(
+        &self,
+        disk: &Disk,
+        request: &Request,
+        source_disk: &Disk,
+        source_id: &VolumeId,
+    ) -> Result<LocatedVolume, Fault> {
+        self.require_can_allocate(disk.filesystem)?;
+
+        let existing = disk.find_record(&request.handle)?;
+        if existing.is_none_or(|record| record.state == State::Creating) {
+            let source = open_source(source_disk, source_id, disk, request)?;
+            let record = self.find_or_allocate(disk, request, Some(source_id))?;
+            Point::CloneRecordWritten.reach();
+
+            complete_volume(disk, record, |record, directory| {
+                Kind::of(record).copy_from(&source, disk, directory)?;
+                Point::CloneCopied.reach();
+                Ok(())
+            })?;
+            Point::CloneCompleted.reach();
+        }
+
+        let record = disk.complete_record(&request.handle)?;
+        Ok(self.located(disk, record))
     }
 }
 
-impl Original {
-    fn hold(disk: &Disk, id: &VolumeId, target: &Disk, mode: VolumeKind) -> Result<Self, Fault> {
-        let (record, directory) = disk.complete(id)?;
-        if record.mode != mode {
-            return Err(Fault::Kept(
-                id.clone(),
-                "it is of another kind than its clone",
-            ));
-        }
-        let shareable =
-            disk.filesystem.device == target.filesystem.device && disk.has_reflinks()?;
-        // Reflinking a tree is atomic for one file at a time.
-        if mode == VolumeKind::Directory || !shareable {
-            disk.require_unmounted(&record)
-                .map_err(|fault| match fault {
-                    Fault::Mounted(id, place) => Fault::SourceInUse(id, place),
-                    other => other,
-                })?;
-        }
-        Ok(Self {
-            record,
-            directory,
-            shareable,
-        })
+/// Opens a clone's source. Fails if pods could change the source during the copy.
+fn open_source(
+    source_disk: &Disk,
+    source_id: &VolumeId,
+    target_disk: &Disk,
+    request: &Request,
+) -> Result<CloneSource, Fault> {
+    let (record, directory) = source_disk.open_volume(source_id)?;
+    if record.mode != request.mode {
+        let problem = "it is of another kind than its clone";
+        return Err(Fault::Kept(source_id.clone(), problem));
     }
 
-    fn copy_to(&self, disk: &Disk, record: &Record, directory: &Dir) -> Result<(), Fault> {
-        let (id, limit) = (&self.record.handle, record.limit);
-        if record.mode != VolumeKind::Directory {
-            return Backing::open(&self.record, &self.directory)?.copy_to(
-                record,
-                directory,
-                self.shareable,
-            );
-        }
-        let used = copy::measure(&self.directory)
-            .map_err(failed(format!("read volume {id}")))?
-            .used;
-        // The same files can take a few blocks more, and a write reserves more than it ends up using.
-        let slack = limit.bytes.0 / 16 + (4 << 20);
-        if used.bytes.0 > limit.bytes.0 + slack / 2 || used.inodes > limit.inodes {
-            return Err(Fault::TooSmall(
-                id.clone(),
-                used.smallest_size(record.bytes_per_inode),
-            ));
-        }
-        disk.apply_limit(
-            record.project_id,
-            Amount {
-                bytes: Bytes(limit.bytes.0 + slack),
-                ..limit
-            },
-        )?;
-        let share = self.shareable && may_share(used, self.record.limit);
-        copy::copy(&self.directory, directory, share, &0.into())
-            .map_err(failed(format!("copy volume {id}")))?;
-        disk.apply_limit(record.project_id, limit)
+    let is_same_filesystem = source_disk.filesystem.device == target_disk.filesystem.device;
+    let can_reflink = is_same_filesystem && source_disk.has_reflinks()?;
+
+    let kind = Kind::of(&record);
+    if !kind.can_copy_while_mounted(can_reflink) {
+        kind.require_unmounted(source_disk)
+            .map_err(|fault| match fault {
+                Fault::Mounted(id, path) => Fault::SourceInUse(id, path),
+                other => other,
+            })?;
     }
+
+    Ok(CloneSource {
+        record,
+        directory,
+        can_reflink,
+    })
 }

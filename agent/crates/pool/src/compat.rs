@@ -10,7 +10,7 @@ use croft_model::{
 use croft_sys::mount;
 use uuid::Uuid;
 
-use super::{Error, Pool, PoolStatus, VolumeStats};
+use crate::{Error, Pool, PoolStatus, VolumeStats};
 
 impl Pool {
     /// The released name of [`Pool::with_mount_source`].

@@ -1,139 +1,73 @@
-//! Making a volume from a folder of the host.
+//! Creates a volume from a directory of the host.
 //!
-//! The volume stays in the state `creating`, so that it can be neither mounted nor recovered, until its
-//! copy has been compared with a source that no pod can write to any more.
+//! The volume stays in the state `creating`, in which it can be neither mounted nor recovered,
+//! until its copy has been compared with a source that no pod can write to any more.
+
+mod source;
 
 use std::{
     io,
-    path::{Path, PathBuf},
     sync::{
         Mutex,
         atomic::{AtomicU64, Ordering},
     },
 };
 
-use anyhow::{anyhow, bail, ensure};
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use croft_model::{
+    location::LocatedVolume,
+    quantity::Bytes,
+    sync::lock,
+    volume::{Imported, Record, Request, State},
+};
+use croft_sys::{
+    copy::{self, Measure},
+    dir::Dir,
+};
 
-use super::{
+pub use self::source::Source;
+use crate::{
     Pool,
     admission::Admission,
+    create::create_directory,
+    delete::remove_data,
     disk::Disk,
     error::{Error, Fault, failed},
 };
-use croft_model::location::LocatedVolume;
-use croft_model::{
-    config::Config,
-    quantity::Bytes,
-    sync::lock,
-    volume::{Amount, Imported, Record, Request, State},
-};
-use croft_sys::copy;
-use croft_sys::dir::Dir;
 
-/// A folder to import, known to be one that the configuration allows.
-pub struct Source {
-    path: PathBuf,
-    folder: Dir,
-    inode: u64,
-}
-
-impl Source {
-    pub fn open(config: &Config, path: &Path) -> anyhow::Result<Self> {
-        let shown = path.display();
-        let Some((listed, rest)) = config
-            .import_folders
-            .iter()
-            .find_map(|it| Some((it, path.strip_prefix(it).ok()?)))
-        else {
-            bail!(
-                "{shown} is in none of the chart's importFolders; add the folder that holds it, and upgrade"
-            );
-        };
-        let own = config
-            .pools
-            .iter()
-            .map(|pool| &pool.path)
-            .chain([&config.state_dir, &config.kubelet_dir]);
-        if let Some(own) = own
-            .into_iter()
-            .find(|own| own.starts_with(path) || path.starts_with(own))
-        {
-            bail!(
-                "{shown} overlaps {}, which is never imported",
-                own.display()
-            );
-        }
-        ensure!(
-            rest.iter().all(|part| part != ".."),
-            "{shown} must not contain .."
-        );
-        let open = || -> io::Result<_> {
-            let listed = Dir::open(
-                &config
-                    .import_root
-                    .join(listed.strip_prefix("/").unwrap_or(listed)),
-            )?;
-            let (flags, resolve) = (
-                OFlags::DIRECTORY | OFlags::CLOEXEC,
-                ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS,
-            );
-            Ok(openat2(
-                &listed,
-                Path::new(".").join(rest),
-                flags,
-                Mode::empty(),
-                resolve,
-            )?
-            .into())
-        };
-        let folder: Dir =
-            open().map_err(|error| anyhow!("cannot open {shown}, following no link: {error}"))?;
-        Ok(Self {
-            path: path.into(),
-            inode: rustix::fs::fstat(&folder)?.st_ino,
-            folder,
-        })
-    }
-
-    pub fn is_empty(&self) -> io::Result<bool> {
-        self.folder.is_empty()
-    }
-
-    pub fn measure(&self) -> Result<copy::Measure, Fault> {
-        copy::measure(&self.folder).map_err(failed(format!("read {}", self.path.display())))
-    }
-}
-
-/// How far long work has come, for another thread to report.
+/// How far an import has come, for another thread to report.
 #[derive(Default)]
 pub struct Progress {
-    stage: Mutex<Option<(&'static str, Bytes)>>,
-    done: AtomicU64,
+    stage: Mutex<Option<Stage>>,
+    bytes_done: AtomicU64,
+}
+
+#[derive(Clone, Copy)]
+struct Stage {
+    name: &'static str,
+    total: Bytes,
 }
 
 impl Progress {
-    fn begin(&self, stage: &'static str, total: Bytes) -> &AtomicU64 {
-        self.done.store(0, Ordering::Relaxed);
-        *lock(&self.stage) = Some((stage, total));
-        &self.done
+    /// Returns the name of the current stage, the bytes done, and about how many there are in all.
+    pub fn read(&self) -> Option<(&'static str, Bytes, Bytes)> {
+        let stage = lock(&self.stage);
+        let Stage { name, total } = (*stage)?;
+        let done = Bytes(self.bytes_done.load(Ordering::Relaxed));
+        Some((name, done.min(total), total))
     }
 
-    /// The stage, and the bytes done out of about how many.
-    pub fn read(&self) -> Option<(&'static str, Bytes, Bytes)> {
-        lock(&self.stage).map(|(stage, total)| {
-            (
-                stage,
-                Bytes(self.done.load(Ordering::Relaxed)).min(total),
-                total,
-            )
-        })
+    /// Starts a stage, and returns the counter of its bytes.
+    fn start_stage(&self, name: &'static str, total: Bytes) -> &AtomicU64 {
+        self.bytes_done.store(0, Ordering::Relaxed);
+        *lock(&self.stage) = Some(Stage { name, total });
+        &self.bytes_done
     }
 }
 
 impl Pool {
-    /// Brings the volume up to date with `source`, and with `seal` makes it fit for use. A sealed volume is
-    /// never written again. A crash leaves an unsealed one, which a repeat copies afresh.
+    /// Brings a volume up to date with `source`. With `seal`, also marks the volume complete, after
+    /// which no import writes to it again. A crash leaves an unsealed volume, which a repeat copies
+    /// from the start.
     pub fn import(
         &self,
         request: &Request,
@@ -143,51 +77,54 @@ impl Pool {
     ) -> Result<LocatedVolume, Error> {
         let id = &request.handle;
         self.with_volume(id, |disk| {
-            let found = disk.find(id)?;
-            if found.as_ref().is_some_and(|it| it.imported.as_ref().is_none_or(|it| it.source != source.path)) {
-                return Err(Fault::Kept(id.clone(), "it is not an import of this folder"));
-            }
-            if found.as_ref().is_none_or(|record| record.state == State::Creating) {
-                self.require_fit_for_promises(disk.filesystem)?;
-                let record = fill(disk, self.promise(disk, request, source, found)?, source, progress)?;
-                if !seal {
-                    return Ok(self.stored(disk, record));
+            let existing = disk.find_record(id)?;
+            if let Some(record) = &existing {
+                require_import_of(record, source)?;
+                if record.state != State::Creating {
+                    return Ok(self.located(disk, disk.complete_record(id)?));
                 }
-                disk.save(&Record { state: State::Complete, ..record })?;
-                tracing::info!(audit = true, volume = %id, source = %source.path.display(), "imported volume");
             }
-            Ok(self.stored(disk, disk.complete(id)?.0))
+
+            self.require_can_allocate(disk.filesystem)?;
+            let mut record = self.allocate_import(disk, request, source, existing)?;
+            update_copy(disk, &mut record, source, progress)?;
+            if !seal {
+                return Ok(self.located(disk, record));
+            }
+
+            record.state = State::Complete;
+            disk.save(&record)?;
+            tracing::info!(
+                audit = true,
+                volume = %id,
+                source = %source.path.display(),
+                "imported volume"
+            );
+            Ok(self.located(disk, disk.complete_record(id)?))
         })
     }
 
-    /// Promises the space, or more of it if a repeat asks for more.
-    fn promise(
+    /// Allocates the space for an import, or more of it if a repeat asks for more, and saves the
+    /// record.
+    fn allocate_import(
         &self,
         disk: &Disk,
         request: &Request,
         source: &Source,
-        found: Option<Record>,
+        existing: Option<Record>,
     ) -> Result<Record, Fault> {
-        let admission = Admission::open(self, disk)?;
-        let current = found
-            .as_ref()
-            .map_or(Amount::default(), |record| record.limit);
-        let limit = admission.admit(
-            current,
-            request.size.max(current.bytes),
-            request.bytes_per_inode,
-        )?;
-        let record = match found {
-            Some(record) => Record { limit, ..record },
-            // Exposed from the start, since no waiting claim accounts for it and it must not be rolled back.
+        let admission = Admission::lock(self, disk)?;
+        let record = match existing {
+            Some(record) => {
+                let size = request.size.max(record.limit.bytes);
+                let limit = admission.admit(record.limit, size, request.bytes_per_inode)?;
+                Record { limit, ..record }
+            }
             None => Record {
+                // No pending PVC accounts for an import, so it would otherwise be rolled back.
                 exposed: true,
-                imported: Some(Imported {
-                    source: source.path.clone(),
-                    inode: source.inode,
-                    verified: None,
-                }),
-                ..Record::new(request, admission.free_project()?, limit)
+                imported: Some(imported_from(source, None)),
+                ..admission.admit_new(request, request.size)?
             },
         };
         disk.save(&record)?;
@@ -195,65 +132,85 @@ impl Pool {
     }
 }
 
-/// Copies and compares, unless the source is as it was when that was last done.
-fn fill(
+/// Fails unless the record is of an import from the source's path.
+fn require_import_of(record: &Record, source: &Source) -> Result<(), Fault> {
+    match &record.imported {
+        Some(imported) if imported.source == source.path => Ok(()),
+        _ => Err(Fault::Kept(
+            record.handle.clone(),
+            "it is not an import of this folder",
+        )),
+    }
+}
+
+/// Returns a record's note of its source. `verified` is the source's fingerprint at the time when
+/// the copy was found to equal it.
+fn imported_from(source: &Source, verified: Option<String>) -> Imported {
+    Imported {
+        source: source.path.clone(),
+        inode: source.inode,
+        verified,
+    }
+}
+
+/// Copies the source and verifies the copy, unless the source is unchanged since that was last
+/// done.
+fn update_copy(
     disk: &Disk,
-    mut record: Record,
+    record: &mut Record,
     source: &Source,
     progress: &Progress,
-) -> Result<Record, Fault> {
-    let (id, shown) = (record.handle.clone(), source.path.display());
-    if record
-        .imported
-        .as_ref()
-        .is_some_and(|begun| begun.inode != source.inode)
+) -> Result<(), Fault> {
+    if let Some(imported) = &record.imported
+        && imported.inode != source.inode
     {
         return Err(Fault::Kept(
-            id,
+            record.handle.clone(),
             "its source is not the folder that it was; mount the original disk",
         ));
     }
+
     let before = source.measure()?;
-    let with = |verified| {
-        Some(Imported {
-            source: source.path.clone(),
-            inode: source.inode,
-            verified,
-        })
-    };
+    let verified = Some(imported_from(source, Some(before.fingerprint.clone())));
     disk.apply_limit(record.project_id, record.limit)?;
-    if record.imported == with(Some(before.fingerprint.clone())) && disk.directory(&id)?.is_some() {
-        return Ok(record);
+    if record.imported == verified && disk.has_directory(&record.handle)? {
+        return Ok(());
     }
-    record.imported = with(None);
-    disk.save(&record)?;
-    if disk.directory(&id)?.is_some() {
-        disk.remove_data(&record)?;
+
+    // The record must stop calling the old copy verified before that copy is touched.
+    record.imported = Some(imported_from(source, None));
+    disk.save(record)?;
+    if disk.has_directory(&record.handle)? {
+        remove_data(disk, record)?;
     }
-    let target = disk.build(&record)?;
-    let copied = copy::copy(
-        &source.folder,
-        &target,
-        false,
-        progress.begin("copying", before.used.bytes),
-    );
-    copied.map_err(failed(format!(
-        "copy {shown} into a volume of {}",
+
+    let target = create_directory(disk, record)?;
+    let bytes_done = progress.start_stage("copying", before.used.bytes);
+    copy::copy(&source.directory, &target, false, bytes_done).map_err(failed(format!(
+        "copy {} into a volume of {}",
+        source.path.display(),
         record.limit.bytes
     )))?;
-    let compared = copy::compare(
-        &source.folder,
-        &target,
-        progress.begin("verifying", before.used.bytes),
-    );
-    let unchanged = source.measure()?.fingerprint == before.fingerprint;
-    let verdict = if unchanged {
-        compared
-    } else {
-        Err(io::Error::other("something is writing to it; stop that"))
-    };
-    verdict.map_err(failed(format!("verify the copy of {shown}")))?;
-    record.imported = with(Some(before.fingerprint));
-    disk.save(&record)?;
-    Ok(record)
+    verify_copy(source, &before, &target, progress)?;
+
+    record.imported = verified;
+    disk.save(record)
+}
+
+/// Fails unless `target` equals the source, and the source is as it was `before` the copy.
+fn verify_copy(
+    source: &Source,
+    before: &Measure,
+    target: &Dir,
+    progress: &Progress,
+) -> Result<(), Fault> {
+    let bytes_done = progress.start_stage("verifying", before.used.bytes);
+    let mut verified = copy::compare(&source.directory, target, bytes_done);
+
+    // A change to the source explains any difference, so it is the error to report.
+    if source.measure()?.fingerprint != before.fingerprint {
+        verified = Err(io::Error::other("something is writing to it; stop that"));
+    }
+    let action = format!("verify the copy of {}", source.path.display());
+    verified.map_err(failed(action))
 }

@@ -1,316 +1,168 @@
-//! What each volume was last found to be, so that neither a new claim nor a health check reads every record.
+//! A cache of each volume's record and condition, so that neither a new PVC nor a health check
+//! reads every record.
 //!
-//! The disk stays the source of truth. The kernel reports each change to a record or a volume's directory
-//! through inotify, before the call that made it returns, whichever process that was. So the index is current
-//! once those reports are read. Without inotify it is built afresh each time, which is only slower.
+//! The disk stays the source of truth. The kernel queues an inotify event for each change to a
+//! record or a volume's directory before the call that made it returns, whichever process made it.
+//! So the index is current once those events are read. Without inotify the index is rebuilt at each
+//! refresh, which is only slower.
+
+mod entry;
+mod watch;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    io,
-    mem::{MaybeUninit, take},
-    os::fd::{AsFd, OwnedFd},
-    sync::Once,
+    mem,
 };
 
-use rustix::{
-    fs::{
-        self, AtFlags,
-        inotify::{self, CreateFlags, ReadFlags, WatchFlags},
-    },
-    io::Errno,
-};
-use uuid::Uuid;
+use croft_model::volume::{ProjectId, Record, VolumeId};
 
-use super::{
-    Damage,
-    disk::{Disk, handle_of},
+use self::{
+    entry::Entry,
+    watch::{DiskIdentity, VolumeWatch, Watch},
+};
+use crate::{
+    disk::Disk,
     error::{Fault, failed},
-};
-use croft_model::volume::{FILE, ProjectId, Record, State, VolumeId, VolumeKind};
-use croft_sys::{
-    dir::{Dir, by_descriptor},
-    kernel::{self, Quota, Quotas},
+    kind::should_have_file,
 };
 
-const ENTRIES: WatchFlags = WatchFlags::CREATE
-    .union(WatchFlags::DELETE)
-    .union(WatchFlags::MOVE);
-const SPOT_CHECKS: usize = 8;
+/// How many volumes one spot check rereads.
+const SPOT_CHECK_BATCH: usize = 8;
 
+/// What each volume in a pool was last found to be.
 #[derive(Default)]
 pub struct Index {
     watch: Option<Watch>,
+    /// Every volume that has a record or is damaged.
     pub entries: BTreeMap<VolumeId, Box<Entry>>,
-    /// To be looked at again. No watch reports that damage is mended, so a damaged volume stays in here.
-    doubted: BTreeSet<VolumeId>,
-    /// The filesystem's free blocks and inodes when usage was last counted.
-    counted_at: Option<(u64, u64)>,
-    /// Where the spot checks have got to.
-    checked: usize,
+    /// The volumes to reread at the next refresh. A damaged volume stays in here, because no event
+    /// reports its repair.
+    stale: BTreeSet<VolumeId>,
+    /// The filesystem's counters when usage was last counted.
+    counters_at_last_count: Option<Counters>,
+    /// The position in `entries` at which the next spot check starts.
+    next_spot_check: usize,
 }
 
-#[derive(Default)]
-pub struct Entry {
-    pub record: Option<Record>,
-    pub damage: Option<(Damage, Fault)>,
-    pub project: Option<ProjectId>,
-    /// What it is promised, and what it used when that was last counted.
-    pub quota: Quota,
-    /// Whether its file had holes then.
-    pub lacks_blocks: bool,
-    /// Whether the kernel then had another limit than its record.
-    pub has_wrong_limit: bool,
+/// The figures of a filesystem that change when the usage of its volumes does.
+#[derive(Clone, Copy, PartialEq)]
+struct Counters {
+    free_blocks: u64,
+    used_inodes: u64,
 }
 
-struct Watch {
-    reports: OwnedFd,
-    place: Place,
-    /// The watches of file-backed volumes' directories. No pod can write to those.
-    folders: BTreeMap<i32, VolumeId>,
+impl Counters {
+    fn read(disk: &Disk) -> Result<Self, Fault> {
+        let stats = disk.statvfs()?;
+        Ok(Self {
+            free_blocks: stats.f_bfree,
+            used_inodes: stats.f_files.saturating_sub(stats.f_ffree),
+        })
+    }
 }
-
-/// Tells one disk's folders from those that have since been mounted or moved over them.
-type Place = (Uuid, Quotas, [(u64, u64); 2]);
 
 impl Index {
-    /// Reads again whatever has changed.
+    /// Returns the readable records, sorted by handle.
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.entries
+            .values()
+            .filter_map(|entry| entry.record.as_ref())
+    }
+
+    /// Returns the project ID of each volume for which that is known, with any repeats.
+    pub fn projects(&self) -> impl Iterator<Item = ProjectId> {
+        self.entries.values().filter_map(|entry| entry.project)
+    }
+
+    /// Rereads the volumes that have changed or were invalidated.
     pub fn refresh(&mut self, disk: &Disk) -> Result<(), Fault> {
-        let place = place(disk).map_err(failed("inspect the pool's folders"))?;
-        // It is put back last, so a failure on the way means a fresh start.
-        let mut watch = self.watch.take().filter(|watch| watch.place == place);
-        match watch.as_mut().and_then(Watch::changes) {
-            Some(changed) => self.doubted.extend(changed),
+        let identity = DiskIdentity::of(disk).map_err(failed("inspect the pool's folders"))?;
+
+        // The watch is put back last, so that after a failure the next refresh rebuilds the index.
+        let mut watch = self.watch.take().filter(|watch| watch.is_on(identity));
+        match watch.as_mut().and_then(Watch::read_changes) {
+            Some(changed) => self.stale.extend(changed),
             None => {
-                watch = Watch::start(disk, place).inspect_err(report_unwatched).ok();
+                watch = Watch::start(disk, identity);
                 *self = Self {
-                    doubted: disk.handles()?,
+                    stale: disk.handles()?,
                     ..Self::default()
                 };
             }
         }
-        for id in take(&mut self.doubted) {
-            // A volume that is being made or deleted can look damaged once, but not twice.
-            let mut entry = match examine(disk, &id) {
-                entry if entry.damage.is_some() => examine(disk, &id),
-                sound => sound,
-            };
-            let has_file = entry.record.as_ref().is_some_and(has_file);
-            // Its file could have gone just before the watch began.
-            let watched = !has_file
-                || watch
-                    .as_mut()
-                    .is_some_and(|watch| watch.follow(disk, &id) == Some(false));
-            if entry.damage.is_some() || !watched {
-                self.doubted.insert(id.clone());
-            }
-            entry.count(disk)?;
-            if entry.record.is_some() || entry.damage.is_some() {
-                self.entries.insert(id, Box::new(entry));
-            } else {
-                self.entries.remove(&id);
-            }
+
+        for id in mem::take(&mut self.stale) {
+            self.reread(disk, id, watch.as_mut())?;
         }
         self.watch = watch;
         Ok(())
     }
 
-    /// For a change that the kernel does not report, such as that of a directory's project.
-    pub fn doubt(&mut self, id: &VolumeId) {
-        self.doubted.insert(id.clone());
-    }
+    fn reread(
+        &mut self,
+        disk: &Disk,
+        id: VolumeId,
+        watch: Option<&mut Watch>,
+    ) -> Result<(), Fault> {
+        let mut entry = Entry::read(disk, &id);
+        if entry.damage.is_some() {
+            // A volume that is being created or deleted can seem damaged once, but not twice.
+            entry = Entry::read(disk, &id);
+        }
 
-    /// Doubts a few volumes, and the next few the next time.
-    pub fn spot_check(&mut self) {
-        self.checked = if self.checked < self.entries.len() {
-            self.checked
+        // A backing file could vanish just before the watch on its directory starts. So the entry
+        // is trusted only if that watch was in place before the entry was read.
+        let mut may_miss_changes = false;
+        if entry.record.as_ref().is_some_and(should_have_file) {
+            let volume_watch = watch.and_then(|watch| watch.add_volume(disk, &id));
+            may_miss_changes = volume_watch != Some(VolumeWatch::Existing);
+        }
+        if entry.damage.is_some() || may_miss_changes {
+            self.invalidate(&id);
+        }
+
+        entry.count_usage(disk)?;
+        if entry.record.is_some() || entry.damage.is_some() {
+            self.entries.insert(id, Box::new(entry));
         } else {
-            0
-        };
-        self.doubted.extend(
-            self.entries
-                .keys()
-                .skip(self.checked)
-                .take(SPOT_CHECKS)
-                .cloned(),
-        );
-        self.checked += SPOT_CHECKS;
-    }
-
-    /// Reads what every volume uses.
-    pub fn count(&mut self, disk: &Disk) -> Result<(), Fault> {
-        let before = activity(disk)?;
-        self.entries
-            .values_mut()
-            .try_for_each(|entry| entry.count(disk))?;
-        self.counted_at = Some(before);
+            self.entries.remove(&id);
+        }
         Ok(())
     }
 
-    /// As [`count`](Self::count), unless the filesystem has as much free as it had the last time.
-    pub fn count_if_active(&mut self, disk: &Disk) -> Result<(), Fault> {
-        if self.counted_at == Some(activity(disk)?) {
-            Ok(())
-        } else {
-            self.count(disk)
-        }
+    /// Makes the next refresh reread a volume. This is for changes that inotify does not report,
+    /// such as that of a directory's project ID.
+    pub fn invalidate(&mut self, id: &VolumeId) {
+        self.stale.insert(id.clone());
     }
-}
 
-impl Entry {
-    fn count(&mut self, disk: &Disk) -> Result<(), Fault> {
-        let found = self
-            .project
-            .map(|project| disk.quota(project))
-            .transpose()?
-            .unwrap_or_default();
-        // A volume that is set aside keeps its promise, as far as the kernel remembers it.
-        self.quota = Quota {
-            limit: self
-                .record
-                .as_ref()
-                .map_or(found.limit, |record| record.limit),
-            ..found
-        };
-        let differs =
-            |record: &Record| record.state == State::Complete && record.quota() != found.limit;
-        self.has_wrong_limit =
-            disk.filesystem.quotas != Quotas::Off && self.record.as_ref().is_some_and(differs);
-        if let Some(record) = self.record.as_ref().filter(|record| has_file(record)) {
-            let file = file_of(disk, &record.handle);
-            self.lacks_blocks = file
-                .is_some_and(|file| file.st_blocks.cast_unsigned() * 512 < record.limit.bytes.0);
-            if file.is_none() && self.damage.is_none() {
-                self.damage = examine(disk, &record.handle).damage;
-            } else if file.is_some() {
-                self.damage
-                    .take_if(|(_, fault)| matches!(fault, Fault::FileMissing(_)));
-            }
+    /// Invalidates a few volumes. Repeated calls go round all the volumes in turn.
+    pub fn invalidate_next_batch(&mut self) {
+        if self.next_spot_check >= self.entries.len() {
+            self.next_spot_check = 0;
         }
+
+        let remaining = self.entries.keys().skip(self.next_spot_check);
+        self.stale.extend(remaining.take(SPOT_CHECK_BATCH).cloned());
+        self.next_spot_check += SPOT_CHECK_BATCH;
+    }
+
+    /// Reads the usage of every volume.
+    pub fn count_usage(&mut self, disk: &Disk) -> Result<(), Fault> {
+        let counters = Counters::read(disk)?;
+        for entry in self.entries.values_mut() {
+            entry.count_usage(disk)?;
+        }
+        self.counters_at_last_count = Some(counters);
         Ok(())
     }
-}
 
-impl Watch {
-    fn start(disk: &Disk, place: Place) -> io::Result<Self> {
-        let reports = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-        let watch = Self {
-            reports,
-            place,
-            folders: BTreeMap::new(),
-        };
-        watch.add(
-            &disk.records,
-            ENTRIES | WatchFlags::MODIFY | WatchFlags::ATTRIB,
-        )?;
-        watch.add(&disk.volumes, ENTRIES)?;
-        Ok(watch)
-    }
-
-    fn add(&self, folder: &Dir, what: WatchFlags) -> Result<i32, Errno> {
-        inotify::add_watch(&self.reports, by_descriptor(folder), what)
-    }
-
-    /// Watches a volume's directory, and returns whether that has only now begun.
-    fn follow(&mut self, disk: &Disk, id: &VolumeId) -> Option<bool> {
-        let number = self.add(&disk.directory(id).ok()??, ENTRIES).ok()?;
-        Some(self.folders.insert(number, id.clone()).as_ref() != Some(id))
-    }
-
-    /// `None` if reports were lost, or the disk was unmounted.
-    fn changes(&mut self) -> Option<BTreeSet<VolumeId>> {
-        let (mut buffer, mut changed) = ([MaybeUninit::uninit(); 4096], BTreeSet::new());
-        let mut reports = inotify::Reader::new(&self.reports, &mut buffer);
-        loop {
-            let report = match reports.next() {
-                Err(Errno::AGAIN) => return Some(changed),
-                report => report.ok()?,
-            };
-            let ended = report.events().contains(ReadFlags::IGNORED);
-            match self.folders.get(&report.wd()) {
-                _ if report.events().contains(ReadFlags::QUEUE_OVERFLOW) => return None,
-                Some(_) if ended => changed.extend(self.folders.remove(&report.wd())),
-                Some(id) => changed.extend([id.clone()]),
-                None if ended => return None,
-                None => changed.extend(report.file_name().and_then(handle_of)),
-            }
+    /// Reads the usage of every volume, unless the filesystem's free blocks and used inodes are as
+    /// they were at the last count.
+    pub fn count_usage_if_space_changed(&mut self, disk: &Disk) -> Result<(), Fault> {
+        if self.counters_at_last_count == Some(Counters::read(disk)?) {
+            return Ok(());
         }
-    }
-}
-
-fn report_unwatched(error: &io::Error) {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        tracing::warn!(
-            "cannot watch a pool ({error}), which slows it; raise fs.inotify.max_user_instances"
-        )
-    });
-}
-
-fn place(disk: &Disk) -> io::Result<Place> {
-    let [records, volumes] = [fs::fstat(&disk.records)?, fs::fstat(&disk.volumes)?];
-    Ok((
-        disk.uuid,
-        disk.filesystem.quotas,
-        [records, volumes].map(|found| (found.st_dev, found.st_ino)),
-    ))
-}
-
-fn activity(disk: &Disk) -> Result<(u64, u64), Fault> {
-    disk.space()
-        .map(|space| (space.f_bfree, space.f_files.saturating_sub(space.f_ffree)))
-}
-
-pub fn has_file(record: &Record) -> bool {
-    record.mode != VolumeKind::Directory && record.state == State::Complete
-}
-
-fn file_of(disk: &Disk, id: &VolumeId) -> Option<fs::Stat> {
-    fs::statat(disk.directory(id).ok()??, FILE, AtFlags::SYMLINK_NOFOLLOW)
-        .ok()
-        .filter(|file| file.st_size > 0)
-}
-
-fn examine(disk: &Disk, id: &VolumeId) -> Entry {
-    match disk.find(id) {
-        Ok(None) => Entry::default(),
-        Ok(Some(record)) => {
-            let (damage, project) = (damage(disk, &record), Some(record.project_id));
-            Entry {
-                record: Some(record),
-                damage,
-                project,
-                ..Entry::default()
-            }
-        }
-        Err(fault) => {
-            let project = disk
-                .directory(id)
-                .ok()
-                .flatten()
-                .and_then(|folder| kernel::project(folder.as_fd()).ok()?);
-            Entry {
-                damage: Some((Damage::Record, fault)),
-                project,
-                ..Entry::default()
-            }
-        }
-    }
-}
-
-fn damage(disk: &Disk, record: &Record) -> Option<(Damage, Fault)> {
-    let id = (record.state == State::Complete).then_some(&record.handle)?;
-    match disk
-        .directory(id)
-        .and_then(|found| found.ok_or_else(|| Fault::DataMissing(id.clone())))
-    {
-        Ok(directory) => disk
-            .require_tag(record, &directory)
-            .err()
-            .map(|fault| (Damage::Project, fault))
-            .or_else(|| {
-                let lacks_file = has_file(record) && file_of(disk, id).is_none();
-                lacks_file.then(|| (Damage::Directory, Fault::FileMissing(id.clone())))
-            }),
-        Err(fault) => Some((Damage::Directory, fault)),
+        self.count_usage(disk)
     }
 }

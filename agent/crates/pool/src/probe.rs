@@ -1,4 +1,4 @@
-//! Looking at a disk that may never answer.
+//! Runs operations with a timeout, on a disk that may never answer.
 
 use std::{
     io,
@@ -10,107 +10,123 @@ use std::{
     time::Duration,
 };
 
-use super::{Error, Fault, Pool, error::failed};
 use croft_model::sync::lock;
 
-/// Beyond what a saturated disk takes, and well within what kubelet waits for an answer.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// Starting a thread costs more than most looks do, so a few are kept.
-const SPARE: usize = 4;
+use crate::{Error, Fault, Pool, error::failed};
 
+/// Longer than a saturated disk takes, and well within what kubelet waits for an answer.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Starting a thread costs more than most probes do, so a few idle threads are kept.
+const MAX_IDLE_WORKERS: usize = 4;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// The threads that run a pool's probes.
 #[derive(Default)]
-pub struct Probers {
-    idle: Vec<Prober>,
-    /// Those that the disk has yet to answer.
-    overdue: Vec<JoinHandle<()>>,
+pub struct Workers {
+    idle: Vec<Worker>,
+    /// The threads whose probe has timed out, and which may still be waiting for the disk.
+    timed_out: Vec<JoinHandle<()>>,
 }
 
-/// Its thread ends once this is dropped and the work is done.
-struct Prober {
-    work: Sender<Box<dyn FnOnce() + Send>>,
+/// A thread that runs jobs. It ends once `jobs` is dropped and its last job has returned.
+struct Worker {
+    jobs: Sender<Job>,
     thread: JoinHandle<()>,
 }
 
-impl Prober {
+impl Worker {
     fn start() -> io::Result<Self> {
-        let (work, queue) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
-        Ok(Self {
-            work,
-            thread: thread::Builder::new()
-                .spawn(move || queue.into_iter().for_each(|look| look()))?,
-        })
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let thread = thread::Builder::new().spawn(move || {
+            for job in queue {
+                job();
+            }
+        })?;
+        Ok(Self { jobs, thread })
     }
 }
 
 impl Pool {
-    /// Runs brief work on a thread of its own, since a call into a hung disk cannot be interrupted.
-    /// Once such work is overdue, and until it returns, everything on this pool fails at once.
+    /// Runs a brief operation on another thread, with a timeout, since a call into a hung disk
+    /// cannot be interrupted. From a timeout until that operation returns, every operation on this
+    /// pool fails at once.
     pub fn probe<T: Send + 'static>(
         self: &Arc<Self>,
-        look: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
+        operation: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        // The look may wait for a lock that an overdue one holds, and would then cost one more thread.
-        self.require_answers().map_err(|fault| self.error(fault))?;
-        let (pool, (answer, answered)) = (self.clone(), mpsc::channel());
-        let idle = lock(&self.probers).idle.pop();
-        let prober = idle
-            .map_or_else(Prober::start, Ok)
-            .map_err(|error| self.error(failed("start a thread")(error)))?;
-        prober
-            .work
-            .send(Box::new(move || drop(answer.send(look(&pool)))))
-            .ok();
-        let outcome = answered.recv_timeout(PATIENCE);
-        let mut probers = lock(&self.probers);
-        match outcome {
-            Ok(outcome) => {
-                probers.idle.push(prober);
-                probers.idle.truncate(SPARE);
-                outcome
+        // The operation may need a lock that a timed-out one holds, and would block another thread.
+        self.require_responsive()
+            .map_err(|fault| self.error(fault))?;
+
+        let worker = self.take_worker().map_err(|fault| self.error(fault))?;
+        let pool = self.clone();
+        let (sender, receiver) = mpsc::channel();
+        let job = move || {
+            sender.send(operation(&pool)).ok();
+        };
+        worker.jobs.send(Box::new(job)).ok();
+        let received = receiver.recv_timeout(PROBE_TIMEOUT);
+
+        let mut workers = lock(&self.probe_workers);
+        match received {
+            Ok(result) => {
+                workers.idle.push(worker);
+                workers.idle.truncate(MAX_IDLE_WORKERS);
+                result
             }
             Err(RecvTimeoutError::Disconnected) => {
                 panic!("a look at pool {} panicked", self.name())
             }
             Err(RecvTimeoutError::Timeout) => {
-                probers.overdue.push(prober.thread);
-                Err(self.error(Fault::Hung(PATIENCE)))
+                workers.timed_out.push(worker.thread);
+                Err(self.error(Fault::Hung(PROBE_TIMEOUT)))
             }
         }
     }
 
-    pub(super) fn require_answers(&self) -> Result<(), Fault> {
-        let overdue = &mut lock(&self.probers).overdue;
-        overdue.retain(|thread| !thread.is_finished());
-        if overdue.is_empty() {
+    /// Returns an idle worker, or starts a new one.
+    fn take_worker(&self) -> Result<Worker, Fault> {
+        let idle = lock(&self.probe_workers).idle.pop();
+        match idle {
+            Some(worker) => Ok(worker),
+            None => Worker::start().map_err(failed("start a thread")),
+        }
+    }
+
+    /// Fails while a probe that has timed out is still waiting for the disk.
+    pub(crate) fn require_responsive(&self) -> Result<(), Fault> {
+        let mut workers = lock(&self.probe_workers);
+        workers.timed_out.retain(|thread| !thread.is_finished());
+        if workers.timed_out.is_empty() {
             Ok(())
         } else {
-            Err(Fault::Hung(PATIENCE))
+            Err(Fault::Hung(PROBE_TIMEOUT))
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use croft_model::config::Config;
 
+    use super::*;
+
     #[test]
-    fn no_look_starts_while_one_is_overdue() {
+    fn no_probe_starts_while_one_that_timed_out_is_running() {
         let config = Config::parse("pools: [{name: p, type: filesystem, path: /p}]").unwrap();
         let pool = Arc::new(Pool::new(&config, &config.pools[0], Default::default()));
-        let (pool, (answer, hang)) = (&pool, mpsc::channel::<()>());
-        lock(&pool.probers)
-            .overdue
-            .push(thread::spawn(move || hang.into_iter().for_each(drop)));
-        assert!(matches!(
-            pool.probe(|_| Ok(())),
-            Err(Error {
-                fault: Fault::Hung(_),
-                ..
-            })
-        ));
-        drop(answer);
-        while !lock(&pool.probers).overdue[0].is_finished() {
+        let (unblock, blocked) = mpsc::channel::<()>();
+        let hung_thread = thread::spawn(move || {
+            blocked.recv().ok();
+        });
+        lock(&pool.probe_workers).timed_out.push(hung_thread);
+
+        let error = pool.probe(|_| Ok(())).unwrap_err();
+        assert!(matches!(error.fault, Fault::Hung(_)));
+
+        drop(unblock);
+        while !lock(&pool.probe_workers).timed_out[0].is_finished() {
             thread::yield_now();
         }
         assert!(pool.probe(|_| Ok(())).is_ok());

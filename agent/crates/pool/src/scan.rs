@@ -1,7 +1,9 @@
-//! Finding the files that their owner has moved out of the volume's project, and putting them back.
+//! Finds the files that their owner has moved out of a volume's project, and so out of its quota,
+//! and puts them back.
 //!
-//! A scan goes in short stretches and holds no descriptor in between, so it keeps no disk from being
-//! unmounted and no volume from being deleted. Files that move meanwhile may be missed until the next.
+//! A scan runs in short batches and holds no file descriptor in between, so it keeps no disk from
+//! being unmounted and no volume from being deleted. Files that move during a scan may be missed
+//! until the next one.
 
 use std::{
     ffi::{CStr, CString},
@@ -10,12 +12,6 @@ use std::{
     os::fd::AsFd,
 };
 
-use rustix::{
-    fs::{self, FileType, Mode, OFlags},
-    io::Errno,
-};
-
-use super::{Error, Pool, error::failed};
 use croft_model::{
     sync::lock,
     volume::{ProjectId, VolumeId},
@@ -24,155 +20,234 @@ use croft_sys::{
     dir::{Dir, by_descriptor},
     kernel,
 };
+use rustix::{
+    fs::{self, FileType, Mode, OFlags},
+    io::Errno,
+};
 
-/// Bounds a scan's memory, and the cost of finding its place again.
+use crate::{Error, Pool, error::failed};
+
+/// How many directories deep a scan goes. This bounds its memory, and the cost of finding its
+/// position again for each batch.
 pub const MAX_DEPTH: usize = 256;
 
 /// How far the scan of one volume has come, and what it has found.
 #[derive(Debug, Default)]
 pub struct Scan {
-    /// The directories being read, from the top down: each one's name, and the place to go on from.
-    trail: Vec<(CString, i64)>,
+    /// The directories being read, from the volume's root down.
+    stack: Vec<Position>,
+    /// True once the whole volume has been scanned.
     pub done: bool,
+    /// The number of entries checked.
     pub seen: u64,
-    /// Files and directories found outside the project, and how many of them were put back.
+    /// The number of files and directories found outside the project.
     pub strays: u64,
+    /// How many of those were put back in the project.
     pub repaired: u64,
-    /// The path of the first stray.
+    /// The path, within the volume, of the first entry found outside the project.
     pub example: Option<String>,
-    /// Directories that lie below [`MAX_DEPTH`], and were not entered.
+    /// The number of directories that were not entered because they lie below [`MAX_DEPTH`].
     pub too_deep: u64,
 }
 
+/// Where a scan is in one directory.
+#[derive(Debug)]
+struct Position {
+    /// The directory's name in its parent.
+    name: CString,
+    /// The offset at which reading the directory resumes.
+    offset: i64,
+}
+
+impl Scan {
+    fn enter(&mut self, name: &CStr) {
+        self.stack.push(Position {
+            name: name.into(),
+            offset: 0,
+        });
+    }
+
+    /// Returns the path, within the volume, of an entry of the innermost directory.
+    fn path_of(&self, name: &CStr) -> String {
+        let parents = self.stack.iter().skip(1);
+        let components: Vec<_> = parents
+            .map(|parent| parent.name.as_c_str())
+            .chain([name])
+            .map(CStr::to_string_lossy)
+            .collect();
+        components.join("/")
+    }
+}
+
 impl Pool {
-    /// Takes a scan up to `entries` further. It never follows a link or crosses a mount.
+    /// Continues a scan for up to `max_entries` entries. With `repair`, puts what it finds back in
+    /// the volume's project. It never follows a link or crosses a mount.
     pub fn scan(
         &self,
         id: &VolumeId,
         scan: &mut Scan,
-        entries: u32,
+        max_entries: u32,
         repair: bool,
     ) -> Result<(), Error> {
         self.with_disk(|disk| {
-            let (record, top) = disk.complete(id)?;
+            let (record, root) = disk.open_volume(id)?;
             if repair {
                 self.require_own_project(disk, &record)?;
             }
-            scan.done |= !disk.filesystem.has_projects();
-            let mut walk = Walk {
-                until: scan.seen + u64::from(entries),
+            if !disk.filesystem.has_project_ids() {
+                scan.done = true;
+            }
+
+            let mut batch = Batch {
+                stop_at: scan.seen + u64::from(max_entries),
                 scan,
                 project: record.project_id,
                 repair,
             };
-            while !walk.scan.done && walk.scan.seen < walk.until {
-                walk.advance(&top).map_err(failed(format!("scan {id}")))?;
+            while !batch.scan.done && !batch.is_over() {
+                batch.advance(&root).map_err(failed(format!("scan {id}")))?;
             }
-            // Its usage has changed, and the filesystem's has not.
-            if walk.scan.repaired > 0 {
-                lock(&self.index).doubt(id);
+
+            // A repair changes the volume's usage but not the filesystem's, so the index would not
+            // notice it.
+            if batch.scan.repaired > 0 {
+                lock(&self.index).invalidate(id);
             }
             Ok(())
         })
     }
 }
 
-struct Walk<'a> {
+/// The part of a scan that one call runs.
+struct Batch<'a> {
     scan: &'a mut Scan,
-    until: u64,
+    /// The value of [`Scan::seen`] at which the batch ends.
+    stop_at: u64,
     project: ProjectId,
     repair: bool,
 }
 
-impl Walk<'_> {
-    /// Reads the innermost directory until it meets another, it ends, or the stretch is over.
-    fn advance(&mut self, top: &Dir) -> io::Result<()> {
-        let Some((_, offset)) = self.scan.trail.last() else {
-            self.visit(top, c".")?;
-            self.scan.trail.push((c".".into(), 0));
+/// Why reading a directory stopped.
+#[derive(PartialEq)]
+enum Listing {
+    /// The directory has no more entries, or has gone.
+    Finished,
+    /// The scan entered a subdirectory, or the batch is over.
+    Paused,
+}
+
+impl Batch<'_> {
+    fn is_over(&self) -> bool {
+        self.scan.seen >= self.stop_at
+    }
+
+    /// Reads the innermost directory until it ends, a subdirectory is met, or the batch is over.
+    fn advance(&mut self, root: &Dir) -> io::Result<()> {
+        if self.scan.stack.is_empty() {
+            self.check_entry(root, c".")?;
+            self.scan.enter(c".");
             return Ok(());
-        };
-        let offset = *offset;
-        let folder = self
-            .scan
-            .trail
-            .iter()
-            .try_fold(top.child(".")?, |above, (name, _)| above.child(name));
-        if let Some(folder) = unless_changed(folder)? {
-            let mut entries = fs::Dir::new(folder.file(".", OFlags::DIRECTORY | OFlags::NOATIME)?)?;
-            entries.seek(offset)?;
-            for entry in entries {
-                let Some(entry) = unless_changed(entry.map_err(io::Error::from))? else {
-                    break;
-                };
-                let (name, depth) = (entry.file_name(), self.scan.trail.len());
-                self.scan.trail[depth - 1].1 = entry.offset();
-                if !matches!(name.to_bytes(), b"." | b"..")
-                    && unless_changed(self.visit(&folder, name))? == Some(true)
-                {
-                    if depth < MAX_DEPTH {
-                        self.scan.trail.push((name.into(), 0));
-                        return Ok(());
-                    }
-                    self.scan.too_deep += 1;
-                }
-                if self.scan.seen >= self.until {
-                    return Ok(());
-                }
-            }
         }
-        self.scan.trail.pop();
-        self.scan.done = self.scan.trail.is_empty();
+
+        let listing = match self.open_innermost(root)? {
+            Some(directory) => self.read_directory(&directory)?,
+            None => Listing::Finished,
+        };
+        if listing == Listing::Finished {
+            self.scan.stack.pop();
+            self.scan.done = self.scan.stack.is_empty();
+        }
         Ok(())
     }
 
-    /// Checks one entry, and returns whether it is a directory.
-    fn visit(&mut self, folder: &Dir, name: &CStr) -> io::Result<bool> {
-        self.scan.seen += 1;
-        let Some((file, is_directory)) = open_plain(folder, name)? else {
-            return Ok(false);
-        };
-        let (project, inherits) = kernel::membership(file.as_fd())?;
-        if project != self.project || (is_directory && !inherits) {
-            self.scan.strays += 1;
-            let above = self
-                .scan
-                .trail
-                .iter()
-                .skip(1)
-                .map(|(name, _)| name.as_c_str());
-            let path = || {
-                above
-                    .chain([name])
-                    .map(CStr::to_string_lossy)
-                    .collect::<Vec<_>>()
-                    .join("/")
+    /// Opens the innermost directory of the scan. Returns `None` if its path has changed.
+    fn open_innermost(&self, root: &Dir) -> io::Result<Option<Dir>> {
+        let mut directory = root.child(".")?;
+        for position in &self.scan.stack {
+            match unless_changed(directory.child(&position.name))? {
+                Some(child) => directory = child,
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(directory))
+    }
+
+    /// Checks the entries of the innermost directory, from where the scan last stopped in it.
+    fn read_directory(&mut self, directory: &Dir) -> io::Result<Listing> {
+        let depth = self.scan.stack.len();
+        let mut entries = fs::Dir::new(directory.file(".", OFlags::DIRECTORY | OFlags::NOATIME)?)?;
+        entries.seek(self.scan.stack[depth - 1].offset)?;
+
+        for entry in entries {
+            let Some(entry) = unless_changed(entry.map_err(io::Error::from))? else {
+                break;
             };
-            self.scan.example.get_or_insert_with(path);
-            // One that cannot be changed stays in the report, and the rest are still put back.
-            if self.repair && kernel::set_project(file.as_fd(), self.project, is_directory).is_ok()
-            {
+            self.scan.stack[depth - 1].offset = entry.offset();
+
+            let name = entry.file_name();
+            if !matches!(name.to_bytes(), b"." | b"..") {
+                let file_type = unless_changed(self.check_entry(directory, name))?;
+                if file_type == Some(FileType::Directory) {
+                    if depth < MAX_DEPTH {
+                        self.scan.enter(name);
+                        return Ok(Listing::Paused);
+                    }
+                    self.scan.too_deep += 1;
+                }
+            }
+            if self.is_over() {
+                return Ok(Listing::Paused);
+            }
+        }
+        Ok(Listing::Finished)
+    }
+
+    /// Checks the project of one entry, and returns the entry's type.
+    fn check_entry(&mut self, directory: &Dir, name: &CStr) -> io::Result<FileType> {
+        self.scan.seen += 1;
+        let (file_type, file) = open_if_file_or_directory(directory, name)?;
+        let Some(file) = file else {
+            return Ok(file_type);
+        };
+
+        let is_directory = file_type == FileType::Directory;
+        let (project, inherits) = kernel::membership(file.as_fd())?;
+        if project == self.project && (inherits || !is_directory) {
+            return Ok(file_type);
+        }
+
+        self.scan.strays += 1;
+        if self.scan.example.is_none() {
+            self.scan.example = Some(self.scan.path_of(name));
+        }
+        if self.repair {
+            // An entry that cannot be changed stays in the report, and the scan goes on.
+            let put_back = kernel::set_project(file.as_fd(), self.project, is_directory);
+            if put_back.is_ok() {
                 self.scan.repaired += 1;
             }
         }
-        Ok(is_directory)
+        Ok(file_type)
     }
 }
 
-/// Opens a regular file or a directory. Opening a tenant's device node could do anything, so the
-/// entry is pinned and looked at first.
-fn open_plain(folder: &Dir, name: &CStr) -> io::Result<Option<(File, bool)>> {
-    let pinned = folder.pin(name)?;
-    let kind = FileType::from_raw_mode(fs::fstat(&pinned)?.st_mode);
-    if !matches!(kind, FileType::RegularFile | FileType::Directory) {
-        return Ok(None);
+/// Returns an entry's type, and opens the entry if it is a regular file or a directory. Opening a
+/// device node that a pod has made could do anything, so the type is checked through `O_PATH`
+/// first.
+fn open_if_file_or_directory(directory: &Dir, name: &CStr) -> io::Result<(FileType, Option<File>)> {
+    let pinned = directory.pin(name)?;
+    let file_type = FileType::from_raw_mode(fs::fstat(&pinned)?.st_mode);
+    if !matches!(file_type, FileType::RegularFile | FileType::Directory) {
+        return Ok((file_type, None));
     }
+
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = fs::open(by_descriptor(&pinned), flags, Mode::empty())?;
-    Ok(Some((file.into(), kind == FileType::Directory)))
+    Ok((file_type, Some(file.into())))
 }
 
-/// `None` for an entry that was removed, replaced, mounted over or leased while the scan went on.
+/// Turns the error for an entry that was removed, replaced, mounted over or leased during the scan
+/// into `None`.
 fn unless_changed<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result.as_ref().err().and_then(Errno::from_io_error) {
         Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::XDEV | Errno::AGAIN) => Ok(None),

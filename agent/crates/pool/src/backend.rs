@@ -1,0 +1,52 @@
+//! The types of pool. Each yields a filesystem that is mounted at the pool's path, and the rest of
+//! the crate works on that filesystem without knowing where it came from.
+//!
+//! A new type of pool is a variant of [`Backend`] and a file in `backend/`.
+
+mod image;
+
+use croft_model::config::{Config, PoolConfig, PoolKind};
+
+use self::image::Image;
+use crate::{Error, Fault, Pool};
+
+/// What provides a pool's filesystem.
+pub enum Backend {
+    /// An existing filesystem, which the administrator mounts and grows.
+    Filesystem,
+    /// An XFS in an image file, which the agent creates, mounts and grows.
+    Image(Image),
+}
+
+impl Backend {
+    /// Describes the backend of a configured pool, without touching any disk.
+    pub fn new(agent: &Config, pool: &PoolConfig) -> Self {
+        match pool.kind {
+            PoolKind::Filesystem => Self::Filesystem,
+            PoolKind::Image => Self::Image(Image::new(agent, pool)),
+        }
+    }
+
+    /// Mounts the pool's filesystem, if that is the agent's job. Every operation calls this first,
+    /// so it must be cheap when the filesystem is already mounted.
+    ///
+    /// A backend may create a filesystem only if `require_new_pool` succeeds. Otherwise an empty
+    /// disk would take the place of a missing one.
+    pub fn mount(&self, require_new_pool: impl FnOnce() -> Result<(), Fault>) -> Result<(), Fault> {
+        match self {
+            Self::Filesystem => Ok(()),
+            Self::Image(image) => image.mount(require_new_pool),
+        }
+    }
+}
+
+impl Pool {
+    /// Brings an image pool up to its configured size, and does nothing to any other pool. After a
+    /// failure the pool serves as it did before.
+    pub fn grow_image(&self) -> Result<(), Error> {
+        match &self.backend {
+            Backend::Filesystem => Ok(()),
+            Backend::Image(image) => self.with_disk(|_| image.grow()),
+        }
+    }
+}

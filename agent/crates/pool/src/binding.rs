@@ -1,0 +1,36 @@
+//! Records which PV and PVC a volume belongs to.
+
+use croft_model::volume::{ClaimRef, VolumeId};
+use croft_sys::crash::Point;
+
+use crate::{Error, Pool};
+
+impl Pool {
+    /// Records the UID of the one PV whose release may delete the volume.
+    pub fn adopt(&self, id: &VolumeId, pv_uid: &str) -> Result<(), Error> {
+        self.with_volume(id, |disk| {
+            let mut record = disk.require_record(id)?;
+            record.pv_uid = Some(pv_uid.into());
+            record.exposed = true;
+            record.deleted_at = None;
+            disk.save_via(&record, Point::CreatePvUidStaged)
+        })
+    }
+
+    /// Records the volume's current PVC and reclaim policy, so that a PV that is rebuilt from the
+    /// record matches the PV that was lost.
+    pub fn update_claim(
+        &self,
+        id: &VolumeId,
+        claim: ClaimRef,
+        reclaim_policy: String,
+    ) -> Result<(), Error> {
+        self.with_volume(id, |disk| {
+            let mut record = disk.complete_record(id)?;
+            record.origin.claim = claim;
+            record.origin.reclaim_policy = reclaim_policy;
+            record.deleted_at = None;
+            disk.save(&record)
+        })
+    }
+}

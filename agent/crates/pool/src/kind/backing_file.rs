@@ -1,0 +1,286 @@
+//! What block and isolated volumes share: one file behind a loop device. The file is allocated in
+//! full, and is never shrunk or formatted again.
+
+use std::{fs::File, io, path::PathBuf, sync::atomic::AtomicU64};
+
+use croft_model::{
+    quantity::Bytes,
+    volume::{FILE, Record, State, VolumeId},
+};
+use croft_sys::{
+    copy,
+    crash::Point,
+    dir::{Dir, optional},
+    loop_device::Loop,
+    mount,
+};
+use rustix::fs::{self, AtFlags, FallocateFlags, OFlags};
+
+use super::{CloneSource, Kind};
+use crate::{
+    disk::Disk,
+    error::{Fault, failed},
+    filesystem::Space,
+    ledger::HEADROOM,
+    loop_file::{self, STAT_BLOCK_BYTES},
+};
+
+/// Holes are filled in ranges of this length. `fallocate` needs as much free space as its range is
+/// long, however little of the range is holes.
+const FILL_STEP: u64 = HEADROOM / 2;
+/// What an error message calls resizing the layers on top of the file.
+pub(super) const RESIZE_ACTION: &str = "grow the device and the filesystem of";
+
+/// The open backing file of a volume.
+pub struct BackingFile {
+    id: VolumeId,
+    file: File,
+}
+
+impl BackingFile {
+    /// Opens the file in a volume's directory. An empty file counts as missing.
+    pub fn open(record: &Record, directory: &Dir) -> Result<Self, Fault> {
+        let id = record.handle.clone();
+        let file = optional(directory.file(FILE, OFlags::RDWR))
+            .map_err(failed(format!("open the file of {id}")))?;
+
+        match file {
+            Some(file) if file.metadata().is_ok_and(|metadata| metadata.len() > 0) => {
+                Ok(Self { id, file })
+            }
+            _ => Err(Fault::FileMissing(id)),
+        }
+    }
+
+    /// Creates a file of length zero. Fails if the file exists.
+    pub(super) fn create_empty(record: &Record, directory: &Dir) -> Result<Self, Fault> {
+        let id = record.handle.clone();
+        let file = directory
+            .file(FILE, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)
+            .map_err(failed(format!("create the file of {id}")))?;
+        Ok(Self { id, file })
+    }
+
+    /// Creates a copy of the source's file, extended to the record's size. The source may be in use
+    /// only if it can be reflinked.
+    pub(super) fn create_copy(
+        source: &CloneSource,
+        record: &Record,
+        directory: &Dir,
+    ) -> Result<Self, Fault> {
+        let size = record.limit.bytes;
+        let original = Self::open(&source.record, &source.directory)?;
+        let clone = Self::create_empty(record, directory)?;
+        let length = original.length()?;
+        if length > size {
+            return Err(Fault::TooSmall(original.id, length));
+        }
+
+        if source.can_reflink {
+            original
+                .flush(Kind::of(&source.record))
+                .map_err(original.failed("flush"))?;
+            copy::reflink(&original.file, &clone.file).map_err(original.failed("reflink"))?;
+            // Blocks that the source has never written are not shared, and would be holes.
+            clone.allocate(0, size)?;
+        } else {
+            clone.allocate(0, size)?;
+            copy::write_data(&original.file, &clone.file, length.0, &AtomicU64::new(0))
+                .map_err(original.failed("copy"))?;
+        }
+
+        clone.set_length(size)?;
+        Ok(clone)
+    }
+
+    /// Makes the file hold all that pods have written, synced or not, so that a clone has it too.
+    fn flush(&self, kind: Kind) -> io::Result<()> {
+        match self.find_device()? {
+            Some(device) => kind.flush(self, &device),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn as_file(&self) -> &File {
+        &self.file
+    }
+
+    /// Returns the file's length, which is the size that its loop device can have.
+    pub fn length(&self) -> Result<Bytes, Fault> {
+        let metadata = self.file.metadata().map_err(self.failed("inspect"))?;
+        Ok(Bytes(metadata.len()))
+    }
+
+    /// Allocates all the blocks of a new file, and durably sets its length.
+    pub(super) fn allocate_new(&self, size: Bytes) -> Result<(), Fault> {
+        self.allocate(0, size)?;
+        self.set_length(size)
+    }
+
+    /// Allocates and extends the file, if it is shorter than `size`.
+    pub(super) fn grow(&self, size: Bytes) -> Result<(), Fault> {
+        let length = self.length()?;
+        if length < size {
+            self.allocate(length.0, size)?;
+            Point::ExpandFileAllocated.reach();
+            self.set_length(size)?;
+            Point::ExpandFileExtended.reach();
+        }
+        Ok(())
+    }
+
+    /// Allocates the file's holes again. An older kernel lets a pod punch holes even with discards
+    /// turned off.
+    pub fn fill_holes(&self) -> Result<(), Fault> {
+        let length = self.length()?;
+        let unallocated = self.require_space(length)?;
+        if unallocated == 0 {
+            return Ok(());
+        }
+
+        for step in 0..length.0.div_ceil(FILL_STEP) {
+            let offset = step * FILL_STEP;
+            let range_length = FILL_STEP.min(length.0 - offset);
+            fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, offset, range_length)
+                .map_err(self.failed("fill the holes in"))?;
+        }
+        Ok(())
+    }
+
+    /// Fails unless the pool has the free space for the file to take up `size`, and returns how
+    /// many more bytes that needs. An attempt to allocate too much would fill the pool for a
+    /// moment, and fail other volumes' writes.
+    pub(super) fn require_space(&self, size: Bytes) -> Result<u64, Fault> {
+        let metadata = self.file.metadata().map_err(self.failed("inspect"))?;
+        let stats = fs::fstatvfs(&self.file).map_err(failed("read the free space"))?;
+
+        let unallocated = loop_file::unallocated_bytes(&metadata, size);
+        let usable = Space::from(&stats).available.saturating_sub(HEADROOM / 2);
+        if unallocated > usable {
+            return Err(Fault::NotAllocated(size));
+        }
+        Ok(unallocated)
+    }
+
+    /// Allocates from the offset `start` up to `size`, and leaves the length as it is.
+    fn allocate(&self, start: u64, size: Bytes) -> Result<(), Fault> {
+        self.require_space(size)?;
+        let allocated = fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, start, size.0 - start);
+        let Err(error) = allocated else {
+            return Ok(());
+        };
+
+        // A failed allocation keeps the blocks that it got, until the file is truncated.
+        self.set_length(self.length()?)?;
+        match io::Error::from(error).kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                Err(Fault::NotAllocated(size))
+            }
+            _ => Err(self.failed("allocate")(error)),
+        }
+    }
+
+    fn set_length(&self, length: Bytes) -> Result<(), Fault> {
+        self.file
+            .set_len(length.0)
+            .and_then(|()| self.file.sync_all())
+            .map_err(self.failed("set the size of"))
+    }
+
+    /// Returns the file's one loop device, attaching it if need be. The caller must hold the
+    /// volume's lock, so that nothing attaches a second.
+    pub(super) fn attach(&self) -> io::Result<Loop> {
+        loop_file::reuse_or_attach(self.find_device()?, &self.file)
+    }
+
+    /// Like [`attach`](Self::attach), for a caller that needs nothing more of the file.
+    pub(super) fn into_device(self) -> Result<Loop, Fault> {
+        self.attach()
+            .map_err(self.failed("attach a loop device to"))
+    }
+
+    fn find_device(&self) -> io::Result<Option<Loop>> {
+        Loop::find(&self.file, Some(&self.id))
+    }
+
+    /// Returns the device numbers of the read-only views of this file, and of its own loop device.
+    pub fn device_numbers(&self) -> Result<Vec<u64>, Fault> {
+        let device = self
+            .find_device()
+            .map_err(self.failed("look for the loop device of"))?;
+        let Some(device) = device else {
+            return Ok(Vec::new());
+        };
+
+        let serving = Loop::serving(&self.id).map_err(failed("list the loop devices"))?;
+        let views = serving.iter().filter(|view| view.is_on(&device));
+        Ok(views.chain([&device]).map(|device| device.number).collect())
+    }
+
+    /// Makes the volume's loop devices take on the file's length, and returns that length.
+    pub(super) fn resize_devices(&self) -> Result<Bytes, Fault> {
+        let length = self.length()?;
+        Loop::serving(&self.id)
+            .and_then(|devices| devices.iter().try_for_each(Loop::refresh))
+            .map_err(self.failed(RESIZE_ACTION))?;
+        Ok(length)
+    }
+
+    /// Returns a function for `map_err` that names the action and this volume. It never gives
+    /// [`Fault::Failed`], which blames the pool: `EIO` may come from the volume's own filesystem.
+    pub(super) fn failed<E: Into<io::Error>>(
+        &self,
+        action: &str,
+    ) -> impl FnOnce(E) -> Fault + use<E> {
+        let action = format!("{action} volume {}", self.id);
+        |cause| Fault::Io {
+            action,
+            cause: cause.into(),
+        }
+    }
+}
+
+/// Returns true if the volume is file-backed and complete, so that its file must exist.
+pub fn should_have_file(record: &Record) -> bool {
+    record.mode.is_file_backed() && record.state == State::Complete
+}
+
+/// Returns the space that a volume's backing file takes up, without opening the file. Returns
+/// `None` if the file is missing, empty or unreadable.
+pub fn allocated_file_bytes(disk: &Disk, id: &VolumeId) -> Option<u64> {
+    let directory = disk.open_directory(id).ok()??;
+    let stat = fs::statat(directory, FILE, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+    if stat.st_size <= 0 {
+        return None;
+    }
+    Some(stat.st_blocks.cast_unsigned() * STAT_BLOCK_BYTES)
+}
+
+/// Detaches the volume's unused loop devices, and calls `grow` if a crash has left its file shorter
+/// than the record says.
+pub fn repair(
+    disk: &Disk,
+    record: &Record,
+    grow: fn(&BackingFile, Bytes) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let id = &record.handle;
+    mount::detach_loop_devices(id).map_err(failed_to_detach(id))?;
+
+    let (_, directory) = disk.open_volume(id)?;
+    let file = BackingFile::open(record, &directory)?;
+    if file.length()? < record.limit.bytes {
+        grow(&file, record.limit.bytes)?;
+    }
+    Ok(())
+}
+
+/// Detaches the volume's unused loop devices, and returns the path of a device that remains.
+pub fn detach_and_find_busy_device(id: &VolumeId) -> Result<Option<PathBuf>, Fault> {
+    mount::detach_loop_devices(id).map_err(failed_to_detach(id))?;
+    let mut remaining = Loop::serving(id).map_err(failed_to_detach(id))?;
+    Ok(remaining.pop().map(|device| device.path))
+}
+
+fn failed_to_detach(id: &VolumeId) -> impl FnOnce(io::Error) -> Fault {
+    failed(format!("detach the loop devices of {id}"))
+}

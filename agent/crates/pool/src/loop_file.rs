@@ -1,0 +1,30 @@
+//! Steps for a preallocated file behind a loop device. Both a pool's image and a volume's backing
+//! file are such files.
+
+use std::{
+    fs::{File, Metadata},
+    io,
+    os::unix::fs::MetadataExt,
+};
+
+use croft_model::quantity::Bytes;
+use croft_sys::loop_device::Loop;
+
+/// The unit of `st_blocks`.
+pub const STAT_BLOCK_BYTES: u64 = 512;
+
+/// Returns the file's `existing` loop device, or attaches a new one. Either way discards are turned
+/// off, because they would punch holes in the file.
+pub fn reuse_or_attach(existing: Option<Loop>, file: &File) -> io::Result<Loop> {
+    let device = match existing {
+        Some(device) => device,
+        None => Loop::attach(file)?,
+    };
+    device.refuse_discards();
+    Ok(device)
+}
+
+/// Returns how many more bytes must be allocated before the file takes up `size`.
+pub fn unallocated_bytes(file: &Metadata, size: Bytes) -> u64 {
+    size.0.saturating_sub(file.blocks() * STAT_BLOCK_BYTES)
+}
