@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use kube::api::ListParams;
 use serde_json::Value;
 
-pub use self::installer::{Installer, with_crash_points};
+pub use self::installer::{Installer, crash_point_values};
 pub use self::settings::Settings;
 use crate::api::{self, Api, Id, items, text};
 use crate::process::tail;
@@ -23,7 +23,7 @@ pub const DRIVER: &str = "croft.local";
 /// A node with this label runs no agent, because the lab's node affinity excludes it.
 pub const STOPPED_LABEL: &str = "lab.croft.local/agent-stopped";
 /// How long a pod, such as the agent's, may take to become Ready.
-pub const START_UP: Duration = Duration::from_secs(180);
+pub const STARTUP_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Lists the pods of the agent's DaemonSet, including those that are terminating.
 pub async fn pods(api: &Api) -> Result<Vec<Value>> {
@@ -48,7 +48,7 @@ pub async fn pod(api: &Api, node: &str) -> Result<Value> {
 
 /// Returns the ID of the agent's container, which changes whenever the agent's process is started.
 /// The ID is empty before the first start.
-pub fn incarnation(pod: &Value) -> &str {
+pub fn container_id(pod: &Value) -> &str {
     text(pod, "/status/containerStatuses/0/containerID")
 }
 
@@ -73,7 +73,7 @@ pub async fn check_ready(api: &Api, node: &str) -> Result<()> {
     let node_object = api.get(&Id::new("Node", "", node)).await?;
     ensure!(api::is_ready(&node_object), "{node} is not Ready");
 
-    check_current(api, node).await?;
+    check_up_to_date(api, node).await?;
     let pod = pod(api, node).await?;
     ensure!(api::is_ready(&pod), "the agent on {node} is not Ready");
 
@@ -86,7 +86,7 @@ pub async fn check_ready(api: &Api, node: &str) -> Result<()> {
 }
 
 /// Checks that a node's agent comes from the DaemonSet's current template, and has been started.
-pub async fn check_current(api: &Api, node: &str) -> Result<()> {
+pub async fn check_up_to_date(api: &Api, node: &str) -> Result<()> {
     let daemon_set = api.get(&Id::new("DaemonSet", NAMESPACE, "croft")).await?;
     let pod = pod(api, node).await?;
 
@@ -99,7 +99,7 @@ pub async fn check_current(api: &Api, node: &str) -> Result<()> {
         "the agent on {node} is being replaced"
     );
     ensure!(
-        !incarnation(&pod).is_empty(),
+        !container_id(&pod).is_empty(),
         "the agent on {node} has not started"
     );
     Ok(())
@@ -108,7 +108,7 @@ pub async fn check_current(api: &Api, node: &str) -> Result<()> {
 /// Waits until [`check_ready`] passes on each node. An error quotes the end of the agent's log.
 pub async fn await_ready(api: &Api, nodes: &[String]) -> Result<()> {
     for node in nodes {
-        if let Err(error) = wait::until(START_UP, || check_ready(api, node)).await {
+        if let Err(error) = wait::until(STARTUP_TIMEOUT, || check_ready(api, node)).await {
             let details = match log_tail(api, node).await {
                 Ok(lines) => lines,
                 Err(log_error) => format!("{log_error:#}"),

@@ -17,26 +17,26 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
-pub use self::object::{Id, is_ready, items, merge, name, text, unmerge};
+pub use self::object::{Id, is_ready, items, merge, name, reverse_patch, text};
 use crate::yaml;
 
 /// The kind of a PVC.
-pub const CLAIM: &str = "PersistentVolumeClaim";
+pub const PVC: &str = "PersistentVolumeClaim";
 /// The kind of a PV.
-pub const VOLUME: &str = "PersistentVolume";
+pub const PV: &str = "PersistentVolume";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An error status from the API server, as opposed to a failure to reach it.
 #[derive(Debug)]
-pub struct Refusal {
+pub struct StatusError {
     /// The HTTP status code.
     pub code: u16,
     pub message: String,
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for StatusError {}
 
-impl fmt::Display for Refusal {
+impl fmt::Display for StatusError {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&self.message)
     }
@@ -82,7 +82,7 @@ impl Api {
 
     /// Returns a client for the same server that authenticates with `token`, and that makes every
     /// write a dry run.
-    pub fn rehearse_as(&self, token: &str) -> Result<Self> {
+    pub fn dry_run_as(&self, token: &str) -> Result<Self> {
         let mut config = self.config.clone();
         config.auth_info = AuthInfo::default();
         config.auth_info.token = Some(token.trim().to_owned().into());
@@ -231,7 +231,7 @@ impl Api {
     }
 
     /// Sends a request, and returns the body of the response. An error status becomes a
-    /// [`Refusal`].
+    /// [`StatusError`].
     async fn send(&self, request: http::Request<Vec<u8>>) -> Result<String> {
         let response = timeout(REQUEST_TIMEOUT, self.client.request_text(request))
             .await
@@ -239,7 +239,7 @@ impl Api {
         match response {
             Ok(body) => Ok(body),
             Err(kube::Error::Api(status)) => {
-                let refusal = Refusal {
+                let refusal = StatusError {
                     code: status.code,
                     message: status.message,
                 };
@@ -263,6 +263,6 @@ impl Api {
 }
 
 fn is_not_found(error: &anyhow::Error) -> bool {
-    let refusal = error.downcast_ref::<Refusal>();
+    let refusal = error.downcast_ref::<StatusError>();
     refusal.is_some_and(|refusal| refusal.code == 404)
 }

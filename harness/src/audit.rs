@@ -20,7 +20,7 @@ use self::finding::Finding;
 use crate::agent::Settings;
 use crate::api::Api;
 use crate::cluster::Cluster;
-use crate::survey::NodeState;
+use crate::node_state::NodeState;
 use crate::wait;
 
 /// Audits the scenarios of one run, and reports each finding only once.
@@ -41,7 +41,7 @@ pub struct Scope<'a> {
     /// True if no other scenario is running, so that every new finding is this scenario's.
     pub alone: bool,
     /// True if the scenario removed a disk, so that I/O errors in the kernel log are expected.
-    pub disks_pulled: bool,
+    pub disks_removed: bool,
 }
 
 impl Auditor {
@@ -53,12 +53,12 @@ impl Auditor {
         let panics = agents::Panics::default();
         let (state, _earlier_panics) = futures::try_join!(
             ClusterState::read(cluster, api, &settings),
-            panics.fresh(api, &nodes, Duration::ZERO),
+            panics.find_new(api, &nodes, Duration::ZERO),
         )?;
 
         let earlier_findings = state.findings(&settings);
         if let Some(first) = earlier_findings.first() {
-            mention!(
+            errln!(
                 "lab: the audit will ignore {} earlier findings, such as: {}",
                 earlier_findings.len(),
                 first.message
@@ -74,7 +74,7 @@ impl Auditor {
 
     /// Records that `volume` belongs to the scenario in `namespace`, so that the audits of other
     /// scenarios skip it.
-    pub fn assign(&self, volume: &str, namespace: &str) {
+    pub fn set_volume_owner(&self, volume: &str, namespace: &str) {
         let mut owners = self.owners.lock().unwrap();
         owners.insert(volume.into(), namespace.into());
     }
@@ -105,7 +105,7 @@ impl Auditor {
         scope: Scope<'_>,
         outstanding: &Mutex<OutstandingFindings>,
     ) -> Result<()> {
-        let mut findings = self.remove_ignored(findings, scope.disks_pulled);
+        let mut findings = self.remove_ignored(findings, scope.disks_removed);
 
         let owners = self.owners.lock().unwrap();
         findings.retain(|finding| {
@@ -130,34 +130,34 @@ impl Auditor {
 
     /// Returns the new errors in a node's kernel log. Call this just before a reboot or a power
     /// cut, which loses that log.
-    pub async fn last_words(
+    pub async fn new_kernel_errors(
         &self,
         cluster: &dyn Cluster,
         node: &str,
-        disks_pulled: bool,
+        disks_removed: bool,
     ) -> Result<Vec<String>> {
         let no_pools = Settings {
             kubelet_dir: String::new(),
             state_dir: String::new(),
             pools: Vec::new(),
         };
-        let state = NodeState::take(cluster, node, &no_pools).await?;
+        let state = NodeState::read(cluster, node, &no_pools).await?;
 
         let findings = kernel_log_findings(node, &state).into_iter().collect();
-        let new_findings = self.remove_ignored(findings, disks_pulled);
+        let new_findings = self.remove_ignored(findings, disks_removed);
         let messages = new_findings.into_iter().map(|finding| finding.message);
         Ok(messages.collect())
     }
 
-    /// Returns `findings` without the ignored ones. With `disks_pulled`, the findings that a
+    /// Returns `findings` without the ignored ones. With `disks_removed`, the findings that a
     /// removed disk explains are ignored too, in this audit and all later ones.
     fn remove_ignored(
         &self,
         mut findings: BTreeSet<Finding>,
-        disks_pulled: bool,
+        disks_removed: bool,
     ) -> BTreeSet<Finding> {
         let mut ignored = self.ignored.lock().unwrap();
-        if disks_pulled {
+        if disks_removed {
             let expected = findings.iter().filter(|finding| finding.is_disk_outage);
             ignored.extend(expected.cloned());
         }

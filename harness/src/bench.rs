@@ -32,8 +32,8 @@ use self::context::{BenchContext, LabAccess};
 use self::results::{Outcome, Results, Skip, Status};
 use crate::cluster::Backend;
 use crate::interrupt::Interrupt;
-use crate::lab::{Lab, Shape};
-use crate::scenario::value::{Size, Span};
+use crate::lab::{Lab, LabOptions};
+use crate::scenario::value::{Size, TimeSpan};
 use crate::{caller, progress};
 
 /// The first Ctrl-C cancels set-up and measurement.
@@ -125,15 +125,15 @@ pub struct Benchmarks {
     clone_small: u64,
     /// How long a wait may last with no progress
     #[arg(long = "patience", value_name = "TIME", default_value = "2m")]
-    progress_timeout: Span,
+    progress_timeout: TimeSpan,
     /// Where to write the results [default: target/bench.json]
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     /// The image of the pods, for a cluster that cannot have the lab's own
-    #[arg(long, value_name = "IMAGE", default_value = crate::image::TOOLS)]
+    #[arg(long, value_name = "IMAGE", default_value = crate::image::TOOLS_IMAGE)]
     tools_image: String,
     #[command(flatten)]
-    shape: Shape,
+    shape: LabOptions,
     /// The cluster of the existing backend. The file must have exactly one context
     #[arg(long, value_name = "FILE", conflicts_with_all = ["kubernetes", "kind_image", "nodes"])]
     kubeconfig: Option<PathBuf>,
@@ -185,7 +185,7 @@ impl Benchmarks {
 
         let start_and_run = async {
             let start = lab.up(&self.shape, false);
-            let (running, installer) = interrupt.unless(FIRST_SIGNAL, start).await?;
+            let (running, installer) = interrupt.cancel_after_signals(FIRST_SIGNAL, start).await?;
             let kubeconfig = running.cluster.kubeconfig();
             let access = LabAccess {
                 lab: lab.clone(),
@@ -212,7 +212,9 @@ impl Benchmarks {
         interrupt: &Interrupt,
     ) -> Result<ExitCode> {
         let connect = BenchContext::connect(self, kubeconfig, lab);
-        let bench = interrupt.unless(FIRST_SIGNAL, connect).await?;
+        let bench = interrupt
+            .cancel_after_signals(FIRST_SIGNAL, connect)
+            .await?;
 
         let mut results = Results::new(&self.class, bench.provisioner(), &bench.node);
         let run_result = self
@@ -220,14 +222,16 @@ impl Benchmarks {
             .await;
         if !results.benchmarks.is_empty() {
             let table = results.table();
-            say!("{table}\nThe samples are in {}.", json_path.display());
+            outln!("{table}\nThe samples are in {}.", json_path.display());
         }
 
-        let tear_down_result = interrupt.unless(SECOND_SIGNAL, bench.tear_down()).await;
+        let tear_down_result = interrupt
+            .cancel_after_signals(SECOND_SIGNAL, bench.tear_down())
+            .await;
         run_result?;
         tear_down_result?;
 
-        if results.has_failure() || interrupt.has_come() {
+        if results.has_failure() || interrupt.was_received() {
             return Ok(ExitCode::FAILURE);
         }
         Ok(ExitCode::SUCCESS)
@@ -243,11 +247,13 @@ impl Benchmarks {
         interrupt: &Interrupt,
     ) -> Result<()> {
         caller::write(json_path, results.json()?, 0o644)?;
-        interrupt.unless(FIRST_SIGNAL, bench.set_up()).await?;
+        interrupt
+            .cancel_after_signals(FIRST_SIGNAL, bench.set_up())
+            .await?;
 
         for benchmark in Benchmark::value_variants() {
             let selected = self.names.is_empty() || self.names.contains(benchmark);
-            if !selected || interrupt.has_come() {
+            if !selected || interrupt.was_received() {
                 continue;
             }
             let outcome = benchmark.run(bench, interrupt).await;
@@ -284,7 +290,9 @@ impl Benchmark {
             Err(error) => {
                 status = Status::Failed;
                 reasons.push(format!("{error:#}"));
-                let warning = interrupt.unless(FIRST_SIGNAL, bench.last_warning()).await;
+                let warning = interrupt
+                    .cancel_after_signals(FIRST_SIGNAL, bench.last_warning())
+                    .await;
                 if let Ok(Some(warning)) = warning {
                     reasons.push(warning);
                 }
@@ -298,7 +306,7 @@ impl Benchmark {
 
         let reason = (!reasons.is_empty()).then(|| reasons.join("; "));
         if let Some(reason) = &reason {
-            mention!("lab: {name}: {reason}");
+            errln!("lab: {name}: {reason}");
         }
         Outcome {
             name,
@@ -318,11 +326,13 @@ impl Benchmark {
             // upgrade that would restore the lab's own pool.
             let pool_bytes = clone::required_pool_bytes(bench.options);
             let add_pool = spare_pool::add_if_needed(bench, pool_bytes);
-            interrupt.unless(SECOND_SIGNAL, add_pool).await?;
+            interrupt
+                .cancel_after_signals(SECOND_SIGNAL, add_pool)
+                .await?;
         }
 
         let measure = Box::pin(self.measure(bench));
-        interrupt.unless(FIRST_SIGNAL, measure).await
+        interrupt.cancel_after_signals(FIRST_SIGNAL, measure).await
     }
 
     async fn measure(self, bench: &BenchContext<'_>) -> Result<()> {
@@ -359,17 +369,23 @@ async fn clean_up(bench: &BenchContext<'_>, interrupt: &Interrupt) -> Vec<anyhow
     let mut errors = Vec::new();
 
     let delete_volumes = bench.delete_pods_and_volumes();
-    if let Err(error) = interrupt.unless(SECOND_SIGNAL, delete_volumes).await {
+    if let Err(error) = interrupt
+        .cancel_after_signals(SECOND_SIGNAL, delete_volumes)
+        .await
+    {
         errors.push(error);
     }
 
     let remove_pool = spare_pool::remove(bench);
-    if let Err(error) = interrupt.unless(SECOND_SIGNAL, remove_pool).await {
+    if let Err(error) = interrupt
+        .cancel_after_signals(SECOND_SIGNAL, remove_pool)
+        .await
+    {
         errors.push(error);
     }
 
     if let Some(access) = &bench.lab
-        && let Err(error) = access.lab.remove_annex().await
+        && let Err(error) = access.lab.remove_bench_cluster().await
     {
         errors.push(error);
     }

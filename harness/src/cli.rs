@@ -12,7 +12,7 @@ use crate::bench::Benchmarks;
 use crate::cluster::qemu::forwarder;
 use crate::image::Image;
 use crate::interrupt::Interrupt;
-use crate::lab::{Lab, PathOptions, Shape};
+use crate::lab::{Lab, LabOptions, PathOptions};
 use crate::process::Script;
 use crate::scenario::{self, load};
 use crate::soak::Soak;
@@ -59,7 +59,7 @@ enum Command {
         paths: Vec<PathBuf>,
     },
     /// Starts a lab and leaves it running. On a running lab, rolls out a changed agent
-    Up(Shape),
+    Up(LabOptions),
     /// Removes the lab and every trace of it
     Down,
     /// Runs kubectl against the lab
@@ -104,9 +104,9 @@ impl Cli {
     /// Runs the subcommand, and returns the exit status for the process.
     pub fn run(self) -> Result<ExitCode> {
         match &self.command {
-            Command::Check { paths } => say!("{} scenarios are sound", load::all(paths)?.len()),
+            Command::Check { paths } => outln!("{} scenarios are sound", load::all(paths)?.len()),
             Command::List { paths } => list_scenarios(paths)?,
-            Command::Schema => say!("{}", scenario::schema()),
+            Command::Schema => outln!("{}", scenario::schema()),
             Command::Forward { namespace } => forwarder::run(namespace)?,
             Command::Kubectl { args } => exec_kubectl(&Lab::new(&self.path_options)?, args)?,
             Command::Croft { args } => exec_plugin(&Lab::new(&self.path_options)?, args)?,
@@ -142,9 +142,9 @@ impl Cli {
                     lab.agent_image(Some(reference)).await?
                 };
                 load_into_docker_if_running(&image).await?;
-                say!("{}", image.archive.display());
+                outln!("{}", image.archive.display());
             }
-            Command::Helm => say!("{}", lab.builder.helm().await?.display()),
+            Command::Helm => outln!("{}", lab.builder.helm().await?.display()),
             Command::Doctor => {
                 let default_backend_works = doctor::report(&lab).await?;
                 if !default_backend_works {
@@ -166,7 +166,7 @@ fn list_scenarios(paths: &[PathBuf]) -> Result<()> {
             .iter()
             .map(|tag| format!(" [{tag}]"))
             .collect();
-        say!("{}{tags}\n    {}", file.name(), scenario.about.trim());
+        outln!("{}{tags}\n    {}", file.name(), scenario.about.trim());
     }
     Ok(())
 }
@@ -212,20 +212,22 @@ async fn load_into_docker_if_running(image: &Image) -> Result<()> {
 
 /// Starts or updates the lab, and leaves it running. On failure the lab is removed, unless it was
 /// running before this command.
-async fn start_lab(lab: &Lab, shape: &Shape) -> Result<()> {
+async fn start_lab(lab: &Lab, shape: &LabOptions) -> Result<()> {
     let _lock = lab.lock()?;
     let interrupt = Interrupt::listen()?;
     let started = Instant::now();
 
     let was_running = lab.find()?.is_some();
-    let outcome = interrupt.unless(1, lab.up(shape, false)).await;
+    let outcome = interrupt
+        .cancel_after_signals(1, lab.up(shape, false))
+        .await;
     if outcome.is_err() && !was_running {
         lab.down().await?;
     }
 
     let (running, _) = outcome?;
     let nodes = running.cluster.nodes().join(", ");
-    say!(
+    outln!(
         "The lab is up with {nodes}, after {}. Its kubeconfig is target/lab/kubeconfig.",
         progress::span(started.elapsed())
     );

@@ -13,7 +13,7 @@ use async_trait::async_trait;
 
 use crate::disk::Disk;
 use crate::image::Image;
-use crate::process::{Output, PATIENCE, Script, output};
+use crate::process::{COMMAND_TIMEOUT, Output, Script, output};
 
 /// The choices for `--backend`. The doc comments of the variants are the text of `--help`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -28,7 +28,7 @@ pub enum Backend {
 
 /// A capability that a scenario requires and that a backend may lack.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Need {
+pub enum Capability {
     /// Pools that enforce quotas.
     Quotas,
     /// Permission to change nodes, the agent, and objects that the scenario did not create.
@@ -66,7 +66,7 @@ pub enum Fault {
     ReplaceDisk(String),
     /// Swaps the pool's disk for a blank one of this many bytes, until the next
     /// [`Cluster::restore`].
-    LendPool(u64),
+    TemporaryPool(u64),
     /// Recreates the machine with a fresh system and a blank pool.
     Rebuild,
 }
@@ -81,12 +81,12 @@ pub trait Cluster: Send + Sync {
     fn nodes(&self) -> Vec<String>;
 
     /// Returns a view of the cluster that has only this node, if the backend supports that.
-    fn only(&self, _node: &str) -> Option<Arc<dyn Cluster>> {
+    fn single_node_view(&self, _node: &str) -> Option<Arc<dyn Cluster>> {
         None
     }
 
     /// Returns the reason why this backend lacks a capability, or `None` if it has it.
-    fn lacks(&self, need: Need) -> Option<String>;
+    fn why_unsupported(&self, need: Capability) -> Option<String>;
 
     /// Runs a script as root on a node. The script finds the node's files under `$ROOT`, which is
     /// empty where they are at `/`.
@@ -103,7 +103,7 @@ pub trait Cluster: Send + Sync {
     async fn inject(&self, node: &str, fault: Fault) -> Result<()>;
 
     /// Starts or stops the API server.
-    async fn set_api(&self, running: bool) -> Result<()>;
+    async fn set_api_server_running(&self, running: bool) -> Result<()>;
 
     /// Restarts the control plane with an empty etcd. Kubelets are left as they are.
     async fn wipe_etcd(&self) -> Result<()> {
@@ -111,7 +111,7 @@ pub trait Cluster: Send + Sync {
     }
 
     /// Ends every outage: starts the API server, and gives each node power and network.
-    async fn revive(&self) -> Result<()> {
+    async fn end_outages(&self) -> Result<()> {
         Ok(())
     }
 
@@ -130,7 +130,9 @@ pub trait Cluster: Send + Sync {
 
     /// Runs a script that must succeed, and returns its standard output.
     async fn run(&self, node: &str, script: Script) -> Result<String> {
-        self.execute(node, &script, PATIENCE).await?.success()
+        self.execute(node, &script, COMMAND_TIMEOUT)
+            .await?
+            .success()
     }
 
     /// Reopens the connection to a node if it has closed, by running a script that does nothing.
@@ -140,12 +142,14 @@ pub trait Cluster: Send + Sync {
     }
 
     /// Runs a script that must succeed, with a file on the host as its standard input.
-    async fn feed(&self, node: &str, script: Script, file: &Path) -> Result<()> {
+    async fn run_with_input(&self, node: &str, script: Script, file: &Path) -> Result<()> {
         let input = std::fs::read(file).with_context(|| format!("reading {}", file.display()))?;
         self.ensure_connected(node).await?;
 
         let mut shell = self.shell(node, &script)?;
-        output(&mut shell, &input, PATIENCE * 3).await?.success()?;
+        output(&mut shell, &input, COMMAND_TIMEOUT * 3)
+            .await?
+            .success()?;
         Ok(())
     }
 }

@@ -93,23 +93,23 @@ pub async fn report(lab: &Lab) -> Result<bool> {
     if qemu_problems.is_empty() {
         report_qemu_support(lab).await?;
     } else {
-        say!("qemu      no: {}", qemu_problems.join(PROBLEM_SEPARATOR));
+        outln!("qemu      no: {}", qemu_problems.join(PROBLEM_SEPARATOR));
     }
 
     if kind_problems.is_empty() {
         report_kind_support().await;
     } else {
-        say!("kind      no: {}", kind_problems.join(PROBLEM_SEPARATOR));
+        outln!("kind      no: {}", kind_problems.join(PROBLEM_SEPARATOR));
     }
 
-    say!("existing  yes: give --kubeconfig");
+    outln!("existing  yes: give --kubeconfig");
 
     match lab.find()? {
         Some(running) => {
             let nodes = running.cluster.nodes().join(", ");
-            say!("lab       running, with nodes {nodes}");
+            outln!("lab       running, with nodes {nodes}");
         }
-        None => say!("lab       not running"),
+        None => outln!("lab       not running"),
     }
     Ok(qemu_problems.is_empty())
 }
@@ -117,9 +117,9 @@ pub async fn report(lab: &Lab) -> Result<bool> {
 /// Prints the report's line for QEMU, on a machine that has its prerequisites.
 async fn report_qemu_support(lab: &Lab) -> Result<()> {
     match Accelerator::cached(&lab.builder.cache).await? {
-        Some(accelerator) => say!("qemu      yes: every scenario, {accelerator}"),
+        Some(accelerator) => outln!("qemu      yes: every scenario, {accelerator}"),
         None => {
-            say!("qemu      yes: every scenario; a trial boot at the first `up` decides on KVM");
+            outln!("qemu      yes: every scenario; a trial boot at the first `up` decides on KVM");
         }
     }
     Ok(())
@@ -129,23 +129,23 @@ async fn report_qemu_support(lab: &Lab) -> Result<()> {
 async fn report_kind_support() {
     match disk::host_has_quotas().await {
         Ok(true) => {
-            say!("kind      yes: all but the scenarios that need power, disks or network faults");
+            outln!("kind      yes: all but the scenarios that need power, disks or network faults");
         }
-        Ok(false) => say!(
+        Ok(false) => outln!(
             "kind      yes, but this kernel has no XFS quotas: \
              scenarios that need them are skipped"
         ),
-        Err(error) => say!("kind      no: {error:#}"),
+        Err(error) => outln!("kind      no: {error:#}"),
     }
 
     if let Some(capability) = missing_docker_capability() {
-        say!(
+        outln!(
             "          Docker lacks capability {capability}, \
              so it may be unable to start kind's privileged nodes"
         );
     }
     if !is_on_path("kind") {
-        say!("          kind is missing: sudo apt-get install kind, or use --kind-image local");
+        outln!("          kind is missing: sudo apt-get install kind, or use --kind-image local");
     }
 }
 

@@ -14,10 +14,10 @@ use crate::digest::Key;
 use crate::process::{command, run, run_with_timeout};
 
 /// The image that scenarios' pods run. Every node of a lab has it.
-pub const TOOLS: &str = "lab.local/tools:1";
+pub const TOOLS_IMAGE: &str = "lab.local/tools:1";
 /// The script that imports an image archive on a node, from standard input. It syncs afterwards,
 /// because containerd does not notice an image that a power cut left half written.
-pub const IMPORT: &str = "ctr -n k8s.io images import - && sync -f /";
+pub const IMPORT_SCRIPT: &str = "ctr -n k8s.io images import - && sync -f /";
 /// The pod sandbox image of a QEMU node.
 const PAUSE_IMAGE: &str = "lab.local/pause:1";
 const HELM_VERSION: &str = "4.2.0";
@@ -156,7 +156,7 @@ impl Builder {
         };
         let pause = self.container_image(pause_spec).await?.archive;
         let debian_root = self.debian_root().await?;
-        let tools = self.tools_image(TOOLS).await?.archive;
+        let tools = self.tools_image(TOOLS_IMAGE).await?.archive;
         let kubelet = kubernetes_dir.join("kubelet");
 
         // An archive's path holds its cache key, so hashing the path is enough.

@@ -32,7 +32,7 @@ impl Interrupt {
     }
 
     /// Returns whether any signal has been received.
-    pub fn has_come(&self) -> bool {
+    pub fn was_received(&self) -> bool {
         *self.signal_count.borrow() > 0
     }
 
@@ -43,7 +43,11 @@ impl Interrupt {
     }
 
     /// Runs `work`, but cancels it and fails once `signals` signals have been received in total.
-    pub async fn unless<T>(&self, signals: u8, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub async fn cancel_after_signals<T>(
+        &self,
+        signals: u8,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let mut signal_count = self.signal_count.clone();
         tokio::select! {
             biased;

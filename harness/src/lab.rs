@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use kube::api::ListParams;
 use serde_json::json;
 
-pub use self::options::{PathOptions, Shape};
+pub use self::options::{LabOptions, PathOptions};
 pub use self::state::RunningLab;
 use self::state::{SavedCluster, SavedLab};
 use crate::agent::{self, Installer};
@@ -20,10 +20,10 @@ use crate::api::{Api, Id};
 use crate::cache::Cache;
 use crate::cluster::kind::Kind;
 use crate::cluster::qemu::Qemu;
-use crate::cluster::{Backend, Cluster, Need};
+use crate::cluster::{Backend, Capability, Cluster};
 use crate::digest::Key;
 use crate::image::{Builder, Image};
-use crate::ledger::{Ledger, Trace};
+use crate::ledger::{HostResource, Ledger};
 use crate::{caller, doctor, progress, wait};
 
 /// Holds one directory for each lab on this machine, named by the hash of its checkout's path.
@@ -131,7 +131,11 @@ impl Lab {
 
     /// Starts the lab unless it is running, and installs the current agent unless it is installed.
     /// `crash_points` turns the agent's crash points on.
-    pub async fn up(&self, shape: &Shape, crash_points: bool) -> Result<(RunningLab, Installer)> {
+    pub async fn up(
+        &self,
+        shape: &LabOptions,
+        crash_points: bool,
+    ) -> Result<(RunningLab, Installer)> {
         let running = self.find_or_start(shape).await?;
         let cluster = running.cluster.as_ref();
         let installer = Installer {
@@ -139,13 +143,13 @@ impl Lab {
             chart: self.builder.checkout.join("agent/deploy/chart"),
             kubeconfig: cluster.kubeconfig(),
             image: self.agent_image(None).await?,
-            enforce_quotas: cluster.lacks(Need::Quotas).is_none(),
+            enforce_quotas: cluster.why_unsupported(Capability::Quotas).is_none(),
             crash_points,
             fingerprint_file: self.dir.join("installed"),
         };
 
         // A run that was killed may have left a node, the API server or an agent stopped.
-        cluster.revive().await?;
+        cluster.end_outages().await?;
         let api = Api::connect(&cluster.kubeconfig()).await?;
         remove_stopped_labels(&api).await?;
 
@@ -164,7 +168,7 @@ impl Lab {
         Ok((running, installer))
     }
 
-    async fn find_or_start(&self, shape: &Shape) -> Result<RunningLab> {
+    async fn find_or_start(&self, shape: &LabOptions) -> Result<RunningLab> {
         if let Some(running) = self.find()? {
             running.check_matches(shape)?;
             return Ok(running);
@@ -177,7 +181,7 @@ impl Lab {
     }
 
     /// Starts a new cluster, with no agent, and writes `target/lab/kubeconfig` for the user.
-    async fn start(&self, shape: &Shape) -> Result<RunningLab> {
+    async fn start(&self, shape: &LabOptions) -> Result<RunningLab> {
         // Remove whatever a killed harness or a reboot of the host left behind.
         self.down().await?;
 
@@ -200,12 +204,16 @@ impl Lab {
         let running = self.running()?;
 
         let kubeconfig = self.target().join("lab/kubeconfig");
-        Ledger::new(&self.dir).record("kubeconfig", &Trace::File(kubeconfig.clone()))?;
+        Ledger::new(&self.dir).record("kubeconfig", &HostResource::File(kubeconfig.clone()))?;
         caller::write(&kubeconfig, fs::read(running.cluster.kubeconfig())?, 0o600)?;
         Ok(running)
     }
 
-    async fn start_cluster(&self, shape: &Shape, kubernetes_dir: &Path) -> Result<SavedCluster> {
+    async fn start_cluster(
+        &self,
+        shape: &LabOptions,
+        kubernetes_dir: &Path,
+    ) -> Result<SavedCluster> {
         let Self { builder, name, dir } = self;
         match shape.backend.unwrap_or(Backend::Qemu) {
             Backend::Qemu => {
@@ -225,32 +233,32 @@ impl Lab {
 
     /// Returns the directory of the second control plane, which benchmarks use. [`Self::down`]
     /// removes that control plane if it is still there.
-    pub fn annex(&self) -> PathBuf {
+    pub fn bench_cluster_dir(&self) -> PathBuf {
         self.dir.join("annex")
     }
 
     /// Starts a second control plane, of the running lab's version and with no nodes. Any earlier
     /// one is removed first.
-    pub async fn start_annex(&self) -> Result<Qemu> {
-        self.remove_annex().await?;
+    pub async fn start_bench_cluster(&self) -> Result<Qemu> {
+        self.remove_bench_cluster().await?;
         let version = self.running()?.kubernetes_version;
         let kubernetes_dir = self.builder.kubernetes(&version).await?;
 
-        let dir = self.annex();
+        let dir = self.bench_cluster_dir();
         fs::create_dir(&dir)?;
         let name = format!("{}-annex", self.name);
         Qemu::start(&dir, &name, 0, &kubernetes_dir, &self.builder).await
     }
 
     /// Stops and removes the second control plane, if there is one.
-    pub async fn remove_annex(&self) -> Result<()> {
-        tear_down(&self.annex()).await
+    pub async fn remove_bench_cluster(&self) -> Result<()> {
+        tear_down(&self.bench_cluster_dir()).await
     }
 
     /// Stops the lab, and removes everything that it created on the host but the cache.
     pub async fn down(&self) -> Result<()> {
         doctor::require_root()?;
-        self.remove_annex().await?;
+        self.remove_bench_cluster().await?;
         tear_down(&self.dir).await?;
 
         // These directories may hold other files or labs, so they are removed only if empty.
@@ -281,7 +289,7 @@ async fn await_driver_ready(api: &Api, cluster: &dyn Cluster) -> Result<()> {
     agent::await_ready(api, &cluster.nodes()).await?;
 
     let storage_class = Id::new("StorageClass", "", "local");
-    wait::until(agent::START_UP, || api.get(&storage_class)).await?;
+    wait::until(agent::STARTUP_TIMEOUT, || api.get(&storage_class)).await?;
     Ok(())
 }
 

@@ -23,7 +23,7 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 /// A resource on the host that must be removed with the lab. Resources are removed in the order in
 /// which the variants are declared.
 #[derive(Debug, Serialize, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Trace {
+pub enum HostResource {
     /// A daemon.
     Process {
         pid: i32,
@@ -66,7 +66,7 @@ impl Ledger {
 
     /// Records a resource atomically. Call this before creating the resource, so that a kill cannot
     /// leak it: removing one that was never created is harmless.
-    pub fn record(&self, name: &str, resource: &Trace) -> Result<()> {
+    pub fn record(&self, name: &str, resource: &HostResource) -> Result<()> {
         fs::create_dir_all(&self.entries_dir)?;
         // The temporary file is in the parent directory, so that it is never read as an entry.
         let mut file = tempfile::NamedTempFile::new_in(self.entries_dir.join(".."))?;
@@ -100,7 +100,7 @@ impl Ledger {
 
         let pid = i32::try_from(child.id().context("the process has no id")?)?;
         let start_time = process_start_time(pid).unwrap_or_default();
-        self.record(name, &Trace::Process { pid, start_time })
+        self.record(name, &HostResource::Process { pid, start_time })
     }
 
     /// Returns the path of the file that collects a daemon's output.
@@ -116,7 +116,7 @@ impl Ledger {
     /// Returns a daemon's PID, or `None` if it is not running.
     pub fn pid(&self, name: &str) -> Option<i32> {
         match self.read(name)? {
-            Trace::Process { pid, start_time } if is_alive(pid, &start_time) => Some(pid),
+            HostResource::Process { pid, start_time } if is_alive(pid, &start_time) => Some(pid),
             _ => None,
         }
     }
@@ -178,7 +178,7 @@ impl Ledger {
     }
 
     /// Returns an entry, or `None` if it is missing or unreadable.
-    fn read(&self, name: &str) -> Option<Trace> {
+    fn read(&self, name: &str) -> Option<HostResource> {
         let json = fs::read(self.entries_dir.join(name)).ok()?;
         serde_json::from_slice(&json).ok()
     }
@@ -189,7 +189,7 @@ impl Ledger {
     }
 }
 
-impl Trace {
+impl HostResource {
     /// Removes the resource from the host. Succeeds if it does not exist.
     async fn remove(&self) -> Result<()> {
         match self {
@@ -280,7 +280,7 @@ mod tests {
             .unwrap();
 
         let reopened = Ledger::new(lab_dir.path());
-        let Some(Trace::Process { pid, .. }) = reopened.read("sleeper") else {
+        let Some(HostResource::Process { pid, .. }) = reopened.read("sleeper") else {
             panic!("not recorded")
         };
         assert!(reopened.is_running("sleeper"));
@@ -293,7 +293,7 @@ mod tests {
     async fn an_unrelated_process_with_a_reused_pid_is_not_killed() {
         let lab_dir = tempfile::tempdir().unwrap();
         let mut unrelated = command("sleep", ["600"]).spawn().unwrap();
-        let stale_entry = Trace::Process {
+        let stale_entry = HostResource::Process {
             pid: i32::try_from(unrelated.id().unwrap()).unwrap(),
             start_time: "an earlier boot".into(),
         };

@@ -4,7 +4,7 @@
 //! ```text
 //! scenario (load, lint) --> runner --> api ----------> API server
 //!                             |  \---> cluster ------> qemu | kind | existing
-//!                             \------> audit, survey
+//!                             \------> audit, node_state
 //! matrix, soak --> scenario files
 //! lab (up, down) --> image, cache, ledger, agent
 //! ```
@@ -14,15 +14,15 @@
 
 /// Prints a line to standard output. Unlike `println!`, this does not panic on a closed pipe, which
 /// would cut short the removal of a lab.
-macro_rules! say {
+macro_rules! outln {
     ($($text:tt)*) => {{
         let line = format!($($text)*) + "\n";
         _ = std::io::Write::write_all(&mut std::io::stdout(), line.as_bytes());
     }};
 }
 
-/// Prints a line to standard error. Like `say!`, this does not panic on a closed pipe.
-macro_rules! mention {
+/// Prints a line to standard error. Like `outln!`, this does not panic on a closed pipe.
+macro_rules! errln {
     ($($text:tt)*) => {{
         let line = format!($($text)*) + "\n";
         _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
@@ -46,6 +46,7 @@ mod lab;
 mod ledger;
 mod matcher;
 mod matrix;
+mod node_state;
 mod plugin;
 mod process;
 mod progress;
@@ -55,6 +56,5 @@ mod runner;
 mod scenario;
 mod soak;
 mod suite;
-mod survey;
 mod wait;
 mod yaml;

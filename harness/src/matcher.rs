@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::process::Output;
 use crate::scenario::step::Command;
-use crate::scenario::value::{Amount, spell};
+use crate::scenario::value::{Amount, format_size};
 
 /// A found value that is longer than this many bytes is quoted by its end only.
 const MAX_QUOTE_BYTES: usize = 600;
@@ -81,8 +81,8 @@ impl Mismatches {
             return self;
         };
         match found {
-            Some(found) if expected.admits(found) => self,
-            Some(found) => self.add(field, expected, spell(found)),
+            Some(found) if expected.matches(found) => self,
+            Some(found) => self.add(field, expected, format_size(found)),
             None => self.add(field, expected, ""),
         }
     }
@@ -164,7 +164,7 @@ impl Mismatches {
     }
 
     /// Succeeds if nothing differed. Otherwise, moves the mismatches into an error.
-    pub fn verdict(&mut self) -> Result<()> {
+    pub fn finish(&mut self) -> Result<()> {
         if self.0.is_empty() {
             Ok(())
         } else {

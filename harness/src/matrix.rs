@@ -20,7 +20,7 @@ use serde::Deserialize;
 
 use crate::lab::Lab;
 use crate::process::{self, command};
-use crate::scenario::is_point;
+use crate::scenario::is_valid_crash_point_name;
 use crate::suite::Suite;
 
 /// An entry in the output of `croft crash-points`.
@@ -192,7 +192,7 @@ fn generate_cells(points_json: &str) -> Result<Vec<Cell>> {
     for point in &points {
         let name = &point.name;
         ensure!(
-            is_point(name),
+            is_valid_crash_point_name(name),
             "the crash point {name:?} has a name that no file can have"
         );
         let is_new = seen_names.insert(name);
@@ -254,7 +254,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::scenario::load::Checked;
+    use crate::scenario::load::ScenarioFile;
     use crate::scenario::step::Step;
 
     /// Returns a crash point for directory volumes that follows a write.
@@ -267,8 +267,8 @@ mod tests {
         json!({ "name": name, "operation": operation, "afterWrite": false, "kinds": kinds })
     }
 
-    fn parse(cell: &Cell) -> Checked {
-        Checked::parse(cell.name.as_ref(), cell.yaml.as_bytes()).unwrap()
+    fn parse(cell: &Cell) -> ScenarioFile {
+        ScenarioFile::parse(cell.name.as_ref(), cell.yaml.as_bytes()).unwrap()
     }
 
     /// Describes the volume that a scenario tests.

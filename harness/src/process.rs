@@ -14,7 +14,7 @@ use tokio::process::Command;
 pub use self::script::Script;
 
 /// The default timeout, long enough for any helper program on a loaded, emulated machine.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The exit status and output of a finished command.
 #[derive(Debug, Clone, Default)]
@@ -90,7 +90,7 @@ pub async fn output(command: &mut Command, input: &[u8], timeout: Duration) -> R
 
 /// Runs a command that must succeed within the default timeout, and returns its standard output.
 pub async fn run(command: &mut Command) -> Result<String> {
-    run_with_timeout(command, PATIENCE).await
+    run_with_timeout(command, COMMAND_TIMEOUT).await
 }
 
 /// Runs a command that must succeed within `timeout`, and returns its standard output.

@@ -11,13 +11,13 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(15);
 /// description as its context.
 pub async fn step<T>(description: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
     let started = Instant::now();
-    mention!("lab: {description}");
+    errln!("lab: {description}");
 
     let mut work = std::pin::pin!(work);
     loop {
         match tokio::time::timeout(HEARTBEAT_INTERVAL, &mut work).await {
             Ok(outcome) => return outcome.with_context(|| description.to_owned()),
-            Err(_) => mention!("lab: still {description} ({})", span(started.elapsed())),
+            Err(_) => errln!("lab: still {description} ({})", span(started.elapsed())),
         }
     }
 }

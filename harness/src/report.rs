@@ -8,7 +8,7 @@ use anyhow::Result;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use crate::progress::span;
-use crate::scenario::load::Checked;
+use crate::scenario::load::ScenarioFile;
 
 /// The result of one run of one scenario.
 pub struct Outcome {
@@ -61,7 +61,7 @@ pub struct Failure {
 
 impl Failure {
     /// Describes a scenario's first error. The caller adds the evidence.
-    pub fn new(file: &Checked, failed_at: FailedAt, error: &anyhow::Error) -> Self {
+    pub fn new(file: &ScenarioFile, failed_at: FailedAt, error: &anyhow::Error) -> Self {
         let steps = &file.scenario.steps;
 
         let mut location = file.path.display().to_string();
@@ -131,12 +131,12 @@ impl Reporter {
         let label = &outcome.label;
         let duration = span(outcome.duration);
         match &outcome.verdict {
-            Verdict::Passed => say!("PASS {label} ({duration})"),
-            Verdict::Skipped(reason) => say!("SKIP {label}: {reason}"),
+            Verdict::Passed => outln!("PASS {label} ({duration})"),
+            Verdict::Skipped(reason) => outln!("SKIP {label}: {reason}"),
             Verdict::Failed(failure) => {
                 let failed_at = &failure.failed_at;
                 let details = indent(&self.failure_details(outcome, failure));
-                say!("FAIL {label}, {failed_at}, after {duration}\n{details}");
+                outln!("FAIL {label}, {failed_at}, after {duration}\n{details}");
             }
         }
     }
@@ -187,7 +187,7 @@ pub struct Totals {
 
 /// Prints a run's closing lines: the failed scenarios, the reasons for skips, and the totals.
 pub fn print_totals(outcomes: &[Outcome]) -> Totals {
-    say!("");
+    outln!("");
 
     let mut failed = 0;
     let mut skips_by_reason = BTreeMap::<_, usize>::new();
@@ -197,40 +197,40 @@ pub fn print_totals(outcomes: &[Outcome]) -> Totals {
             Verdict::Skipped(reason) => *skips_by_reason.entry(reason).or_default() += 1,
             Verdict::Failed(_) => {
                 failed += 1;
-                say!("failed: {}", outcome.label);
+                outln!("failed: {}", outcome.label);
             }
         }
     }
     for (reason, count) in &skips_by_reason {
-        say!("skipped {count}: {reason}");
+        outln!("skipped {count}: {reason}");
     }
 
     let skipped: usize = skips_by_reason.values().sum();
     let passed = outcomes.len() - failed - skipped;
-    say!("{passed} passed, {failed} failed, {skipped} skipped");
+    outln!("{passed} passed, {failed} failed, {skipped} skipped");
     Totals { failed, skipped }
 }
 
 /// Narrates a step before it runs: prints its comment and its source. The first step is preceded by
 /// the scenario's `about`.
-pub fn print_step(file: &Checked, index: usize) {
+pub fn print_step(file: &ScenarioFile, index: usize) {
     if index == 0 {
-        say!("\n{}", file.scenario.about);
+        outln!("\n{}", file.scenario.about);
     }
     let comment = file.comment(index);
     if !comment.is_empty() {
-        say!("\n{comment}");
+        outln!("\n{comment}");
     }
-    say!("{}", indent(&file.source(index)).trim_end());
+    outln!("{}", indent(&file.source(index)).trim_end());
 }
 
 /// Narrates a step after it ran: prints its output, and its duration if that is a second or more.
 pub fn print_step_output(output: &str, duration: Duration) {
     for line in output.lines() {
-        say!("    | {line}");
+        outln!("    | {line}");
     }
     if duration.as_secs() > 0 {
-        say!("    ({})", span(duration));
+        outln!("    ({})", span(duration));
     }
 }
 

@@ -37,9 +37,9 @@ use crate::interrupt::Interrupt;
 use crate::plugin;
 use crate::report::{Outcome, Verdict};
 use crate::scenario::Requirements;
-use crate::scenario::load::Checked;
+use crate::scenario::load::ScenarioFile;
 use crate::scenario::step::Step;
-use crate::scenario::value::Span;
+use crate::scenario::value::TimeSpan;
 
 /// How long a pod may take to start, or an object to be deleted, on a busy emulated node.
 const OBJECT_TIMEOUT: Duration = Duration::from_secs(150);
@@ -61,11 +61,11 @@ pub struct Options {
     #[arg(long)]
     pub narrate: bool,
     /// The image of scenarios' pods, for a cluster that cannot have the lab's own
-    #[arg(long, value_name = "IMAGE", default_value = crate::image::TOOLS)]
+    #[arg(long, value_name = "IMAGE", default_value = crate::image::TOOLS_IMAGE)]
     pub tools_image: String,
     /// How long the audit lets a leftover take to go
     #[arg(long = "audit-patience", value_name = "TIME", default_value = "60s")]
-    pub audit_timeout: Span,
+    pub audit_timeout: TimeSpan,
     /// A static build of csi-sanity, without which the scenario that runs it is skipped
     #[arg(long, value_name = "PATH", value_parser = existing_file)]
     pub csi_sanity: Option<PathBuf>,
@@ -200,7 +200,7 @@ impl RunContext {
         nodes
             .iter()
             .take(self.options.jobs.into())
-            .map(|node| self.cluster.only(node))
+            .map(|node| self.cluster.single_node_view(node))
             .collect()
     }
 
@@ -265,7 +265,7 @@ impl RunContext {
 
     async fn run_or_skip(&self, entry: &Entry<'_>) -> Verdict {
         let file = entry.file;
-        if self.interrupt.has_come() {
+        if self.interrupt.was_received() {
             return Verdict::Skipped("interrupted".into());
         }
         if let Some(reason) = self.stop_reason() {
@@ -285,7 +285,7 @@ impl RunContext {
     /// Returns why this backend or host cannot run a scenario, if it cannot.
     fn unmet_requirement(&self, requirements: &Requirements) -> Option<String> {
         for need in &requirements.needs {
-            if let Some(reason) = self.cluster.lacks(*need) {
+            if let Some(reason) = self.cluster.why_unsupported(*need) {
                 return Some(reason);
             }
         }
@@ -319,14 +319,14 @@ impl RunContext {
     }
 }
 
-fn stops_api_server(file: &Checked) -> bool {
+fn stops_api_server(file: &ScenarioFile) -> bool {
     let mut steps = file.scenario.steps.iter();
     steps.any(|step| matches!(step.value, Step::StopApi(_)))
 }
 
 /// Chooses the node at which a scenario's assignment starts. This spreads scenarios over the nodes,
 /// and depends only on the name and the seed, so that a rerun of one scenario gets the same nodes.
-fn node_offset(file: &Checked, seed: u64) -> usize {
+fn node_offset(file: &ScenarioFile, seed: u64) -> usize {
     let name = file.name();
     let sum = name.bytes().map(u64::from).fold(seed, u64::wrapping_add);
     usize::try_from(sum % 1000).unwrap_or(0)

@@ -19,7 +19,7 @@ use schemars::generate::SchemaSettings;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-pub use self::lint::{Requirements, is_point, variable};
+pub use self::lint::{Requirements, is_valid_crash_point_name, variable};
 use self::step::{Object, Step, fields};
 use self::value::{Name, Size};
 use crate::disk::Format;

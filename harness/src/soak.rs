@@ -65,11 +65,13 @@ impl Soak {
             }
         }
         let overlaps = summary.overlaps;
-        say!("The rounds that passed had {operations} operations and {faults} faults.");
-        say!("In all rounds, {overlaps} faults found a volume still to be made, grown or deleted.");
+        outln!("The rounds that passed had {operations} operations and {faults} faults.");
+        outln!(
+            "In all rounds, {overlaps} faults found a volume still to be made, grown or deleted."
+        );
 
         if overlaps == 0 && faults >= MIN_FAULTS_TO_REQUIRE_OVERLAP {
-            say!("No fault interrupted any work, so this soak proves little.");
+            outln!("No fault interrupted any work, so this soak proves little.");
             return Ok(ExitCode::FAILURE);
         }
         Ok(summary.status)
@@ -113,7 +115,7 @@ mod tests {
     use rstest::rstest;
 
     use super::*;
-    use crate::scenario::load::Checked;
+    use crate::scenario::load::ScenarioFile;
 
     /// Returns the scenario files of all rounds, concatenated.
     fn soak_yaml(seed: u64, operations: usize, faults: usize) -> String {
@@ -133,7 +135,7 @@ mod tests {
         for seed in 0..4 {
             let rounds = generate_rounds(seed, operations, faults).unwrap();
             for round in &rounds {
-                Checked::parse("round.yaml".as_ref(), round.yaml.as_bytes()).unwrap();
+                ScenarioFile::parse("round.yaml".as_ref(), round.yaml.as_bytes()).unwrap();
             }
 
             let total_operations: usize = rounds.iter().map(|round| round.operations).sum();

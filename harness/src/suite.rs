@@ -14,11 +14,11 @@ use crate::agent::Installer;
 use crate::cluster::existing::Existing;
 use crate::cluster::{Backend, Cluster};
 use crate::interrupt::Interrupt;
-use crate::lab::{Lab, Shape};
+use crate::lab::{Lab, LabOptions};
 use crate::report::{self, Outcome, Reporter, Verdict};
 use crate::runner::plan::{Entry, Selection};
 use crate::runner::{Options, RunContext};
-use crate::scenario::load::{self, Checked};
+use crate::scenario::load::{self, ScenarioFile};
 use crate::yaml::unknown;
 
 /// Work that needs no clean-up is abandoned at the first Ctrl-C.
@@ -34,7 +34,7 @@ pub struct Suite {
     #[command(flatten)]
     options: Options,
     #[command(flatten)]
-    shape: Shape,
+    shape: LabOptions,
     /// The cluster of the existing backend. The file must have exactly one context
     #[arg(long, value_name = "FILE", conflicts_with_all = ["kubernetes", "kind_image"])]
     kubeconfig: Option<PathBuf>,
@@ -111,7 +111,7 @@ impl Suite {
     }
 
     /// Fails if `--tag` names a tag that no scenario has, which is likely a misspelling.
-    fn ensure_tags_exist(&self, files: &[Checked]) -> Result<()> {
+    fn ensure_tags_exist(&self, files: &[ScenarioFile]) -> Result<()> {
         let known_tags: BTreeSet<_> = files
             .iter()
             .flat_map(|file| &file.scenario.tags)
@@ -135,7 +135,7 @@ impl Suite {
 
         let failed = totals.failed > 0
             || results.stopped_early
-            || interrupt.has_come()
+            || interrupt.was_received()
             || (self.no_skips && totals.skipped > 0);
         let status = if failed {
             ExitCode::FAILURE
@@ -170,7 +170,7 @@ impl Suite {
 
         let start_and_run = async {
             let start = lab.up(&self.shape, crash_points);
-            let (running, installer) = interrupt.unless(FIRST_SIGNAL, start).await?;
+            let (running, installer) = interrupt.cancel_after_signals(FIRST_SIGNAL, start).await?;
             self.run_plan(lab, running.cluster, Some(installer), plan, interrupt)
                 .await
         };
@@ -181,14 +181,14 @@ impl Suite {
             FIRST_SIGNAL
         };
         // A panic is caught, so that the lab is still removed.
-        let results = AssertUnwindSafe(interrupt.unless(abandon_at, start_and_run))
+        let results = AssertUnwindSafe(interrupt.cancel_after_signals(abandon_at, start_and_run))
             .catch_unwind()
             .await
             .unwrap_or_else(|_| bail!("the harness itself failed"));
 
         let stopped_early = results.as_ref().is_ok_and(|results| results.stopped_early);
         if self.options.keep && stopped_early {
-            mention!("lab: left running; `just down` removes it");
+            errln!("lab: left running; `just down` removes it");
         } else if !was_running {
             lab.down().await?;
         }
@@ -204,15 +204,21 @@ impl Suite {
         interrupt: &Interrupt,
     ) -> Result<Results> {
         let connect = Existing::connect(kubeconfig, self.shape.nodes.unwrap_or(2));
-        let cluster = Arc::new(interrupt.unless(FIRST_SIGNAL, connect).await?);
+        let cluster = Arc::new(
+            interrupt
+                .cancel_after_signals(FIRST_SIGNAL, connect)
+                .await?,
+        );
 
         let start_and_run = async {
             let start = cluster.start_probes(&self.options.tools_image);
-            interrupt.unless(FIRST_SIGNAL, start).await?;
+            interrupt.cancel_after_signals(FIRST_SIGNAL, start).await?;
             self.run_plan(lab, cluster.clone(), None, plan, interrupt)
                 .await
         };
-        let results = interrupt.unless(SECOND_SIGNAL, start_and_run).await;
+        let results = interrupt
+            .cancel_after_signals(SECOND_SIGNAL, start_and_run)
+            .await;
 
         cluster.close().await?;
         results
@@ -250,7 +256,7 @@ impl Suite {
         };
 
         if let Some(reason) = run.stop_reason() {
-            mention!("lab: stopped early, because {reason}");
+            errln!("lab: stopped early, because {reason}");
         }
         Ok(Results {
             outcomes,
@@ -292,7 +298,7 @@ impl Suite {
         if let Some(nodes) = self.shape.nodes {
             add_flag("--nodes", &nodes.to_string());
         }
-        if self.options.tools_image != crate::image::TOOLS {
+        if self.options.tools_image != crate::image::TOOLS_IMAGE {
             add_flag("--tools-image", &self.options.tools_image);
         }
         if let Some(path) = &self.options.csi_sanity {

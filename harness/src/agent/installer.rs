@@ -10,7 +10,7 @@ use super::{NAMESPACE, STOPPED_LABEL};
 use crate::api;
 use crate::digest::Key;
 use crate::image::Image;
-use crate::process::{PATIENCE, command, output, run};
+use crate::process::{COMMAND_TIMEOUT, command, output, run};
 
 /// Manages the Helm release in a lab. Methods take `overrides`: chart values that are merged over
 /// the lab's own.
@@ -34,7 +34,7 @@ pub struct Installer {
 }
 
 /// Returns the chart values that turn the agent's crash points on.
-pub fn with_crash_points() -> Value {
+pub fn crash_point_values() -> Value {
     json!({ "testing": { "crashPoints": true } })
 }
 
@@ -46,7 +46,7 @@ impl Installer {
     }
 
     /// Clears the fingerprint, so that [`Self::is_installed`] is false until the next installation.
-    pub fn forget(&self) -> Result<()> {
+    pub fn clear_fingerprint(&self) -> Result<()> {
         fs::write(&self.fingerprint_file, "")?;
         Ok(())
     }
@@ -54,7 +54,7 @@ impl Installer {
     /// Installs or upgrades the release, without waiting for the rollout.
     pub async fn install(&self, overrides: &Value) -> Result<()> {
         // An upgrade that fails or is interrupted leaves the release in an unknown state.
-        self.forget()?;
+        self.clear_fingerprint()?;
 
         let mut helm = self.helm_command(&[
             "upgrade",
@@ -66,7 +66,7 @@ impl Installer {
         ]);
         helm.arg(&self.chart);
         let values = self.values(overrides).to_string();
-        let finished = output(&mut helm, values.as_bytes(), PATIENCE).await?;
+        let finished = output(&mut helm, values.as_bytes(), COMMAND_TIMEOUT).await?;
         finished.success().context("helm upgrade failed")?;
 
         fs::write(&self.fingerprint_file, self.fingerprint(overrides)?)?;
@@ -75,7 +75,7 @@ impl Installer {
 
     /// Uninstalls the release.
     pub async fn uninstall(&self) -> Result<()> {
-        self.forget()?;
+        self.clear_fingerprint()?;
         run(&mut self.helm_command(&["uninstall"])).await?;
         Ok(())
     }
@@ -84,7 +84,7 @@ impl Installer {
     fn values(&self, overrides: &Value) -> Value {
         let mut values = self.base_values();
         if self.crash_points {
-            api::merge(&mut values, &with_crash_points());
+            api::merge(&mut values, &crash_point_values());
         }
         api::merge(&mut values, overrides);
 

@@ -80,11 +80,11 @@ pub fn merge(base: &mut Value, patch: &Value) {
 }
 
 /// Returns the merge patch that reverts `patch`, given the object as it was before.
-pub fn unmerge(before: &Value, patch: &Value) -> Value {
+pub fn reverse_patch(before: &Value, patch: &Value) -> Value {
     match patch.as_object() {
         Some(patch_fields) if before.is_object() => patch_fields
             .iter()
-            .map(|(key, value)| (key.clone(), unmerge(&before[key], value)))
+            .map(|(key, value)| (key.clone(), reverse_patch(&before[key], value)))
             .collect(),
         _ => before.clone(),
     }

@@ -22,7 +22,7 @@ async fn running_agent_pods(api: &Api, nodes: &[String]) -> Result<Vec<Value>> {
     let mut pods = agent::pods(api).await?;
     pods.retain(|pod| {
         let on_listed_node = nodes.iter().any(|node| pod["spec"]["nodeName"] == **node);
-        let has_started = !agent::incarnation(pod).is_empty();
+        let has_started = !agent::container_id(pod).is_empty();
         let is_terminating = !pod["metadata"]["deletionTimestamp"].is_null();
         on_listed_node && has_started && !is_terminating
     });
@@ -57,7 +57,7 @@ impl Restarts {
     }
 
     /// Returns a message for each agent on `nodes` that has restarted more often than expected.
-    pub async fn unasked(&self, api: &Api, nodes: &[String]) -> Result<Vec<String>> {
+    pub async fn find_unexpected(&self, api: &Api, nodes: &[String]) -> Result<Vec<String>> {
         let mut messages = Vec::new();
         for pod in running_agent_pods(api, nodes).await? {
             let uid = text(&pod, "/metadata/uid");
@@ -85,7 +85,7 @@ pub struct Panics {
 
 impl Panics {
     /// Returns a message for each new panic that an agent on `nodes` logged in the last `period`.
-    pub async fn fresh(
+    pub async fn find_new(
         &self,
         api: &Api,
         nodes: &[String],

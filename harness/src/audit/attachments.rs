@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::finding::Finding;
 use crate::agent::Settings;
-use crate::survey::{Backing, Mount, NodeState};
+use crate::node_state::{Backing, Mount, NodeState};
 
 /// What the kernel appends to the path of a file that has been unlinked.
 const DELETED_SUFFIX: &str = " (deleted)";

@@ -9,9 +9,9 @@ use serde_json::Value;
 use super::attachments::Attachments;
 use super::finding::Finding;
 use crate::agent::{DRIVER, Settings};
-use crate::api::{self, Api, CLAIM, VOLUME, items, text};
+use crate::api::{self, Api, PV, PVC, items, text};
 use crate::cluster::Cluster;
-use crate::survey::{NodeState, Pool};
+use crate::node_state::{NodeState, Pool};
 
 /// Text in the kernel log that always means a bug or damage. `orrupt` matches either case of `c`.
 const DAMAGE_PATTERNS: [&str; 6] = [
@@ -42,14 +42,11 @@ impl ClusterState {
         let node_names = cluster.nodes();
         let node_reads = node_names
             .iter()
-            .map(|node| NodeState::take(cluster, node, settings));
+            .map(|node| NodeState::read(cluster, node, settings));
         let node_states = try_join_all(node_reads).await?;
 
-        let (pvs, pvcs, pods) = futures::try_join!(
-            api.list(VOLUME, ""),
-            api.list(CLAIM, ""),
-            api.list("Pod", "")
-        )?;
+        let (pvs, pvcs, pods) =
+            futures::try_join!(api.list(PV, ""), api.list(PVC, ""), api.list("Pod", ""))?;
         Ok(Self {
             nodes: node_names.into_iter().zip(node_states).collect(),
             pvs,

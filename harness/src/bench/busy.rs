@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::context::BenchContext;
 use super::latency;
 use super::results::{Figure, Skip};
-use crate::api::{self, CLAIM, Id, VOLUME, text};
+use crate::api::{self, Id, PV, PVC, text};
 use crate::process::Script;
 use crate::wait;
 
@@ -27,8 +27,8 @@ pub async fn run(bench: &BenchContext<'_>) -> Result<()> {
         idle_samples.push(bench.bind_new_pvc(&bench.class).await?.millis);
     }
 
-    let large_pv = Id::new(VOLUME, "", text(&large_pvc, "/spec/volumeName"));
-    let large_pvc_id = bench.id(CLAIM, api::name(&large_pvc));
+    let large_pv = Id::new(PV, "", text(&large_pvc, "/spec/volumeName"));
+    let large_pvc_id = bench.id(PVC, api::name(&large_pvc));
     bench.api.delete(&large_pvc_id).await?;
     wait_until_released(bench, &large_pv).await?;
 

@@ -7,7 +7,7 @@ use super::context::BenchContext;
 use super::results::Figure;
 use super::{Benchmarks, spare_pool};
 use crate::process::Script;
-use crate::scenario::value::spell;
+use crate::scenario::value::format_size;
 use crate::{api, progress};
 
 const MIB: u64 = 1 << 20;
@@ -62,7 +62,7 @@ impl Source {
         let class = api::text(&self.pvc, "/spec/storageClassName");
         let mut clone = bench.pvc_manifest(class, 0);
         clone["spec"]["resources"]["requests"] = self.pvc["status"]["capacity"].clone();
-        clone["spec"]["dataSource"] = json!({ "kind": api::CLAIM, "name": api::name(&self.pvc) });
+        clone["spec"]["dataSource"] = json!({ "kind": api::PVC, "name": api::name(&self.pvc) });
         clone
     }
 
@@ -84,7 +84,7 @@ impl Source {
     }
 
     fn figure_name(&self) -> String {
-        format!("clone {}", spell(self.data_bytes.into()))
+        format!("clone {}", format_size(self.data_bytes.into()))
     }
 }
 
@@ -96,7 +96,7 @@ pub async fn run(bench: &BenchContext<'_>) -> Result<()> {
     let mut large = Source::create(bench, &class, options.clone_large).await?;
 
     for source in [&small, &large] {
-        let description = format!("writing {}", spell(source.data_bytes.into()));
+        let description = format!("writing {}", format_size(source.data_bytes.into()));
         let write = source.run_on_files(bench, &source.pvc, &[WRITE_FILE, CHECK_FILE]);
         progress::step(&description, write).await?;
     }

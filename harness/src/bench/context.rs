@@ -15,7 +15,7 @@ use super::results::{Figure, Skip};
 use super::watch::Watcher;
 use super::{Benchmarks, floor};
 use crate::agent::{DRIVER, Installer};
-use crate::api::{self, Api, CLAIM, Id, VOLUME, items, text};
+use crate::api::{self, Api, Id, PV, PVC, items, text};
 use crate::cluster::Cluster;
 use crate::lab::Lab;
 use crate::process::Script;
@@ -92,7 +92,7 @@ impl<'a> BenchContext<'a> {
             Some(name) => api.get(&Id::new("Node", "", name)).await?,
             None => first_usable_node(&api).await?,
         };
-        let namespace = objects::fresh_name("bench");
+        let namespace = objects::unique_namespace_name("bench");
         Ok(Self {
             options,
             api,
@@ -126,7 +126,7 @@ impl<'a> BenchContext<'a> {
         });
         self.create_class(&self.floor_class, floor_class).await?;
 
-        objects::await_account(&self.api, &self.namespace).await
+        objects::wait_for_service_account(&self.api, &self.namespace).await
     }
 
     /// Returns the provisioner of the StorageClass that is being measured.
@@ -311,14 +311,14 @@ impl<'a> BenchContext<'a> {
             access.cluster.run(&self.node, script).await?;
         }
 
-        self.delete_all(CLAIM).await?;
+        self.delete_all(PVC).await?;
         wait::until(self.timeout(), || self.reclaim_pvs()).await
     }
 
     /// Fails while the run has any PV. Deletes only the floor's PVs, since the floor is no longer
     /// running: the driver must reclaim its own.
     async fn reclaim_pvs(&self) -> Result<()> {
-        let mut remaining = self.api.list(VOLUME, "").await?;
+        let mut remaining = self.api.list(PV, "").await?;
         remaining.retain(|pv| text(pv, "/spec/claimRef/namespace") == self.namespace);
 
         for pv in &remaining {

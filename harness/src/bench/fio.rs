@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::context::BenchContext;
 use super::results::Figure;
 use crate::agent::Settings;
-use crate::api::{Id, VOLUME, text};
+use crate::api::{Id, PV, text};
 use crate::process::{self, Script};
 
 const VOLUME_BYTES: u64 = 512 << 20;
@@ -182,7 +182,7 @@ async fn create_pvc(bench: &BenchContext<'_>, kind: VolumeKind) -> Result<Value>
 
 /// Returns the path on the node of the pool that holds a bound PVC's volume.
 async fn find_pool_path(bench: &BenchContext<'_>, pvc: &Value) -> Result<String> {
-    let pv_id = Id::new(VOLUME, "", text(pvc, "/spec/volumeName"));
+    let pv_id = Id::new(PV, "", text(pvc, "/spec/volumeName"));
     let pv = bench.api.get(&pv_id).await?;
 
     let settings = Settings::read(&bench.api).await?;

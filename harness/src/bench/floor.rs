@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::context::BenchContext;
 use super::pvcs::{CONCURRENT_REQUESTS, PROVISIONER_ANNOTATION};
-use crate::api::{self, CLAIM, Id, VOLUME, text};
+use crate::api::{self, Id, PV, PVC, text};
 
 /// The provisioner name in the floor's StorageClass, and the CSI driver name in its PVs.
 pub const PROVISIONER: &str = "floor.lab.croft.local";
@@ -66,7 +66,7 @@ fn needs_action(object: &Value, class: &str) -> bool {
     if object["spec"]["storageClassName"] != class {
         return false;
     }
-    if object["kind"] == CLAIM {
+    if object["kind"] == PVC {
         object["metadata"]["annotations"][PROVISIONER_ANNOTATION] == PROVISIONER
     } else {
         object["status"]["phase"] == "Released"
@@ -75,7 +75,7 @@ fn needs_action(object: &Value, class: &str) -> bool {
 
 /// Creates the PV for a PVC, or deletes a Released PV.
 async fn reconcile(bench: &BenchContext<'_>, object: Value) -> Result<()> {
-    if object["kind"] == CLAIM {
+    if object["kind"] == PVC {
         bench.floor_api.create("", &pv_manifest(&object)).await?;
     } else {
         bench.floor_api.delete(&Id::of(&object)).await?;
@@ -90,7 +90,7 @@ pub fn pv_manifest(pvc: &Value) -> Value {
     let name = format!("pvc-{}", text(metadata, "/uid"));
     json!({
         "apiVersion": "v1",
-        "kind": VOLUME,
+        "kind": PV,
         "metadata": {
             "name": name,
             // croft's own PVs have this label. Without it, disk discovery in every agent would
@@ -106,7 +106,7 @@ pub fn pv_manifest(pvc: &Value) -> Value {
             "csi": { "driver": PROVISIONER, "volumeHandle": name },
             "claimRef": {
                 "apiVersion": "v1",
-                "kind": CLAIM,
+                "kind": PVC,
                 "namespace": metadata["namespace"],
                 "name": api::name(pvc),
                 "uid": metadata["uid"],
@@ -122,7 +122,7 @@ mod tests {
     #[test]
     fn only_an_annotated_pvc_and_a_released_pv_of_the_class_need_action() {
         let mut pvc = json!({
-            "kind": CLAIM,
+            "kind": PVC,
             "metadata": { "uid": "1" },
             "spec": { "storageClassName": "floor" },
         });

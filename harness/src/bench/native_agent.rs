@@ -17,11 +17,11 @@ use super::{Benchmarks, procfs};
 use crate::agent::NAMESPACE;
 use crate::api::{Api, Id};
 use crate::cluster::qemu::Qemu;
-use crate::cluster::{Cluster, Need};
+use crate::cluster::{Capability, Cluster};
 use crate::disk::{self, Disk, Format};
 use crate::lab::Lab;
-use crate::ledger::{Ledger, Trace};
-use crate::process::{self, PATIENCE};
+use crate::ledger::{HostResource, Ledger};
+use crate::process::{self, COMMAND_TIMEOUT};
 use crate::runner::objects;
 use crate::{prometheus, wait};
 
@@ -50,7 +50,10 @@ pub async fn run_benchmark(
 ) -> Result<()> {
     let access = lab_bench.require_croft_lab()?;
     ensure!(
-        access.cluster.lacks(Need::Machines).is_none(),
+        access
+            .cluster
+            .why_unsupported(Capability::Machines)
+            .is_none(),
         Skip("it needs the QEMU lab's control plane".into())
     );
 
@@ -80,11 +83,11 @@ fn required_pool_bytes(options: &Benchmarks) -> u64 {
 impl NativeAgent {
     /// Starts a control plane and an agent, and waits until the agent has created its StorageClass.
     async fn set_up(lab: &Lab, pool_bytes: u64) -> Result<Self> {
-        let control_plane = lab.start_annex().await?;
+        let control_plane = lab.start_bench_cluster().await?;
         let enforces_quotas = disk::host_has_quotas().await?;
         let agent = Self {
             control_plane,
-            dir: lab.annex(),
+            dir: lab.bench_cluster_dir(),
             binary: lab.agent_binary(),
             enforces_quotas,
         };
@@ -101,7 +104,7 @@ impl NativeAgent {
         let check_class_exists = || async { api.get(&class).await.map(drop) };
         agent
             .ledger()
-            .await_daemon(DAEMON, PATIENCE, check_class_exists)
+            .await_daemon(DAEMON, COMMAND_TIMEOUT, check_class_exists)
             .await?;
         Ok(agent)
     }
@@ -122,7 +125,7 @@ impl NativeAgent {
         pool_disk.create(&image).await?;
 
         let mount_point = self.dir.join("pool");
-        let trace = Trace::Mount(mount_point.clone());
+        let trace = HostResource::Mount(mount_point.clone());
         self.ledger().record("pool", &trace)?;
         disk::mount_image(&image, &mount_point, format.mount_options())?;
         Ok(mount_point)
@@ -231,7 +234,7 @@ impl NativeAgent {
             ensure!(healthy, "the native agent's pool is not healthy");
             Ok(())
         };
-        wait::until(PATIENCE, check_healthy).await
+        wait::until(COMMAND_TIMEOUT, check_healthy).await
     }
 
     async fn scrape_metrics(&self) -> Result<String> {

@@ -10,9 +10,9 @@ use tokio::time::sleep;
 use super::context::BenchContext;
 use super::results::Skip;
 use super::watch::{self, Change, Timed};
-use crate::api::{self, CLAIM, Id, text};
+use crate::api::{self, Id, PVC, text};
 use crate::runner::objects::SELECTED_NODE;
-use crate::scenario::value::{Size, spell};
+use crate::scenario::value::{Size, format_size};
 use crate::wait;
 
 /// The most requests that one API client has in flight.
@@ -48,7 +48,7 @@ impl BenchContext<'_> {
     pub fn pvc_manifest(&self, class: &str, bytes: u64) -> Value {
         json!({
             "apiVersion": "v1",
-            "kind": CLAIM,
+            "kind": PVC,
             "metadata": {
                 "name": self.unique_name("claim"),
                 "annotations": { SELECTED_NODE: self.node },
@@ -56,7 +56,7 @@ impl BenchContext<'_> {
             "spec": {
                 "storageClassName": class,
                 "accessModes": ["ReadWriteOnce"],
-                "resources": { "requests": { "storage": spell(bytes.into()) } },
+                "resources": { "requests": { "storage": format_size(bytes.into()) } },
             },
         })
     }
@@ -73,7 +73,7 @@ impl BenchContext<'_> {
     pub async fn bind_or_skip(&self, manifest: &Value) -> Result<Value> {
         self.api.create(&self.namespace, manifest).await?;
 
-        let id = self.id(CLAIM, api::name(manifest));
+        let id = self.id(PVC, api::name(manifest));
         match wait::until(self.timeout(), || self.check_provisioning(&id)).await? {
             Provisioning::Bound(pvc) => Ok(pvc),
             Provisioning::Refused(message) => {
@@ -146,7 +146,7 @@ impl BenchContext<'_> {
         let delete_all = stream::iter(pvcs).map(Ok).try_for_each_concurrent(
             CONCURRENT_REQUESTS,
             |pvc| async move {
-                self.api.delete(&self.id(CLAIM, api::name(pvc))).await?;
+                self.api.delete(&self.id(PVC, api::name(pvc))).await?;
                 Ok(())
             },
         );
@@ -161,11 +161,11 @@ impl BenchContext<'_> {
     /// Expands a PVC by `extra_bytes`. Returns the milliseconds from the request until the PVC's
     /// status shows the new capacity.
     pub async fn expand_pvc(&self, name: &str, extra_bytes: u64) -> Result<f64> {
-        let id = self.id(CLAIM, name);
+        let id = self.id(PVC, name);
         let pvc = self.api.get(&id).await?;
         let new_size = capacity(&pvc)? + u128::from(extra_bytes);
         let patch = json!({
-            "spec": { "resources": { "requests": { "storage": spell(new_size) } } },
+            "spec": { "resources": { "requests": { "storage": format_size(new_size) } } },
         });
 
         let changes = self.watcher.watch_pvcs(&self.namespace).await?;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::context::{BenchContext, LabAccess};
 use crate::api::text;
-use crate::cluster::{Fault, Need};
+use crate::cluster::{Capability, Fault};
 use crate::disk::Disk;
 use crate::process::Script;
 use crate::{agent, progress, wait};
@@ -39,7 +39,12 @@ pub async fn add_if_needed(bench: &BenchContext<'_>, bytes: u64) -> Result<()> {
     let Ok(access) = bench.require_croft_lab() else {
         return Ok(());
     };
-    if bytes <= Disk::pool().bytes || access.cluster.lacks(Need::Machines).is_some() {
+    if bytes <= Disk::pool().bytes
+        || access
+            .cluster
+            .why_unsupported(Capability::Machines)
+            .is_some()
+    {
         return Ok(());
     }
 

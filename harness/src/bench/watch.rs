@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::api::{self, text};
-use crate::process::PATIENCE;
+use crate::process::COMMAND_TIMEOUT;
 
 /// The creation, modification or deletion of an object.
 pub struct Change {
@@ -73,7 +73,7 @@ impl Watcher {
 
     async fn current_resource_version(&self, path: &str) -> Result<String> {
         let request = http::Request::get(format!("{path}?limit=1")).body(Vec::new())?;
-        let list = timeout(PATIENCE, self.client.request::<Value>(request))
+        let list = timeout(COMMAND_TIMEOUT, self.client.request::<Value>(request))
             .await
             .context("the API server is silent")??;
         Ok(text(&list, "/metadata/resourceVersion").to_owned())
@@ -96,9 +96,12 @@ impl Watch {
             self.path, self.resource_version
         );
         let request = http::Request::get(url).body(Vec::new())?;
-        let events = timeout(PATIENCE, self.client.request_events::<Value>(request))
-            .await
-            .context("the API server is silent")??;
+        let events = timeout(
+            COMMAND_TIMEOUT,
+            self.client.request_events::<Value>(request),
+        )
+        .await
+        .context("the API server is silent")??;
         self.events = events.boxed_local();
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::context::BenchContext;
 use super::footprint::SETTLE_TIME;
 use super::results::{Figure, Skip};
 use super::{floor, latency};
-use crate::api::Refusal;
+use crate::api::StatusError;
 use crate::prometheus::{self, Series};
 
 /// How long to count the accepted writes of an idle driver.
@@ -77,7 +77,7 @@ impl WriteCounts {
     async fn read(bench: &BenchContext<'_>) -> Result<Self> {
         match bench.api.text("/metrics").await {
             Ok(metrics) => Ok(Self::parse(&metrics)),
-            Err(error) if error.is::<Refusal>() => {
+            Err(error) if error.is::<StatusError>() => {
                 Err(Skip(format!("the API server keeps its metrics: {error}")).into())
             }
             Err(error) => Err(error),

@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::{Cluster, Fault, Need};
+use super::{Capability, Cluster, Fault};
 use crate::agent::{self, Settings};
 use crate::api::{self, Api, Id};
 use crate::image::Image;
@@ -60,7 +60,7 @@ impl Existing {
         Ok(Self {
             kubeconfig: kubeconfig.into(),
             api,
-            probe_namespace: objects::fresh_name("probes"),
+            probe_namespace: objects::unique_namespace_name("probes"),
             nodes,
             has_quotas,
         })
@@ -81,7 +81,7 @@ impl Existing {
     async fn create_probes(&self, tools_image: &str) -> Result<()> {
         let namespace = &self.probe_namespace;
         self.api.create("", &objects::namespace(namespace)).await?;
-        objects::await_account(&self.api, namespace).await?;
+        objects::wait_for_service_account(&self.api, namespace).await?;
 
         for node in &self.nodes {
             let pod = self.probe_pod(node, tools_image);
@@ -94,7 +94,7 @@ impl Existing {
         for node in &self.nodes {
             let pod = Id::new("Pod", &self.probe_namespace, &self.probe_name(node));
             let check_ready = || objects::check_pod_ready(&self.api, &pod);
-            wait::until(agent::START_UP, check_ready).await?;
+            wait::until(agent::STARTUP_TIMEOUT, check_ready).await?;
         }
         Ok(())
     }
@@ -145,11 +145,11 @@ impl Cluster for Existing {
         self.nodes.clone()
     }
 
-    fn lacks(&self, need: Need) -> Option<String> {
+    fn why_unsupported(&self, need: Capability) -> Option<String> {
         match need {
-            Need::Quotas if self.has_quotas => None,
-            Need::Quotas => Some("a pool of this cluster has `enforce: false`".into()),
-            Need::Control | Need::Machines => Some(UNSUPPORTED.into()),
+            Capability::Quotas if self.has_quotas => None,
+            Capability::Quotas => Some("a pool of this cluster has `enforce: false`".into()),
+            Capability::Control | Capability::Machines => Some(UNSUPPORTED.into()),
         }
     }
 
@@ -172,7 +172,7 @@ impl Cluster for Existing {
         bail!(UNSUPPORTED)
     }
 
-    async fn set_api(&self, _running: bool) -> Result<()> {
+    async fn set_api_server_running(&self, _running: bool) -> Result<()> {
         bail!(UNSUPPORTED)
     }
 

@@ -10,11 +10,11 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Cluster, Fault, Need};
+use super::{Capability, Cluster, Fault};
 use crate::disk::{self, Disk};
-use crate::image::{Builder, Image, TOOLS};
-use crate::lab::Shape;
-use crate::ledger::{Ledger, Trace};
+use crate::image::{Builder, Image, TOOLS_IMAGE};
+use crate::lab::LabOptions;
+use crate::ledger::{HostResource, Ledger};
 use crate::process::{Output, Script, command, output, run, run_with_timeout};
 use crate::{doctor, progress, yaml};
 
@@ -60,7 +60,7 @@ impl Kind {
     pub async fn start(
         dir: &Path,
         name: &str,
-        shape: &Shape,
+        shape: &LabOptions,
         kubernetes_dir: &Path,
         builder: &Builder,
     ) -> Result<Self> {
@@ -82,7 +82,9 @@ impl Kind {
             .create_nodes(&ledger, release.node_image.as_deref())
             .await?;
 
-        cluster.load(&builder.tools_image(TOOLS).await?).await?;
+        cluster
+            .load(&builder.tools_image(TOOLS_IMAGE).await?)
+            .await?;
         for node in cluster.nodes() {
             cluster.run(&node, Script::new(INSTALL_QUOTA_TOOLS)).await?;
         }
@@ -109,7 +111,7 @@ impl Kind {
             let image = self.dir.join(format!("{node}.img"));
             let mount_point = self.pool_mount_point(&node);
             Disk::pool().create(&image).await?;
-            ledger.record(&node, &Trace::Mount(mount_point.clone()))?;
+            ledger.record(&node, &HostResource::Mount(mount_point.clone()))?;
             disk::mount_image(&image, &mount_point, options)?;
         }
         Ok(())
@@ -118,14 +120,14 @@ impl Kind {
     /// Creates a Docker network that can be removed with the lab. kind's shared network would
     /// outlive the cluster.
     async fn create_network(&self, ledger: &Ledger) -> Result<()> {
-        ledger.record("network", &Trace::DockerNetwork(self.name.clone()))?;
+        ledger.record("network", &HostResource::DockerNetwork(self.name.clone()))?;
         run(&mut command("docker", ["network", "create", &self.name])).await?;
         Ok(())
     }
 
     /// Runs `kind create cluster`.
     async fn create_nodes(&self, ledger: &Ledger, node_image: Option<&str>) -> Result<()> {
-        let resource = Trace::KindCluster {
+        let resource = HostResource::KindCluster {
             kind: self.program.clone(),
             name: self.name.clone(),
             kubeconfig: self.kubeconfig(),
@@ -225,7 +227,7 @@ impl Kind {
 
 /// Chooses the `kind` program and the node image from `--kind-image` and `--kubernetes`.
 async fn choose_release(
-    shape: &Shape,
+    shape: &LabOptions,
     kubernetes_dir: &Path,
     builder: &Builder,
 ) -> Result<KindRelease> {
@@ -286,11 +288,11 @@ impl Cluster for Kind {
             .collect()
     }
 
-    fn lacks(&self, need: Need) -> Option<String> {
+    fn why_unsupported(&self, need: Capability) -> Option<String> {
         let reason = match need {
-            Need::Quotas if !self.has_quotas => "this machine's kernel has no XFS quotas",
-            Need::Machines => "kind nodes have no power, disks or network of their own",
-            Need::Quotas | Need::Control => return None,
+            Capability::Quotas if !self.has_quotas => "this machine's kernel has no XFS quotas",
+            Capability::Machines => "kind nodes have no power, disks or network of their own",
+            Capability::Quotas | Capability::Control => return None,
         };
         Some(reason.into())
     }
@@ -323,7 +325,7 @@ impl Cluster for Kind {
         Ok(())
     }
 
-    async fn set_api(&self, _running: bool) -> Result<()> {
+    async fn set_api_server_running(&self, _running: bool) -> Result<()> {
         bail!("kind cannot stop its API server")
     }
 

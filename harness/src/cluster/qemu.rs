@@ -34,10 +34,10 @@ use self::control_plane::{API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER};
 use self::forwarder::FORWARDER;
 use self::machine::Machine;
 use self::network::Network;
-use super::{Cluster, Fault, Need};
-use crate::image::{Builder, IMPORT, Image};
+use super::{Capability, Cluster, Fault};
+use crate::image::{Builder, IMPORT_SCRIPT, Image};
 use crate::ledger::Ledger;
-use crate::process::{self, Output, PATIENCE, Script};
+use crate::process::{self, COMMAND_TIMEOUT, Output, Script};
 use crate::progress;
 
 /// A cluster of QEMU machines. This is saved in the lab's state file.
@@ -119,7 +119,7 @@ impl Qemu {
             .all(|daemon| self.ledger().is_running(daemon))
     }
 
-    /// Stops the controller manager and the scheduler. [`Cluster::revive`] does not restart them.
+    /// Stops the controller manager and the scheduler. [`Cluster::end_outages`] does not restart them.
     pub async fn stop_controllers(&self) -> Result<()> {
         self.ledger().undo(CONTROLLER_MANAGER).await?;
         self.ledger().undo(SCHEDULER).await
@@ -189,7 +189,7 @@ impl Cluster for Qemu {
         self.machines().map(|machine| machine.name()).collect()
     }
 
-    fn only(&self, node: &str) -> Option<Arc<dyn Cluster>> {
+    fn single_node_view(&self, node: &str) -> Option<Arc<dyn Cluster>> {
         let machine = self.machine(node).ok()?;
         Some(Arc::new(Self {
             selected_node: Some(machine.number),
@@ -197,7 +197,7 @@ impl Cluster for Qemu {
         }))
     }
 
-    fn lacks(&self, _need: Need) -> Option<String> {
+    fn why_unsupported(&self, _need: Capability) -> Option<String> {
         None
     }
 
@@ -211,9 +211,12 @@ impl Cluster for Qemu {
 
     async fn load(&self, image: &Image) -> Result<()> {
         let archive = &fs::read(&image.archive)?;
-        let script = &Script::new(IMPORT);
+        let script = &Script::new(IMPORT_SCRIPT);
         let imports = self.machines().map(|machine| async move {
-            machine.execute(script, archive, PATIENCE).await?.success()
+            machine
+                .execute(script, archive, COMMAND_TIMEOUT)
+                .await?
+                .success()
         });
         try_join_all(imports).await?;
         Ok(())
@@ -237,12 +240,12 @@ impl Cluster for Qemu {
                 machine.move_disk_from(&name, &owner).await
             }
             Fault::ReplaceDisk(name) => machine.replace_disk(&name).await,
-            Fault::LendPool(bytes) => machine.attach_temporary_pool(bytes).await,
+            Fault::TemporaryPool(bytes) => machine.attach_temporary_pool(bytes).await,
             Fault::Rebuild => machine.recreate().await,
         }
     }
 
-    async fn set_api(&self, running: bool) -> Result<()> {
+    async fn set_api_server_running(&self, running: bool) -> Result<()> {
         if running {
             control_plane::start_api_server(self).await
         } else {
@@ -254,7 +257,7 @@ impl Cluster for Qemu {
         control_plane::restart_with_empty_etcd(self).await
     }
 
-    async fn revive(&self) -> Result<()> {
+    async fn end_outages(&self) -> Result<()> {
         control_plane::start_api_server(self).await?;
 
         let recoveries = self.machines().map(|machine| async move {

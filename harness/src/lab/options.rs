@@ -26,7 +26,7 @@ pub struct PathOptions {
 
 /// The kind of lab to start. A lab that is already running must match every option that is given.
 #[derive(Debug, Clone, Default, clap::Args)]
-pub struct Shape {
+pub struct LabOptions {
     /// [default: qemu, or existing with --kubeconfig]
     #[arg(long)]
     pub backend: Option<Backend>,

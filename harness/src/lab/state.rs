@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use super::Shape;
+use super::LabOptions;
 use crate::cluster::kind::Kind;
 use crate::cluster::qemu::Qemu;
 use crate::cluster::{Backend, Cluster};
@@ -75,7 +75,7 @@ impl RunningLab {
     }
 
     /// Fails if the options ask for another backend, node count or version than this lab has.
-    pub(super) fn check_matches(&self, shape: &Shape) -> Result<()> {
+    pub(super) fn check_matches(&self, shape: &LabOptions) -> Result<()> {
         let node_count = self.cluster.nodes().len();
         let backend_matches = shape.backend.is_none_or(|wanted| wanted == self.backend);
         let nodes_match = shape

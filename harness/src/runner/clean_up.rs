@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::OBJECT_TIMEOUT;
 use super::context::{NodeDisk, ScenarioContext, UndoPatch, UndoScript};
 use super::steps::WaitUntil;
-use crate::api::{CLAIM, Id, VOLUME, text};
-use crate::cluster::{Fault, Need};
+use crate::api::{Id, PV, PVC, text};
+use crate::cluster::{Capability, Fault};
 use crate::process::Script;
 use crate::scenario::Requirements;
 use crate::{agent, wait};
@@ -28,7 +28,7 @@ const REMOVE_STATE_DIR: &str = r#"for file in /sys/block/loop*/loop/backing_file
 impl ScenarioContext<'_> {
     /// Ends the scenario's faults, so that its volumes can be deleted.
     pub async fn end_faults(&mut self, requirements: &Requirements) -> Result<()> {
-        if requirements.needs.contains(&Need::Machines) {
+        if requirements.needs.contains(&Capability::Machines) {
             self.end_machine_faults().await?;
         }
         while let Some(UndoScript { node, script }) = self.undo_scripts.pop() {
@@ -60,7 +60,7 @@ impl ScenarioContext<'_> {
         for node in &self.powered_off_nodes {
             self.restarts.expect(node);
         }
-        self.cluster.revive().await?;
+        self.cluster.end_outages().await?;
         self.api_stopped = false;
 
         for NodeDisk { node, disk } in std::mem::take(&mut self.disks_to_reattach) {
@@ -79,12 +79,12 @@ impl ScenarioContext<'_> {
         }
         wait::until(OBJECT_TIMEOUT, || self.delete_remaining("Pod")).await?;
 
-        for pv in self.api.list(VOLUME, "").await? {
+        for pv in self.api.list(PV, "").await? {
             if self.owns_pv(&pv) {
                 self.make_pv_reclaimable(&pv).await?;
             }
         }
-        wait::until(OBJECT_TIMEOUT, || self.delete_remaining(CLAIM)).await
+        wait::until(OBJECT_TIMEOUT, || self.delete_remaining(PVC)).await
     }
 
     /// Deletes every object of a kind in the scenario's namespace. Succeeds only if there was none
@@ -106,7 +106,7 @@ impl ScenarioContext<'_> {
     /// Returns true if clean-up may delete this PV's data. On a cluster that is not the harness's
     /// own, that takes a PV that was created during the scenario.
     fn owns_pv(&self, pv: &Value) -> bool {
-        let own_cluster = self.cluster.lacks(Need::Control).is_none();
+        let own_cluster = self.cluster.why_unsupported(Capability::Control).is_none();
         let created_during_scenario =
             text(pv, "/metadata/creationTimestamp") >= self.start_timestamp.as_str();
 
@@ -154,7 +154,7 @@ impl ScenarioContext<'_> {
             }
         }
 
-        if requirements.needs.contains(&Need::Machines) {
+        if requirements.needs.contains(&Capability::Machines) {
             self.cluster.restore().await?;
             self.delete_static_pvs().await?;
         }

@@ -12,14 +12,14 @@ use super::steps::WrittenData;
 use super::volumes::Volume;
 use super::{RunContext, objects};
 use crate::agent::Settings;
-use crate::api::{Api, CLAIM, Id, text};
+use crate::api::{Api, Id, PVC, text};
 use crate::audit::agents::Restarts;
 use crate::cluster::Cluster;
+use crate::node_state::NodeState;
 use crate::plugin::User;
 use crate::process::Script;
 use crate::scenario::Scenario;
 use crate::scenario::step::Target;
-use crate::survey::NodeState;
 
 /// One running scenario. Set-up, the steps and clean-up are methods of this type.
 pub struct ScenarioContext<'a> {
@@ -72,7 +72,7 @@ pub struct ScenarioContext<'a> {
     /// Disks that a step has detached or replaced.
     pub disks_to_reattach: BTreeSet<NodeDisk>,
     /// True once any step has changed a disk. The audit then accepts I/O errors in kernel logs.
-    pub disks_pulled: bool,
+    pub disks_removed: bool,
     /// True while the API server is stopped.
     pub api_stopped: bool,
     /// True while the chart is not installed.
@@ -109,7 +109,7 @@ impl<'a> ScenarioContext<'a> {
         let api = &*run.api;
         let (settings, restarts) = futures::try_join!(Settings::read(api), Restarts::note(api))?;
 
-        let namespace = objects::fresh_name(name);
+        let namespace = objects::unique_namespace_name(name);
         let created = api.create("", &objects::namespace(&namespace)).await?;
 
         Ok(Self {
@@ -138,7 +138,7 @@ impl<'a> ScenarioContext<'a> {
             deleted_nodes: BTreeSet::new(),
             powered_off_nodes: BTreeSet::new(),
             disks_to_reattach: BTreeSet::new(),
-            disks_pulled: false,
+            disks_removed: false,
             api_stopped: false,
             uninstalled: false,
         })
@@ -166,7 +166,7 @@ impl<'a> ScenarioContext<'a> {
             return Ok(self.id("Pod", pod));
         }
         if let Some(claim) = target.claim {
-            return Ok(self.id(CLAIM, claim));
+            return Ok(self.id(PVC, claim));
         }
         if let Some(claim) = target.volume {
             return Ok(self.volume_of(claim).await?.id());
@@ -195,7 +195,7 @@ impl<'a> ScenarioContext<'a> {
 
     /// Reads a node's pools, mounts and loop devices with the node's own tools.
     pub async fn node_state(&self, node: &str) -> Result<NodeState> {
-        NodeState::take(self.cluster, node, &self.settings).await
+        NodeState::read(self.cluster, node, &self.settings).await
     }
 
     /// Has clean-up run a script on a node, whatever the scenario's verdict.

@@ -9,10 +9,10 @@ use serde_json::Value;
 
 use super::context::ScenarioContext;
 use super::steps::event_count;
-use crate::api::{self, CLAIM, Id, VOLUME, text};
+use crate::api::{self, Id, PV, PVC, text};
 use crate::process::Script;
 use crate::report::Failure;
-use crate::{agent, caller, survey, yaml};
+use crate::{agent, caller, node_state, yaml};
 
 /// How many events a failure's report quotes. The evidence directory has all of them.
 const MAX_EVENTS_SHOWN: usize = 6;
@@ -47,7 +47,7 @@ fn relative_dir(label: &str) -> String {
 /// Returns the events of the scenario's objects and PVs, oldest first.
 async fn scenario_events(context: &ScenarioContext<'_>) -> Result<Vec<Value>> {
     let mut events = context.api.list("Event", &context.namespace).await?;
-    for pv in context.api.list(VOLUME, "").await? {
+    for pv in context.api.list(PV, "").await? {
         if text(&pv, "/spec/claimRef/namespace") == context.namespace {
             events.extend(context.events_of(&Id::of(&pv)).await?);
         }
@@ -112,7 +112,9 @@ async fn write_node_evidence(context: &ScenarioContext<'_>, dir: &Path, node: &s
         save(dir, &format!("{node}-agent-previous.log"), previous_log)?;
     }
 
-    let node_state = cluster.run(node, survey::script(&context.settings)).await;
+    let node_state = cluster
+        .run(node, node_state::script(&context.settings))
+        .await;
     save(dir, &format!("{node}-quotas-and-mounts.txt"), node_state)?;
 
     let kernel_log = cluster.run(node, Script::new("dmesg | tail -n 500")).await;
@@ -136,8 +138,8 @@ async fn dump_objects(context: &ScenarioContext<'_>) -> Result<String> {
     let scenario_namespace = context.namespace.as_str();
     let kinds = [
         ("Pod", scenario_namespace),
-        (CLAIM, scenario_namespace),
-        (VOLUME, ""),
+        (PVC, scenario_namespace),
+        (PV, ""),
         ("StorageClass", ""),
         ("Pod", agent::NAMESPACE),
         ("Node", ""),

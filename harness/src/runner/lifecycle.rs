@@ -9,12 +9,12 @@ use super::context::ScenarioContext;
 use super::{RunContext, evidence};
 use crate::audit::Scope;
 use crate::report::{self, FailedAt, Failure, Verdict};
-use crate::scenario::load::Checked;
+use crate::scenario::load::ScenarioFile;
 
 /// Runs a scenario on the nodes assigned to it. `label` is the scenario's name in the report.
 pub async fn run_scenario(
     run: &RunContext,
-    file: &Checked,
+    file: &ScenarioFile,
     label: &str,
     nodes: BTreeMap<String, String>,
 ) -> Verdict {
@@ -68,7 +68,7 @@ pub async fn run_scenario(
 
 /// Collects a scenario's errors into one [`Failure`].
 struct FailureRecorder<'a> {
-    file: &'a Checked,
+    file: &'a ScenarioFile,
     label: &'a str,
     failure: Option<Failure>,
 }
@@ -99,7 +99,7 @@ impl FailureRecorder<'_> {
 /// Runs set-up and then each step, up to the first error.
 async fn set_up_and_run_steps(
     context: &mut ScenarioContext<'_>,
-    file: &Checked,
+    file: &ScenarioFile,
 ) -> Result<(), (FailedAt, anyhow::Error)> {
     context
         .set_up(&file.requirements)
@@ -124,7 +124,7 @@ async fn set_up_and_run_steps(
 }
 
 /// Ends the scenario's faults, and deletes its objects even if that fails. Returns the first error.
-async fn clean_up(context: &mut ScenarioContext<'_>, file: &Checked) -> Result<()> {
+async fn clean_up(context: &mut ScenarioContext<'_>, file: &ScenarioFile) -> Result<()> {
     let faults_ended = context.end_faults(&file.requirements).await;
     let objects_deleted = context.delete_objects().await;
 
@@ -133,12 +133,12 @@ async fn clean_up(context: &mut ScenarioContext<'_>, file: &Checked) -> Result<(
 }
 
 /// Fails if the scenario leaked anything, or if an agent panicked or restarted unexpectedly.
-async fn audit(context: &ScenarioContext<'_>, file: &Checked) -> Result<()> {
+async fn audit(context: &ScenarioContext<'_>, file: &ScenarioFile) -> Result<()> {
     let auditor = &context.run.auditor;
     let scope = Scope {
         namespace: &context.namespace,
         alone: file.requirements.alone,
-        disks_pulled: context.disks_pulled,
+        disks_removed: context.disks_removed,
     };
 
     let mut findings = Vec::new();

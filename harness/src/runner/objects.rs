@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::agent::{self, DRIVER};
-use crate::api::{self, Api, CLAIM, Id, text};
-use crate::scenario::step::{Access, Claim, Class, Device, Mount, Pod, Reclaim};
-use crate::scenario::value::{Either, Size};
+use crate::api::{self, Api, Id, PVC, text};
+use crate::scenario::step::{Access, Claim, Class, Device, Mount, Pod, ReclaimPolicy};
+use crate::scenario::value::{ShortOrLong, Size};
 use crate::wait;
 
 /// The annotation with which the scheduler places a PVC on a node.
@@ -19,7 +19,7 @@ pub const PV_NODE_POINTER: &str =
     "/spec/nodeAffinity/required/nodeSelectorTerms/0/matchExpressions/0/values/0";
 
 /// Returns a namespace name that shows its `subject`, and that no earlier run has used.
-pub fn fresh_name(subject: &str) -> String {
+pub fn unique_namespace_name(subject: &str) -> String {
     let to_label_character = |character: char| {
         if character.is_ascii_alphanumeric() {
             character.to_ascii_lowercase()
@@ -60,7 +60,7 @@ pub fn storage_class(name: &str, class: &Class) -> Value {
         "provisioner": DRIVER,
         "volumeBindingMode": "WaitForFirstConsumer",
         "allowVolumeExpansion": true,
-        "reclaimPolicy": class.reclaim.unwrap_or(Reclaim::Delete),
+        "reclaimPolicy": class.reclaim.unwrap_or(ReclaimPolicy::Delete),
         "parameters": class.parameters,
         "mountOptions": class.mount_options,
     })
@@ -73,7 +73,7 @@ pub fn pvc(claim: &Claim, class: &str, node: Option<&str>) -> Value {
         spec["volumeMode"] = "Block".into();
     }
     if let Some(source) = &claim.from {
-        spec["dataSource"] = json!({ "kind": CLAIM, "name": source.value });
+        spec["dataSource"] = json!({ "kind": PVC, "name": source.value });
     }
     let extra_fields = claim.spec.clone().unwrap_or_default();
     api::merge(&mut spec, &extra_fields.into());
@@ -81,7 +81,7 @@ pub fn pvc(claim: &Claim, class: &str, node: Option<&str>) -> Value {
     let annotations = node.map(|node| json!({ SELECTED_NODE: node }));
     json!({
         "apiVersion": "v1",
-        "kind": CLAIM,
+        "kind": PVC,
         "metadata": { "name": *claim.name, "annotations": annotations },
         "spec": spec,
     })
@@ -184,7 +184,7 @@ fn mounted_volume(pod: &Pod, mount: &Mount) -> Value {
     let always_read_only = pod
         .mounts
         .values()
-        .map(Either::mount)
+        .map(ShortOrLong::mount)
         .filter(|other| other.claim == mount.claim)
         .all(|other| other.read_only);
     json!({
@@ -207,9 +207,9 @@ fn affinity_to_any_of(nodes: &[&str]) -> Value {
 }
 
 /// Waits for a namespace's default ServiceAccount, without which no pod can be created there.
-pub async fn await_account(api: &Api, namespace: &str) -> Result<()> {
+pub async fn wait_for_service_account(api: &Api, namespace: &str) -> Result<()> {
     let account = Id::new("ServiceAccount", namespace, "default");
-    wait::until(agent::START_UP, || api.get(&account)).await?;
+    wait::until(agent::STARTUP_TIMEOUT, || api.get(&account)).await?;
     Ok(())
 }
 

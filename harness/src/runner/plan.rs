@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use crate::scenario::Scenario;
-use crate::scenario::load::Checked;
+use crate::scenario::load::ScenarioFile;
 
 /// The command-line options that choose the scenarios and their order.
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -59,14 +59,14 @@ impl FromStr for Shard {
 /// One run of one scenario.
 #[derive(Debug)]
 pub struct Entry<'a> {
-    pub file: &'a Checked,
+    pub file: &'a ScenarioFile,
     /// The scenario's name in the report, with the round if there are several.
     pub label: String,
 }
 
 impl Selection {
     /// Returns the scenarios to run, in order, with an entry for each round of `--repeat`.
-    pub fn plan<'a>(&self, files: &'a [Checked], seed: u64) -> Vec<Entry<'a>> {
+    pub fn plan<'a>(&self, files: &'a [ScenarioFile], seed: u64) -> Vec<Entry<'a>> {
         let shard = self.shard.unwrap_or(Shard::WHOLE);
         let mut selected: Vec<_> = files
             .iter()
@@ -102,8 +102,8 @@ impl Selection {
 
     /// Brings together the scenarios that can share the cluster, so that they run side by side. The
     /// group comes first, or with `--shuffle`, where the first of its members fell.
-    fn group_shared_scenarios<'a>(&self, files: &[&'a Checked]) -> Vec<&'a Checked> {
-        let (alone, shared): (Vec<&Checked>, Vec<&Checked>) =
+    fn group_shared_scenarios<'a>(&self, files: &[&'a ScenarioFile]) -> Vec<&'a ScenarioFile> {
+        let (alone, shared): (Vec<&ScenarioFile>, Vec<&ScenarioFile>) =
             files.iter().partition(|file| file.requirements.alone);
         let position = if self.shuffle {
             let leading = files.iter().take_while(|file| file.requirements.alone);
@@ -153,9 +153,9 @@ mod tests {
 
     use super::*;
 
-    fn scenario_file(name: &str, header: &str) -> Checked {
+    fn scenario_file(name: &str, header: &str) -> ScenarioFile {
         let text = format!("about: x\n{header}\nsteps: [claim: {{name: c, size: 1}}]");
-        Checked::parse(name.as_ref(), text.as_bytes()).unwrap()
+        ScenarioFile::parse(name.as_ref(), text.as_bytes()).unwrap()
     }
 
     /// Plans five scenarios, `a` to `e`, and returns the labels of the plan joined together.

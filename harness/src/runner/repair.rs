@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::RunContext;
 use super::objects::{self, PV_NODE_POINTER, SELECTED_NODE};
-use crate::agent::{self, Installer, START_UP};
-use crate::api::{self, Api, CLAIM, Id, VOLUME, text};
-use crate::cluster::{Fault, Need};
+use crate::agent::{self, Installer, STARTUP_TIMEOUT};
+use crate::api::{self, Api, Id, PV, PVC, text};
+use crate::cluster::{Capability, Fault};
 use crate::{progress, wait};
 
 /// How long the first health check waits, so that a node that is only slow is not restarted.
@@ -22,7 +22,7 @@ pub async fn repair_cluster(run: &RunContext) -> Result<()> {
         return Ok(());
     };
 
-    run.cluster.revive().await.ok();
+    run.cluster.end_outages().await.ok();
     if !installer.is_installed(&json!({}))? {
         installer.install(&json!({})).await?;
     }
@@ -38,7 +38,7 @@ async fn repair_node(run: &RunContext, installer: &Installer, node: &str) -> Res
         return Ok(());
     };
     ensure!(
-        run.cluster.lacks(Need::Machines).is_none(),
+        run.cluster.why_unsupported(Capability::Machines).is_none(),
         "{node} is broken: {error:#}"
     );
 
@@ -55,7 +55,7 @@ async fn power_cycle_node(run: &RunContext, node: &str) -> Result<()> {
     run.cluster.inject(node, Fault::PowerCut).await?;
     run.cluster.inject(node, Fault::PowerOn).await?;
     run.cluster.restore().await?;
-    check_node(&run.api, node, START_UP / 2).await
+    check_node(&run.api, node, STARTUP_TIMEOUT / 2).await
 }
 
 /// Gives a node a fresh system and a blank pool, and deletes the objects that describe the old.
@@ -65,7 +65,7 @@ async fn rebuild_node(run: &RunContext, installer: &Installer, node: &str) -> Re
 
     // The node's PVs name a pool that is about to be thrown away, and would keep the agent from
     // accepting a blank one.
-    for pv in api.list(VOLUME, "").await? {
+    for pv in api.list(PV, "").await? {
         if text(&pv, PV_NODE_POINTER) == node {
             objects::force_delete(api, &Id::of(&pv)).await?;
         }
@@ -74,11 +74,11 @@ async fn rebuild_node(run: &RunContext, installer: &Installer, node: &str) -> Re
     api.delete(&Id::new("Node", "", node)).await?;
 
     run.cluster.inject(node, Fault::Rebuild).await?;
-    wait::until(START_UP, || run.cluster.load(&installer.image)).await?;
+    wait::until(STARTUP_TIMEOUT, || run.cluster.load(&installer.image)).await?;
     if let Some(pod) = old_agent {
         api.delete(&Id::of(&pod)).await?;
     }
-    check_node(api, node, START_UP).await
+    check_node(api, node, STARTUP_TIMEOUT).await
 }
 
 /// Checks that the node's kubelet, container runtime and agent answer, and that it provisions a
@@ -100,7 +100,7 @@ async fn check_node(api: &Api, node: &str, timeout: Duration) -> Result<()> {
 async fn check_provisioning(api: &Api, node: &str, timeout: Duration) -> Result<()> {
     let pvc = json!({
         "apiVersion": "v1",
-        "kind": CLAIM,
+        "kind": PVC,
         "metadata": { "generateName": "lab-canary-", "annotations": { SELECTED_NODE: node } },
         "spec": {
             "storageClassName": "local",
@@ -110,7 +110,7 @@ async fn check_provisioning(api: &Api, node: &str, timeout: Duration) -> Result<
     });
     let pvc = api.create("default", &pvc).await?;
     let pvc_id = Id::of(&pvc);
-    let pv_id = Id::new(VOLUME, "", &objects::dynamic_pv_name(&pvc));
+    let pv_id = Id::new(PV, "", &objects::dynamic_pv_name(&pvc));
 
     let pvc_is_bound = || async {
         let pvc = api.get(&pvc_id).await?;

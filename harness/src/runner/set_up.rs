@@ -5,10 +5,10 @@ use futures::future::try_join_all;
 use serde_json::json;
 
 use super::context::ScenarioContext;
-use crate::api::{self, Id, VOLUME, items, text};
+use crate::api::{self, Id, PV, items, text};
 use crate::cluster::Fault;
 use crate::disk::Disk;
-use crate::image::{IMPORT, Image};
+use crate::image::{IMPORT_SCRIPT, Image};
 use crate::plugin::User;
 use crate::process::Script;
 use crate::scenario::step::Step;
@@ -24,7 +24,7 @@ impl ScenarioContext<'_> {
             self.plugin_user = Some(User::new(&self.cluster.kubeconfig(), &self.namespace)?);
         }
         if requirements.crash_points {
-            api::merge(&mut self.chart_values, &agent::with_crash_points());
+            api::merge(&mut self.chart_values, &agent::crash_point_values());
         }
 
         for (name, declared) in &self.scenario.nodes {
@@ -64,7 +64,7 @@ impl ScenarioContext<'_> {
     /// Fails if the `local` StorageClass has an unreserved PV. Kubernetes would bind a scenario's
     /// PVC to that PV, and clean-up would then erase someone else's data.
     async fn ensure_no_bindable_pv(&self) -> Result<()> {
-        for pv in self.api.list(VOLUME, "").await? {
+        for pv in self.api.list(PV, "").await? {
             let bindable =
                 pv["spec"]["claimRef"].is_null() && text(&pv, "/spec/storageClassName") == "local";
             ensure!(
@@ -98,7 +98,9 @@ impl ScenarioContext<'_> {
             return Ok(());
         }
 
-        let import = self.cluster.feed(node, Script::new(IMPORT), archive);
+        let import = self
+            .cluster
+            .run_with_input(node, Script::new(IMPORT_SCRIPT), archive);
         progress::step(&format!("loading {reference} on {node}"), import).await
     }
 
@@ -119,7 +121,7 @@ impl ScenarioContext<'_> {
     /// Gives a node the pool, disks and kubelet directory that the scenario declares for it.
     async fn set_up_node(&mut self, node: &str, declared: &Node) -> Result<()> {
         if let Some(size) = &declared.disk {
-            let blank_pool = Fault::LendPool(size.value.try_into()?);
+            let blank_pool = Fault::TemporaryPool(size.value.try_into()?);
             self.cluster.inject(node, blank_pool).await?;
         }
         for (name, disk) in &declared.disks {

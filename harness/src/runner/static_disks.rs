@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::context::ScenarioContext;
 use super::{OBJECT_TIMEOUT, objects};
-use crate::api::{Id, VOLUME, text};
+use crate::api::{Id, PV, text};
 use crate::wait;
 
 /// A disk that the scenario declares at `/mnt/DIR/ENTRY`. The agent publishes it as a PV of the
@@ -55,7 +55,7 @@ impl ScenarioContext<'_> {
             declared || (!path.is_empty() && claimed)
         };
         let delete_remaining = || async {
-            let pvs = self.api.list(VOLUME, "").await?;
+            let pvs = self.api.list(PV, "").await?;
             let remaining: Vec<_> = pvs.iter().filter(belongs_to_scenario).map(Id::of).collect();
             for id in &remaining {
                 objects::force_delete(self.api, id).await?;

@@ -81,21 +81,21 @@ impl ScenarioContext<'_> {
             Step::RegisterNode(step) => self.register_node(&self.node(&step.node)).await,
 
             // Expectations.
-            Step::ExpectClaim(step) => poll(step.patience(), || self.check_claim(step)).await,
-            Step::ExpectPod(step) => poll(step.patience(), || self.check_pod(step)).await,
-            Step::ExpectVolume(step) => poll(step.patience(), || self.check_volume(step)).await,
-            Step::ExpectEvent(step) => poll(step.patience(), || self.check_events(step)).await,
-            Step::ExpectQuota(step) => poll(step.patience(), || self.check_quota(step)).await,
-            Step::ExpectPool(step) => poll(step.patience(), || self.check_pool(step)).await,
-            Step::ExpectMetric(step) => poll(step.patience(), || self.check_metric(step)).await,
-            Step::ExpectObjects(step) => poll(step.patience(), || self.check_objects(step)).await,
-            Step::ExpectOutput(step) => poll(step.patience(), || self.check_output(step)).await,
-            Step::ExpectAgent(step) => poll(step.patience(), || self.check_agent(step)).await,
-            Step::ExpectCroft(step) => poll(step.patience(), || self.check_plugin(step)).await,
+            Step::ExpectClaim(step) => poll(step.timing(), || self.check_claim(step)).await,
+            Step::ExpectPod(step) => poll(step.timing(), || self.check_pod(step)).await,
+            Step::ExpectVolume(step) => poll(step.timing(), || self.check_volume(step)).await,
+            Step::ExpectEvent(step) => poll(step.timing(), || self.check_events(step)).await,
+            Step::ExpectQuota(step) => poll(step.timing(), || self.check_quota(step)).await,
+            Step::ExpectPool(step) => poll(step.timing(), || self.check_pool(step)).await,
+            Step::ExpectMetric(step) => poll(step.timing(), || self.check_metric(step)).await,
+            Step::ExpectObjects(step) => poll(step.timing(), || self.check_objects(step)).await,
+            Step::ExpectOutput(step) => poll(step.timing(), || self.check_output(step)).await,
+            Step::ExpectAgent(step) => poll(step.timing(), || self.check_agent(step)).await,
+            Step::ExpectCroft(step) => poll(step.timing(), || self.check_plugin(step)).await,
             Step::ExpectObject(step) => {
                 let version = self.version_to_keep(step).await?;
                 let check = || self.check_object(step, version.as_deref());
-                poll(step.patience(), check).await
+                poll(step.timing(), check).await
             }
         };
         result.map(|()| String::new())

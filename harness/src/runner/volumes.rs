@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::context::ScenarioContext;
 use super::objects::{self, SELECTED_NODE};
-use crate::api::{self, CLAIM, Id, VOLUME, items, text};
+use crate::api::{self, Id, PV, PVC, items, text};
 
 const TOPOLOGY_LABEL: &str = "topology.croft.local/node";
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -26,7 +26,7 @@ pub struct Volume {
 impl Volume {
     /// Identifies the PV.
     pub fn id(&self) -> Id {
-        Id::new(VOLUME, "", &self.name)
+        Id::new(PV, "", &self.name)
     }
 
     /// Returns the CSI volume handle, or the PV's name if there is no handle.
@@ -46,7 +46,7 @@ impl ScenarioContext<'_> {
     /// Returns the volume of the named PVC, first refreshing it if the API server is running.
     pub async fn volume_of(&self, claim: &str) -> Result<Volume> {
         if !self.api_stopped {
-            let pvc = self.api.find(&self.id(CLAIM, claim)).await?;
+            let pvc = self.api.find(&self.id(PVC, claim)).await?;
             self.refresh_volume(claim, pvc.as_ref()).await?;
         }
         self.cached_volume(claim)
@@ -59,7 +59,7 @@ impl ScenarioContext<'_> {
         if self.api_stopped {
             return Ok(());
         }
-        for pvc in self.api.list(CLAIM, &self.namespace).await? {
+        for pvc in self.api.list(PVC, &self.namespace).await? {
             self.refresh_volume(api::name(&pvc), Some(&pvc)).await?;
         }
         Ok(())
@@ -98,7 +98,9 @@ impl ScenarioContext<'_> {
             volume.pv = pv;
         }
 
-        self.run.auditor.assign(&volume.name, &self.namespace);
+        self.run
+            .auditor
+            .set_volume_owner(&volume.name, &self.namespace);
         self.volumes.lock().unwrap().insert(claim.into(), volume);
         Ok(())
     }

@@ -13,18 +13,18 @@ mod names;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::fault::is_point;
+pub use self::fault::is_valid_crash_point_name;
 pub use self::names::variable;
 use super::Scenario;
 use super::step::Step;
-use crate::cluster::Need;
+use crate::cluster::Capability;
 use crate::yaml::Problem;
 
 /// What a scenario needs in order to run.
 #[derive(Debug, Default)]
 pub struct Requirements {
     /// The capabilities that the backend must have.
-    pub needs: BTreeSet<Need>,
+    pub needs: BTreeSet<Capability>,
     /// The scenario disrupts or counts something that is shared, so no other may run beside it.
     pub alone: bool,
     /// The agent must be started with its crash points enabled.
@@ -85,22 +85,22 @@ impl Linter {
             Step::Croft(croft) => self.check_croft(croft),
             Step::CsiSanity(sanity) => self.check_csi_sanity(sanity),
             Step::Install(install) => self.record_install(&install.values),
-            Step::Uninstall(_) => self.require(Need::Control),
+            Step::Uninstall(_) => self.require(Capability::Control),
 
             Step::ArmCrash(arm) => self.check_arm_crash(arm),
             Step::KillAgent(kill) => self.check_kill_agent(kill),
-            Step::StartAgent(start) => self.require_on_node(&start.node, Need::Control),
+            Step::StartAgent(start) => self.require_on_node(&start.node, Capability::Control),
             Step::StopAgent(fault)
             | Step::RestartKubelet(fault)
             | Step::DeleteNode(fault)
-            | Step::RegisterNode(fault) => self.require_on_node(&fault.node, Need::Control),
+            | Step::RegisterNode(fault) => self.require_on_node(&fault.node, Capability::Control),
             Step::StopApi(_) | Step::StartApi(_) | Step::WipeEtcd(_) => {
-                self.require(Need::Machines);
+                self.require(Capability::Machines);
             }
             Step::CutNetwork(fault)
             | Step::RestoreNetwork(fault)
             | Step::Reboot(fault)
-            | Step::PowerOn(fault) => self.require_on_node(&fault.node, Need::Machines),
+            | Step::PowerOn(fault) => self.require_on_node(&fault.node, Capability::Machines),
             Step::PowerCut(cut) => self.check_power_cut(cut),
             Step::AttachDisk(attach) => self.check_attach_disk(attach),
             Step::DetachDisk(fault) | Step::ReplaceDisk(fault) => self.check_disk_fault(fault),
@@ -122,15 +122,15 @@ impl Linter {
 
     /// Records that the scenario needs a capability of the backend. Every capability but quotas
     /// lets it affect other scenarios, so it must then run alone.
-    fn require(&mut self, need: Need) {
+    fn require(&mut self, need: Capability) {
         self.require_shared(need);
-        if need != Need::Quotas {
+        if need != Capability::Quotas {
             self.requirements.alone = true;
         }
     }
 
     /// Records a need of a step that changes nothing, and so can run beside other scenarios.
-    fn require_shared(&mut self, need: Need) {
+    fn require_shared(&mut self, need: Capability) {
         self.requirements.needs.insert(need);
     }
 

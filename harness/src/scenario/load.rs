@@ -16,7 +16,7 @@ const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// A scenario file that has passed every check that needs no cluster.
 #[derive(Debug)]
-pub struct Checked {
+pub struct ScenarioFile {
     pub path: PathBuf,
     pub scenario: Scenario,
     pub requirements: Requirements,
@@ -24,7 +24,7 @@ pub struct Checked {
     text: String,
 }
 
-impl Checked {
+impl ScenarioFile {
     /// Parses and lints `bytes`, the content of the file at `path`.
     pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self, Vec<Problem>> {
         let file_problem = |message: String| vec![Problem { line: 1, message }];
@@ -161,13 +161,13 @@ fn decode_text(bytes: &[u8]) -> Option<String> {
 
 /// Loads the scenarios in `paths`, which may be files or directories. The error lists the problems
 /// of every file, not just the first.
-pub fn all(paths: &[PathBuf]) -> Result<Vec<Checked>> {
+pub fn all(paths: &[PathBuf]) -> Result<Vec<ScenarioFile>> {
     let mut scenarios = Vec::new();
     let mut messages = Vec::new();
 
     for path in find_files(paths)? {
         let bytes = read_bounded(&path).with_context(|| format!("reading {}", path.display()))?;
-        match Checked::parse(&path, &bytes) {
+        match ScenarioFile::parse(&path, &bytes) {
             Ok(scenario) => scenarios.push(scenario),
             Err(problems) => {
                 for Problem { line, message } in problems {

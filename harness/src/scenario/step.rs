@@ -13,7 +13,7 @@ pub use self::action::*;
 pub use self::expectation::*;
 pub use self::fault::*;
 pub(super) use self::groups::fields;
-pub use self::groups::{Call, Command, Patience, Target};
+pub use self::groups::{Command, PluginCall, Target, Timing};
 
 /// A free-form mapping: all or part of a Kubernetes object, or chart values.
 pub type Object = Map<String, Value>;
@@ -62,11 +62,11 @@ pub enum Step {
     /// Kills the agent with SIGKILL, and waits until kubelet has started it again.
     KillAgent(KillAgent),
     /// Stops the agent with SIGTERM, and keeps it stopped.
-    StopAgent(OnOneNode),
+    StopAgent(NodeFault),
     /// Starts a stopped agent.
     StartAgent(StartAgent),
     /// Restarts kubelet, and waits until the agent is registered again.
-    RestartKubelet(OnOneNode),
+    RestartKubelet(NodeFault),
     /// Kills the API server.
     StopApi(#[expect(dead_code, reason = "it only has to parse")] Option<Nothing>),
     /// Starts the API server.
@@ -74,25 +74,25 @@ pub enum Step {
     /// Erases etcd, then restores the nodes and the scenario's namespace, but not croft.
     WipeEtcd(#[expect(dead_code, reason = "it only has to parse")] Option<Nothing>),
     /// Drops all traffic between a node and the cluster.
-    CutNetwork(OnOneNode),
+    CutNetwork(NodeFault),
     /// Reconnects a node to the cluster.
-    RestoreNetwork(OnOneNode),
+    RestoreNetwork(NodeFault),
     /// Shuts a node down cleanly, and boots it.
-    Reboot(OnOneNode),
+    Reboot(NodeFault),
     /// Stops a node's machine at once, with no shutdown.
     PowerCut(PowerCut),
     /// Boots a node, and waits for its agent.
-    PowerOn(OnOneNode),
+    PowerOn(NodeFault),
     /// Unmounts a disk and unplugs it.
-    DetachDisk(OnOneDisk),
+    DetachDisk(DiskFault),
     /// Plugs a node's original disk back in and mounts it, or moves another node's disk to it.
     AttachDisk(AttachDisk),
     /// Replaces a disk with a blank one.
-    ReplaceDisk(OnOneDisk),
+    ReplaceDisk(DiskFault),
     /// Deletes a Node object, while its machine keeps running.
-    DeleteNode(OnOneNode),
+    DeleteNode(NodeFault),
     /// Makes kubelet register a deleted Node again, and waits for the node's agent.
-    RegisterNode(OnOneNode),
+    RegisterNode(NodeFault),
 
     // Expectations.
     /// Checks a PVC.

@@ -15,8 +15,8 @@ use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 pub use self::amount::Amount;
-pub use self::size::{Size, spell};
-pub use self::span::Span;
+pub use self::size::{Size, format_size};
+pub use self::span::TimeSpan;
 use crate::yaml::Located;
 
 /// A name that a step declares or refers to, with its line for error messages.
@@ -70,13 +70,13 @@ fn split_number(text: &str) -> (&str, &str) {
 /// A value with a short form, which is a scalar, and a long form, which is a mapping.
 #[derive(Debug, Clone, JsonSchema)]
 #[schemars(untagged, inline)]
-pub enum Either<Short, Long> {
+pub enum ShortOrLong<Short, Long> {
     Short(Short),
     Long(Long),
 }
 
 /// Implemented by hand, because `serde(untagged)` would lose the line and the cause of an error.
-impl<'de, Short, Long> Deserialize<'de> for Either<Short, Long>
+impl<'de, Short, Long> Deserialize<'de> for ShortOrLong<Short, Long>
 where
     Short: FromStr<Err: Display>,
     Long: Deserialize<'de>,
@@ -93,14 +93,14 @@ where
     Short: FromStr<Err: Display>,
     Long: Deserialize<'de>,
 {
-    type Value = Either<Short, Long>;
+    type Value = ShortOrLong<Short, Long>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("a word, a number or a mapping")
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
-        text.parse().map(Either::Short).map_err(E::custom)
+        text.parse().map(ShortOrLong::Short).map_err(E::custom)
     }
 
     fn visit_u64<E: de::Error>(self, number: u64) -> Result<Self::Value, E> {
@@ -116,7 +116,7 @@ where
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
-        Long::deserialize(MapAccessDeserializer::new(map)).map(Either::Long)
+        Long::deserialize(MapAccessDeserializer::new(map)).map(ShortOrLong::Long)
     }
 }
 
@@ -212,7 +212,7 @@ mod tests {
         #[test]
         fn a_formatted_size_parses_to_the_same_value(count in 0u128..1 << 40, shift in 0u32..60) {
             let value = count << shift;
-            prop_assert_eq!(spell(value).parse::<Size>().unwrap().value, value);
+            prop_assert_eq!(format_size(value).parse::<Size>().unwrap().value, value);
         }
 
         #[test]
@@ -221,7 +221,7 @@ mod tests {
             if let Err(error) = text.parse::<Size>() {
                 prop_assert!(error.contains(&quoted));
             }
-            if let Err(error) = text.parse::<Span>() {
+            if let Err(error) = text.parse::<TimeSpan>() {
                 prop_assert!(error.contains(&quoted));
             }
         }

@@ -107,7 +107,7 @@ impl Model {
                 let new_pvc = self.next_pvc_name();
                 self.volumes[index].rebind(new_pvc)
             }
-            Operation::Reclaim => self.volumes[index].reclaim(),
+            Operation::ReclaimPolicy => self.volumes[index].reclaim(),
             Operation::StartPod => self.volumes[index].start_pod(),
             Operation::StopPod => self.volumes[index].stop_pod(),
         };

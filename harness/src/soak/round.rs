@@ -23,14 +23,14 @@ const NORMAL_OPERATIONS: [Weighted; 9] = [
     (Operation::Resize, 30),
     (Operation::Delete, 20),
     (Operation::Rebind, 15),
-    (Operation::Reclaim, 30),
+    (Operation::ReclaimPolicy, 30),
 ];
 /// Operations whose steps return at once, and leave the agent with work for a fault to interrupt.
 const ASYNC_OPERATIONS: [Weighted; 5] = [
     (Operation::Clone, 2),
     (Operation::Resize, 4),
     (Operation::Delete, 4),
-    (Operation::Reclaim, 1),
+    (Operation::ReclaimPolicy, 1),
     (Operation::StopPod, 3),
 ];
 /// Operations that need neither the API server nor the cluster's network.

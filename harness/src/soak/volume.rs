@@ -34,7 +34,7 @@ pub enum Operation {
     /// Binds a new PVC to a retained PV.
     Rebind,
     /// Changes the reclaim policy of a retained PV to Delete.
-    Reclaim,
+    ReclaimPolicy,
     StartPod,
     StopPod,
 }
@@ -163,7 +163,7 @@ impl Volume {
                 let predictable = idle || !self.retain;
                 has_unused_pvc && temporary && !self.is_clone_source && predictable
             }
-            Operation::Rebind | Operation::Reclaim => idle && self.state == State::Retained,
+            Operation::Rebind | Operation::ReclaimPolicy => idle && self.state == State::Retained,
             // Steps on the node mount an isolated volume to reach its files, and kubelet must not
             // have it mounted at the same time.
             Operation::StartPod => {

@@ -9,7 +9,7 @@ use super::Qemu;
 use super::network::API_ADDRESS;
 use crate::api::Api;
 use crate::cluster::Cluster;
-use crate::process::PATIENCE;
+use crate::process::COMMAND_TIMEOUT;
 
 /// The ledger's name for etcd.
 pub const ETCD: &str = "etcd";
@@ -49,7 +49,9 @@ pub async fn start_api_server(cluster: &Qemu) -> Result<()> {
         api.text("/readyz").await?;
         Ok(())
     };
-    ledger.await_daemon(API_SERVER, PATIENCE, check_ready).await
+    ledger
+        .await_daemon(API_SERVER, COMMAND_TIMEOUT, check_ready)
+        .await
 }
 
 async fn start_etcd(cluster: &Qemu) -> Result<()> {

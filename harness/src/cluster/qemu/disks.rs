@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use super::machine::Machine;
 use super::qmp;
 use crate::disk::{Disk, POOL};
-use crate::process::{PATIENCE, Script};
+use crate::process::{COMMAND_TIMEOUT, Script};
 use crate::wait;
 
 /// The files that a disk can have, as the module's documentation lists them.
@@ -219,7 +219,7 @@ impl Machine<'_> {
 
         // QEMU refuses to close the image until the guest has released the device, so retry.
         let close_image = || qmp::execute(&socket, "blockdev-del", json!({ "node-name": id }));
-        wait::until(PATIENCE, close_image).await
+        wait::until(COMMAND_TIMEOUT, close_image).await
     }
 
     async fn mount(&self, disk: &Disk) -> Result<()> {

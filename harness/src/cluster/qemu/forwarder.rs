@@ -12,7 +12,7 @@ use nix::sched::{CloneFlags, setns};
 
 use super::network::API_ADDRESS;
 use crate::ledger::Ledger;
-use crate::process::PATIENCE;
+use crate::process::COMMAND_TIMEOUT;
 use crate::wait;
 
 /// The forwarder's name in the ledger.
@@ -31,7 +31,7 @@ pub async fn start(ledger: &Ledger, namespace: &str) -> Result<u16> {
         let log = fs::read_to_string(ledger.log(FORWARDER))?;
         Ok(log.trim().parse()?)
     };
-    wait::until(PATIENCE, read_port)
+    wait::until(COMMAND_TIMEOUT, read_port)
         .await
         .context("the forwarder did not start")
 }

@@ -11,7 +11,7 @@ use super::Qemu;
 use super::accelerator::QEMU;
 use crate::disk::Disk;
 use crate::image::archive::write_tar;
-use crate::process::{PATIENCE, Script, command, run};
+use crate::process::{COMMAND_TIMEOUT, Script, command, run};
 use crate::wait;
 
 /// How long a machine may take to boot or to shut down.
@@ -88,7 +88,7 @@ impl Machine<'_> {
     pub async fn reboot(&self) -> Result<()> {
         // The result is ignored, because the connection may close before the exit status arrives.
         let power_off = Script::new("busybox poweroff");
-        self.execute(&power_off, &[], PATIENCE).await.ok();
+        self.execute(&power_off, &[], COMMAND_TIMEOUT).await.ok();
 
         let check_powered_off = || async {
             ensure!(!self.is_powered_on(), "{} does not shut down", self.name());

@@ -9,8 +9,8 @@ use std::ffi::OsString;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{Ledger, Trace};
-use crate::process::{PATIENCE, command, output, run};
+use crate::ledger::{HostResource, Ledger};
+use crate::process::{COMMAND_TIMEOUT, command, output, run};
 
 /// The address of the API server, on the `cluster` bridge.
 pub const API_ADDRESS: &str = "10.77.0.1";
@@ -38,7 +38,10 @@ pub struct Network {
 impl Network {
     /// Creates the namespace with its bridges, and each node's tap devices and route to its pods.
     pub async fn create(&self, ledger: &Ledger, node_count: u8) -> Result<()> {
-        ledger.record("namespace", &Trace::Namespace(self.namespace.clone()))?;
+        ledger.record(
+            "namespace",
+            &HostResource::Namespace(self.namespace.clone()),
+        )?;
         run(&mut command("ip", ["netns", "add", &self.namespace])).await?;
 
         let mut batch = format!(
@@ -93,7 +96,7 @@ impl Network {
     /// Runs `ip` commands, one on each line, inside the namespace.
     async fn run_ip_batch(&self, batch: &str) -> Result<()> {
         let mut ip = command("ip", ["-netns", &self.namespace, "-batch", "-"]);
-        let finished = output(&mut ip, batch.as_bytes(), PATIENCE).await?;
+        let finished = output(&mut ip, batch.as_bytes(), COMMAND_TIMEOUT).await?;
         finished.success().context("setting up the network")?;
         Ok(())
     }

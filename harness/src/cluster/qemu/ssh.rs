@@ -12,7 +12,7 @@ use tokio::process::Command;
 
 use super::machine::Machine;
 use super::network::ssh_address;
-use crate::process::{Output, PATIENCE, Script, command, output, run};
+use crate::process::{COMMAND_TIMEOUT, Output, Script, command, output, run};
 use crate::wait;
 
 /// The name of the private key among the cluster's credentials. The public key adds `.pub`.
@@ -31,7 +31,7 @@ pub async fn generate_key(pki_dir: &Path) -> Result<()> {
 impl Machine<'_> {
     /// Runs a script that must succeed, and returns its standard output.
     pub async fn run(&self, script: Script) -> Result<String> {
-        self.execute(&script, &[], PATIENCE).await?.success()
+        self.execute(&script, &[], COMMAND_TIMEOUT).await?.success()
     }
 
     /// Runs a script as root, with `input` as its standard input. Reconnects first if need be.

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::agent::{self, Installer, START_UP, STOPPED_LABEL, Settings};
+use crate::agent::{self, Installer, STARTUP_TIMEOUT, STOPPED_LABEL, Settings};
 use crate::api::{self, Id};
 use crate::process::Script;
 use crate::runner::context::ScenarioContext;
@@ -65,7 +65,7 @@ impl ScenarioContext<'_> {
             if self.stopped_agents.contains(node) {
                 continue;
             }
-            wait::until(START_UP, || agent::check_current(self.api, node)).await?;
+            wait::until(STARTUP_TIMEOUT, || agent::check_up_to_date(self.api, node)).await?;
 
             let used_by_scenario = self.nodes.values().any(|used| used == node);
             if wait_until == WaitUntil::Ready && used_by_scenario {
@@ -86,7 +86,7 @@ impl ScenarioContext<'_> {
             ensure!(pods.is_empty(), "an agent is still running");
             Ok(())
         };
-        wait::until(START_UP, pods_are_gone).await
+        wait::until(STARTUP_TIMEOUT, pods_are_gone).await
     }
 
     /// Labels a node so that the DaemonSet avoids it, and waits until the agent's pod is gone.
@@ -100,7 +100,7 @@ impl ScenarioContext<'_> {
             ensure!(pod.is_none(), "the agent on {node} has not stopped");
             Ok(())
         };
-        wait::until(START_UP, pod_is_gone).await
+        wait::until(STARTUP_TIMEOUT, pod_is_gone).await
     }
 
     /// Starts a stopped agent, and waits until it is Ready.
@@ -153,7 +153,7 @@ impl ScenarioContext<'_> {
             return Ok(None);
         }
         let pod = agent::find_pod(self.api, node).await?;
-        Ok(pod.map(|pod| agent::incarnation(&pod).into()))
+        Ok(pod.map(|pod| agent::container_id(&pod).into()))
     }
 
     /// Waits until the agent is Ready in a container other than `old_container`, if that is known.
@@ -171,12 +171,12 @@ impl ScenarioContext<'_> {
         let has_restarted = || async {
             let pod = agent::pod(self.api, node).await?;
             ensure!(
-                agent::incarnation(&pod) != old_container,
+                agent::container_id(&pod) != old_container,
                 "the agent has not restarted"
             );
             Ok(())
         };
-        wait::until(START_UP, has_restarted).await?;
+        wait::until(STARTUP_TIMEOUT, has_restarted).await?;
         self.wait_for_agent(node).await
     }
 
@@ -194,8 +194,8 @@ impl ScenarioContext<'_> {
         let period = self.started.elapsed();
         let auditor = &self.run.auditor;
 
-        let panics = auditor.panics.fresh(self.api, &nodes, period).await?;
-        let restarts = self.restarts.unasked(self.api, &nodes).await?;
+        let panics = auditor.panics.find_new(self.api, &nodes, period).await?;
+        let restarts = self.restarts.find_unexpected(self.api, &nodes).await?;
         Ok([restarts, panics].concat())
     }
 

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
-use crate::api::{self, Api, CLAIM, Id, Refusal, VOLUME, items, text};
+use crate::api::{self, Api, Id, PV, PVC, StatusError, items, text};
 use crate::matcher::Mismatches;
 use crate::process::Script;
 use crate::runner::context::{ScenarioContext, UndoPatch};
@@ -63,7 +63,7 @@ impl ScenarioContext<'_> {
 
         let mut pv = json!({
             "apiVersion": "v1",
-            "kind": VOLUME,
+            "kind": PV,
             "metadata": { "name": volume.name },
             "spec": volume.pv["spec"],
         });
@@ -81,7 +81,7 @@ impl ScenarioContext<'_> {
             }
         }
 
-        objects::await_account(self.api, &self.namespace).await?;
+        objects::wait_for_service_account(self.api, &self.namespace).await?;
         let object = objects::pod(pod, &self.run.options.tools_image, &allowed_nodes);
         self.api.create(&self.namespace, &object).await?;
         if pod.wait == Some(false) {
@@ -94,7 +94,7 @@ impl ScenarioContext<'_> {
 
     /// Creates an object of any kind.
     pub async fn apply(&mut self, object: &Object) -> Result<()> {
-        objects::await_account(self.api, &self.namespace).await?;
+        objects::wait_for_service_account(self.api, &self.namespace).await?;
         self.create_and_track(&self.expand_object(object)?).await
     }
 
@@ -117,7 +117,7 @@ impl ScenarioContext<'_> {
         let patch = json!({
             "spec": { "resources": { "requests": { "storage": resize.size.text } } },
         });
-        self.api.patch(&self.id(CLAIM, &resize.claim), &patch).await
+        self.api.patch(&self.id(PVC, &resize.claim), &patch).await
     }
 
     /// Applies a merge patch. A Node outlives the scenario, so clean-up reverts a patch to one.
@@ -129,7 +129,7 @@ impl ScenarioContext<'_> {
             let node = self.api.get(&id).await?;
             self.undo_patches.push(UndoPatch {
                 id: id.clone(),
-                patch: api::unmerge(&node, &changes),
+                patch: api::reverse_patch(&node, &changes),
             });
         }
         self.api.patch(&id, &changes).await
@@ -178,7 +178,7 @@ impl ScenarioContext<'_> {
         let denied = response.is_err();
         let answer = match response {
             Ok(()) => "allowed".into(),
-            Err(error) => error.downcast::<Refusal>()?.message,
+            Err(error) => error.downcast::<StatusError>()?.message,
         };
 
         let mut mismatches = Mismatches::default();
@@ -189,7 +189,7 @@ impl ScenarioContext<'_> {
         } else if denied {
             mismatches.add("request", "allowed", &answer);
         }
-        mismatches.verdict()?;
+        mismatches.finish()?;
         Ok(answer)
     }
 
@@ -199,6 +199,6 @@ impl ScenarioContext<'_> {
         let pod_uid = text(&pod, "/metadata/uid");
         let script = Script::new(READ_TOKEN).args([&self.settings.kubelet_dir, pod_uid]);
         let token = self.cluster.run(node, script).await?;
-        self.api.rehearse_as(&token)
+        self.api.dry_run_as(&token)
     }
 }

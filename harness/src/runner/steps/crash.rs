@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::process::{PATIENCE, Script};
+use crate::process::{COMMAND_TIMEOUT, Script};
 use crate::runner::context::ScenarioContext;
 
 /// Long enough for a pod to be scheduled and reach its mount, on a busy emulated node.
@@ -49,7 +49,7 @@ impl ScenarioContext<'_> {
         let script = Script::new(WAIT_UNTIL_REACHED).args([point, &seconds]);
         let output = self
             .cluster
-            .execute(node, &script, REACH_TIMEOUT + PATIENCE)
+            .execute(node, &script, REACH_TIMEOUT + COMMAND_TIMEOUT)
             .await?;
 
         ensure!(

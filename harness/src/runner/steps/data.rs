@@ -113,7 +113,7 @@ impl ScenarioContext<'_> {
         }
         Mismatches::default()
             .add("data", format!("the {bytes} bytes written"), found)
-            .verdict()
+            .finish()
     }
 
     /// Notes that a cloned PVC must hold what has been written to its source so far.

@@ -12,7 +12,7 @@ use anyhow::{Result, anyhow};
 
 pub use self::api_objects::event_count;
 use crate::progress::span;
-use crate::scenario::step::Patience;
+use crate::scenario::step::Timing;
 use crate::wait;
 
 /// How long a check may take to pass, if its step gives neither `within` nor `for`.
@@ -20,7 +20,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Waits until `check` passes, then demands that it keep passing for the step's `for`.
 pub async fn poll<F: Future<Output = Result<()>>>(
-    timing: Patience,
+    timing: Timing,
     check: impl Fn() -> F,
 ) -> Result<()> {
     let timeout = match timing.within {

@@ -6,14 +6,14 @@ use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use crate::agent::{self, START_UP};
-use crate::api::{self, CLAIM, Id, VOLUME, text};
+use crate::agent::{self, STARTUP_TIMEOUT};
+use crate::api::{self, Id, PV, PVC, text};
 use crate::cluster::Fault;
 use crate::disk::POOL;
 use crate::process::Script;
 use crate::runner::context::{NodeDisk, ScenarioContext};
 use crate::runner::objects::{self, PV_NODE_POINTER, SELECTED_NODE};
-use crate::scenario::step::{AttachDisk, OnOneDisk, PowerCut};
+use crate::scenario::step::{AttachDisk, DiskFault, PowerCut};
 use crate::wait;
 
 const WAIT_FOR_AGENT_EXIT: &str = "while pidof croft >/dev/null; do sleep 0.3; done";
@@ -57,7 +57,7 @@ impl ScenarioContext<'_> {
     async fn save_kernel_findings(&mut self, node: &str) {
         let auditor = &self.run.auditor;
         let findings = auditor
-            .last_words(self.cluster, node, self.disks_pulled)
+            .new_kernel_errors(self.cluster, node, self.disks_removed)
             .await;
         if let Ok(findings) = findings {
             self.saved_findings.extend(findings);
@@ -87,7 +87,7 @@ impl ScenarioContext<'_> {
                 let pod = agent::pod(self.api, node).await?;
                 agent::log(self.api, &pod, "tailLines=1").await
             };
-            wait::until(START_UP, kubelet_serves).await?;
+            wait::until(STARTUP_TIMEOUT, kubelet_serves).await?;
         }
         self.wait_for_agent(node).await
     }
@@ -95,7 +95,7 @@ impl ScenarioContext<'_> {
     /// Kills the API server.
     pub async fn stop_api_server(&mut self) -> Result<()> {
         self.count_overlap(None).await?;
-        self.cluster.set_api(false).await?;
+        self.cluster.set_api_server_running(false).await?;
         self.api_stopped = true;
         Ok(())
     }
@@ -103,7 +103,7 @@ impl ScenarioContext<'_> {
     /// Starts the API server.
     pub async fn start_api_server(&mut self) -> Result<()> {
         self.count_overlap(None).await?;
-        self.cluster.set_api(true).await?;
+        self.cluster.set_api_server_running(true).await?;
         self.api_stopped = false;
         Ok(())
     }
@@ -111,7 +111,7 @@ impl ScenarioContext<'_> {
     /// Erases etcd, then brings back the scenario's namespace and the nodes, but not croft.
     pub async fn wipe_etcd(&mut self) -> Result<()> {
         self.save_agent_findings().await;
-        self.installer()?.forget()?;
+        self.installer()?.clear_fingerprint()?;
         self.uninstalled = true;
         self.cluster.wipe_etcd().await?;
 
@@ -139,7 +139,7 @@ impl ScenarioContext<'_> {
             ensure!(api::is_ready(&object), "{node} is not Ready");
             Ok(())
         };
-        wait::until(START_UP, node_is_ready).await?;
+        wait::until(STARTUP_TIMEOUT, node_is_ready).await?;
 
         self.cluster
             .run(node, Script::new(WAIT_FOR_AGENT_EXIT))
@@ -166,13 +166,13 @@ impl ScenarioContext<'_> {
     /// original disk back.
     pub async fn change_disk(
         &mut self,
-        step: &OnOneDisk,
+        step: &DiskFault,
         make_fault: impl FnOnce(String) -> Fault,
     ) -> Result<()> {
         let node = self.node(&step.node);
         let disk = disk_name(step);
 
-        self.disks_pulled = true;
+        self.disks_removed = true;
         self.disks_to_reattach.insert(NodeDisk {
             node: node.clone(),
             disk: disk.into(),
@@ -182,7 +182,7 @@ impl ScenarioContext<'_> {
 
     /// Plugs a node's original disk back in, or moves another node's disk to it.
     pub async fn attach_disk(&mut self, step: &AttachDisk) -> Result<()> {
-        let target = OnOneDisk {
+        let target = DiskFault {
             node: step.node.clone(),
             disk: step.disk.clone(),
         };
@@ -213,10 +213,8 @@ impl ScenarioContext<'_> {
         if self.api_stopped {
             return Ok(());
         }
-        let (pvcs, pvs) = futures::try_join!(
-            self.api.list(CLAIM, &self.namespace),
-            self.api.list(VOLUME, "")
-        )?;
+        let (pvcs, pvs) =
+            futures::try_join!(self.api.list(PVC, &self.namespace), self.api.list(PV, ""))?;
 
         let is_affected_node = |name: &Value| node.is_none_or(|node| name == node);
         let is_affected_pv = |pv: &Value| pv.pointer(PV_NODE_POINTER).is_some_and(is_affected_node);
@@ -244,6 +242,6 @@ impl ScenarioContext<'_> {
 }
 
 /// Returns the disk that a step names, or else the disk of the default pool.
-fn disk_name(step: &OnOneDisk) -> &str {
+fn disk_name(step: &DiskFault) -> &str {
     step.disk.as_deref().map_or(POOL, String::as_str)
 }

@@ -10,7 +10,7 @@ use crate::plugin;
 use crate::process::{self, Script, tail};
 use crate::report::indent_continuation_lines;
 use crate::runner::context::ScenarioContext;
-use crate::scenario::step::{Call, CsiSanity};
+use crate::scenario::step::{CsiSanity, PluginCall};
 
 /// The reason for skipping a scenario that needs csi-sanity.
 pub const CSI_SANITY_MISSING: &str =
@@ -34,7 +34,11 @@ const REMOVE_CSI_SANITY: &str =
 impl ScenarioContext<'_> {
     /// Runs the plugin, checks its result, and returns what it printed. With `interrupt_at`, the
     /// plugin is killed once it has printed that text, and its exit status is not compared.
-    pub async fn run_plugin(&self, call: Call<'_>, interrupt_at: Option<&str>) -> Result<String> {
+    pub async fn run_plugin(
+        &self,
+        call: PluginCall<'_>,
+        interrupt_at: Option<&str>,
+    ) -> Result<String> {
         let user = self.plugin_user.as_ref().context(plugin::MISSING)?;
         let mut command = user.command(call.args.iter().map(|arg| self.expand(arg)));
         let input = self.expand(call.input);
@@ -61,7 +65,7 @@ impl ScenarioContext<'_> {
         }
         self.compare_plugin_output(call, &printed, &mut mismatches);
 
-        if let Err(error) = mismatches.verdict() {
+        if let Err(error) = mismatches.finish() {
             let last_lines = indent_continuation_lines(&tail(&printed, 40));
             bail!("{error}\nprinted   {last_lines}");
         }
@@ -69,7 +73,12 @@ impl ScenarioContext<'_> {
     }
 
     /// Adds a mismatch for each text that the plugin wrongly printed or failed to print.
-    fn compare_plugin_output(&self, call: Call<'_>, printed: &str, mismatches: &mut Mismatches) {
+    fn compare_plugin_output(
+        &self,
+        call: PluginCall<'_>,
+        printed: &str,
+        mismatches: &mut Mismatches,
+    ) {
         for wanted in &call.contains.0 {
             let wanted = self.expand(wanted);
             if !printed.contains(&wanted) {
@@ -93,7 +102,7 @@ impl ScenarioContext<'_> {
         self.add_undo_script(&node, Script::new(REMOVE_CSI_SANITY).args([&kubelet_dir]));
         let program = options.csi_sanity.as_ref().context(CSI_SANITY_MISSING)?;
         self.cluster
-            .feed(&node, Script::new(INSTALL_CSI_SANITY), program)
+            .run_with_input(&node, Script::new(INSTALL_CSI_SANITY), program)
             .await?;
 
         let seed = (options.seed % (1 << 31)).to_string();

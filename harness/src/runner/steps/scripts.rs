@@ -47,5 +47,5 @@ impl ScenarioContext<'_> {
 pub fn check_result(command: Command, output: &Output) -> Result<()> {
     Mismatches::default()
         .command_result(command, output)
-        .verdict()
+        .finish()
 }

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::Linter;
 use super::names::NameKind;
-use crate::api::{CLAIM, items, text};
-use crate::cluster::Need;
+use crate::api::{PVC, items, text};
+use crate::cluster::Capability;
 use crate::scenario::step::{
     AsAgent, Claim, Class, Croft, CsiSanity, Exec, Object, OnNode, Patch, Pod, Resize, Verify,
     Write,
@@ -39,7 +39,7 @@ impl Linter {
         if let Some(spec) = &claim.spec
             && (spec.contains_key("volumeName") || spec.contains_key("storageClassName"))
         {
-            self.require(Need::Control);
+            self.require(Capability::Control);
         }
     }
 
@@ -139,14 +139,14 @@ impl Linter {
             self.report("an object needs `apiVersion`, `kind` and `metadata.name`");
         }
         if !text(&object, "/metadata/namespace").is_empty() {
-            self.require(Need::Control);
+            self.require(Capability::Control);
         }
 
         self.declare(NameKind::Object, &format!("{kind}/{name}"));
         match kind {
             "Pod" => self.declare(NameKind::Pod, name),
             "StorageClass" => self.declare(NameKind::Class, name),
-            CLAIM => self.declare(NameKind::Claim, name),
+            PVC => self.declare(NameKind::Claim, name),
             "StatefulSet" => self.declare_replicas(name, &object),
             _ => {}
         }
@@ -178,14 +178,14 @@ impl Linter {
     }
 
     pub(super) fn check_on_node(&mut self, on_node: &OnNode) {
-        self.require_on_node(&on_node.node, Need::Control);
+        self.require_on_node(&on_node.node, Capability::Control);
         self.check_script(on_node.command());
     }
 
     pub(super) fn check_as_agent(&mut self, request: &AsAgent) {
         self.check_declared(NameKind::Node, &request.on);
         // The request is a dry run, so it cannot affect other scenarios.
-        self.require_shared(Need::Control);
+        self.require_shared(Capability::Control);
 
         if let Some(object) = &request.create {
             if request.merge.is_some() {
@@ -212,13 +212,13 @@ impl Linter {
     }
 
     pub(super) fn check_csi_sanity(&mut self, sanity: &CsiSanity) {
-        self.require_on_node(&sanity.node, Need::Control);
+        self.require_on_node(&sanity.node, Capability::Control);
         self.requirements.csi_sanity = true;
     }
 
     /// Records an installation of the chart, and declares the pools and StorageClasses in `values`.
     pub(super) fn record_install(&mut self, values: &Object) {
-        self.require(Need::Control);
+        self.require(Capability::Control);
 
         let values = Value::Object(values.clone());
         for pool in items(&values, "/pools") {

@@ -2,7 +2,7 @@
 
 use super::Linter;
 use super::names::NameKind;
-use crate::cluster::Need;
+use crate::cluster::Capability;
 use crate::scenario::step::{
     ExpectAgent, ExpectClaim, ExpectCroft, ExpectEvent, ExpectMetric, ExpectObject, ExpectObjects,
     ExpectOutput, ExpectPod, ExpectPool, ExpectQuota, ExpectVolume,
@@ -17,7 +17,7 @@ impl Linter {
             expected.node.is_some(),
             expected.capacity.is_some(),
         ]);
-        self.check_timing(expected.patience());
+        self.check_timing(expected.timing());
     }
 
     pub(super) fn check_expect_pod(&mut self, expected: &ExpectPod) {
@@ -29,7 +29,7 @@ impl Linter {
             expected.node.is_some(),
             expected.restarts.is_some(),
         ]);
-        self.check_timing(expected.patience());
+        self.check_timing(expected.timing());
     }
 
     pub(super) fn check_expect_volume(&mut self, expected: &ExpectVolume) {
@@ -42,7 +42,7 @@ impl Linter {
             expected.on_disk.is_some(),
             expected.loops.is_some(),
         ]);
-        self.check_timing(expected.patience());
+        self.check_timing(expected.timing());
     }
 
     pub(super) fn check_expect_event(&mut self, expected: &ExpectEvent) {
@@ -55,19 +55,19 @@ impl Linter {
             expected.contains.is_some(),
             expected.count.is_some(),
         ]);
-        self.check_timing(expected.patience());
+        self.check_timing(expected.timing());
     }
 
     pub(super) fn check_expect_quota(&mut self, expected: &ExpectQuota) {
         self.check_declared(NameKind::Claim, &expected.claim);
-        self.require(Need::Quotas);
+        self.require(Capability::Quotas);
         self.check_any_field_set(&[
             expected.limit.is_some(),
             expected.used.is_some(),
             expected.inode_limit.is_some(),
             expected.inodes.is_some(),
         ]);
-        self.check_timing(expected.patience());
+        self.check_timing(expected.timing());
     }
 
     pub(super) fn check_expect_pool(&mut self, expected: &ExpectPool) {
@@ -77,11 +77,11 @@ impl Linter {
         // The volumes of a scenario running beside this one would be counted too.
         self.requirements.alone = true;
         if expected.promised.is_some() {
-            self.require(Need::Quotas);
+            self.require(Capability::Quotas);
         }
 
         self.check_any_field_set(&[expected.volumes.is_some(), expected.promised.is_some()]);
-        self.check_timing(expected.patience());
+        self.check_timing(expected.timing());
     }
 
     pub(super) fn check_expect_metric(&mut self, expected: &ExpectMetric) {
@@ -93,7 +93,7 @@ impl Linter {
         for value in expected.labels.values() {
             self.check_variables(value);
         }
-        self.check_timing(expected.patience());
+        self.check_timing(expected.timing());
     }
 
     pub(super) fn check_expect_object(&mut self, expected: &ExpectObject) {
@@ -107,12 +107,12 @@ impl Linter {
         if let Some(fields) = &expected.matches {
             self.check_variables_in_object(fields);
         }
-        self.check_timing(expected.patience());
+        self.check_timing(expected.timing());
     }
 
     pub(super) fn check_expect_objects(&mut self, expected: &ExpectObjects) {
         self.check_variables_in_object(&expected.matches);
-        self.check_timing(expected.patience());
+        self.check_timing(expected.timing());
     }
 
     pub(super) fn check_expect_output(&mut self, expected: &ExpectOutput) {
@@ -124,11 +124,11 @@ impl Linter {
 
         // The script must change nothing, so it cannot affect other scenarios.
         if expected.node.is_some() {
-            self.require_shared(Need::Control);
+            self.require_shared(Capability::Control);
         }
 
         self.check_script(expected.command());
-        self.check_timing(expected.patience());
+        self.check_timing(expected.timing());
     }
 
     pub(super) fn check_expect_agent(&mut self, expected: &ExpectAgent) {
@@ -137,12 +137,12 @@ impl Linter {
             self.check_variables(text);
         }
         self.check_any_field_set(&[expected.ready.is_some(), expected.log.is_some()]);
-        self.check_timing(expected.patience());
+        self.check_timing(expected.timing());
     }
 
     pub(super) fn check_expect_croft(&mut self, expected: &ExpectCroft) {
         self.check_plugin_call(expected.call());
-        self.check_timing(expected.patience());
+        self.check_timing(expected.timing());
     }
 
     /// Reports an expectation that sets none of the fields it could compare, and so cannot fail.

@@ -2,20 +2,20 @@
 
 use super::Linter;
 use super::names::NameKind;
-use crate::cluster::Need;
-use crate::scenario::step::{ArmCrash, AttachDisk, KillAgent, OnOneDisk, PowerCut};
+use crate::cluster::Capability;
+use crate::scenario::step::{ArmCrash, AttachDisk, DiskFault, KillAgent, PowerCut};
 use crate::scenario::value::Name;
 
 impl Linter {
     /// Checks that `node` is declared, and records the capability that acting on it needs.
-    pub(super) fn require_on_node(&mut self, node: &Name, need: Need) {
+    pub(super) fn require_on_node(&mut self, node: &Name, need: Capability) {
         self.check_declared(NameKind::Node, node);
         self.require(need);
     }
 
     pub(super) fn check_arm_crash(&mut self, arm: &ArmCrash) {
-        self.require_on_node(&arm.node, Need::Control);
-        if !is_point(&arm.point) {
+        self.require_on_node(&arm.node, Capability::Control);
+        if !is_valid_crash_point_name(&arm.point) {
             self.report("a crash point's name is made of letters, digits, `-`, `_` and `.`");
         }
         self.declare(NameKind::ArmedCrashPoint { node: &arm.node }, &arm.point);
@@ -23,17 +23,17 @@ impl Linter {
     }
 
     pub(super) fn check_kill_agent(&mut self, kill: &KillAgent) {
-        self.require_on_node(&kill.node, Need::Control);
+        self.require_on_node(&kill.node, Capability::Control);
         self.check_declared_if_set(NameKind::ArmedCrashPoint { node: &kill.node }, &kill.at);
     }
 
     pub(super) fn check_power_cut(&mut self, cut: &PowerCut) {
-        self.require_on_node(&cut.node, Need::Machines);
+        self.require_on_node(&cut.node, Capability::Machines);
         self.check_declared_if_set(NameKind::ArmedCrashPoint { node: &cut.node }, &cut.at);
     }
 
     pub(super) fn check_attach_disk(&mut self, attach: &AttachDisk) {
-        self.require_on_node(&attach.node, Need::Machines);
+        self.require_on_node(&attach.node, Capability::Machines);
 
         if let Some(from) = &attach.from {
             self.check_declared(NameKind::Node, from);
@@ -47,15 +47,15 @@ impl Linter {
     }
 
     /// Checks a `detach-disk` or a `replace-disk`.
-    pub(super) fn check_disk_fault(&mut self, fault: &OnOneDisk) {
-        self.require_on_node(&fault.node, Need::Machines);
+    pub(super) fn check_disk_fault(&mut self, fault: &DiskFault) {
+        self.require_on_node(&fault.node, Capability::Machines);
         self.check_declared_if_set(NameKind::Disk { node: &fault.node }, &fault.disk);
     }
 }
 
 /// Returns true if `name` is valid for a crash point. The name is used as a file name, so it must
 /// not be a path.
-pub fn is_point(name: &str) -> bool {
+pub fn is_valid_crash_point_name(name: &str) -> bool {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_allowed)
 }

@@ -2,8 +2,8 @@
 
 use super::Linter;
 use super::names::NameKind;
-use crate::cluster::Need;
-use crate::scenario::step::{Call, Command, Patience, Target};
+use crate::cluster::Capability;
+use crate::scenario::step::{Command, PluginCall, Target, Timing};
 use crate::scenario::value::Errno;
 
 impl Linter {
@@ -42,7 +42,7 @@ impl Linter {
     pub(super) fn check_modified_target(&mut self, target: Target) {
         self.check_target(target);
         if self.is_shared_object(target) || target.namespace.is_some() {
-            self.require(Need::Control);
+            self.require(Capability::Control);
         }
     }
 
@@ -70,13 +70,13 @@ impl Linter {
     /// Requires quotas if a step expects to run out of space: without them, no volume fills up.
     pub(super) fn require_quotas_if_out_of_space(&mut self, expected_error: Option<Errno>) {
         if matches!(expected_error, Some(Errno::Enospc | Errno::Edquot)) {
-            self.require(Need::Quotas);
+            self.require(Capability::Quotas);
         }
     }
 
-    pub(super) fn check_plugin_call(&mut self, call: Call) {
+    pub(super) fn check_plugin_call(&mut self, call: PluginCall) {
         // The plugin sees the whole cluster, and can change it.
-        self.require(Need::Control);
+        self.require(Capability::Control);
         self.requirements.plugin = true;
 
         for arg in call.args {
@@ -96,7 +96,7 @@ impl Linter {
         self.check_variables(text);
     }
 
-    pub(super) fn check_timing(&mut self, timing: Patience) {
+    pub(super) fn check_timing(&mut self, timing: Timing) {
         if timing.lasting.is_some_and(|span| span.0.is_zero()) {
             self.report("`for` must be longer than no time");
         }

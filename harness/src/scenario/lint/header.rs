@@ -2,7 +2,7 @@
 
 use super::Linter;
 use super::names::NameKind;
-use crate::cluster::Need;
+use crate::cluster::Capability;
 use crate::disk::{Format, POOL};
 use crate::scenario::value::{Name, Size};
 use crate::scenario::{ExtraDisk, ExtraNeed, Node, Scenario};
@@ -30,12 +30,12 @@ impl Linter {
         self.requirements.alone = scenario.alone;
         for need in &scenario.needs {
             match need {
-                ExtraNeed::Quotas => self.require(Need::Quotas),
-                ExtraNeed::Machines => self.require(Need::Machines),
+                ExtraNeed::Quotas => self.require(Capability::Quotas),
+                ExtraNeed::Machines => self.require(Capability::Machines),
             }
         }
         if !scenario.images.is_empty() {
-            self.require(Need::Control);
+            self.require(Capability::Control);
         }
 
         for class in LAB_CLASSES {
@@ -57,7 +57,7 @@ impl Linter {
         self.declare(NameKind::Disk { node: name }, POOL);
 
         if node.disk.is_some() || !node.disks.is_empty() || node.kubelet_dir.is_some() {
-            self.require(Need::Machines);
+            self.require(Capability::Machines);
         }
         if let Some(path) = &node.kubelet_dir {
             self.check_absolute_path(path);

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Command, Object, Target, fields};
-use crate::scenario::value::{Either, Errno, Name, Size, Texts};
+use super::{Command, Object, PluginCall, Target, fields};
+use crate::scenario::value::{Errno, Name, ShortOrLong, Size, Texts};
 
 /// The reclaim policy of a StorageClass or a PV.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
-pub enum Reclaim {
+pub enum ReclaimPolicy {
     Delete,
     Retain,
 }
@@ -30,7 +30,7 @@ fields! {
     Class {
         pub name: Name,
         /// The reclaim policy. The default is Delete.
-        pub reclaim: Option<Reclaim>,
+        pub reclaim: Option<ReclaimPolicy>,
         #[serde(default)]
         pub parameters: BTreeMap<String, String>,
         #[serde(default)]
@@ -69,10 +69,10 @@ fields! {
         pub node: Option<Name>,
         /// The PVC to mount at each path.
         #[serde(default)]
-        pub mounts: BTreeMap<String, Either<String, Mount>>,
+        pub mounts: BTreeMap<String, ShortOrLong<String, Mount>>,
         /// The block PVC to attach at each device path.
         #[serde(default)]
-        pub devices: BTreeMap<String, Either<String, Device>>,
+        pub devices: BTreeMap<String, ShortOrLong<String, Device>>,
         #[serde(default)]
         pub privileged: bool,
         /// The user and group ID to run as. The default is root.
@@ -96,7 +96,7 @@ fields! {
     }
 }
 
-impl Either<String, Mount> {
+impl ShortOrLong<String, Mount> {
     /// Returns the mount in its long form. The short form is just the name of a PVC.
     pub fn mount(&self) -> Mount {
         match self {
@@ -120,7 +120,7 @@ fields! {
     }
 }
 
-impl Either<String, Device> {
+impl ShortOrLong<String, Device> {
     /// Returns the device in its long form. The short form is just the name of a PVC.
     pub fn device(&self) -> Device {
         match self {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Call, Command, Object, Patience, Reclaim, Target, fields};
-use crate::scenario::value::{Amount, Errno, Name, Span, Texts};
+use super::{Command, Object, PluginCall, ReclaimPolicy, Target, Timing, fields};
+use crate::scenario::value::{Amount, Errno, Name, Texts, TimeSpan};
 
 /// The `status.phase` of a PVC, a PV or a pod.
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
@@ -62,7 +62,7 @@ fields! {
         pub exists: Option<bool>,
         pub phase: Option<Phase>,
         pub capacity: Option<Amount>,
-        pub reclaim: Option<Reclaim>,
+        pub reclaim: Option<ReclaimPolicy>,
         /// With `true`, the volume's directory and record are both in the pool. With `false`,
         /// neither is.
         pub on_disk: Option<bool>,

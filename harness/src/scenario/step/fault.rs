@@ -8,7 +8,7 @@ use crate::scenario::value::Name;
 
 fields! {
     /// The node that a verb acts on.
-    OnOneNode {
+    NodeFault {
         pub node: Name,
     }
 }
@@ -24,7 +24,7 @@ fields! {
 
 fields! {
     /// The disk that a verb acts on.
-    OnOneDisk {
+    DiskFault {
         pub node: Name,
         /// A disk declared for the node. The default is `pool`, which holds the default pool.
         pub disk: Option<Name>,

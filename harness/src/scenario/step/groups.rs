@@ -1,13 +1,13 @@
 //! The groups of fields that several verbs share, and the macro that declares a verb's fields.
 
-use crate::scenario::value::{Errno, Name, Span, Texts};
+use crate::scenario::value::{Errno, Name, Texts, TimeSpan};
 
 /// The `timing` group: how long an expectation may take to hold, and how long it must then last.
 #[derive(Debug, Clone, Copy)]
-pub struct Patience {
-    pub within: Option<Span>,
+pub struct Timing {
+    pub within: Option<TimeSpan>,
     /// The step's `for` field.
-    pub lasting: Option<Span>,
+    pub lasting: Option<TimeSpan>,
 }
 
 /// The `target` group: the object that a step is about. A step must name it in exactly one way.
@@ -37,7 +37,7 @@ pub struct Command<'a> {
 
 /// The `plugin` group: a run of `kubectl croft`, and the result that is expected of it.
 #[derive(Debug, Clone, Copy)]
-pub struct Call<'a> {
+pub struct PluginCall<'a> {
     pub args: &'a [String],
     pub input: &'a str,
     pub status: Option<i32>,
@@ -65,17 +65,17 @@ macro_rules! fields {
                 $($fields)*
                 /// How long the expected state may take to appear. The default is 1m, or zero if
                 /// `for` is given.
-                pub within: Option<Span>,
+                pub within: Option<TimeSpan>,
                 /// How long the expected state must last once it has appeared.
                 #[serde(rename = "for")]
-                pub lasting: Option<Span>,
+                pub lasting: Option<TimeSpan>,
             }
         }
 
         impl $verb {
             /// Returns the step's `within` and `for`.
-            pub fn patience(&self) -> Patience {
-                Patience {
+            pub fn timing(&self) -> Timing {
+                Timing {
                     within: self.within,
                     lasting: self.lasting,
                 }
@@ -182,8 +182,8 @@ macro_rules! fields {
 
         impl $verb {
             /// Returns the step's run of the plugin and its expected result.
-            pub fn call(&self) -> Call<'_> {
-                Call {
+            pub fn call(&self) -> PluginCall<'_> {
+                PluginCall {
                     args: &self.args,
                     input: self.input.as_deref().unwrap_or_default(),
                     status: self.status,

@@ -5,10 +5,10 @@ use std::fmt::{self, Display};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Either, Size};
+use super::{ShortOrLong, Size};
 
 /// An exact count or size, or bounds on one.
-pub type Amount = Either<Size, Bounds>;
+pub type Amount = ShortOrLong<Size, Bounds>;
 
 /// An inclusive range. At least one of its ends must be given.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -41,7 +41,7 @@ impl TryFrom<UncheckedBounds> for Bounds {
 
 impl Amount {
     /// Returns true if `found` equals the exact amount, or is within the bounds.
-    pub fn admits(&self, found: u128) -> bool {
+    pub fn matches(&self, found: u128) -> bool {
         match self {
             Self::Short(exact) => exact.value == found,
             Self::Long(Bounds { at_least, at_most }) => {

@@ -114,7 +114,7 @@ fn unknown_unit_message(text: &str, number: &str) -> String {
 }
 
 /// Formats `value` as a quantity, in the largest binary unit that divides it exactly.
-pub fn spell(value: u128) -> String {
+pub fn format_size(value: u128) -> String {
     for (index, unit) in BINARY_UNITS.iter().enumerate().rev() {
         let bits = 10 * (index + 1);
         if value > 0 && value.is_multiple_of(1 << bits) {

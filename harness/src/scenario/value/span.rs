@@ -9,11 +9,11 @@ const MAX_SECONDS: f64 = 24.0 * 3600.0;
 
 /// A length of time of up to 24 hours, such as `500ms`, `30s` or `1m30s`. A bare number is seconds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Span(pub Duration);
+pub struct TimeSpan(pub Duration);
 
-impl_scalar!(Span, r"^([0-9]+(\.[0-9]+)?(ms|s|m|h)?)+$");
+impl_scalar!(TimeSpan, r"^([0-9]+(\.[0-9]+)?(ms|s|m|h)?)+$");
 
-impl FromStr for Span {
+impl FromStr for TimeSpan {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -70,7 +70,7 @@ mod tests {
     #[case("25h", None)]
     #[case("", None)]
     fn times_are_parsed(#[case] text: &str, #[case] millis: Option<u128>) {
-        let parsed = text.parse::<Span>().ok();
+        let parsed = text.parse::<TimeSpan>().ok();
         assert_eq!(parsed.map(|span| span.0.as_millis()), millis);
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use kube::api::ListParams;
 use serde_json::Value;
 
-use crate::api::{self, CLAIM, Id, VOLUME, items, text};
+use crate::api::{self, Id, PV, PVC, items, text};
 use crate::matcher::Mismatches;
 use crate::runner::context::ScenarioContext;
 use crate::scenario::step::{
@@ -18,12 +18,12 @@ const MAX_NON_MATCHING_SHOWN: usize = 6;
 impl ScenarioContext<'_> {
     /// Checks a PVC's phase and capacity, and the node of its PV.
     pub async fn check_claim(&self, expected: &ExpectClaim) -> Result<()> {
-        let pvc = self.api.get(&self.id(CLAIM, &expected.name)).await?;
+        let pvc = self.api.get(&self.id(PVC, &expected.name)).await?;
         let expected_node = expected.node.as_ref().map(|node| self.node(node));
 
         let pv_name = text(&pvc, "/spec/volumeName");
         let node = if expected_node.is_some() && !pv_name.is_empty() {
-            let pv = self.api.get(&self.id(VOLUME, pv_name)).await?;
+            let pv = self.api.get(&self.id(PV, pv_name)).await?;
             self.node_of_pv(&pv).await?
         } else {
             None
@@ -34,7 +34,7 @@ impl ScenarioContext<'_> {
             .variant("phase", expected.phase, text(&pvc, "/status/phase"))
             .equal("node", expected_node, node.unwrap_or_default())
             .amount("capacity", &expected.capacity, capacity)
-            .verdict()
+            .finish()
     }
 
     /// Checks a pod's phase, readiness, node and restart count.
@@ -51,7 +51,7 @@ impl ScenarioContext<'_> {
             .equal("ready", expected.ready, api::is_ready(&pod))
             .equal("node", expected_node, text(&pod, "/spec/nodeName"))
             .amount("restarts", &expected.restarts, Some(restarts.into()))
-            .verdict()
+            .finish()
     }
 
     /// Checks a PVC's PV and, if that matches, the volume on its node. While the API server is
@@ -71,7 +71,7 @@ impl ScenarioContext<'_> {
             .variant("phase", expected.phase, text(&pv, "/status/phase"))
             .variant("reclaim", expected.reclaim, reclaim_policy)
             .amount("capacity", &expected.capacity, capacity)
-            .verdict()?;
+            .finish()?;
 
         self.check_volume_on_node(expected, &volume).await
     }
@@ -121,7 +121,7 @@ impl ScenarioContext<'_> {
         }
         Mismatches::default()
             .add("events", description, count)
-            .verdict()
+            .finish()
     }
 
     /// Returns the object's current resourceVersion, if the step expects it to stay unchanged.
@@ -141,7 +141,7 @@ impl ScenarioContext<'_> {
         let object = self.api.find(&id).await?;
         Mismatches::default()
             .equal("exists", Some(!expected.absent), object.is_some())
-            .verdict()?;
+            .finish()?;
 
         let object = object.unwrap_or_default();
         let mut mismatches = Mismatches::default();
@@ -150,7 +150,7 @@ impl ScenarioContext<'_> {
         }
         let current_version = text(&object, "/metadata/resourceVersion");
         mismatches.equal("version", version, current_version);
-        mismatches.verdict()
+        mismatches.finish()
     }
 
     /// Checks how many objects of a kind have the expected fields.
@@ -162,7 +162,7 @@ impl ScenarioContext<'_> {
         let mut count = 0;
         let mut non_matching = Vec::new();
         for object in &objects {
-            match Mismatches::default().subset("", &fields, object).verdict() {
+            match Mismatches::default().subset("", &fields, object).finish() {
                 Ok(()) => count += 1,
                 Err(error) => non_matching.push(format!("\nnot {}: {error}", api::name(object))),
             }
@@ -195,7 +195,7 @@ fn quantity_at(object: &Value, pointer: &str) -> Option<u128> {
 /// Compares a count with a step's `count`, whose default is at least one.
 fn count_matches(expected: &Option<Amount>, count: u128) -> bool {
     match expected {
-        Some(expected) => expected.admits(count),
+        Some(expected) => expected.matches(count),
         None => count > 0,
     }
 }

@@ -4,12 +4,12 @@ use anyhow::{Context, Result};
 
 use crate::agent::{self, NAMESPACE};
 use crate::matcher::Mismatches;
+use crate::node_state::{Backing, NodeState, Pool};
 use crate::runner::context::ScenarioContext;
 use crate::runner::volumes::Volume;
 use crate::scenario::step::{
     ExpectAgent, ExpectMetric, ExpectPool, ExpectQuota, ExpectVolume, Exporter,
 };
-use crate::survey::{Backing, NodeState, Pool};
 use crate::{api, prometheus};
 
 impl ScenarioContext<'_> {
@@ -48,7 +48,7 @@ impl ScenarioContext<'_> {
                 .count();
             mismatches.amount("loops", &expected.loops, Some(loop_devices as u128));
         }
-        mismatches.verdict()
+        mismatches.finish()
     }
 
     /// Checks a volume's project quota, as `xfs_quota` reports it.
@@ -71,7 +71,7 @@ impl ScenarioContext<'_> {
             .amount("used", &expected.used, quota.map(|quota| quota.used))
             .amount("inode-limit", &expected.inode_limit, inode_limit)
             .amount("inodes", &expected.inodes, quota.map(|quota| quota.inodes))
-            .verdict()
+            .finish()
     }
 
     /// Checks how many volumes a pool has gained since the scenario began, and their total size.
@@ -95,7 +95,7 @@ impl ScenarioContext<'_> {
         Mismatches::default()
             .amount("volumes", &expected.volumes, Some(handles.len() as u128))
             .amount("promised", &expected.promised, Some(allocated))
-            .verdict()
+            .finish()
     }
 
     /// Checks the readiness of a node's agent, and what it has logged since the scenario began.
@@ -109,7 +109,7 @@ impl ScenarioContext<'_> {
             mismatches.contains("log", Some(&self.expand(substring)), log.trim_end());
         }
         mismatches.equal("ready", expected.ready, api::is_ready(&pod));
-        mismatches.verdict()
+        mismatches.finish()
     }
 
     /// Checks the sum, rounded up, of the series of a metric that have the expected labels.
@@ -130,7 +130,7 @@ impl ScenarioContext<'_> {
         Mismatches::default()
             .amount(&expected.name, &expected.value, rounded_sum)
             .equal("series", expected.absent.then_some(0), matching.len())
-            .verdict()
+            .finish()
     }
 
     /// Returns the path at which the API server proxies the metrics of a node's kubelet or agent.
@@ -163,5 +163,5 @@ impl ScenarioContext<'_> {
 }
 
 fn pool_at<'a>(state: &'a NodeState, path: &str) -> Result<&'a Pool> {
-    state.pools.get(path).context("the pool was not surveyed")
+    state.pools.get(path).context("the pool was not read")
 }

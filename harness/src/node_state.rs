@@ -1,6 +1,6 @@
 //! Reads the storage state of a node: its pools, mounts, loop devices and kernel log.
 //!
-//! `survey.sh` collects the state with the node's own tools. Nothing comes from the agent, so a
+//! `node_state.sh` collects the state with the node's own tools. Nothing comes from the agent, so a
 //! mistake in the agent cannot confirm itself.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,7 +11,7 @@ use crate::agent::Settings;
 use crate::cluster::Cluster;
 use crate::matcher::Mismatches;
 use crate::process::Script;
-use crate::scenario::value::spell;
+use crate::scenario::value::format_size;
 
 /// The quota of a file-backed volume is twice the file's length plus this much, which leaves space
 /// for overwriting blocks that are shared with a clone.
@@ -152,20 +152,23 @@ impl Pool {
         let Some(file) = self.backing_files.get(volume) else {
             return Ok(quota_limit);
         };
-        let length = spell(file.length);
+        let length = format_size(file.length);
 
         let mut mismatches = Mismatches::default();
         if file.allocated < file.length {
             let expected = format!("all {length} of {volume}");
-            mismatches.add("allocated", expected, spell(file.allocated));
+            mismatches.add("allocated", expected, format_size(file.allocated));
         }
         let expected_limit = 2 * file.length + QUOTA_HEADROOM_BYTES;
         if quota_limit != Some(expected_limit) {
-            let expected = format!("{} for the {length} of {volume}", spell(expected_limit));
-            let found = quota_limit.map(spell).unwrap_or_default();
+            let expected = format!(
+                "{} for the {length} of {volume}",
+                format_size(expected_limit)
+            );
+            let found = quota_limit.map(format_size).unwrap_or_default();
             mismatches.add("quota", expected, found);
         }
-        mismatches.verdict()?;
+        mismatches.finish()?;
         Ok(Some(file.length))
     }
 
@@ -213,17 +216,17 @@ impl Pool {
 /// Returns the script that reports a node's state, for the pools in `settings`.
 pub fn script(settings: &Settings) -> Script {
     let pool_paths = settings.pools.iter().map(|pool| &pool.path);
-    Script::new(include_str!("survey.sh")).args(pool_paths)
+    Script::new(include_str!("node_state.sh")).args(pool_paths)
 }
 
 impl NodeState {
     /// Reads the current state of `node`.
-    pub async fn take(cluster: &dyn Cluster, node: &str, settings: &Settings) -> Result<Self> {
+    pub async fn read(cluster: &dyn Cluster, node: &str, settings: &Settings) -> Result<Self> {
         let report = cluster.run(node, script(settings)).await?;
-        Self::parse(&report).with_context(|| format!("surveying {node}"))
+        Self::parse(&report).with_context(|| format!("reading the state of {node}"))
     }
 
-    /// Parses the output of `survey.sh`. Fails if it is incomplete or has a malformed line.
+    /// Parses the output of `node_state.sh`. Fails if it is incomplete or has a malformed line.
     pub fn parse(report: &str) -> Result<Self> {
         let mut state = Self::default();
         let mut section = "";

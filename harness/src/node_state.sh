@@ -1,8 +1,8 @@
 #!/bin/sh
-# Usage: survey.sh POOL...
+# Usage: node_state.sh POOL...
 #
 # Prints what the node's own tools report about each pool, and then the node's mounts, loop devices
-# and kernel log. Each section starts with a line "@name". survey.rs parses the output.
+# and kernel log. Each section starts with a line "@name". node_state.rs parses the output.
 #
 # The script fails if it cannot read something, so that an error is not mistaken for an empty node.
 # The node's files are under $ROOT, which may be empty.
