@@ -68,7 +68,7 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
     start_discovery(&mut tasks, &agent);
     for kind in reconciler::Kind::ALL {
         tasks.start(&format!("reconciler {kind:?}"), move |agent, status| {
-            reconciler::run(reconciler::Task { kind, agent }, status)
+            reconciler::run(kind, agent, status)
         });
     }
 

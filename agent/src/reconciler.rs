@@ -31,15 +31,8 @@ use crate::agent::Agent;
 /// The name of the chart's ConfigMap, and of the ClusterRole that owns the built-in objects.
 const CHART_NAME: &str = "croft";
 
-/// The arguments of the task that reconciles one kind of object.
-#[derive(Clone)]
-pub struct Task {
-    pub kind: Kind,
-    pub agent: Arc<Agent>,
-}
-
 /// Runs a pass whenever something changes. While a watch is down, the task is not ready.
-pub async fn run(Task { kind, agent }: Task, status: TaskStatus) -> Result<()> {
+pub async fn run(kind: Kind, agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
     let reconciler = Reconciler::connect(kind, agent.clone()).await?;
     let mut changes = reconciler.watch();
     let mut pool_health = agent.pools.watch_health();
