@@ -43,6 +43,10 @@ pub async fn purge(
         return Ok(());
     }
 
+    // The prompt may have waited long for its answer, and the copy may be gone by now.
+    require_no_unfinished_job(session, &name).await?;
+    require_superseded(&Inventory::collect(session).await?, original)?;
+
     if provisioner.is_none() {
         return delete_pv(session, original).await;
     }
