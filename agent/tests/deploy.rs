@@ -1,51 +1,50 @@
-//! What `install.yaml`, and so the chart with its defaults, asks of a cluster.
+//! Checks what `install.yaml`, and so the chart with its defaults, asks of a cluster.
 
-use croft_agent::config::{Config, PoolKind};
-use serde_json::Value;
+use croft_model::config::{Config, PoolKind};
+use serde_json::{Value, json};
 
-fn objects(kinds: &[&str]) -> Vec<Value> {
-    let mut all: Vec<Value> =
-        serde_saphyr::from_multiple(include_str!("../deploy/install.yaml")).unwrap();
-    all.retain(|object| kinds.iter().any(|kind| object["kind"] == *kind));
+/// Returns the objects in `install.yaml` that have one of these kinds.
+fn objects_of(kinds: &[&str]) -> Vec<Value> {
+    let manifest = include_str!("../deploy/install.yaml");
+    let mut objects: Vec<Value> = serde_saphyr::from_multiple(manifest).unwrap();
+    objects.retain(|object| kinds.iter().any(|kind| object["kind"] == *kind));
     assert!(
-        all.len() >= kinds.len(),
+        objects.len() >= kinds.len(),
         "install.yaml lacks one of {kinds:?}"
     );
-    all
+    objects
 }
 
+/// Iterates over a JSON array. A missing field counts as an empty array.
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
+/// Returns whether an RBAC rule allows anything but reading.
+fn allows_writes(rule: &Value) -> bool {
+    items(&rule["verbs"]).any(|verb| !matches!(verb.as_str(), Some("get" | "list" | "watch")))
+}
+
 #[test]
 fn the_agent_accepts_the_configuration() {
-    let config = Config::parse(
-        objects(&["ConfigMap"])[0]["data"]["config.yaml"]
-            .as_str()
-            .unwrap(),
-    )
-    .unwrap();
-    assert_eq!(
-        (
-            config.pools[0].kind,
-            config.storage_classes[0].name.as_str()
-        ),
-        (PoolKind::Image, "local")
-    );
+    let config_map = &objects_of(&["ConfigMap"])[0];
+    let yaml = config_map["data"]["config.yaml"].as_str().unwrap();
+
+    let config = Config::parse(yaml).unwrap();
+    assert_eq!(config.pools[0].kind, PoolKind::Image);
+    assert_eq!(config.storage_classes[0].name, "local");
 }
 
 #[test]
 fn the_one_container_runs_on_every_node_and_is_evicted_last() {
-    let pod = &objects(&["DaemonSet"])[0]["spec"]["template"]["spec"];
-    let [container] = &items(&pod["containers"]).collect::<Vec<_>>()[..] else {
+    let pod = &objects_of(&["DaemonSet"])[0]["spec"]["template"]["spec"];
+    let containers: Vec<_> = items(&pod["containers"]).collect();
+    let [container] = containers[..] else {
         panic!("it has sidecars: {pod}")
     };
+
     assert_eq!(pod["priorityClassName"], "system-node-critical");
-    assert_eq!(
-        pod["tolerations"],
-        serde_json::json!([{"operator": "Exists"}])
-    );
+    assert_eq!(pod["tolerations"], json!([{ "operator": "Exists" }]));
     for field in [
         "/resources/requests/cpu",
         "/resources/requests/memory",
@@ -57,8 +56,8 @@ fn the_one_container_runs_on_every_node_and_is_evicted_last() {
 }
 
 #[test]
-fn no_role_has_a_wildcard_a_way_to_escalate_or_secrets() {
-    for role in objects(&["ClusterRole", "Role"]) {
+fn no_role_grants_wildcards_escalation_secrets_or_pods() {
+    for role in objects_of(&["ClusterRole", "Role"]) {
         let rules = role["rules"].to_string();
         for word in [
             "*",
@@ -74,25 +73,25 @@ fn no_role_has_a_wildcard_a_way_to_escalate_or_secrets() {
 }
 
 #[test]
-fn a_policy_covers_everything_that_the_agent_may_write() {
-    let (policies, roles) = (
-        objects(&["ValidatingAdmissionPolicy"]),
-        objects(&["ClusterRole", "Role"]),
-    );
-    let matched = policies
+fn an_admission_policy_covers_every_resource_that_the_agent_may_write() {
+    let policies = objects_of(&["ValidatingAdmissionPolicy"]);
+    let covered: Vec<_> = policies
         .iter()
-        .flat_map(|policy| items(&policy["spec"]["matchConstraints"]["resourceRules"]));
-    let covered: Vec<_> = matched.flat_map(|rule| items(&rule["resources"])).collect();
-    let writes = |rule: &&Value| {
-        items(&rule["verbs"]).any(|verb| !matches!(verb.as_str(), Some("get" | "list" | "watch")))
-    };
-    let rules = roles
+        .flat_map(|policy| items(&policy["spec"]["matchConstraints"]["resourceRules"]))
+        .flat_map(|rule| items(&rule["resources"]))
+        .collect();
+
+    let roles = objects_of(&["ClusterRole", "Role"]);
+    let writable: Vec<_> = roles
         .iter()
         .flat_map(|role| items(&role["rules"]))
-        .filter(writes);
-    let written: Vec<_> = rules.flat_map(|rule| items(&rule["resources"])).collect();
+        .filter(|rule| allows_writes(rule))
+        .flat_map(|rule| items(&rule["resources"]))
+        .collect();
+
+    assert!(!writable.is_empty(), "{writable:?} against {covered:?}");
     assert!(
-        !written.is_empty() && written.iter().all(|name| covered.contains(name)),
-        "{written:?} against {covered:?}"
+        writable.iter().all(|resource| covered.contains(resource)),
+        "{writable:?} against {covered:?}"
     );
 }

@@ -1,205 +1,196 @@
-//! The Controller service. csi-sanity covers the specification; these cover what is croft's own.
+//! The CSI Controller service. csi-sanity covers the specification, and these tests cover the rules
+//! that croft adds.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    fs,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use axum::{Router, http::Uri, routing::get};
 use croft_agent::csi::proto::{
-    CapacityRange, CapacityRequest, ControllerExpandRequest, CreateRequest, DeleteRequest, Empty,
-    ListRequest, controller_client::ControllerClient, volume_capability::Mode,
+    CapacityRange, ControllerExpandVolumeRequest, CreateVolumeRequest, DeleteVolumeRequest, Empty,
+    GetCapacityRequest, ListVolumesRequest, ListVolumesResponse,
+    controller_client::ControllerClient, volume_capability::Mode,
 };
-use serde_json::json;
-use tonic::Code;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tonic::{Code, Status, transport::Channel};
 
 use crate::{
-    csi::{Agent, CSI, connect, publish},
-    host::Host,
+    agent::{Agent, CSI_SOCKET, connect, mount_capability},
+    host::{EMPTY, Host, id},
 };
 
-#[tokio::test]
-async fn it_is_off_by_default() {
-    let host = Host::new();
-    let _agent = Agent::start(&host);
-    let answer = ControllerClient::new(connect(host.path(CSI)).await)
-        .controller_get_capabilities(Empty {})
-        .await;
-    assert_eq!(answer.unwrap_err().code(), Code::Unimplemented);
+type Client = ControllerClient<Channel>;
+
+async fn controller_client(host: &Host) -> Client {
+    ControllerClient::new(connect(host.path(CSI_SOCKET)).await)
+}
+
+fn at_least(mebibytes: i64) -> CapacityRange {
+    CapacityRange {
+        required_bytes: mebibytes << 20,
+        limit_bytes: 0,
+    }
+}
+
+fn create_request(name: &str, mebibytes: i64) -> CreateVolumeRequest {
+    CreateVolumeRequest {
+        name: name.into(),
+        capacity_range: Some(at_least(mebibytes)),
+        volume_capabilities: vec![mount_capability(Mode::SingleNodeWriter)],
+        ..CreateVolumeRequest::default()
+    }
+}
+
+/// Lists a page of at most one volume.
+async fn list_page(client: &mut Client, starting_token: &str) -> ListVolumesResponse {
+    let request = ListVolumesRequest {
+        max_entries: 1,
+        starting_token: starting_token.into(),
+    };
+    client.list_volumes(request).await.unwrap().into_inner()
+}
+
+/// Expands a volume, and returns its new capacity in bytes.
+async fn expand(client: &mut Client, volume_id: &str, mebibytes: i64) -> Result<i64, Status> {
+    let request = ControllerExpandVolumeRequest {
+        volume_id: volume_id.into(),
+        capacity_range: Some(at_least(mebibytes)),
+    };
+    let response = client.controller_expand_volume(request).await?;
+    Ok(response.get_ref().capacity_bytes)
+}
+
+async fn delete(client: &mut Client, volume_id: &str) -> Result<(), Status> {
+    let request = DeleteVolumeRequest {
+        volume_id: volume_id.into(),
+    };
+    client.delete_volume(request).await?;
+    Ok(())
+}
+
+/// Starts an API server that only lists PVs, and writes the host's kubeconfig for it. The list's
+/// first page is empty, and its second holds `pv` while `pv_exists` is true.
+async fn start_api_server(host: &Host, pv: Value, pv_exists: Arc<AtomicBool>) {
+    let list_pvs = async move |uri: Uri| {
+        let query = uri.query().unwrap_or_default();
+        let page = if !query.contains("continue=more") {
+            json!({ "metadata": { "continue": "more" }, "items": [] })
+        } else if pv_exists.load(Ordering::Relaxed) {
+            json!({ "metadata": {}, "items": [pv] })
+        } else {
+            json!({ "metadata": {}, "items": [] })
+        };
+        page.to_string()
+    };
+
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let server = format!("http://{}", listener.local_addr().unwrap());
+    let kubeconfig = json!({
+        "current-context": "c",
+        "clusters": [{ "name": "c", "cluster": { "server": server } }],
+        "contexts": [{ "name": "c", "context": { "cluster": "c" } }],
+    });
+    fs::write(host.path("kubeconfig"), kubeconfig.to_string()).unwrap();
+
+    let router = Router::new().route("/api/v1/persistentvolumes", get(list_pvs));
+    tokio::spawn(axum::serve(listener, router).into_future());
 }
 
 #[tokio::test]
-async fn it_changes_only_its_own_volumes_and_deletes_none_that_may_have_a_pv() {
+async fn the_controller_service_is_off_by_default() {
+    let host = Host::new();
+    let _agent = Agent::start(&host);
+    let mut client = controller_client(&host).await;
+
+    let response = client.controller_get_capabilities(Empty {}).await;
+    assert_eq!(response.unwrap_err().code(), Code::Unimplemented);
+}
+
+#[tokio::test]
+async fn the_controller_changes_only_its_own_volumes_and_deletes_none_that_may_have_a_pv() {
     let host = Host::new();
     let pool = host.pool(&["pvc-1"]);
-    let _agent = Agent::with(&host, "csiController: true", &[]);
-    let mut client = ControllerClient::new(connect(host.path(CSI)).await);
-    let range = |mebibytes: i64| {
-        Some(CapacityRange {
-            required_bytes: mebibytes << 20,
-            limit_bytes: 0,
-        })
+    let _agent = Agent::start_with(&host, "csiController: true", &[]);
+    let mut client = controller_client(&host).await;
+
+    let created = client.create_volume(create_request("../any name", 8)).await;
+    let own_volume = created.unwrap().into_inner().volume.unwrap().volume_id;
+    let capacity = client.get_capacity(GetCapacityRequest::default()).await;
+    let available_mebibytes = capacity.unwrap().into_inner().available_capacity >> 20;
+
+    let too_large = create_request("large", available_mebibytes + 1);
+    let with_source = CreateVolumeRequest {
+        volume_content_source: Some(Empty {}),
+        ..create_request("clone", 8)
     };
-    let create = |name: &str, mebibytes| CreateRequest {
-        name: name.into(),
-        capacity_range: range(mebibytes),
-        volume_capabilities: Vec::from_iter(
-            publish(&host, "", "", Mode::SingleNodeWriter).volume_capability,
-        ),
-        ..CreateRequest::default()
+    let unknown_parameter = CreateVolumeRequest {
+        parameters: [("pol".into(), "x".into())].into(),
+        ..create_request("x", 8)
     };
-    let own = client
-        .create_volume(create("../any name", 8))
-        .await
-        .unwrap()
-        .into_inner()
-        .volume
-        .unwrap()
-        .volume_id;
-    let fits = client
-        .get_capacity(CapacityRequest::default())
-        .await
-        .unwrap()
-        .into_inner()
-        .available_capacity
-        >> 20;
-    for (request, code) in [
-        (create("../any name", 16), Code::AlreadyExists),
-        (create("large", fits + 1), Code::ResourceExhausted),
-        (
-            CreateRequest {
-                volume_content_source: Some(Empty {}),
-                ..create("clone", 8)
-            },
-            Code::InvalidArgument,
-        ),
-        (
-            CreateRequest {
-                parameters: [("pol".into(), "x".into())].into(),
-                ..create("x", 8)
-            },
-            Code::InvalidArgument,
-        ),
+    for (request, expected) in [
+        (create_request("../any name", 16), Code::AlreadyExists),
+        (too_large, Code::ResourceExhausted),
+        (with_source, Code::InvalidArgument),
+        (unknown_parameter, Code::InvalidArgument),
     ] {
-        assert_eq!(
-            client.create_volume(request).await.unwrap_err().code(),
-            code
-        );
+        let status = client.create_volume(request).await.unwrap_err();
+        assert_eq!(status.code(), expected);
     }
-    let first = client
-        .list_volumes(ListRequest {
-            max_entries: 1,
-            ..Default::default()
-        })
-        .await
-        .unwrap()
-        .into_inner();
-    let rest = ListRequest {
-        max_entries: 1,
-        starting_token: first.next_token,
-    };
-    let rest = client.list_volumes(rest).await.unwrap().into_inner();
-    let listed = first
+
+    let first_page = list_page(&mut client, "").await;
+    let second_page = list_page(&mut client, &first_page.next_token).await;
+    let listed: Vec<_> = first_page
         .entries
         .into_iter()
-        .chain(rest.entries)
-        .map(|entry| entry.volume.unwrap().volume_id);
-    assert_eq!(
-        (listed.collect::<Vec<_>>(), rest.next_token),
-        (vec![own.clone(), "pvc-1".into()], String::new())
-    );
+        .chain(second_page.entries)
+        .map(|entry| entry.volume.unwrap().volume_id)
+        .collect();
+    assert_eq!(listed, [own_volume.as_str(), "pvc-1"]);
+    assert_eq!(second_page.next_token, "");
 
-    let grow = |id: &str| ControllerExpandRequest {
-        volume_id: id.into(),
-        capacity_range: range(16),
-    };
-    assert_eq!(
-        client
-            .controller_expand_volume(grow(&own))
-            .await
-            .unwrap()
-            .get_ref()
-            .capacity_bytes,
-        16 << 20
-    );
-    assert_eq!(
-        client
-            .controller_expand_volume(grow("pvc-1"))
-            .await
-            .unwrap_err()
-            .code(),
-        Code::FailedPrecondition
-    );
-    let delete = |id: &str| DeleteRequest {
-        volume_id: id.into(),
-    };
-    assert_eq!(
-        client
-            .delete_volume(delete("pvc-1"))
-            .await
-            .unwrap_err()
-            .code(),
-        Code::FailedPrecondition
-    );
-    // There is no API server to say that it has none.
-    assert_eq!(
-        client.delete_volume(delete(&own)).await.unwrap_err().code(),
-        Code::Unavailable
-    );
-    pool.adopt(&crate::host::id(&own), "v1").unwrap();
-    assert_eq!(
-        client.delete_volume(delete(&own)).await.unwrap_err().code(),
-        Code::FailedPrecondition
-    );
-    assert_eq!(host.list("pool/volumes"), [own.as_str(), "pvc-1"]);
+    let expanded = expand(&mut client, &own_volume, 16).await.unwrap();
+    assert_eq!(expanded, 16 << 20);
+    let status = expand(&mut client, "pvc-1", 16).await.unwrap_err();
+    assert_eq!(status.code(), Code::FailedPrecondition);
+    let status = delete(&mut client, "pvc-1").await.unwrap_err();
+    assert_eq!(status.code(), Code::FailedPrecondition);
+
+    // There is no API server to confirm that the volume has no PV.
+    let status = delete(&mut client, &own_volume).await.unwrap_err();
+    assert_eq!(status.code(), Code::Unavailable);
+
+    pool.adopt(&id(&own_volume), "v1").unwrap();
+    let status = delete(&mut client, &own_volume).await.unwrap_err();
+    assert_eq!(status.code(), Code::FailedPrecondition);
+    assert_eq!(host.list("pool/volumes"), [own_volume.as_str(), "pvc-1"]);
 }
 
 #[tokio::test]
 async fn it_deletes_its_own_volume_only_once_no_pv_names_it() {
     let host = Host::new();
     host.pool(&["csi-1"]);
-    // An API server that knows only a list of PVs, whose second page names the volume.
-    let has_pv = Arc::new(AtomicBool::new(true));
-    let flag = has_pv.clone();
-    let list = async move |uri: Uri| {
-        let source = json!({ "driver": "croft.local", "volumeHandle": "csi-1" });
-        let pv = flag
-            .load(Ordering::Relaxed)
-            .then(|| json!({"metadata": {"name": "by-hand"}, "spec": {"csi": source}}));
-        match uri
-            .query()
-            .is_some_and(|query| query.contains("continue=more"))
-        {
-            false => json!({ "metadata": { "continue": "more" }, "items": [] }).to_string(),
-            true => json!({ "metadata": {}, "items": Vec::from_iter(pv) }).to_string(),
-        }
-    };
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let cluster = json!({ "name": "c", "cluster": { "server": format!("http://{}", listener.local_addr().unwrap()) } });
-    let context = json!({ "name": "c", "context": { "cluster": "c" } });
-    let kubeconfig =
-        json!({ "current-context": "c", "clusters": [cluster], "contexts": [context] });
-    std::fs::write(host.path("kubeconfig"), kubeconfig.to_string()).unwrap();
-    tokio::spawn(
-        axum::serve(
-            listener,
-            Router::new().route("/api/v1/persistentvolumes", get(list)),
-        )
-        .into_future(),
-    );
+    let pv = json!({
+        "metadata": { "name": "by-hand" },
+        "spec": { "csi": { "driver": "croft.local", "volumeHandle": "csi-1" } },
+    });
+    let pv_exists = Arc::new(AtomicBool::new(true));
+    start_api_server(&host, pv, pv_exists.clone()).await;
+    let _agent = Agent::start_with(&host, "csiController: true", &[]);
+    let mut client = controller_client(&host).await;
 
-    let _agent = Agent::with(&host, "csiController: true", &[]);
-    let mut client = ControllerClient::new(connect(host.path(CSI)).await);
-    let request = DeleteRequest {
-        volume_id: "csi-1".into(),
-    };
-    let refusal = client.delete_volume(request.clone()).await.unwrap_err();
+    let status = delete(&mut client, "csi-1").await.unwrap_err();
     assert!(
-        refusal.message().contains("the PV by-hand names it"),
-        "{refusal}"
+        status.message().contains("the PV by-hand names it"),
+        "{status}"
     );
     assert_eq!(host.list("pool/volumes"), ["csi-1"]);
-    has_pv.store(false, Ordering::Relaxed);
-    client.delete_volume(request).await.unwrap();
-    assert_eq!(host.list("pool/volumes"), [""; 0]);
+
+    pv_exists.store(false, Ordering::Relaxed);
+    delete(&mut client, "csi-1").await.unwrap();
+    assert_eq!(host.list("pool/volumes"), EMPTY);
 }

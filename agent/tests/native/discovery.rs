@@ -13,186 +13,87 @@ use std::{
     time::Duration,
 };
 
-use croft_agent::{
-    discovery::{
-        cleaner::{Cleaner, clean_device},
-        disk::Disk,
-    },
-    mount::table,
+use croft_discovery::{
+    cleaner::{Cleaner, clean_device},
+    disk::Disk,
 };
-use loopdev::{LoopControl, LoopDevice};
-use nix::mount::{MsFlags, mount};
+use croft_sys::mount::table;
+use loopdev::LoopDevice;
 use rstest::rstest;
 use rustix::fs::{Advice, fadvise};
+use uuid::Uuid;
 
-use crate::host::{self, Host, fails};
+use crate::host::{Host, MIB, assert_fails, attach_loop_device, bind_mount, new_xfs_disk};
 
-const MIDDLE: u64 = 100 << 20;
-const MIB: u64 = 1 << 20;
 const DEVICE_SIZE: u64 = 320 * MIB;
+
+/// An offset far from both ends of a device, which erasing its signatures does not reach.
+const SECRET_OFFSET: u64 = 100 * MIB;
+
+/// What [`Disk::content`] calls a partition table of any kind.
 const PARTITION_TABLE: &str = "a partition table or boot sector";
 
-fn at(path: &Path) -> Disk {
+/// Inspects the block device or mount point at `path`.
+fn disk_at(path: &Path) -> Disk {
     Disk::at(path, &table::read().unwrap()).unwrap().unwrap()
 }
 
+/// Cleans the disk with a configured command, or with the default cleaner if `command` is empty.
 fn clean(disk: &Disk, command: &[&str]) -> anyhow::Result<()> {
     let command: Vec<_> = command.iter().map(ToString::to_string).collect();
     Cleaner::parse(&command)?.clean(disk, Duration::MAX, &AtomicBool::new(false))
 }
 
-/// A formatted device with a secret in the middle, reached through a link.
+/// Creates a formatted device with a secret in the middle, reached through a symlink.
 fn used_device(host: &Host) -> (LoopDevice, Disk) {
-    let device = host::disk(&host.path("other.img"));
-    symlink(device.path().unwrap(), host.path("link")).unwrap();
-    File::options()
-        .write(true)
-        .open(host.path("link"))
-        .unwrap()
-        .write_all_at(b"secret", MIDDLE)
-        .unwrap();
-    (device, at(&host.path("link")))
-}
+    let device = new_xfs_disk(&host.path("other.img"));
+    let link = host.path("link");
+    symlink(device.path().unwrap(), &link).unwrap();
 
-#[rstest]
-#[case(&[], true)]
-#[case(&["/scripts/fsclean.sh"], true)]
-#[case(&["/scripts/dd_zero.sh"], true)]
-#[case(&["/scripts/shred.sh", "1"], true)]
-#[case(&["/scripts/blkdiscard.sh"], true)]
-#[case(&["/scripts/quick_reset.sh"], false)]
-fn cleaners_leave_no_signature(#[case] command: &[&str], #[case] zeros: bool) {
-    let host = Host::new();
-    let (_device, disk) = used_device(&host);
-    assert_eq!(
-        (disk.size, disk.content().unwrap().holds),
-        (320 << 20, Some("XFS"))
-    );
-    clean(&disk, command).unwrap();
-    assert_eq!(
-        (
-            disk.content().unwrap().holds,
-            disk.find_data(0).unwrap().is_none()
-        ),
-        (None, zeros)
-    );
-}
+    let file = File::options().write(true).open(&link).unwrap();
+    file.write_all_at(b"secret", SECRET_OFFSET).unwrap();
+    drop(file);
 
-#[test]
-fn a_mounted_or_different_device_is_not_wiped() {
-    let host = Host::new();
-    let (device, disk) = used_device(&host);
-    fails(
-        clean_device(&disk.path, "device other", &[]),
-        "is not the device other",
-    );
-    host.plug(&device);
-    fails(clean(&disk, &[]), "mounted or held open");
-    assert!(disk.overlaps(&at(&host.path("pool"))));
-    assert_eq!(disk.content().unwrap().holds, Some("XFS"));
-}
-
-#[test]
-fn a_device_that_is_held_exclusively_is_not_wiped() {
-    let host = Host::new();
-    let (_device, disk) = used_device(&host);
-    assert!(!disk.is_claimed());
-    let _holder = File::options()
-        .read(true)
-        .custom_flags(nix::libc::O_EXCL)
-        .open(&disk.path)
-        .unwrap();
-    assert!(disk.is_claimed());
-    fails(clean(&disk, &[]), "mounted or held open");
-    assert_eq!(disk.content().unwrap().holds, Some("XFS"));
-}
-
-#[test]
-fn a_filesystem_is_emptied_and_its_sibling_left_alone() {
-    let host = Host::new();
-    let [one, two] = ["one", "two"].map(|name| {
-        let (source, point) = (host.path("pool").join(name), host.path(name));
-        fs::create_dir_all(source.join("lost+found")).unwrap();
-        fs::create_dir(&point).unwrap();
-        assert_eq!(Disk::at(&point, &table::read().unwrap()).unwrap(), None);
-        mount(
-            Some(&source),
-            &point,
-            None::<&str>,
-            MsFlags::MS_BIND,
-            None::<&str>,
-        )
-        .unwrap();
-        assert_eq!(at(&point).content().unwrap().holds, None);
-        fs::write(point.join(OsStr::from_bytes(b"\xff")), "secret").unwrap();
-        at(&point)
-    });
-    assert!(!one.overlaps(&two) && one.overlaps(&at(&host.path("pool"))));
-    symlink(&two.path, one.path.join("escape")).unwrap();
-    clean(&one, &[]).unwrap();
-    assert_eq!(
-        (host.list("one").len(), two.content().unwrap().holds),
-        (0, Some("files"))
-    );
-}
-
-#[test]
-fn a_filesystem_is_known_by_its_uuid() {
-    let host = Host::new();
-    let (first, mut uuid) = (at(&host.path("pool")), [0; 16]);
-    File::open(host.path("disk.img"))
-        .unwrap()
-        .read_exact_at(&mut uuid, 32)
-        .unwrap();
-    assert_eq!(
-        first.identity,
-        format!("filesystem {} /", uuid::Uuid::from_bytes(uuid))
-    );
-    host.plug(&used_device(&host).0);
-    fs::write(host.path("pool/kept"), "").unwrap();
-    fails(clean(&first, &[]), "swapped");
-    assert_eq!(host.list("pool"), ["kept"]);
-}
-
-#[test]
-fn a_command_is_told_the_disk_and_quoted_when_it_fails() {
-    let host = Host::new();
-    let (_device, disk) = used_device(&host);
-    fails(
-        clean(&disk, &["sh", "-c", "echo $LOCAL_PV_BLKDEVICE >&2; exit 3"]),
-        "/link",
-    );
-    fails(
-        clean(
-            &at(&host.path("pool")),
-            &["sh", "-c", "echo $LOCAL_PV_FILESYSTEM; exit 3"],
-        ),
-        "/pool",
-    );
-    let hung = Cleaner::Command(vec!["sleep".into(), "1000".into()]);
-    fails(
-        hung.clean(&disk, Duration::ZERO, &AtomicBool::new(false)),
-        "killed unfinished",
-    );
+    (device, disk_at(&link))
 }
 
 /// Attaches a new image file, all zeros, to a loop device that detaches itself once closed.
 fn blank_device(image: &Path) -> (LoopDevice, Disk) {
     File::create(image).unwrap().set_len(DEVICE_SIZE).unwrap();
-    let attach = || -> std::io::Result<LoopDevice> {
-        let device = LoopControl::open()?.next_free()?;
-        device.with().autoclear(true).attach(image)?;
-        Ok(device)
-    };
-
-    // Finding a free device and taking it are two steps, and other tests race for it.
-    let device = (0..100).find_map(|_| attach().ok()).unwrap();
-    let disk = at(&device.path().unwrap());
+    let device = attach_loop_device(image);
+    let disk = disk_at(&device.path().unwrap());
     (device, disk)
 }
 
+/// Bind-mounts a new directory of the pool's disk at `name`, and writes a file into it. On the way,
+/// checks that a plain directory is no disk, and that `lost+found` does not count as content.
+fn used_bind_mount(host: &Host, name: &str) -> Disk {
+    let source = host.path("pool").join(name);
+    let mount_point = host.path(name);
+    fs::create_dir_all(source.join("lost+found")).unwrap();
+    fs::create_dir(&mount_point).unwrap();
+    let mounts = table::read().unwrap();
+    assert_eq!(Disk::at(&mount_point, &mounts).unwrap(), None);
+
+    bind_mount(&source, &mount_point);
+    assert_eq!(disk_at(&mount_point).content().unwrap().holds, None);
+
+    fs::write(mount_point.join(OsStr::from_bytes(b"\xff")), "secret").unwrap();
+    disk_at(&mount_point)
+}
+
+/// Reads the filesystem's UUID from the superblock of an XFS image.
+fn read_xfs_uuid(image: &Path) -> Uuid {
+    const UUID_OFFSET: u64 = 32;
+
+    let mut bytes = [0; 16];
+    let file = File::open(image).unwrap();
+    file.read_exact_at(&mut bytes, UUID_OFFSET).unwrap();
+    Uuid::from_bytes(bytes)
+}
+
 /// Runs a shell script with `path` as its `$1`.
-fn run_on(path: &Path, script: &str) {
+fn run_script(path: &Path, script: &str) {
     let output = Command::new("sh")
         .args(["-ec", script, "sh"])
         .arg(path)
@@ -238,6 +139,7 @@ fn zfs_label() -> Vec<u8> {
     label
 }
 
+/// Writes the labels of a ZFS member: two at each end of the device.
 fn write_zfs(disk: &Disk) {
     write_at(disk, 0, &zfs_label().repeat(2));
     write_zfs_at_end(disk);
@@ -258,8 +160,104 @@ fn write_raid_at_end(disk: &Disk) {
 #[track_caller]
 fn assert_holds_until_wiped(disk: &Disk, expected: &str) {
     assert_eq!(disk.content().unwrap().holds, Some(expected));
-    run_on(&disk.path, "wipefs -a $1");
+    run_script(&disk.path, "wipefs -a $1");
     assert_eq!(disk.content().unwrap().holds, None);
+}
+
+#[rstest]
+#[case(&[], true)]
+#[case(&["/scripts/fsclean.sh"], true)]
+#[case(&["/scripts/dd_zero.sh"], true)]
+#[case(&["/scripts/shred.sh", "1"], true)]
+#[case(&["/scripts/blkdiscard.sh"], true)]
+#[case(&["/scripts/quick_reset.sh"], false)]
+fn cleaners_leave_no_signature(#[case] command: &[&str], #[case] expect_zeroed: bool) {
+    let host = Host::new();
+    let (_device, disk) = used_device(&host);
+    assert_eq!(disk.size, 320 * MIB);
+    assert_eq!(disk.content().unwrap().holds, Some("XFS"));
+
+    clean(&disk, command).unwrap();
+    assert_eq!(disk.content().unwrap().holds, None);
+    let is_zeroed = disk.find_data(0).unwrap().is_none();
+    assert_eq!(is_zeroed, expect_zeroed);
+}
+
+#[test]
+fn a_mounted_or_different_device_is_not_wiped() {
+    let host = Host::new();
+    let (device, disk) = used_device(&host);
+    assert_fails(
+        clean_device(&disk.path, "device other", &[]),
+        "is not the device other",
+    );
+
+    host.mount_disk(&device);
+    assert_fails(clean(&disk, &[]), "mounted or held open");
+    assert!(disk.overlaps(&disk_at(&host.path("pool"))));
+    assert_eq!(disk.content().unwrap().holds, Some("XFS"));
+}
+
+#[test]
+fn a_device_that_is_held_exclusively_is_not_wiped() {
+    let host = Host::new();
+    let (_device, disk) = used_device(&host);
+    assert!(!disk.is_claimed());
+
+    let _holder = File::options()
+        .read(true)
+        .custom_flags(nix::libc::O_EXCL)
+        .open(&disk.path)
+        .unwrap();
+    assert!(disk.is_claimed());
+    assert_fails(clean(&disk, &[]), "mounted or held open");
+    assert_eq!(disk.content().unwrap().holds, Some("XFS"));
+}
+
+#[test]
+fn cleaning_a_bind_mount_empties_it_and_leaves_its_sibling_alone() {
+    let host = Host::new();
+    let disk = used_bind_mount(&host, "one");
+    let sibling = used_bind_mount(&host, "two");
+    assert!(!disk.overlaps(&sibling));
+    assert!(disk.overlaps(&disk_at(&host.path("pool"))));
+
+    symlink(&sibling.path, disk.path.join("escape")).unwrap();
+    clean(&disk, &[]).unwrap();
+    assert_eq!(host.list("one").len(), 0);
+    assert_eq!(sibling.content().unwrap().holds, Some("files"));
+}
+
+#[test]
+fn a_filesystem_is_identified_by_its_uuid() {
+    let host = Host::new();
+    let original = disk_at(&host.path("pool"));
+    let uuid = read_xfs_uuid(&host.path("disk.img"));
+    assert_eq!(original.identity, format!("filesystem {uuid} /"));
+
+    let (other_device, _) = used_device(&host);
+    host.mount_disk(&other_device);
+    fs::write(host.path("pool/kept"), "").unwrap();
+    assert_fails(clean(&original, &[]), "swapped");
+    assert_eq!(host.list("pool"), ["kept"]);
+}
+
+#[test]
+fn a_cleaner_command_gets_the_disk_path_and_its_failure_is_reported() {
+    let host = Host::new();
+    let (_device, disk) = used_device(&host);
+    let print_device = ["sh", "-c", "echo $LOCAL_PV_BLKDEVICE >&2; exit 3"];
+    assert_fails(clean(&disk, &print_device), "/link");
+
+    let filesystem = disk_at(&host.path("pool"));
+    let print_filesystem = ["sh", "-c", "echo $LOCAL_PV_FILESYSTEM; exit 3"];
+    assert_fails(clean(&filesystem, &print_filesystem), "/pool");
+
+    let hanging = Cleaner::Command(vec!["sleep".into(), "1000".into()]);
+    assert_fails(
+        hanging.clean(&disk, Duration::ZERO, &AtomicBool::new(false)),
+        "killed unfinished",
+    );
 }
 
 #[rstest]
@@ -272,11 +270,11 @@ fn assert_holds_until_wiped(disk: &Disk, expected: &str) {
 #[case::dos("echo , | sfdisk --no-tell-kernel --label dos $1", PARTITION_TABLE)]
 #[case::sun("echo , | sfdisk --no-tell-kernel --label sun $1", PARTITION_TABLE)]
 fn a_formatted_device_is_not_blank_until_wiped(#[case] script: &str, #[case] expected: &str) {
-    let folder = tempfile::tempdir().unwrap();
-    let (_device, disk) = blank_device(&folder.path().join("image"));
+    let directory = tempfile::tempdir().unwrap();
+    let (_device, disk) = blank_device(&directory.path().join("image"));
     assert_eq!(disk.content().unwrap().holds, None);
 
-    run_on(&disk.path, script);
+    run_script(&disk.path, script);
     assert_holds_until_wiped(&disk, expected);
 }
 
@@ -285,20 +283,20 @@ fn a_formatted_device_is_not_blank_until_wiped(#[case] script: &str, #[case] exp
 #[case::zfs_at_end(write_zfs_at_end, "ZFS")]
 #[case::raid_at_end(write_raid_at_end, "RAID")]
 fn a_zfs_or_raid_member_is_not_blank_until_wiped(#[case] write: fn(&Disk), #[case] expected: &str) {
-    let folder = tempfile::tempdir().unwrap();
-    let (_device, disk) = blank_device(&folder.path().join("image"));
+    let directory = tempfile::tempdir().unwrap();
+    let (_device, disk) = blank_device(&directory.path().join("image"));
 
     write(&disk);
     assert_holds_until_wiped(&disk, expected);
 }
 
 #[rstest]
-fn the_quickest_cleaner_erases_signatures_at_the_end(
+fn the_quick_reset_cleaner_erases_signatures_at_the_end(
     #[values(write_zfs, write_raid_at_end)] write: fn(&Disk),
 ) {
-    let folder = tempfile::tempdir().unwrap();
-    let (_device, disk) = blank_device(&folder.path().join("image"));
-    run_on(
+    let directory = tempfile::tempdir().unwrap();
+    let (_device, disk) = blank_device(&directory.path().join("image"));
+    run_script(
         &disk.path,
         "echo , | sfdisk --no-tell-kernel --label gpt $1",
     );
@@ -311,20 +309,20 @@ fn the_quickest_cleaner_erases_signatures_at_the_end(
 
 #[test]
 fn conflicting_signatures_are_an_error_until_wiped() {
-    let folder = tempfile::tempdir().unwrap();
-    let (_device, disk) = blank_device(&folder.path().join("image"));
-    run_on(&disk.path, "mkfs.minix $1");
+    let directory = tempfile::tempdir().unwrap();
+    let (_device, disk) = blank_device(&directory.path().join("image"));
+    run_script(&disk.path, "mkfs.minix $1");
     write_zfs_at_end(&disk);
-    fails(disk.content(), "conflicting signatures");
+    assert_fails(disk.content(), "conflicting signatures");
 
-    run_on(&disk.path, "wipefs -a $1");
+    run_script(&disk.path, "wipefs -a $1");
     assert_eq!(disk.content().unwrap().holds, None);
 }
 
 #[rstest]
 #[case::at_the_end(&[0], "cannot read it")]
 #[case::between_the_ends(&[0, DEVICE_SIZE - MIB], "could not read it")]
-fn a_device_with_read_errors_is_not_blank(#[case] readable: &[u64], #[case] expected: &str) {
+fn a_device_with_read_errors_is_not_blank(#[case] cached_offsets: &[u64], #[case] expected: &str) {
     let host = Host::new();
     let (_device, disk) = blank_device(&host.path("pool/image"));
 
@@ -332,11 +330,11 @@ fn a_device_with_read_errors_is_not_blank(#[case] readable: &[u64], #[case] expe
     let device = File::open(&disk.path).unwrap();
     fadvise(&device, 0, None, Advice::DontNeed).unwrap();
     fadvise(&device, 0, None, Advice::Random).unwrap();
-    for offset in readable {
+    for offset in cached_offsets {
         let mut mebibyte = vec![0; 1 << 20];
         device.read_exact_at(&mut mebibyte, *offset).unwrap();
     }
-    run_on(&host.path("pool"), "xfs_io -x -c shutdown $1");
+    run_script(&host.path("pool"), "xfs_io -x -c shutdown $1");
 
-    fails(disk.content(), expected);
+    assert_fails(disk.content(), expected);
 }

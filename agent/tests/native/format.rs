@@ -1,126 +1,129 @@
-//! `tests/format-1` is a pool and its state folder in format 1, and `tests/format-1-files` adds file-backed volumes
-//! to it. Neither ever changes, and every version must open them.
+//! Opening pools that earlier versions wrote.
+//!
+//! `tests/format-1` is a pool and its state directory in format 1, and `tests/format-1-files` adds
+//! file-backed volumes to it. Neither ever changes, and every version must open them.
 
 use std::{fs, os::unix::fs::MetadataExt, process::Command};
 
-use croft_agent::{
-    mount::Source,
-    pool::Warrant,
+use croft_model::{
     quantity::Bytes,
-    volume::{Request, State},
+    volume::{State, VolumeId},
 };
-use serde_json::Value;
+use croft_pool::DeleteReason;
+use croft_sys::mount::Source;
+use rustix::fs::{AtFlags, statat};
+use serde_json::{Value, json};
 
-use crate::host::{Host, fails, id, request};
+use crate::host::{Host, MIB, assert_fails, id, request};
 
-fn host_with(fixtures: &[&str]) -> Host {
+/// Creates a host, and copies these directories of `tests` over its root.
+fn host_with_fixtures(fixtures: &[&str]) -> Host {
     let host = Host::new();
-    let folders = fixtures
+    let directories = fixtures
         .iter()
         .map(|name| format!("{}/tests/{name}/.", env!("CARGO_MANIFEST_DIR")));
-    assert!(
-        Command::new("cp")
-            .arg("-r")
-            .args(folders)
-            .arg(&host.root)
-            .status()
-            .unwrap()
-            .success()
-    );
+    let status = Command::new("cp")
+        .arg("-r")
+        .args(directories)
+        .arg(&host.root)
+        .status()
+        .unwrap();
+    assert!(status.success());
     host
+}
+
+/// Returns the handle of one of the fixtures' numbered volumes.
+fn fixture_volume(number: u8) -> VolumeId {
+    id(&format!("pvc-00000000-0000-4000-8000-00000000000{number}"))
+}
+
+fn read_record(host: &Host, volume: &VolumeId) -> Value {
+    let text = fs::read(host.path(&format!("pool/records/{volume}.json"))).unwrap();
+    serde_json::from_slice(&text).unwrap()
 }
 
 #[test]
 fn the_file_backed_volumes_of_format_1_are_understood() {
-    let host = host_with(&["format-1", "format-1-files"]);
-    let survey = host.unlisted_pool(false).survey().unwrap();
-    let found = survey.volumes[4..]
+    let host = host_with_fixtures(&["format-1", "format-1-files"]);
+    let status = host.pool_at_startup("enforce: false").status().unwrap();
+
+    // The first four volumes are the directories of `format-1`.
+    let found: Vec<_> = status.volumes[4..]
         .iter()
-        .map(|(it, _)| (it.mode.kind(), it.cloned.is_some(), it.later.len()));
-    assert_eq!(
-        found.collect::<Vec<_>>(),
-        [("block", false, 0), ("isolated", true, 0)]
-    );
-    assert_eq!(survey.damaged, [].into());
+        .map(|(record, _)| {
+            let is_clone = record.cloned.is_some();
+            let unknown_fields = record.later.len();
+            (record.mode.kind(), is_clone, unknown_fields)
+        })
+        .collect();
+    assert_eq!(found, [("block", false, 0), ("isolated", true, 0)]);
+    assert_eq!(status.damaged, [].into());
 }
 
 #[test]
 fn a_pool_of_format_1_is_served_grown_finished_and_deleted() {
-    let host = host_with(&["format-1"]);
-    let [bound, retained, unfinished, released] =
-        [1, 2, 3, 4].map(|n| id(&format!("pvc-00000000-0000-4000-8000-00000000000{n}")));
-    let pool = host.unlisted_pool(false);
+    let host = host_with_fixtures(&["format-1"]);
+    let bound = fixture_volume(1);
+    let retained = fixture_volume(2);
+    let unfinished = fixture_volume(3);
+    let released = fixture_volume(4);
+    let pool = host.pool_at_startup("enforce: false");
 
-    let survey = pool.survey().unwrap();
-    let found = survey.volumes.iter().map(|(it, _)| {
-        (
-            it.origin.claim.name.as_str(),
-            it.state,
-            it.limit.bytes.0 >> 20,
-        )
-    });
+    let status = pool.status().unwrap();
+    let found: Vec<_> = status
+        .volumes
+        .iter()
+        .map(|(record, _)| {
+            let pvc_name = record.origin.claim.name.as_str();
+            let mebibytes = record.limit.bytes.0 / MIB;
+            (pvc_name, record.state, mebibytes)
+        })
+        .collect();
     let expected = [
         ("bound", State::Complete, 8),
         ("retained", State::Complete, 16),
         ("unfinished", State::Creating, 24),
         ("released", State::Deleting, 32),
     ];
+    assert_eq!(found, expected);
+    assert_eq!(status.promised, Bytes(100 * MIB));
+
+    let pool_uuid = "6f1d2c3b-8a47-4e59-9b10-2d5c7e8f9a01".parse().unwrap();
+    let volume = pool.find(&bound, Some(pool_uuid)).unwrap().unwrap();
     assert_eq!(
-        (found.collect::<Vec<_>>(), survey.promised),
-        (expected.into(), Bytes(100 << 20))
-    );
-    let stored = pool
-        .find(
-            &bound,
-            Some("6f1d2c3b-8a47-4e59-9b10-2d5c7e8f9a01".parse().unwrap()),
-        )
-        .unwrap()
-        .unwrap();
-    assert_eq!(
-        stored.record.later.len(),
+        volume.record.later.len(),
         0,
         "a field of format 1 is no longer understood"
     );
-    let lent = pool.lend(&retained, |source| {
+
+    let data_file = pool.with_mount_source(&retained, |source| {
         let Source::Directory(directory) = source else {
             panic!("it is not a directory")
         };
-        rustix::fs::statat(directory, "data", rustix::fs::AtFlags::empty())
+        statat(directory, "data", AtFlags::empty()).unwrap()
     });
-    assert_eq!(lent.unwrap().unwrap().st_size, 21);
+    assert_eq!(data_file.unwrap().st_size, 21);
 
-    // What is written back must still be format 1, or a rollback could not read it.
-    let read = || {
-        let text = fs::read(host.path(&format!("pool/records/{bound}.json"))).unwrap();
-        serde_json::from_slice::<Value>(&text).unwrap()
-    };
-    let mut before = read();
-    pool.grow(&bound, Bytes(16 << 20)).unwrap();
-    before["limit"] = serde_json::json!({ "bytes": 16 << 20, "inodes": 8192 });
-    let after = read();
-    assert!(
-        before
-            .as_object()
-            .unwrap()
-            .iter()
-            .all(|(key, value)| after[key] == *value),
-        "{after}"
-    );
+    // A rewritten record must still be in format 1, or a rolled-back agent could not read it.
+    let mut expected = read_record(&host, &bound);
+    expected["limit"] = json!({ "bytes": 16 * MIB, "inodes": 8192 });
+    pool.grow(&bound, Bytes(16 * MIB)).unwrap();
+    let rewritten = read_record(&host, &bound);
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(rewritten[key], *value, "{rewritten}");
+    }
 
-    pool.create(&Request {
-        handle: unfinished.clone(),
-        ..request("x", 24)
-    })
-    .unwrap();
-    let made = fs::metadata(host.path(&format!("pool/volumes/{unfinished}"))).unwrap();
-    assert_eq!(
-        (made.uid(), made.gid(), made.mode() & 0o7777),
-        (999, 70, 0o750)
-    );
-    pool.delete(&released, &Warrant::Resumed).unwrap();
-    let warrant = Warrant::Released("11111111-1111-4111-8111-111111111111".into());
-    fails(pool.delete(&retained, &warrant), "another PV");
-    pool.delete(&bound, &warrant).unwrap();
+    // The ownership comes from the record, and not from the repeated request.
+    pool.create(&request(unfinished.as_str(), 24)).unwrap();
+    let directory = fs::metadata(host.path(&format!("pool/volumes/{unfinished}"))).unwrap();
+    assert_eq!(directory.uid(), 999);
+    assert_eq!(directory.gid(), 70);
+    assert_eq!(directory.mode() & 0o7777, 0o750);
+
+    pool.delete(&released, &DeleteReason::Resumed).unwrap();
+    let bound_pv_released = DeleteReason::Released("11111111-1111-4111-8111-111111111111".into());
+    assert_fails(pool.delete(&retained, &bound_pv_released), "another PV");
+    pool.delete(&bound, &bound_pv_released).unwrap();
     assert_eq!(
         host.list("pool/volumes"),
         [retained.as_str(), unfinished.as_str()]

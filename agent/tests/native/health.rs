@@ -1,4 +1,4 @@
-//! Noticing what is wrong with a pool or a volume, and that it is mended.
+//! Detecting what is wrong with a pool or a volume, and that it has been repaired.
 
 use std::{
     fs::{self, File},
@@ -6,14 +6,36 @@ use std::{
     process::Command,
 };
 
-use croft_agent::pool::{Damage, MAX_DEPTH, Pool, Scan};
+use croft_pool::{Damage, MAX_DEPTH, Pool, Scan};
 use nix::{
     mount::{MsFlags, mount},
     sys::stat::{Mode, SFlag, makedev, mknod},
 };
+use rustix::fs::{FallocateFlags, fallocate};
 
-use crate::host::{Host, fails, id, request};
+use crate::host::{Host, MIB, assert_fails, bind_mount, id, prepare_publish, request, wait_until};
 
+/// What a scan does with files that are outside their volume's project.
+#[derive(Clone, Copy, PartialEq)]
+enum ScanMode {
+    Report,
+    Repair,
+}
+
+/// Scans the volume `a` to its end, in steps so short that the scan has to resume many times.
+fn scan_volume(pool: &Pool, mode: ScanMode) -> Scan {
+    const ENTRIES_PER_STEP: u32 = 7;
+
+    let repair = mode == ScanMode::Repair;
+    let mut scan = Scan::default();
+    while !scan.done {
+        pool.scan(&id("a"), &mut scan, ENTRIES_PER_STEP, repair)
+            .unwrap();
+    }
+    scan
+}
+
+/// Runs an `xfs_io` command on a path under the host's root, and returns its output.
 fn xfs_io(host: &Host, path: &str, command: &str) -> String {
     let output = Command::new("xfs_io")
         .args(["-x", "-r", "-c", command])
@@ -24,153 +46,104 @@ fn xfs_io(host: &Host, path: &str, command: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// In stretches so short that it has to find its place again all the time.
-fn scan(pool: &Pool, repair: bool) -> Scan {
-    let mut scan = Scan::default();
-    while !scan.done {
-        pool.scan(&id("a"), &mut scan, 7, repair).unwrap();
-    }
-    scan
+fn remount_pool(host: &Host, flags: MsFlags) -> nix::Result<()> {
+    let target = host.path("pool");
+    let flags = MsFlags::MS_REMOUNT | flags;
+    mount(None::<&str>, &target, None::<&str>, flags, None::<&str>)
 }
 
 #[test]
-fn a_read_only_or_shut_down_pool_says_so_until_it_is_mended() {
+fn a_read_only_or_shut_down_pool_fails_its_check_until_remounted() {
     let host = Host::new();
     let pool = host.pool(&["a"]);
-    let remount = |flags| {
-        mount(
-            None::<&str>,
-            &host.path("pool"),
-            None::<&str>,
-            MsFlags::MS_REMOUNT | flags,
-            None::<&str>,
-        )
-    };
-    // A process that another test is starting may briefly hold a copy of a descriptor.
-    let pause = || std::thread::sleep(std::time::Duration::from_millis(10));
-    assert!((0..500).any(|_| remount(MsFlags::MS_RDONLY).inspect_err(|_| pause()).is_ok()));
-    fails(pool.check(), "is read-only");
-    assert!(
-        pool.create(&request("b", 8))
-            .unwrap_err()
-            .fault
-            .rules_out_node()
-    );
-    remount(MsFlags::empty()).unwrap();
+
+    let is_read_only = wait_until(|| remount_pool(&host, MsFlags::MS_RDONLY).is_ok());
+    assert!(is_read_only);
+    assert_fails(pool.check(), "is read-only");
+    let error = pool.create(&request("b", 8)).unwrap_err();
+    assert!(error.fault.rules_out_node());
+    remount_pool(&host, MsFlags::empty()).unwrap();
     pool.check().unwrap();
 
     xfs_io(&host, "pool", "shutdown");
-    fails(pool.check(), "has shut down");
-    fails(pool.lend(&id("a"), |_| ()), "has shut down");
-    host.unplug();
-    host.replug();
+    assert_fails(pool.check(), "has shut down");
+    assert_fails(prepare_publish(&pool, "a"), "has shut down");
+    host.unmount_disk();
+    host.mount_original_disk();
     pool.check().unwrap();
 }
 
 #[test]
-fn a_survey_names_each_damaged_volume_and_a_full_disk() {
+fn the_status_reports_each_damaged_volume_and_a_full_disk() {
     let host = Host::new();
     let pool = host.pool(&["a", "b", "c"]);
-    assert_eq!(
-        pool.survey()
-            .map(|it| (it.damaged.len(), it.exhausted))
-            .unwrap(),
-        (0, None)
-    );
+    let status = pool.status().unwrap();
+    assert_eq!(status.damaged.len(), 0);
+    assert_eq!(status.exhausted, None);
+
     fs::remove_dir(host.path("pool/volumes/a")).unwrap();
     fs::write(host.path("pool/records/b.json"), "{").unwrap();
-    let free = pool.survey().map(|it| it.size.0 - it.used.0).unwrap();
+    let status = pool.status().unwrap();
+    let free = status.size.0 - status.used.0;
     let filler = File::create(host.path("pool/filler")).unwrap();
-    rustix::fs::fallocate(
-        filler,
-        rustix::fs::FallocateFlags::empty(),
-        0,
-        free - (4 << 20),
-    )
-    .unwrap();
+    fallocate(filler, FallocateFlags::empty(), 0, free - 4 * MIB).unwrap();
 
-    let survey = pool.survey().unwrap();
-    let damaged: Vec<_> = survey
+    let status = pool.status().unwrap();
+    let damaged: Vec<_> = status
         .damaged
         .iter()
         .map(|(id, (damage, _))| (id.as_str(), *damage))
         .collect();
     assert_eq!(damaged, [("a", Damage::Directory), ("b", Damage::Record)]);
-    assert_eq!((survey.exhausted, survey.room.0), (Some("space"), 0));
+    assert_eq!(status.exhausted, Some("space"));
+    assert_eq!(status.room.0, 0);
 }
 
 #[test]
-fn a_scan_finds_and_returns_strays_and_stays_inside_the_volume() {
+fn a_scan_finds_and_repairs_files_outside_the_project_and_stays_inside_the_volume() {
     let host = Host::new();
     let pool = host.pool(&["a", "neighbour"]);
     let volume = host.path("pool/volumes/a");
-    for n in 0..300 {
-        fs::create_dir_all(volume.join(format!("d{}", n % 3))).unwrap();
-        fs::write(volume.join(format!("d{}/f{n}", n % 3)), "").unwrap();
+    for number in 0..300 {
+        let directory = volume.join(format!("d{}", number % 3));
+        fs::create_dir_all(&directory).unwrap();
+        fs::write(directory.join(format!("f{number}")), "").unwrap();
     }
     symlink("../neighbour", volume.join("link")).unwrap();
-    // No driver has this number, so opening it would fail the scan.
-    mknod(
-        &volume.join("device"),
-        SFlag::S_IFCHR,
-        Mode::S_IRUSR,
-        makedev(0, 1),
-    )
-    .unwrap();
-    fs::create_dir(volume.join("mounted")).unwrap();
-    let neighbour = host.path("pool/volumes/neighbour");
-    mount(
-        Some(&neighbour),
-        &volume.join("mounted"),
-        None::<&str>,
-        MsFlags::MS_BIND,
-        None::<&str>,
-    )
-    .unwrap();
-    assert!(matches!(
-        scan(&pool, true),
-        Scan {
-            seen: 307,
-            strays: 0,
-            ..
-        }
-    ));
+    // No driver has this device number, so opening the node would fail the scan.
+    let device = volume.join("device");
+    mknod(&device, SFlag::S_IFCHR, Mode::S_IRUSR, makedev(0, 1)).unwrap();
+    let mount_point = volume.join("mounted");
+    fs::create_dir(&mount_point).unwrap();
+    bind_mount(&host.path("pool/volumes/neighbour"), &mount_point);
+
+    let scan = scan_volume(&pool, ScanMode::Repair);
+    assert_eq!(scan.seen, 307);
+    assert_eq!(scan.strays, 0);
 
     xfs_io(&host, "pool/volumes/a/d1/f298", "chproj 0");
-    assert_eq!(scan(&pool, false).example.as_deref(), Some("d1/f298"));
+    let scan = scan_volume(&pool, ScanMode::Report);
+    assert_eq!(scan.example.as_deref(), Some("d1/f298"));
+
+    // Without the inherit flag, a directory's new files are outside the project.
     xfs_io(&host, "pool/volumes/a/d2", "chattr -P");
     fs::write(volume.join("d2/new"), "").unwrap();
-    assert!(matches!(
-        scan(&pool, false),
-        Scan {
-            strays: 3,
-            repaired: 0,
-            ..
-        }
-    ));
-    assert!(matches!(
-        scan(&pool, true),
-        Scan {
-            strays: 3,
-            repaired: 3,
-            ..
-        }
-    ));
+    let scan = scan_volume(&pool, ScanMode::Report);
+    assert_eq!(scan.strays, 3);
+    assert_eq!(scan.repaired, 0);
+
+    let scan = scan_volume(&pool, ScanMode::Repair);
+    assert_eq!(scan.strays, 3);
+    assert_eq!(scan.repaired, 3);
     fs::write(volume.join("d2/newer"), "").unwrap();
-    let project = |path: &str| xfs_io(&host, &format!("pool/volumes/{path}"), "lsproj");
-    assert_eq!(
-        ["a/d1/f298", "a/d2/new", "a/d2/newer"].map(project),
-        ["a"; 3].map(project)
-    );
-    assert_ne!(project("neighbour"), project("a"));
+    let project_of = |path: &str| xfs_io(&host, &format!("pool/volumes/{path}"), "lsproj");
+    for path in ["a/d1/f298", "a/d2/new", "a/d2/newer"] {
+        assert_eq!(project_of(path), project_of("a"), "{path}");
+    }
+    assert_ne!(project_of("neighbour"), project_of("a"));
 
     fs::create_dir_all(volume.join("x/".repeat(MAX_DEPTH + 5))).unwrap();
-    assert!(matches!(
-        scan(&pool, false),
-        Scan {
-            strays: 0,
-            too_deep: 1,
-            ..
-        }
-    ));
+    let scan = scan_volume(&pool, ScanMode::Report);
+    assert_eq!(scan.strays, 0);
+    assert_eq!(scan.too_deep, 1);
 }

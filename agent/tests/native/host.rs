@@ -1,180 +1,239 @@
-//! A node's folders in a temporary directory, with an XFS image as the pool's disk.
+//! A node's directories inside a temporary one, with an XFS image as the pool's disk, and the
+//! helpers that all tests share.
 
 use std::{
     collections::BTreeSet,
     fs::{self, File},
+    io,
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
+    thread,
+    time::Duration,
 };
 
-use croft_agent::{
+use croft_model::{
     config::Config,
-    mount::table,
-    pool::Pool,
-    pools::Pools,
     quantity::Bytes,
-    volume::{Mode, Origin, Ownership, Request, VolumeId},
+    volume::{Origin, Ownership, Request, VolumeId, VolumeKind},
 };
+use croft_monitor::Pools;
+use croft_pool::{Error, Pool};
+use croft_sys::mount::table;
 use loopdev::{LoopControl, LoopDevice};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use tempfile::TempDir;
 
+/// One mebibyte.
+pub const MIB: u64 = 1 << 20;
+
+/// What [`Host::list`] returns for an empty directory.
+pub const EMPTY: [&str; 0] = [];
+
+/// The usual size of a test's disk. XFS keeps 64Mi of it for its log, which leaves about 256Mi.
+const DISK_MEBIBYTES: u64 = 320;
+
+/// A node with one pool, whose disk is mounted at `pool`. Kubelet's directory is `kubelet`.
 pub struct Host {
+    /// The directory that stands for the node's `/`.
     pub root: PathBuf,
-    /// It stays attached while the disk is unmounted, and clears itself once closed.
+    /// The pool's disk. The device stays attached while unmounted, and detaches once closed.
     device: LoopDevice,
-    folder: TempDir,
+    temp_dir: TempDir,
 }
 
 impl Host {
+    /// Creates a node with a blank disk of the usual size.
     pub fn new() -> Self {
-        Self::with_disk(320, &[])
+        Self::with_disk(DISK_MEBIBYTES, &[])
     }
 
-    /// The disk has this size, and is formatted with these options.
-    pub fn with_disk(mebibytes: u64, options: &[&str]) -> Self {
+    /// Creates a node with a blank disk of the given size and format.
+    pub fn with_disk(mebibytes: u64, mkfs_options: &[&str]) -> Self {
         assert!(
             nix::unistd::geteuid().is_root(),
             "these tests mount filesystems: run them as root"
         );
-        let folder = tempfile::tempdir().unwrap();
-        let root = folder.path().canonicalize().unwrap();
+        let temp_dir = tempfile::tempdir().unwrap();
+        let root = temp_dir.path().canonicalize().unwrap();
         for name in ["pool", "kubelet/pods"] {
             fs::create_dir_all(root.join(name)).unwrap();
         }
+
         let host = Self {
-            device: formatted(&root.join("disk.img"), mebibytes, options),
+            device: format_disk(&root.join("disk.img"), mebibytes, mkfs_options),
             root,
-            folder,
+            temp_dir,
         };
-        host.plug(&host.device);
+        host.mount_original_disk();
         host
     }
 
-    pub fn plug(&self, device: &LoopDevice) {
-        mount(
-            device.path().as_deref(),
-            &self.path("pool"),
-            Some("xfs"),
-            MsFlags::empty(),
-            None::<&str>,
-        )
-        .unwrap();
+    /// Mounts `device` at the pool's path, on top of whatever is mounted there.
+    pub fn mount_disk(&self, device: &LoopDevice) {
+        mount_xfs(device, &self.path("pool"));
     }
 
-    pub fn replug(&self) {
-        self.plug(&self.device);
+    /// Mounts the disk that the node was created with at the pool's path.
+    pub fn mount_original_disk(&self) {
+        self.mount_disk(&self.device);
     }
 
-    /// Not lazy, so it fails if the agent holds a descriptor.
-    pub fn unplug(&self) {
-        // A process that another test is starting holds copies of our descriptors until it executes.
-        let unmounted = (0..500).any(|_| {
-            let done = umount2(&self.path("pool"), MntFlags::empty()).is_ok();
-            std::thread::sleep(std::time::Duration::from_millis(if done { 0 } else { 10 }));
-            done
-        });
+    /// Unmounts the pool's disk. The unmount is not lazy, so it fails if the agent holds a
+    /// descriptor.
+    pub fn unmount_disk(&self) {
+        let unmounted = wait_until(|| umount2(&self.path("pool"), MntFlags::empty()).is_ok());
         assert!(unmounted, "the pool is busy");
     }
 
+    /// Returns the absolute form of a path under the node's root.
     pub fn path(&self, relative: &str) -> PathBuf {
         self.root.join(relative)
     }
 
+    /// Returns the sorted names in a directory under the node's root.
     pub fn list(&self, relative: &str) -> Vec<String> {
-        let names = fs::read_dir(self.path(relative))
+        let mut names: Vec<_> = fs::read_dir(self.path(relative))
             .unwrap()
-            .map(|entry| entry.unwrap().file_name());
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
+        names.sort();
         names
-            .map(|name| name.into_string().unwrap())
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect()
     }
 
-    pub fn config(&self, enforce: bool) -> String {
+    /// Returns the agent's configuration as YAML. The pool does not require enforced quotas.
+    pub fn config(&self) -> String {
+        self.config_with("enforce: false")
+    }
+
+    fn config_with(&self, pool_settings: &str) -> String {
         let root = self.root.display();
         format!(
-            "{{hostRoot: '{root}', kubeletDir: '{root}/kubelet', stateDir: /state, listen: '127.0.0.1:0', \
-             pools: [{{name: default, type: filesystem, path: /pool, enforce: {enforce}}}]}}"
+            "{{hostRoot: '{root}', kubeletDir: '{root}/kubelet', stateDir: /state, \
+             listen: '127.0.0.1:0', \
+             pools: [{{name: default, type: filesystem, path: /pool, {pool_settings}}}]}}"
         )
     }
 
-    /// The pool as a newly started agent has it, before the API server has answered.
-    pub fn unlisted_pool(&self, enforce: bool) -> Arc<Pool> {
-        Pools::new(&Config::parse(&self.config(enforce)).unwrap())
-            .named("default")
-            .unwrap()
-            .clone()
+    /// Returns the pool as a newly started agent has it, before the API server has listed the PVs.
+    /// `pool_settings` are YAML fields of the pool's configuration.
+    pub fn pool_at_startup(&self, pool_settings: &str) -> Arc<Pool> {
+        let config = Config::parse(&self.config_with(pool_settings)).unwrap();
+        Pools::new(&config).named("default").unwrap().clone()
     }
 
-    /// The pool, holding these volumes.
+    /// Opens the pool as an agent on a node without PVs does, and creates these volumes of 8Mi.
+    /// Each call shares only the disk with earlier ones, like a restarted agent.
     pub fn pool(&self, volumes: &[&str]) -> Arc<Pool> {
-        let pool = self.unlisted_pool(false);
-        pool.witness(BTreeSet::new());
+        let pool = self.pool_at_startup("enforce: false");
+        pool.set_expected_uuids(BTreeSet::new());
         for name in volumes {
             pool.create(&request(name, 8)).unwrap();
         }
         pool
     }
-}
 
-impl Drop for Host {
-    /// The folder's own drop deletes recursively, so it must meet no mount.
-    fn drop(&mut self) {
-        let mounted = || {
-            table::read()
-                .unwrap()
-                .into_iter()
-                .rfind(|mount| mount.point.starts_with(&self.root))
-        };
-        self.folder.disable_cleanup(true);
-        while let Some(mount) = mounted() {
-            umount2(&mount.point, MntFlags::MNT_DETACH).unwrap();
-        }
-        self.folder.disable_cleanup(false);
+    /// Replaces text in a volume's record, behind the pool's back.
+    pub fn edit_record(&self, volume: &str, from: &str, to: &str) {
+        let path = self.path(&format!("pool/records/{volume}.json"));
+        let text = fs::read_to_string(&path).unwrap();
+        assert!(text.contains(from), "{text}");
+        fs::write(path, text.replace(from, to)).unwrap();
+    }
+
+    fn last_mount_point(&self) -> Option<PathBuf> {
+        let mut points = table::read().unwrap().into_iter().map(|mount| mount.point);
+        points.rfind(|point| point.starts_with(&self.root))
     }
 }
 
-/// A blank XFS of about 256Mi, on a loop device.
-pub fn disk(image: &Path) -> LoopDevice {
-    formatted(image, 320, &[])
+impl Drop for Host {
+    fn drop(&mut self) {
+        // `TempDir` deletes recursively and would cross into a mount, so its cleanup stays off if
+        // an unmount panics.
+        self.temp_dir.disable_cleanup(true);
+        while let Some(point) = self.last_mount_point() {
+            umount2(&point, MntFlags::MNT_DETACH).unwrap();
+        }
+        self.temp_dir.disable_cleanup(false);
+    }
 }
 
-fn formatted(image: &Path, mebibytes: u64, options: &[&str]) -> LoopDevice {
-    File::create(image)
-        .unwrap()
-        .set_len(mebibytes << 20)
-        .unwrap();
-    assert!(
-        Command::new("mkfs.xfs")
-            .arg("-q")
-            .args(options)
-            .arg(image)
-            .status()
-            .expect("install xfsprogs")
-            .success()
-    );
-    let attach = || {
+/// Creates the file `image` with a blank XFS of about 256Mi, and attaches it to a loop device.
+pub fn new_xfs_disk(image: &Path) -> LoopDevice {
+    format_disk(image, DISK_MEBIBYTES, &[])
+}
+
+fn format_disk(image: &Path, mebibytes: u64, mkfs_options: &[&str]) -> LoopDevice {
+    let size = mebibytes * MIB;
+    File::create(image).unwrap().set_len(size).unwrap();
+
+    let status = Command::new("mkfs.xfs")
+        .arg("-q")
+        .args(mkfs_options)
+        .arg(image)
+        .status()
+        .expect("install xfsprogs");
+    assert!(status.success());
+
+    attach_loop_device(image)
+}
+
+/// Attaches `image` to a loop device that detaches itself once it is closed and unmounted.
+pub fn attach_loop_device(image: &Path) -> LoopDevice {
+    let attach = || -> io::Result<LoopDevice> {
         let device = LoopControl::open()?.next_free()?;
-        device.with().autoclear(true).attach(image).map(|()| device)
+        device.with().autoclear(true).attach(image)?;
+        Ok(device)
     };
+
     // Finding a free device and taking it are two steps, and other tests race for it.
-    (0..100)
-        .find_map(|_| attach().ok())
-        .unwrap_or_else(|| attach().unwrap())
+    for _ in 0..100 {
+        if let Ok(device) = attach() {
+            return device;
+        }
+    }
+    attach().unwrap()
 }
 
+/// Mounts the XFS on `device` at `target`, without quotas.
+pub fn mount_xfs(device: &LoopDevice, target: &Path) {
+    let source = device.path().unwrap();
+    let flags = MsFlags::empty();
+    mount(Some(&source), target, Some("xfs"), flags, None::<&str>).unwrap();
+}
+
+/// Bind-mounts `source` at `target`.
+pub fn bind_mount(source: &Path, target: &Path) {
+    let flags = MsFlags::MS_BIND;
+    mount(Some(source), target, None::<&str>, flags, None::<&str>).unwrap();
+}
+
+/// Polls `condition` for about five seconds, and returns whether it became true.
+///
+/// Whatever needs a descriptor to be closed may take a moment: a process that another test is
+/// starting holds copies of all our descriptors until it calls `exec`.
+pub fn wait_until(condition: impl Fn() -> bool) -> bool {
+    for _ in 0..500 {
+        if condition() {
+            return true;
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    false
+}
+
+/// Parses a volume handle.
 pub fn id(name: &str) -> VolumeId {
     VolumeId::new(name).unwrap()
 }
 
+/// Builds the request for a directory volume.
 pub fn request(name: &str, mebibytes: u64) -> Request {
     Request {
         handle: id(name),
-        mode: Mode::Directory,
-        size: Bytes(mebibytes << 20),
+        mode: VolumeKind::Directory,
+        size: Bytes(mebibytes * MIB),
         bytes_per_inode: Bytes(2048),
         ownership: Ownership::default(),
         keep_deleted_for: None,
@@ -182,8 +241,27 @@ pub fn request(name: &str, mebibytes: u64) -> Request {
     }
 }
 
+/// Builds the request for a block or isolated volume.
+pub fn file_backed_request(name: &str, kind: VolumeKind, mebibytes: u64) -> Request {
+    Request {
+        mode: kind,
+        bytes_per_inode: kind.bytes_per_inode(Bytes(2048)),
+        ..request(name, mebibytes)
+    }
+}
+
+/// Has the pool do its part of publishing a volume, and mounts nothing. As after a real publish,
+/// the volume then counts as having been in use.
+pub fn prepare_publish(pool: &Pool, volume: &str) -> Result<(), Error> {
+    pool.with_mount_source(&id(volume), |_| ())
+}
+
+/// Asserts that `result` is an error whose message contains `expected`.
 #[track_caller]
-pub fn fails<T>(result: Result<T, impl ToString>, words: &str) {
+pub fn assert_fails<T>(result: Result<T, impl ToString>, expected: &str) {
     let message = result.err().expect("it succeeded").to_string();
-    assert!(message.contains(words), "expected {words:?} in: {message}");
+    assert!(
+        message.contains(expected),
+        "expected {expected:?} in: {message}"
+    );
 }

@@ -1,3 +1,5 @@
+//! Pools in an image file that the agent creates and mounts, and nodes with several pools.
+
 use std::{
     collections::BTreeSet,
     fs::{self, File},
@@ -7,101 +9,93 @@ use std::{
     thread,
 };
 
-use croft_agent::{
+use croft_model::{
     config::Config,
-    mount::table,
-    pool::Pool,
-    pools::{Pools, roomiest},
     volume::{Ownership, Request},
 };
-use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use croft_monitor::{Pools, most_available};
+use croft_pool::Pool;
+use croft_sys::mount::table;
+use nix::mount::{MntFlags, umount2};
 
-use crate::host::{Host, fails, id, request};
+use crate::host::{EMPTY, Host, MIB, assert_fails, bind_mount, prepare_publish, request};
 
+/// The image file of the pool `img`, under the host's root.
 const IMAGE: &str = "state/images/img.img";
 
-/// The pools of a newly started agent, on a node that has no PVs.
-fn start(host: &Host, pools: &str) -> Vec<Arc<Pool>> {
-    let config = format!(
-        "{{hostRoot: '{}', stateDir: /state, pools: [{pools}]}}",
-        host.root.display()
-    );
-    let pools: Vec<_> = Pools::new(&Config::parse(&config).unwrap())
-        .iter()
-        .cloned()
-        .collect();
-    pools.iter().for_each(|pool| pool.witness(BTreeSet::new()));
-    pools
+/// Opens pools, given as YAML, as a newly started agent does on a node that has no PVs.
+fn open_pools(host: &Host, pools_yaml: &str) -> Vec<Arc<Pool>> {
+    let root = host.root.display();
+    let yaml = format!("{{hostRoot: '{root}', stateDir: /state, pools: [{pools_yaml}]}}");
+    let pools = Pools::new(&Config::parse(&yaml).unwrap());
+    for pool in pools.iter() {
+        pool.set_expected_uuids(BTreeSet::new());
+    }
+    pools.iter().cloned().collect()
 }
 
+/// Opens the image pool `img`, which is to be mounted at `path`.
 fn image_pool(host: &Host, path: &str, size: &str) -> Arc<Pool> {
-    start(
-        host,
-        &format!("{{name: img, type: image, path: {path}, size: {size}, enforce: false}}"),
-    )
-    .remove(0)
+    let yaml = format!("{{name: img, type: image, path: {path}, size: {size}, enforce: false}}");
+    open_pools(host, &yaml).remove(0)
 }
 
-fn loops(host: &Host) -> usize {
-    let files = fs::read_dir("/sys/block")
-        .unwrap()
-        .map(|entry| entry.unwrap().path().join("loop/backing_file"));
+/// Counts the loop devices that the pool's image is attached to.
+fn count_loop_devices(host: &Host) -> usize {
     let image = host.path(IMAGE).display().to_string();
-    files
-        .filter(|file| fs::read_to_string(file).is_ok_and(|backing| backing.trim() == image))
+    fs::read_dir("/sys/block")
+        .unwrap()
+        .map(|entry| entry.unwrap().path().join("loop/backing_file"))
+        .filter_map(|attribute| fs::read_to_string(attribute).ok())
+        .filter(|backing_file| backing_file.trim() == image)
         .count()
 }
 
-fn unmount(host: &Host) {
-    umount2(&host.path("img"), MntFlags::MNT_DETACH).unwrap();
+fn unmount_lazily(host: &Host, path: &str) {
+    umount2(&host.path(path), MntFlags::MNT_DETACH).unwrap();
+}
+
+/// Asserts that the pool's image has this size, and no holes.
+#[track_caller]
+fn assert_fully_allocated(host: &Host, mebibytes: u64) {
+    let image = fs::metadata(host.path(IMAGE)).unwrap();
+    assert_eq!(image.len() / MIB, mebibytes);
+    assert!(image.blocks() * 512 >= image.len());
 }
 
 #[test]
-fn an_image_is_made_and_attached_once_whoever_asks() {
+fn an_image_is_created_and_attached_only_once() {
     let host = Host::new();
     thread::scope(|scope| {
-        (0..4).for_each(|_| _ = scope.spawn(|| image_pool(&host, "/img", "320Mi").check().ok()))
+        for _ in 0..4 {
+            scope.spawn(|| image_pool(&host, "/img", "320Mi").check().ok());
+        }
     });
     let pool = image_pool(&host, "/img", "320Mi");
     pool.create(&request("a", 8)).unwrap();
     fs::write(host.path("img/volumes/a/data"), "kept").unwrap();
-    assert_eq!(
-        table::read()
-            .unwrap()
-            .iter()
-            .filter(|mount| mount.point == host.path("img"))
-            .count(),
-        1
-    );
-    assert_eq!(
-        fs::metadata(host.path(IMAGE)).unwrap().mode() & 0o777,
-        0o600
-    );
 
-    // A pod's mount keeps the filesystem alive after the pool's own is gone.
-    let (volume, pod) = (host.path("img/volumes/a"), host.path("kubelet/pods"));
-    mount(
-        Some(&volume),
-        &pod,
-        None::<&str>,
-        MsFlags::MS_BIND,
-        None::<&str>,
-    )
-    .unwrap();
-    unmount(&host);
+    let mount_count = table::read()
+        .unwrap()
+        .iter()
+        .filter(|mount| mount.point == host.path("img"))
+        .count();
+    assert_eq!(mount_count, 1);
+    let permissions = fs::metadata(host.path(IMAGE)).unwrap().mode() & 0o777;
+    assert_eq!(permissions, 0o600);
+
+    // A pod's mount keeps the filesystem alive after the pool's own mount is gone.
+    bind_mount(&host.path("img/volumes/a"), &host.path("kubelet/pods"));
+    unmount_lazily(&host, "img");
     pool.check().unwrap();
-    assert_eq!(loops(&host), 1);
+    assert_eq!(count_loop_devices(&host), 1);
 
-    // As after a reboot.
-    umount2(&pod, MntFlags::MNT_DETACH).unwrap();
-    unmount(&host);
-    image_pool(&host, "/img", "320Mi")
-        .lend(&id("a"), |_| ())
-        .unwrap();
-    assert_eq!(
-        fs::read_to_string(host.path("img/volumes/a/data")).unwrap(),
-        "kept"
-    );
+    // After a reboot nothing is mounted, and the agent starts anew.
+    unmount_lazily(&host, "kubelet/pods");
+    unmount_lazily(&host, "img");
+    prepare_publish(&image_pool(&host, "/img", "320Mi"), "a").unwrap();
+    let data = fs::read_to_string(host.path("img/volumes/a/data")).unwrap();
+    assert_eq!(data, "kept");
 }
 
 #[test]
@@ -109,103 +103,97 @@ fn an_image_stays_allocated_and_only_grows() {
     let host = Host::new();
     let pool = image_pool(&host, "/img", "320Mi");
     pool.create(&request("a", 8)).unwrap();
-    fails(pool.create(&request("b", 250)), "not enough space");
+    assert_fails(pool.create(&request("b", 250)), "not enough space");
+
+    // Trimming the pool must not punch holes in the image. Whether `fstrim` fails does not matter.
     Command::new("fstrim")
         .arg(host.path("img"))
         .output()
         .expect("install util-linux");
-    let allocated = || {
-        fs::metadata(host.path(IMAGE))
-            .map(|image| (image.len() >> 20, image.blocks() * 512 >= image.len()))
-    };
-    assert_eq!(allocated().unwrap(), (320, true));
+    assert_fully_allocated(&host, 320);
 
-    image_pool(&host, "/img", "480Mi").fit_image().unwrap();
+    image_pool(&host, "/img", "480Mi").grow_image().unwrap();
     pool.create(&request("b", 250)).unwrap();
-    pool.fit_image().unwrap();
-    fails(
-        image_pool(&host, "/img", "1Pi").fit_image(),
-        "lacks the space",
-    );
-    assert_eq!(allocated().unwrap(), (480, true));
+
+    // Neither a smaller configured size nor an impossible one changes the image.
+    pool.grow_image().unwrap();
+    let too_large = image_pool(&host, "/img", "1Pi");
+    assert_fails(too_large.grow_image(), "lacks the space");
+    assert_fully_allocated(&host, 480);
 }
 
 #[test]
-fn an_image_covers_nothing_and_is_never_smaller_than_asked() {
+fn an_image_is_never_mounted_over_data_or_created_smaller_than_configured() {
     let host = Host::new();
-    fails(
-        image_pool(&host, "/pool", "320Mi").check(),
-        "already a mount point",
-    );
-    fails(image_pool(&host, "/kubelet", "320Mi").check(), "not empty");
-    fails(image_pool(&host, "/img", "1Pi").check(), "lacks the space");
-    assert_eq!(host.list("state/images"), [""; 0]);
+    let check = |path, size| image_pool(&host, path, size).check();
+    assert_fails(check("/pool", "320Mi"), "already a mount point");
+    assert_fails(check("/kubelet", "320Mi"), "not empty");
+    assert_fails(check("/img", "1Pi"), "lacks the space");
+    assert_eq!(host.list("state/images"), EMPTY);
 
     fs::write(host.path(&format!("{IMAGE}.tmp")), "interrupted").unwrap();
-    image_pool(&host, "/img", "320Mi").check().unwrap();
+    check("/img", "320Mi").unwrap();
     assert_eq!(host.list("state/images"), ["img.img"]);
 }
 
 #[test]
-fn a_lost_or_damaged_image_is_never_made_afresh() {
+fn a_lost_or_damaged_image_is_never_recreated() {
     let host = Host::new();
     let pool = image_pool(&host, "/img", "320Mi");
     pool.check().unwrap();
-    unmount(&host);
+
+    unmount_lazily(&host, "img");
     fs::remove_file(host.path(IMAGE)).unwrap();
-    fails(pool.check(), "is missing");
-    assert_eq!(host.list("state/images"), [""; 0]);
+    assert_fails(pool.check(), "is missing");
+    assert_eq!(host.list("state/images"), EMPTY);
 
     fs::remove_dir_all(host.path("state/pools")).unwrap();
     let damaged = File::create_new(host.path(IMAGE)).unwrap();
-    damaged
-        .write_all_at(b"precious", 0)
-        .and_then(|()| damaged.set_len(1 << 20))
-        .unwrap();
-    fails(pool.check(), "cannot be mounted");
+    damaged.write_all_at(b"precious", 0).unwrap();
+    damaged.set_len(MIB).unwrap();
+    assert_fails(pool.check(), "cannot be mounted");
     assert!(fs::read(host.path(IMAGE)).unwrap().starts_with(b"precious"));
-    assert_eq!(host.list("img"), [""; 0]);
+    assert_eq!(host.list("img"), EMPTY);
 }
 
 #[test]
-fn of_several_pools_the_usable_one_with_most_room_is_chosen() {
+fn the_usable_pool_with_the_most_available_space_is_chosen() {
     let host = Host::new();
-    let pools = start(
+    let pools = open_pools(
         &host,
-        "{name: gone, type: filesystem, path: /gone}, {name: disk, type: filesystem, path: /pool, enforce: false}, \
+        "{name: gone, type: filesystem, path: /gone}, \
+         {name: disk, type: filesystem, path: /pool, enforce: false}, \
          {name: img, type: image, path: /img, size: 400Mi, enforce: false}",
     );
-    assert_eq!(roomiest(&pools).unwrap().name(), "img");
-    let ownership = Ownership {
-        uid: 999,
-        gid: 70,
-        permissions: 0o2750,
+    assert_eq!(most_available(&pools).unwrap().name(), "img");
+
+    let large_request = Request {
+        ownership: Ownership {
+            uid: 999,
+            gid: 70,
+            permissions: 0o2750,
+        },
+        ..request("a", 150)
     };
-    pools[2]
-        .create(&Request {
-            ownership,
-            ..request("a", 150)
-        })
-        .unwrap();
-    assert_eq!(roomiest(&pools).unwrap().name(), "disk");
-    let made = fs::metadata(host.path("img/volumes/a")).unwrap();
-    assert_eq!(
-        (made.uid(), made.gid(), made.mode() & 0o7777),
-        (999, 70, 0o2750)
-    );
+    pools[2].create(&large_request).unwrap();
+    assert_eq!(most_available(&pools).unwrap().name(), "disk");
+
+    let directory = fs::metadata(host.path("img/volumes/a")).unwrap();
+    assert_eq!(directory.uid(), 999);
+    assert_eq!(directory.gid(), 70);
+    assert_eq!(directory.mode() & 0o7777, 0o2750);
 }
 
 #[test]
 fn a_pool_waits_for_its_mount_point_even_without_quotas() {
     let host = Host::new();
-    let pool = start(
-        &host,
-        "{name: a, type: filesystem, path: /pool, mountPoint: /pool, enforce: false}",
-    )
-    .remove(0);
-    host.unplug();
-    fails(pool.check(), "nothing is mounted at its mountPoint /pool");
-    assert_eq!(host.list("pool"), [""; 0]);
-    host.replug();
+    let yaml = "{name: a, type: filesystem, path: /pool, mountPoint: /pool, enforce: false}";
+    let pool = open_pools(&host, yaml).remove(0);
+
+    host.unmount_disk();
+    assert_fails(pool.check(), "nothing is mounted at its mountPoint /pool");
+    assert_eq!(host.list("pool"), EMPTY);
+
+    host.mount_original_disk();
     pool.check().unwrap();
 }

@@ -1,140 +1,136 @@
-//! What a pool remembers of its volumes follows the disk, whoever changes that.
+//! A pool's in-memory index of its volumes follows the disk, whoever changes the disk.
 
-use std::fs;
+use std::{fs, mem};
 
-use croft_agent::{
-    pool::{Damage, Pool},
-    volume::{Mode, Request},
-};
+use croft_model::volume::{Request, VolumeKind};
+use croft_pool::{Damage, Pool};
 
-use crate::host::{Host, disk, fails, request};
+use crate::host::{Host, MIB, assert_fails, new_xfs_disk, request};
 
-fn damage(pool: &Pool) -> Vec<(String, Damage)> {
-    pool.survey()
-        .unwrap()
-        .damaged
+fn damaged_volumes(pool: &Pool) -> Vec<(String, Damage)> {
+    let damaged = pool.status().unwrap().damaged;
+    damaged
         .into_iter()
         .map(|(id, (damage, _))| (id.to_string(), damage))
         .collect()
 }
 
-/// Of this thread, so far.
-fn reads() -> u64 {
+/// Returns how many read system calls this thread has made.
+fn read_syscalls() -> u64 {
     let counters = fs::read_to_string("/proc/thread-self/io").unwrap();
-    counters
+    let count = counters
         .lines()
-        .find_map(|line| line.strip_prefix("syscr: "))
-        .unwrap()
-        .parse()
-        .unwrap()
+        .find_map(|line| line.strip_prefix("syscr: "));
+    count.unwrap().parse().unwrap()
 }
 
 #[test]
-fn neither_a_survey_nor_a_new_volume_reads_the_other_records() {
+fn neither_the_status_nor_a_new_volume_reads_the_other_records() {
     let host = Host::new();
     let pool = host.pool(&[]);
-    let cost = |name: &str| {
-        pool.survey().unwrap();
-        let before = reads();
+    let reads_to_create = |name: &str| {
+        pool.status().unwrap();
+        let before = read_syscalls();
         pool.create(&request(name, 1)).unwrap();
-        pool.survey().unwrap();
-        reads() - before
+        pool.status().unwrap();
+        read_syscalls() - before
     };
-    let first = cost("first");
-    (0..50).for_each(|number| drop(pool.create(&request(&format!("v{number}"), 1)).unwrap()));
-    assert_eq!(cost("last"), first);
+
+    let reads_in_empty_pool = reads_to_create("first");
+    for number in 0..50 {
+        pool.create(&request(&format!("v{number}"), 1)).unwrap();
+    }
+    assert_eq!(reads_to_create("last"), reads_in_empty_pool);
 }
 
 #[test]
-fn a_promise_of_another_process_counts_at_once() {
+fn space_that_another_process_allocates_counts_at_once() {
     let host = Host::new();
-    let (one, other) = (host.pool(&["a"]), host.pool(&[]));
-    let room = one.room().unwrap().0 >> 20;
-    let taken = other
-        .create(&request("b", room / 2))
-        .unwrap()
-        .record
-        .project_id;
-    fails(one.create(&request("c", room / 2)), "not enough space");
-    assert_ne!(
-        one.create(&request("c", 1)).unwrap().record.project_id,
-        taken
-    );
+    let pool = host.pool(&["a"]);
+    let other_process = host.pool(&[]);
+    let half = pool.available().unwrap().0 / MIB / 2;
+
+    let theirs = other_process.create(&request("b", half)).unwrap().record;
+    assert_fails(pool.create(&request("c", half)), "not enough space");
+    let ours = pool.create(&request("c", 1)).unwrap().record;
+    assert_ne!(ours.project_id, theirs.project_id);
 }
 
 #[test]
 fn changes_that_take_no_space_are_noticed_and_so_is_their_repair() {
     let host = Host::new();
     let pool = host.pool(&["a"]);
-    pool.create(&Request {
-        mode: Mode::Block,
+    let block_request = Request {
+        mode: VolumeKind::Block,
         ..request("b", 8)
-    })
-    .unwrap();
-    let (record, file, aside) = (
-        host.path("pool/records/a.json"),
-        host.path("pool/volumes/b/image"),
-        host.path("pool/x"),
-    );
-    assert_eq!([damage(&pool), damage(&pool)], [[], []]);
+    };
+    pool.create(&block_request).unwrap();
+    // The first call fills the index, and the second is answered from it.
+    assert_eq!(damaged_volumes(&pool), []);
+    assert_eq!(damaged_volumes(&pool), []);
 
-    let text = fs::read_to_string(&record).unwrap();
-    fs::write(&record, text.replace("complete", "spoilt")).unwrap();
-    fs::rename(&file, &aside).unwrap();
+    let backing_file = host.path("pool/volumes/b/image");
+    let moved_file = host.path("pool/x");
+    host.edit_record("a", "complete", "spoilt");
+    fs::rename(&backing_file, &moved_file).unwrap();
     assert_eq!(
-        damage(&pool),
+        damaged_volumes(&pool),
         [
             ("a".into(), Damage::Record),
             ("b".into(), Damage::Directory)
         ]
     );
-    fs::write(&record, text).unwrap();
-    fs::rename(&aside, &file).unwrap();
-    assert_eq!(damage(&pool), []);
+
+    host.edit_record("a", "spoilt", "complete");
+    fs::rename(&moved_file, &backing_file).unwrap();
+    assert_eq!(damaged_volumes(&pool), []);
 }
 
 #[test]
 fn changes_made_after_an_unmount_are_noticed() {
     let host = Host::new();
     let pool = host.pool(&["a"]);
-    assert_eq!(damage(&pool), []);
-    host.unplug();
-    host.replug();
+    assert_eq!(damaged_volumes(&pool), []);
+
+    host.unmount_disk();
+    host.mount_original_disk();
     fs::remove_dir(host.path("pool/volumes/a")).unwrap();
-    assert_eq!(damage(&pool), [("a".into(), Damage::Directory)]);
+    assert_eq!(damaged_volumes(&pool), [("a".into(), Damage::Directory)]);
 }
 
 #[test]
-fn an_older_copy_mounted_over_the_pool_is_read_afresh() {
+fn the_index_is_rebuilt_when_an_older_copy_is_mounted_over_the_pool() {
     let host = Host::new();
     let pool = host.pool(&["a"]);
-    assert_eq!(pool.survey().unwrap().volumes.len(), 1);
-    let (identity, copy) = (
-        fs::read(host.path("pool/pool.json")).unwrap(),
-        disk(&host.path("copy.img")),
-    );
-    host.plug(&copy);
-    ["records", "volumes"]
-        .iter()
-        .for_each(|name| fs::create_dir(host.path("pool").join(name)).unwrap());
+    assert_eq!(pool.status().unwrap().volumes.len(), 1);
+
+    let identity = fs::read(host.path("pool/pool.json")).unwrap();
+    let copy = new_xfs_disk(&host.path("copy.img"));
+    host.mount_disk(&copy);
+    for name in ["records", "volumes"] {
+        fs::create_dir(host.path("pool").join(name)).unwrap();
+    }
     fs::write(host.path("pool/pool.json"), identity).unwrap();
-    assert_eq!(pool.survey().unwrap().volumes.len(), 0);
+    assert_eq!(pool.status().unwrap().volumes.len(), 0);
 }
 
 #[test]
-fn more_changes_than_the_kernel_queues_lose_none() {
+fn no_change_is_missed_when_the_inotify_queue_overflows() {
     let host = Host::new();
     let pool = host.pool(&["a"]);
-    assert_eq!(damage(&pool), []);
-    let queued: u32 = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events")
-        .unwrap()
-        .trim()
-        .parse()
-        .unwrap();
-    let names = ["pool/records/one.x", "pool/records/two.x"].map(|name| host.path(name));
-    fs::write(&names[0], "").unwrap();
-    (0..=queued as usize / 2)
-        .for_each(|turn| fs::rename(&names[turn % 2], &names[(turn + 1) % 2]).unwrap());
+    assert_eq!(damaged_volumes(&pool), []);
+
+    let setting = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
+    let queue_length: u32 = setting.trim().parse().unwrap();
+    let mut from = host.path("pool/records/one.x");
+    let mut to = host.path("pool/records/two.x");
+    fs::write(&from, "").unwrap();
+    // Each rename queues two events.
+    for _ in 0..=queue_length / 2 {
+        fs::rename(&from, &to).unwrap();
+        mem::swap(&mut from, &mut to);
+    }
+
     fs::remove_dir(host.path("pool/volumes/a")).unwrap();
-    assert_eq!(damage(&pool), [("a".into(), Damage::Directory)]);
+    assert_eq!(damaged_volumes(&pool), [("a".into(), Damage::Directory)]);
 }

@@ -1,7 +1,9 @@
-//! The agent against real XFS on loop devices. These tests need root and `mkfs.xfs`.
+//! Tests the agent against real XFS on loop devices. These tests need root and `mkfs.xfs`.
 //!
-//! They mount without `prjquota`, so that they run on any kernel; the scenarios prove the limits.
+//! They mount without `prjquota`, so that they run on any kernel. The scenarios test the limits.
+//! The modules `agent`, `host` and `pod` hold the fixtures, and the others hold the tests.
 
+mod agent;
 mod clone;
 mod controller;
 mod csi;
@@ -12,6 +14,7 @@ mod health;
 mod host;
 mod image_pool;
 mod index;
+mod maintenance;
 mod mount;
+mod pod;
 mod pool;
-mod rescue;

@@ -1,26 +1,30 @@
+//! Publishing and unpublishing directory volumes in kubelet's directory.
+
 use std::{fs, io::ErrorKind, os::unix::fs::symlink};
 
-use croft_agent::{
-    mount::{Error, Options, Target, table},
-    pool::{Pool, Warrant},
-};
-use nix::mount::{MsFlags, mount};
+use croft_model::mount_options::Options;
+use croft_pool::{DeleteReason, Pool};
+use croft_sys::mount::{Error, Target, table};
 
-use crate::host::{Host, fails, id};
+use crate::host::{EMPTY, Host, assert_fails, bind_mount, id, prepare_publish};
 
-fn target(host: &Host, name: &str) -> Result<Target, Error> {
-    Target::resolve(&host.path("kubelet"), &host.path("kubelet/pods").join(name))
+fn resolve_target(host: &Host, pod: &str) -> Result<Target, Error> {
+    Target::resolve(&host.path("kubelet"), &host.path("kubelet/pods").join(pod))
 }
 
-fn publish(host: &Host, pool: &Pool, volume: &str, name: &str, options: &str) -> Result<(), Error> {
-    let (target, options) = (
-        target(host, name)?,
-        Options::parse(&[options.into()], false).unwrap(),
-    );
-    pool.lend(&id(volume), |source| {
-        target.publish(&id(volume), source, options, false)
+fn publish(host: &Host, pool: &Pool, volume: &str, pod: &str, options: &str) -> Result<(), Error> {
+    let target = resolve_target(host, pod)?;
+    let read_only = false;
+    let options = Options::parse(&[options.into()], read_only).unwrap();
+    let exclusive = false;
+    pool.with_mount_source(&id(volume), |source| {
+        target.publish(&id(volume), source, options, exclusive)
     })
     .unwrap()
+}
+
+fn unpublish(host: &Host, volume: &str, pod: &str) -> Result<(), Error> {
+    resolve_target(host, pod).unwrap().unpublish(&id(volume))
 }
 
 #[test]
@@ -30,19 +34,21 @@ fn publishing_twice_mounts_once_and_unpublishing_keeps_the_data() {
     for _ in 0..2 {
         publish(&host, &pool, "a", "with space", "noexec,noatime").unwrap();
     }
-    let path = host.path("kubelet/pods/with space");
-    let flags: Vec<_> = table::read()
+
+    let target = host.path("kubelet/pods/with space");
+    let flags_of_each_mount: Vec<_> = table::read()
         .unwrap()
         .into_iter()
-        .filter(|mount| mount.point == path)
-        .map(|m| m.flags)
+        .filter(|mount| mount.point == target)
+        .map(|mount| mount.flags)
         .collect();
-    assert_eq!(flags, [["rw", "noexec", "noatime"]]);
-    fs::write(path.join("data"), "kept").unwrap();
-    for name in ["with space", "with space", "no/parent"] {
-        target(&host, name).unwrap().unpublish(&id("a")).unwrap();
+    assert_eq!(flags_of_each_mount, [["rw", "noexec", "noatime"]]);
+
+    fs::write(target.join("data"), "kept").unwrap();
+    for pod in ["with space", "with space", "no/parent"] {
+        unpublish(&host, "a", pod).unwrap();
     }
-    assert_eq!(host.list("kubelet/pods"), [""; 0]);
+    assert_eq!(host.list("kubelet/pods"), EMPTY);
     assert_eq!(host.list("pool/volumes/a"), ["data"]);
 }
 
@@ -52,35 +58,26 @@ fn read_only_applies_to_one_mount() {
     let pool = host.pool(&["a"]);
     publish(&host, &pool, "a", "reader", "ro").unwrap();
     publish(&host, &pool, "a", "writer", "rw").unwrap();
+
     fs::write(host.path("kubelet/pods/writer/data"), "").unwrap();
-    assert_eq!(
-        fs::write(host.path("kubelet/pods/reader/data"), "")
-            .unwrap_err()
-            .kind(),
-        ErrorKind::ReadOnlyFilesystem
-    );
-    fails(
+    let error = fs::write(host.path("kubelet/pods/reader/data"), "").unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::ReadOnlyFilesystem);
+    assert_fails(
         publish(&host, &pool, "a", "reader", "rw"),
         "different options",
     );
 }
 
 #[test]
-fn what_is_not_the_volume_is_left_alone() {
+fn a_target_that_holds_something_else_is_left_alone() {
     let host = Host::new();
     let pool = host.pool(&["a", "b"]);
     publish(&host, &pool, "a", "one", "rw").unwrap();
-    fails(publish(&host, &pool, "b", "one", "rw"), "something other");
-    fails(
-        target(&host, "one").unwrap().unpublish(&id("b")),
-        "something other",
-    );
+    assert_fails(publish(&host, &pool, "b", "one", "rw"), "something other");
+    assert_fails(unpublish(&host, "b", "one"), "something other");
 
     fs::create_dir_all(host.path("kubelet/pods/two/stray")).unwrap();
-    fails(
-        target(&host, "two").unwrap().unpublish(&id("a")),
-        "not empty",
-    );
+    assert_fails(unpublish(&host, "a", "two"), "not empty");
 }
 
 #[test]
@@ -88,16 +85,17 @@ fn a_target_cannot_lead_out_of_the_kubelet_directory() {
     let host = Host::new();
     let pool = host.pool(&["a"]);
     symlink(host.path("pool"), host.path("kubelet/pods/link")).unwrap();
-    for name in [
+
+    for path in [
         "../../pool/x",
         "link/x",
         "..",
         host.path("kubelet-x/y").to_str().unwrap(),
         host.path("kubelet").to_str().unwrap(),
     ] {
-        fails(target(&host, name), "inside the kubelet directory");
+        assert_fails(resolve_target(&host, path), "inside the kubelet directory");
     }
-    fails(publish(&host, &pool, "a", "link", "rw"), "Not a directory");
+    assert_fails(publish(&host, &pool, "a", "link", "rw"), "Not a directory");
     assert_eq!(host.list("pool"), ["pool.json", "records", "volumes"]);
 }
 
@@ -106,25 +104,16 @@ fn a_volume_is_not_deleted_while_any_part_of_it_is_mounted() {
     let host = Host::new();
     let pool = host.pool(&["a"]);
     pool.adopt(&id("a"), "v1").unwrap();
-    let (inside, sub_path) = (
-        host.path("pool/volumes/a/inside"),
-        host.path("kubelet/pods/sub"),
-    );
-    for path in [&inside, &sub_path] {
-        fs::create_dir(path).unwrap();
-    }
-    mount(
-        Some(&inside),
-        &sub_path,
-        None::<&str>,
-        MsFlags::MS_BIND,
-        None::<&str>,
-    )
-    .unwrap();
-    fails(
-        pool.delete(&id("a"), &Warrant::Released("v1".into())),
-        "still mounted at",
-    );
+
+    // Kubelet makes a mount like this one for a `subPath`.
+    let subdirectory = host.path("pool/volumes/a/inside");
+    let target = host.path("kubelet/pods/sub");
+    fs::create_dir(&subdirectory).unwrap();
+    fs::create_dir(&target).unwrap();
+    bind_mount(&subdirectory, &target);
+
+    let released = DeleteReason::Released("v1".into());
+    assert_fails(pool.delete(&id("a"), &released), "still mounted at");
     assert_eq!(host.list("pool/volumes/a"), ["inside"]);
-    assert!(pool.lend(&id("a"), |_| ()).is_ok());
+    assert!(prepare_publish(&pool, "a").is_ok());
 }

@@ -1,92 +1,113 @@
+//! Creating, growing and deleting directory volumes, and checking that the pool's disk is its own.
+
 use std::{
     collections::BTreeSet,
     fs::{self, File},
     os::unix::fs::{MetadataExt, symlink},
+    path::Path,
     thread,
 };
 
-use croft_agent::{
-    config::Config,
-    pool::{Pool, Warrant},
-    pools::Pools,
+use croft_model::{
+    config::{Config, PoolConfig},
     quantity::Bytes,
 };
-use nix::mount::{MsFlags, mount, umount};
+use croft_monitor::Pools;
+use croft_pool::{DeleteReason, Pool};
+use nix::{mount::umount, sys::stat, unistd::mkfifo};
 use rstest::rstest;
 use rustix::fs::{
     FallocateFlags, IFlags, Mode, OFlags, fallocate, ioctl_setflags, mkdirat, openat,
 };
+use uuid::Uuid;
 
-use crate::host::{Host, disk, fails, id, request};
+use crate::host::{
+    EMPTY, Host, MIB, assert_fails, bind_mount, id, new_xfs_disk, prepare_publish, request,
+};
 
-fn release(pool: &Pool, name: &str) -> Warrant {
-    pool.adopt(&id(name), "v1").unwrap();
-    Warrant::Released("v1".into())
+/// Gives the volume a PV with the UID `v1`. Returns the reason to delete the volume once that PV
+/// is Released.
+fn assign_pv(pool: &Pool, volume: &str) -> DeleteReason {
+    pool.adopt(&id(volume), "v1").unwrap();
+    DeleteReason::Released("v1".into())
 }
 
-fn edit(host: &Host, record: &str, from: &str, to: &str) {
-    let path = host.path(&format!("pool/records/{record}.json"));
-    let text = fs::read_to_string(&path).unwrap();
-    assert!(text.contains(from), "{text}");
-    fs::write(path, text.replace(from, to)).unwrap();
+/// Creates a chain of directories under `root`. Works by descriptor, so any depth is possible.
+fn create_nested_directories(root: &Path, depth: usize) {
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let mut parent = File::open(root).unwrap();
+    for _ in 0..depth {
+        mkdirat(&parent, "deep", Mode::empty()).unwrap();
+        let child = openat(&parent, "deep", flags, Mode::empty()).unwrap();
+        parent = child.into();
+    }
+}
+
+/// Creates a file that takes every free block of its filesystem.
+fn fill_disk(path: &Path) {
+    let file = File::create(path).unwrap();
+    let mut length = 0;
+    for step in [MIB, 4096] {
+        while fallocate(&file, FallocateFlags::empty(), length, step).is_ok() {
+            length += step;
+        }
+    }
 }
 
 #[test]
-fn a_volume_is_made_once_and_only_grows() {
+fn a_volume_is_created_once_and_only_grows() {
     let host = Host::new();
     let pool = host.pool(&["a"]);
-    let mode = |path| fs::metadata(host.path(path)).unwrap().mode() & 0o7777;
-    assert_eq!(
-        ["pool/volumes", "pool/records", "pool/volumes/a"].map(mode),
-        [0o700, 0o700, 0o777]
-    );
-    fs::write(host.path("pool/volumes/a/data"), "kept").unwrap();
-    edit(&host, "a", r#""mode""#, r#""fromLater": 7, "mode""#);
+    let permissions = |path| fs::metadata(host.path(path)).unwrap().mode() & 0o7777;
+    assert_eq!(permissions("pool/volumes"), 0o700);
+    assert_eq!(permissions("pool/records"), 0o700);
+    assert_eq!(permissions("pool/volumes/a"), 0o777);
 
-    assert_eq!(
-        pool.grow(&id("a"), Bytes((16 << 20) - 1)).unwrap(),
-        Bytes(16 << 20)
-    );
-    assert_eq!(pool.grow(&id("a"), Bytes(1)).unwrap(), Bytes(16 << 20));
-    fails(
-        pool.grow(&id("a"), Bytes(1 << 30)),
-        "not enough space for 1Gi",
-    );
+    fs::write(host.path("pool/volumes/a/data"), "kept").unwrap();
+    // A field from a later version must survive when the record is rewritten.
+    host.edit_record("a", r#""mode""#, r#""fromLater": 7, "mode""#);
+
+    let grow = |bytes| pool.grow(&id("a"), Bytes(bytes));
+    assert_eq!(grow(16 * MIB - 1).unwrap(), Bytes(16 * MIB));
+    assert_eq!(grow(1).unwrap(), Bytes(16 * MIB));
+    assert_fails(grow(1 << 30), "not enough space for 1Gi");
+
     let record = host.pool(&[]).create(&request("a", 8)).unwrap().record;
-    assert_eq!(
-        (record.limit.bytes, record.limit.inodes),
-        (Bytes(16 << 20), 8192)
-    );
+    assert_eq!(record.limit.bytes, Bytes(16 * MIB));
+    assert_eq!(record.limit.inodes, 8192);
     assert_eq!(record.later["fromLater"], 7);
     assert_eq!(host.list("pool/volumes/a"), ["data"]);
 }
 
 #[test]
-fn without_enforcement_nothing_is_made_and_the_fix_is_named() {
+fn without_enforced_quotas_nothing_is_created_and_the_error_names_the_fix() {
     let host = Host::new();
-    let pool = host.unlisted_pool(true);
-    pool.witness(BTreeSet::new());
-    fails(pool.create(&request("a", 8)), "with the option prjquota");
-    assert_eq!(host.list("pool"), [""; 0]);
+    let pool = host.pool_at_startup("enforce: true");
+    pool.set_expected_uuids(BTreeSet::new());
+    assert_fails(pool.create(&request("a", 8)), "with the option prjquota");
+    assert_eq!(host.list("pool"), EMPTY);
 
+    // An existing volume cannot grow, but can still be published.
     host.pool(&["old"]);
-    fails(
+    assert_fails(
         pool.create(&request("a", 8)),
         "pool default at /pool: project quotas are not enforced",
     );
-    fails(pool.grow(&id("old"), Bytes(16 << 20)), "prjquota");
-    assert!(pool.lend(&id("old"), |_| ()).is_ok());
+    assert_fails(pool.grow(&id("old"), Bytes(16 * MIB)), "prjquota");
+    assert!(prepare_publish(&pool, "old").is_ok());
 }
 
 #[test]
 fn a_blank_disk_stays_blank_until_nothing_names_an_earlier_one() {
     let host = Host::new();
-    let pool = host.unlisted_pool(false);
-    fails(pool.check(), "not initialised until");
-    pool.witness([uuid::Uuid::from_u128(1)].into());
-    fails(pool.check(), "the disk is missing");
-    assert_eq!(host.list("pool"), [""; 0]);
-    pool.witness(BTreeSet::new());
+    let pool = host.pool_at_startup("enforce: false");
+    assert_fails(pool.check(), "not initialised until");
+
+    pool.set_expected_uuids([Uuid::from_u128(1)].into());
+    assert_fails(pool.check(), "the disk is missing");
+    assert_eq!(host.list("pool"), EMPTY);
+
+    pool.set_expected_uuids(BTreeSet::new());
     pool.check().unwrap();
     assert_eq!(
         fs::read(host.path("pool/pool.json")).unwrap(),
@@ -95,86 +116,82 @@ fn a_blank_disk_stays_blank_until_nothing_names_an_earlier_one() {
 }
 
 #[test]
-fn a_missing_or_swapped_disk_fails_everything_until_it_is_back() {
+fn every_operation_fails_while_the_disk_is_missing_or_swapped() {
     let host = Host::new();
     let pool = host.pool(&["a"]);
-    let warrant = release(&pool, "a");
-    let all_fail = |words| {
-        fails(pool.create(&request("b", 8)), words);
-        fails(pool.lend(&id("a"), |_| ()), words);
-        fails(pool.grow(&id("a"), Bytes(16 << 20)), words);
-        fails(pool.delete(&id("a"), &warrant), words);
+    let released = assign_pv(&pool, "a");
+    let assert_all_fail = |expected| {
+        assert_fails(pool.create(&request("b", 8)), expected);
+        assert_fails(prepare_publish(&pool, "a"), expected);
+        assert_fails(pool.grow(&id("a"), Bytes(16 * MIB)), expected);
+        assert_fails(pool.delete(&id("a"), &released), expected);
     };
-    host.unplug();
-    all_fail("the disk is missing");
-    assert_eq!(host.list("pool"), [""; 0]);
 
-    host.plug(&disk(&host.path("other.img")));
-    all_fail("the disk is missing");
-    fs::write(
-        host.path("pool/pool.json"),
-        format!(r#"{{"format": 1, "uuid": "{}"}}"#, uuid::Uuid::nil()),
-    )
-    .unwrap();
-    all_fail("a different disk is mounted");
-    host.unplug();
+    host.unmount_disk();
+    assert_all_fail("the disk is missing");
+    assert_eq!(host.list("pool"), EMPTY);
 
-    host.replug();
-    pool.delete(&id("a"), &warrant).unwrap();
-    assert_eq!(host.list("pool/volumes"), [""; 0]);
+    host.mount_disk(&new_xfs_disk(&host.path("other.img")));
+    assert_all_fail("the disk is missing");
+
+    let other_identity = format!(r#"{{"format": 1, "uuid": "{}"}}"#, Uuid::nil());
+    fs::write(host.path("pool/pool.json"), other_identity).unwrap();
+    assert_all_fail("a different disk is mounted");
+
+    host.unmount_disk();
+    host.mount_original_disk();
+    pool.delete(&id("a"), &released).unwrap();
+    assert_eq!(host.list("pool/volumes"), EMPTY);
 }
 
 #[test]
 fn two_pools_cannot_share_a_filesystem() {
     let host = Host::new();
-    let mut config = Config::parse(&host.config(false)).unwrap();
-    config.pools = ["one", "two"]
-        .map(|name| {
-            fs::create_dir(host.path("pool").join(name)).unwrap();
-            croft_agent::config::PoolConfig {
-                name: name.into(),
-                path: format!("/pool/{name}").into(),
-                ..config.pools[0].clone()
-            }
-        })
-        .into();
+    let mut config = Config::parse(&host.config()).unwrap();
+    let template = config.pools.remove(0);
+    for name in ["one", "two"] {
+        fs::create_dir(host.path("pool").join(name)).unwrap();
+        config.pools.push(PoolConfig {
+            name: name.into(),
+            path: format!("/pool/{name}").into(),
+            ..template.clone()
+        });
+    }
     let pools = Pools::new(&config);
-    pools.iter().for_each(|pool| pool.witness(BTreeSet::new()));
+    for pool in pools.iter() {
+        pool.set_expected_uuids(BTreeSet::new());
+    }
+
     pools.named("one").unwrap().check().unwrap();
-    fails(
+    assert_fails(
         pools.named("two").unwrap().create(&request("a", 8)),
         "shares a filesystem with pool one",
     );
 }
 
 #[test]
-fn racing_claims_never_overcommit_or_share_a_project() {
+fn concurrent_creates_never_overcommit_or_share_a_project_id() {
     let host = Host::new();
     let pool = &host.pool(&[]);
-    let made: Vec<_> = thread::scope(|scope| {
-        let racers: Vec<_> = (0..12)
-            .map(|n| scope.spawn(move || pool.create(&request(&format!("v{n}"), 50))))
+
+    let created: Vec<_> = thread::scope(|scope| {
+        let threads: Vec<_> = (0..12)
+            .map(|number| scope.spawn(move || pool.create(&request(&format!("v{number}"), 50))))
             .collect();
-        racers
+        threads
             .into_iter()
-            .filter_map(|racer| racer.join().unwrap().ok())
+            .filter_map(|thread| thread.join().unwrap().ok())
             .collect()
     });
-    assert_eq!(
-        made.iter()
-            .map(|stored| stored.record.project_id)
-            .collect::<BTreeSet<_>>()
-            .len(),
-        3
-    );
-    assert_eq!(
-        (
-            made.len(),
-            host.list("pool/records").len(),
-            host.list("pool/volumes").len()
-        ),
-        (3, 3, 3)
-    );
+
+    let project_ids: BTreeSet<_> = created
+        .iter()
+        .map(|volume| volume.record.project_id)
+        .collect();
+    assert_eq!(project_ids.len(), 3);
+    assert_eq!(created.len(), 3);
+    assert_eq!(host.list("pool/records").len(), 3);
+    assert_eq!(host.list("pool/volumes").len(), 3);
 }
 
 #[rstest]
@@ -182,161 +199,125 @@ fn racing_claims_never_overcommit_or_share_a_project() {
 #[case::newer("\"format\": 1", "\"format\": 2", "has format 2")]
 #[case::unlimited("8388608", "0", "out of range")]
 #[case::misplaced("\"a\"", "\"b\"", "describes b")]
-fn a_bad_record_sets_aside_its_volume_alone(
+fn a_bad_record_blocks_only_its_own_volume(
     #[case] from: &str,
     #[case] to: &str,
-    #[case] words: &str,
+    #[case] expected: &str,
 ) {
     let host = Host::new();
     let pool = host.pool(&[]);
-    let project = pool.create(&request("a", 8)).unwrap().record.project_id;
-    let warrant = release(&pool, "a");
-    edit(&host, "a", from, to);
-    fails(pool.lend(&id("a"), |_| ()), words);
-    fails(pool.delete(&id("a"), &warrant), words);
-    fails(pool.create(&request("a", 8)), words);
-    assert_ne!(
-        pool.create(&request("b", 8)).unwrap().record.project_id,
-        project
-    );
+    let damaged = pool.create(&request("a", 8)).unwrap().record;
+    let released = assign_pv(&pool, "a");
+    host.edit_record("a", from, to);
+
+    assert_fails(prepare_publish(&pool, "a"), expected);
+    assert_fails(pool.delete(&id("a"), &released), expected);
+    assert_fails(pool.create(&request("a", 8)), expected);
+
+    let other = pool.create(&request("b", 8)).unwrap().record;
+    assert_ne!(other.project_id, damaged.project_id);
     assert_eq!(host.list("pool/volumes"), ["a", "b"]);
 }
 
 #[test]
-fn a_lost_directory_or_record_is_never_made_afresh() {
+fn a_lost_directory_or_record_is_never_recreated() {
     let host = Host::new();
     let pool = host.pool(&["a", "b"]);
     fs::remove_dir(host.path("pool/volumes/a")).unwrap();
     fs::remove_file(host.path("pool/records/b.json")).unwrap();
-    for (name, words) in [("a", "is gone"), ("b", "record is missing")] {
-        fails(pool.lend(&id(name), |_| ()), words);
-        fails(pool.create(&request(name, 8)), words);
+
+    for (volume, expected) in [("a", "is gone"), ("b", "record is missing")] {
+        assert_fails(prepare_publish(&pool, volume), expected);
+        assert_fails(pool.create(&request(volume, 8)), expected);
     }
 }
 
 #[test]
-fn interrupted_work_is_finished_or_cleared_away() {
+fn interrupted_operations_are_finished_or_cleaned_up() {
     let host = Host::new();
     let pool = host.pool(&["a", "b"]);
-    edit(&host, "a", "complete", "creating");
+    host.edit_record("a", "complete", "creating");
     fs::remove_dir(host.path("pool/volumes/a")).unwrap();
-    edit(&host, "b", "complete", "deleting");
+    host.edit_record("b", "complete", "deleting");
     fs::write(host.path("pool/records/c.json.tmp"), "{").unwrap();
-    fails(pool.lend(&id("a"), |_| ()), "still being created");
-    fails(pool.lend(&id("b"), |_| ()), "being deleted");
+    assert_fails(prepare_publish(&pool, "a"), "still being created");
+    assert_fails(prepare_publish(&pool, "b"), "being deleted");
 
-    pool.handles()
-        .unwrap()
-        .iter()
-        .for_each(|id| pool.restore(id).unwrap());
+    for handle in pool.handles().unwrap() {
+        pool.repair(&handle).unwrap();
+    }
     pool.create(&request("a", 8)).unwrap();
-    pool.delete(&id("b"), &Warrant::Resumed).unwrap();
-    assert_eq!(
-        [host.list("pool/records"), host.list("pool/volumes")],
-        [["a.json"], ["a"]]
-    );
+    pool.delete(&id("b"), &DeleteReason::Resumed).unwrap();
+    assert_eq!(host.list("pool/records"), ["a.json"]);
+    assert_eq!(host.list("pool/volumes"), ["a"]);
 }
 
 #[test]
-fn deleting_needs_a_warrant_that_fits_the_record() {
+fn deleting_needs_a_reason_that_matches_the_record() {
     let host = Host::new();
     let pool = host.pool(&["bound", "filled", "published", "unused"]);
-    release(&pool, "bound");
+    assign_pv(&pool, "bound");
     fs::write(host.path("pool/volumes/filled/data"), "").unwrap();
-    pool.lend(&id("published"), |_| ()).unwrap();
+    prepare_publish(&pool, "published").unwrap();
 
-    fails(
-        pool.delete(&id("bound"), &Warrant::Released("v2".into())),
-        "another PV",
-    );
-    fails(
-        pool.delete(&id("bound"), &Warrant::Resumed),
-        "never released",
-    );
-    fails(
-        pool.delete(&id("bound"), &Warrant::Abandoned),
+    let delete = |volume, reason| pool.delete(&id(volume), &reason);
+    let other_pv_released = DeleteReason::Released("v2".into());
+    assert_fails(delete("bound", other_pv_released), "another PV");
+    assert_fails(delete("bound", DeleteReason::Resumed), "never released");
+    assert_fails(delete("bound", DeleteReason::Abandoned), "has been in use");
+    assert_fails(
+        delete("published", DeleteReason::Abandoned),
         "has been in use",
     );
-    fails(
-        pool.delete(&id("published"), &Warrant::Abandoned),
-        "has been in use",
-    );
-    fails(
-        pool.delete(&id("filled"), &Warrant::Abandoned),
-        "holds data",
-    );
-    pool.delete(&id("unused"), &Warrant::Abandoned).unwrap();
+    assert_fails(delete("filled", DeleteReason::Abandoned), "holds data");
+
+    delete("unused", DeleteReason::Abandoned).unwrap();
     assert_eq!(host.list("pool/volumes"), ["bound", "filled", "published"]);
 }
 
 #[test]
-fn deleting_copes_with_any_tree_and_stays_inside_it() {
+fn deleting_removes_any_tree_and_nothing_outside_it() {
     let host = Host::new();
     let pool = host.pool(&["a", "neighbour"]);
-    let (warrant, volume) = (release(&pool, "a"), host.path("pool/volumes/a"));
+    let released = assign_pv(&pool, "a");
+    let volume = host.path("pool/volumes/a");
     fs::write(host.path("pool/volumes/neighbour/data"), "kept").unwrap();
     symlink("../neighbour", volume.join("link")).unwrap();
-    nix::unistd::mkfifo(&volume.join("fifo"), nix::sys::stat::Mode::empty()).unwrap();
-    fs::create_dir(volume.join("locked")).unwrap();
-    ioctl_setflags(
-        File::create(volume.join("locked/file")).unwrap(),
-        IFlags::IMMUTABLE,
-    )
-    .unwrap();
-    ioctl_setflags(File::open(volume.join("locked")).unwrap(), IFlags::APPEND).unwrap();
-    // Deeper than any path can name, and than the usual limit on descriptors.
-    drop((0..3000).fold(File::open(&volume).unwrap(), |level, _| {
-        mkdirat(&level, "deep", Mode::empty()).unwrap();
-        openat(
-            &level,
-            "deep",
-            OFlags::DIRECTORY | OFlags::CLOEXEC,
-            Mode::empty(),
-        )
-        .unwrap()
-        .into()
-    }));
-    let inner = volume.join("mounted");
-    fs::create_dir(&inner).unwrap();
-    mount(
-        Some(&host.path("pool/volumes/neighbour")),
-        &inner,
-        None::<&str>,
-        MsFlags::MS_BIND,
-        None::<&str>,
-    )
-    .unwrap();
+    mkfifo(&volume.join("fifo"), stat::Mode::empty()).unwrap();
 
-    fails(
-        pool.delete(&id("a"), &warrant),
+    let locked = volume.join("locked");
+    fs::create_dir(&locked).unwrap();
+    let locked_file = File::create(locked.join("file")).unwrap();
+    ioctl_setflags(locked_file, IFlags::IMMUTABLE).unwrap();
+    ioctl_setflags(File::open(&locked).unwrap(), IFlags::APPEND).unwrap();
+
+    // This is deeper than any path can name, and than the usual limit on descriptors.
+    create_nested_directories(&volume, 3000);
+
+    let mount_point = volume.join("mounted");
+    fs::create_dir(&mount_point).unwrap();
+    bind_mount(&host.path("pool/volumes/neighbour"), &mount_point);
+    assert_fails(
+        pool.delete(&id("a"), &released),
         "something is mounted on \"mounted\"",
     );
-    umount(&inner).unwrap();
-    pool.delete(&id("a"), &Warrant::Resumed).unwrap();
-    pool.delete(&id("a"), &warrant).unwrap();
-    assert_eq!(
-        [
-            host.list("pool/volumes"),
-            host.list("pool/volumes/neighbour")
-        ],
-        [["neighbour"], ["data"]]
-    );
+
+    umount(&mount_point).unwrap();
+    pool.delete(&id("a"), &DeleteReason::Resumed).unwrap();
+    pool.delete(&id("a"), &released).unwrap();
+    assert_eq!(host.list("pool/volumes"), ["neighbour"]);
+    assert_eq!(host.list("pool/volumes/neighbour"), ["data"]);
 }
 
 #[test]
-fn a_full_disk_can_still_lend_and_delete() {
+fn a_volume_on_a_full_disk_can_be_published_and_deleted() {
     let host = Host::new();
     let pool = host.pool(&["a"]);
-    let warrant = release(&pool, "a");
-    let (filler, mut end) = (File::create(host.path("pool/volumes/a/filler")).unwrap(), 0);
-    for step in [1 << 20, 4096] {
-        while fallocate(&filler, FallocateFlags::empty(), end, step).is_ok() {
-            end += step;
-        }
-    }
-    drop(filler);
-    fails(pool.adopt(&id("a"), "v1"), "No space left");
-    pool.lend(&id("a"), |_| ()).unwrap();
-    pool.delete(&id("a"), &warrant).unwrap();
-    assert_eq!(host.list("pool/records"), [""; 0]);
+    let released = assign_pv(&pool, "a");
+    fill_disk(&host.path("pool/volumes/a/filler"));
+    assert_fails(pool.adopt(&id("a"), "v1"), "No space left");
+
+    prepare_publish(&pool, "a").unwrap();
+    pool.delete(&id("a"), &released).unwrap();
+    assert_eq!(host.list("pool/records"), EMPTY);
 }
