@@ -175,7 +175,7 @@ fn a_block_volume_is_cloned_at_one_instant_while_it_is_written() {
 }
 
 #[test]
-fn scattered_writes_to_shared_blocks_take_no_more_than_was_promised() {
+fn scattered_writes_to_shared_blocks_take_no_more_than_was_allocated() {
     let host = Host::with_disk(512, &[]);
     let pool = host.pool(&[]);
     let source_request = file_backed_request("wide", VolumeKind::Block, 100);

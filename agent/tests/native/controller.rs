@@ -171,7 +171,7 @@ async fn the_controller_changes_only_its_own_volumes_and_deletes_none_that_may_h
 }
 
 #[tokio::test]
-async fn it_deletes_its_own_volume_only_once_no_pv_names_it() {
+async fn the_controller_deletes_its_own_volume_only_once_no_pv_names_it() {
     let host = Host::new();
     host.pool(&["csi-1"]);
     let pv = json!({
