@@ -121,7 +121,7 @@ impl Provisioner {
             return Ok(());
         };
         let id = &volume.record.handle;
-        let all_pvs = self.cache().pvs_of(id);
+        let all_pvs = self.current_cache()?.pvs_of(id);
         let release = Release {
             record: &volume.record,
             cached_pv,

@@ -91,7 +91,7 @@ impl Provisioner {
 
     /// Carries out every planned step, even after one has failed, and returns the first failure.
     async fn reconcile(&self, id: &VolumeId, permit: Permit) -> Result<()> {
-        let observed = self.cache().observed(id);
+        let observed = self.current_cache()?.observed(id);
         let mut outcome = Ok(());
         for step in plan::steps(&observed, &self.node, permit) {
             let step_outcome = self.carry_out(id, step, &observed.pvs).await;
@@ -124,8 +124,21 @@ impl Provisioner {
         Ok(())
     }
 
+    /// Locks the cache, whether or not it is current.
     pub fn cache(&self) -> MutexGuard<'_, Cache> {
         lock(&self.cache)
+    }
+
+    /// Locks the cache for a decision, and fails while a watch is down.
+    ///
+    /// A worker can outlive a watch, and the cache then misses changes, such as a second PV for a
+    /// volume that is about to be deleted. The failure requeues the volume.
+    pub fn current_cache(&self) -> Result<MutexGuard<'_, Cache>> {
+        let cache = self.cache();
+        match cache.problem() {
+            Some(problem) => Err(anyhow!("the cache is out of date: {problem}")),
+            None => Ok(cache),
+        }
     }
 
     /// Returns a pool's deletion permits. A PV that names no known pool uses the first pool's.
@@ -199,4 +212,41 @@ pub async fn notify_if_slow<T>(work: impl Future<Output = T>, notice: impl Futur
     }
     let (outcome, _) = tokio::join!(work, notice);
     outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use croft_kube::testing::{id, node};
+    use croft_model::config::Config;
+    use kube::runtime::watcher::Event;
+
+    use super::*;
+    use crate::Install;
+
+    #[tokio::test]
+    async fn a_worker_that_outlives_a_watch_does_nothing() {
+        let agent = Agent::new(Config::default(), node(), Install::default());
+        let no_server = tower::service_fn(async |_| {
+            Err::<http::Response<kube::client::Body>, _>(anyhow!("no request is expected"))
+        });
+        let provisioner = Provisioner::new(&agent, Client::new(no_server, "default"));
+        provisioner.cache().observe_pvc(Ok(Event::InitDone));
+        provisioner.cache().observe_class(Ok(Event::InitDone));
+        provisioner
+            .cache()
+            .observe_pv(Ok(Event::InitDone), &agent.pools);
+        provisioner
+            .reconcile(&id(), Permit::Deletion)
+            .await
+            .unwrap();
+
+        provisioner
+            .cache()
+            .observe_pv(Err(anyhow!("refused")), &agent.pools);
+        let error = provisioner
+            .reconcile(&id(), Permit::Deletion)
+            .await
+            .unwrap_err();
+        assert_eq!(error.to_string(), "the cache is out of date: refused");
+    }
 }

@@ -18,7 +18,7 @@ use crate::{
     objects::{self, Precondition},
     pv::{self, retain},
     pvc::{self, CLONE_FINALIZER, SELECTED_NODE},
-    request::is_conflict,
+    request::ignore_conflict,
     retry::Waiter,
     saved,
 };
@@ -118,13 +118,10 @@ impl Releaser<'_> {
         while let Some(live) = objects::refresh(&api, pvc).await?
             && pvc::has_clone_finalizer(&live)
         {
-            match finalizer::remove(&api, &live, &[CLONE_FINALIZER], Precondition::Unchanged).await
-            {
-                Err(error) if is_conflict(&error) => {
-                    waiter.wait("the claim keeps changing").await?
-                }
-                outcome => outcome?,
-            }
+            let removal =
+                finalizer::remove(&api, &live, &[CLONE_FINALIZER], Precondition::Unchanged);
+            ignore_conflict(removal.await)?;
+            waiter.wait("the claim keeps changing").await?;
         }
         (self.say)(format!("deleted claim {}", full_name(pvc)));
         Ok(())
