@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-/// Seconds since 1970, as records count time.
+/// Returns the current time in seconds since 1970.
 pub fn now() -> u64 {
     SystemTime::UNIX_EPOCH
         .elapsed()

@@ -13,54 +13,75 @@ const MOUNT_ATTR_STRICTATIME: u32 = 0x20;
 const MOUNT_ATTR_NODIRATIME: u32 = 0x80;
 const MOUNT_ATTR_NOSYMFOLLOW: u32 = 0x20_0000;
 
-/// Each option with the bits that it decides, and their value.
-const OPTIONS: [(&str, u32, u32); 10] = [
-    ("ro", MOUNT_ATTR_RDONLY, MOUNT_ATTR_RDONLY),
-    ("rw", 0, 0),
-    ("nosuid", MOUNT_ATTR_NOSUID, MOUNT_ATTR_NOSUID),
-    ("nodev", MOUNT_ATTR_NODEV, MOUNT_ATTR_NODEV),
-    ("noexec", MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOEXEC),
-    (
+/// A mount option, in terms of `MOUNT_ATTR_*` flags.
+struct KnownOption {
+    name: &'static str,
+    /// The flags that the option decides.
+    mask: u32,
+    /// The value that the option gives those flags.
+    bits: u32,
+}
+
+const fn option(name: &'static str, mask: u32, bits: u32) -> KnownOption {
+    KnownOption { name, mask, bits }
+}
+
+const OPTIONS: [KnownOption; 10] = [
+    option("ro", MOUNT_ATTR_RDONLY, MOUNT_ATTR_RDONLY),
+    option("rw", 0, 0),
+    option("nosuid", MOUNT_ATTR_NOSUID, MOUNT_ATTR_NOSUID),
+    option("nodev", MOUNT_ATTR_NODEV, MOUNT_ATTR_NODEV),
+    option("noexec", MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOEXEC),
+    option(
         "nosymfollow",
         MOUNT_ATTR_NOSYMFOLLOW,
         MOUNT_ATTR_NOSYMFOLLOW,
     ),
-    ("nodiratime", MOUNT_ATTR_NODIRATIME, MOUNT_ATTR_NODIRATIME),
-    ("noatime", MOUNT_ATTR__ATIME, MOUNT_ATTR_NOATIME),
-    ("relatime", MOUNT_ATTR__ATIME, MOUNT_ATTR_RELATIME),
-    ("strictatime", MOUNT_ATTR__ATIME, MOUNT_ATTR_STRICTATIME),
+    option("nodiratime", MOUNT_ATTR_NODIRATIME, MOUNT_ATTR_NODIRATIME),
+    option("noatime", MOUNT_ATTR__ATIME, MOUNT_ATTR_NOATIME),
+    option("relatime", MOUNT_ATTR__ATIME, MOUNT_ATTR_RELATIME),
+    option("strictatime", MOUNT_ATTR__ATIME, MOUNT_ATTR_STRICTATIME),
 ];
 
 /// Changes to the flags that a bind mount inherits from the pool. No restriction is ever lifted.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Options {
+    /// The flags that the options decide.
     mask: u32,
+    /// The value of those flags.
     bits: u32,
 }
 
+/// The error for a mount option that a bind mount cannot honour.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error(
     "mount option {0:?} cannot apply to a single volume; the valid options are {valid}",
-    valid = OPTIONS.map(|(name, ..)| name).join(", ")
+    valid = OPTIONS.map(|option| option.name).join(", ")
 )]
 pub struct Unsupported(String);
 
 impl Options {
+    /// Parses a PV's `mountOptions`, each of which may be a comma-separated list. The last of
+    /// several atime options wins, and `read_only` adds `ro`.
     pub fn parse(options: &[String], read_only: bool) -> Result<Self, Unsupported> {
-        let mut names = options
-            .iter()
-            .flat_map(|list| list.split(','))
-            .chain(read_only.then_some("ro"));
-        names.try_fold(Self::default(), |all, name| {
-            all.with(name).ok_or_else(|| Unsupported(name.into()))
-        })
+        let mut names: Vec<&str> = options.iter().flat_map(|list| list.split(',')).collect();
+        if read_only {
+            names.push("ro");
+        }
+
+        let mut parsed = Self::default();
+        for name in names {
+            parsed = parsed.with(name).ok_or_else(|| Unsupported(name.into()))?;
+        }
+        Ok(parsed)
     }
 
+    /// Returns these options with one more applied, or `None` if its name is unknown.
     fn with(self, name: &str) -> Option<Self> {
-        let (_, mask, bits) = OPTIONS.iter().find(|(known, ..)| *known == name)?;
+        let option = OPTIONS.iter().find(|option| option.name == name)?;
         Some(Self {
-            mask: self.mask | mask,
-            bits: self.bits & !mask | bits,
+            mask: self.mask | option.mask,
+            bits: (self.bits & !option.mask) | option.bits,
         })
     }
 
@@ -74,20 +95,23 @@ impl Options {
         self.mask
     }
 
+    /// Returns true if the mount is to be read-only.
     pub fn read_only(self) -> bool {
         self.bits & MOUNT_ATTR_RDONLY != 0
     }
 
-    /// Whether a mount with these flags in the mount table is what was asked for.
+    /// Returns true if a mount with these `flags` in the mount table satisfies the options. It may
+    /// have inherited further flags, except `ro`.
     pub fn met_by(self, flags: &[String]) -> bool {
-        // The table shows strictatime as the absence of the other two.
-        let strict = Self {
+        // The mount table shows strictatime as the absence of noatime and relatime.
+        let mut actual = Self {
             mask: 0,
             bits: MOUNT_ATTR_STRICTATIME,
         };
-        let actual = flags
-            .iter()
-            .fold(strict, |all, flag| all.with(flag).unwrap_or(all));
+        for flag in flags {
+            actual = actual.with(flag).unwrap_or(actual);
+        }
+
         actual.bits & (self.mask | MOUNT_ATTR_RDONLY) == self.bits
     }
 }
@@ -104,7 +128,7 @@ mod tests {
     #[case::unwanted_read_only("rw", false, "ro,relatime", false)]
     #[case::missing_flag("noexec", false, "rw,relatime", false)]
     #[case::last_atime_wins("strictatime,noatime", true, "ro,noatime", true)]
-    #[case::strictatime_is_unspoken("strictatime", false, "rw", true)]
+    #[case::strictatime_is_not_listed("strictatime", false, "rw", true)]
     #[case::other_atime("relatime", false, "rw", false)]
     fn compares_with_a_mount(
         #[case] asked: &str,
@@ -113,11 +137,7 @@ mod tests {
         #[case] met: bool,
     ) {
         let flags: Vec<_> = flags.split(',').map(String::from).collect();
-        assert_eq!(
-            Options::parse(&[asked.into()], read_only)
-                .unwrap()
-                .met_by(&flags),
-            met
-        );
+        let options = Options::parse(&[asked.into()], read_only).unwrap();
+        assert_eq!(options.met_by(&flags), met);
     }
 }

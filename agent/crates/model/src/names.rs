@@ -2,30 +2,41 @@
 
 use ring::digest::{SHA256, digest};
 
+/// The name of the CSI driver, and the `provisioner` of its StorageClasses.
 pub const DRIVER: &str = "croft.local";
+/// The node label that a PV's node affinity selects.
 pub const TOPOLOGY_LABEL: &str = "topology.croft.local/node";
+/// The label on the objects that the reconciler keeps as declared.
 pub const BUILTIN_LABEL: &str = "croft.local/builtin";
 /// The annotation that says which disk a static PV was made for.
 pub const DISK_IDENTITY: &str = "croft.local/disk";
-/// Marks the PVs that croft provisions, so that discovery need not be sent every change to them.
+/// The label on the PVs that croft provisions, so that discovery's watch can leave them out.
 pub const DYNAMIC_LABEL: &str = "croft.local/dynamic";
+/// Kubernetes's annotation for the provisioner that created a PV.
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+/// The name of the pool that is used if none is configured or asked for.
 pub const DEFAULT_POOL: &str = "default";
-/// The keys of a PV's `volumeAttributes`.
+/// The key of the pool's name in a PV's `volumeAttributes`.
 pub const POOL_ATTRIBUTE: &str = "pool";
+/// The key of the pool's UUID in a PV's `volumeAttributes`.
 pub const POOL_UUID_ATTRIBUTE: &str = "poolUUID";
+
+/// The length of the longest label value that Kubernetes accepts.
+const MAX_LABEL_VALUE: usize = 63;
 
 /// The node that this agent serves.
 #[derive(Clone, Debug)]
 pub struct Node {
+    /// The name of the Node object.
     pub name: String,
-    /// The value of [`TOPOLOGY_LABEL`]: node names may be longer than label values.
+    /// The value of [`TOPOLOGY_LABEL`]: the name, shortened if it is too long for a label value.
     pub topology: String,
 }
 
 impl Node {
+    /// Returns the node with this name.
     pub fn new(name: String) -> Self {
-        let topology = if name.len() <= 63 {
+        let topology = if name.len() <= MAX_LABEL_VALUE {
             name.clone()
         } else {
             format!("{}-{}", stem(&name, 46), hash(&name))
@@ -34,12 +45,13 @@ impl Node {
     }
 }
 
-/// At most `length` characters of an object's name, ending in one that a name may end in.
+/// Returns at most the first `length` bytes of an object's name, without a trailing `-` or `.`, in
+/// which a name may not end.
 pub fn stem(name: &str, length: usize) -> &str {
     name[..name.floor_char_boundary(length)].trim_end_matches(['-', '.'])
 }
 
-/// Sixteen hexadecimal digits that are the same in every version.
+/// Returns a hash of sixteen hexadecimal digits. It is stored, so every version must agree on it.
 pub fn hash(text: &(impl AsRef<[u8]> + ?Sized)) -> String {
     digest(&SHA256, text.as_ref()).as_ref()[..8]
         .iter()
@@ -54,14 +66,15 @@ mod tests {
     #[test]
     fn only_a_name_too_long_for_a_label_is_shortened() {
         assert_eq!(Node::new("n".repeat(63)).topology, "n".repeat(63));
-        for (cut, rest) in [('.', 17), ('-', 17), ('.', 206)] {
-            let name = |end| format!("{}{cut}{}{end}", "a".repeat(45), "b".repeat(rest));
-            let [one, two] = ["1", "2"].map(|end| Node::new(name(end)).topology);
-            assert!(
-                one.len() == 62 && one.starts_with(&format!("{}-", "a".repeat(45))),
-                "{one}"
-            );
-            assert_ne!(one, two);
+
+        let stem = "a".repeat(45);
+        for (separator, tail_length) in [('.', 17), ('-', 17), ('.', 206)] {
+            let common = format!("{stem}{separator}{}", "b".repeat(tail_length));
+            let first = Node::new(format!("{common}1")).topology;
+            let second = Node::new(format!("{common}2")).topology;
+            assert_eq!(first.len(), 62, "{first}");
+            assert!(first.starts_with(&format!("{stem}-")), "{first}");
+            assert_ne!(first, second);
         }
     }
 

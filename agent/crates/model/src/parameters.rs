@@ -1,4 +1,12 @@
-//! A StorageClass's parameters. No I/O.
+//! Parses and checks a StorageClass's parameters.
+//!
+//! To add a parameter:
+//!
+//! 1. Add its key to `KEYS`, and an arm that checks its value to `Parameters::set`.
+//! 2. Carry the value to the code that acts on it. The fields of [`Parameters`] and [`Request`] are
+//!    released API, so a new value needs a new type beside them.
+//! 3. Add it to `agent/deploy/chart/values.schema.json`, to the table in `docs/configuration.md`
+//!    and to the tests below.
 
 use std::time::Duration;
 
@@ -12,144 +20,194 @@ use crate::{
     volume::{Origin, Ownership, Request, VolumeId, VolumeKind},
 };
 
+/// The keys of all parameters, in the order in which an error lists them.
+const KEYS: [&str; 7] = [
+    "bytesPerInode",
+    "gid",
+    "isolation",
+    "keepDeletedFor",
+    "mode",
+    "pool",
+    "uid",
+];
+
+const DEFAULT_BYTES_PER_INODE: Bytes = Bytes(2048);
+const MIN_BYTES_PER_INODE: Bytes = Bytes(512);
+
+/// The checked parameters of a StorageClass, with defaults for those that it leaves out.
 #[derive(Debug, PartialEq)]
 pub struct Parameters {
-    /// The pools to choose from, as indexes into the node's.
+    /// `pool`: the pools to choose from, as indexes into the node's list of pools.
     pub pools: Vec<usize>,
+    /// `isolation: image`: each filesystem volume gets an XFS of its own.
     pub isolated: bool,
+    /// `bytesPerInode`: a volume may have one inode for every this many bytes of its size.
     pub bytes_per_inode: Bytes,
+    /// `uid`, `gid` and `mode`: the owner and permissions of a new volume.
     pub ownership: Ownership,
+    /// `keepDeletedFor`: how long a deleted volume's data is kept. `None` erases it at once.
     pub keep_deleted_for: Option<Duration>,
 }
 
+/// Why a StorageClass's parameters cannot be used.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Invalid {
+    /// A parameter has this unknown key.
     #[error(
-        "unknown StorageClass parameter {0:?}; the valid parameters are bytesPerInode, gid, isolation, \
-         keepDeletedFor, mode, pool, uid"
+        "unknown StorageClass parameter {0:?}; the valid parameters are {valid}",
+        valid = KEYS.join(", ")
     )]
     Key(String),
+    /// A parameter has a wrong value. Holds the key, the value and what to use instead.
     #[error("StorageClass parameter {0} is {1:?}; use {2}")]
     Value(String, String, &'static str),
+    /// The node lacks a pool. Holds the name that was asked for and the names that the node has.
     #[error("this node has no pool {0:?}; set the StorageClass parameter pool to one of: {1}")]
     Pool(String, String),
 }
 
 impl Parameters {
-    /// `pools` are the names of the node's pools.
+    /// Parses the parameters of `class`. `pools` are the names of the node's pools.
     pub fn of(class: &StorageClass, pools: &[&str]) -> Result<Self, Invalid> {
-        let mut named = if let [only] = pools {
-            only
-        } else {
-            DEFAULT_POOL
+        let value_of = |key: &str| class.parameters.as_ref()?.get(key).map(String::as_str);
+
+        let mut parameters = Self {
+            pools: Vec::new(),
+            // Read first, because it decides whether `bytesPerInode` is allowed.
+            isolated: value_of("isolation") == Some("image"),
+            bytes_per_inode: DEFAULT_BYTES_PER_INODE,
+            ownership: Ownership::default(),
+            keep_deleted_for: None,
         };
-        let (mut bytes_per_inode, mut ownership) = (Bytes(2048), Ownership::default());
-        let mut keep_deleted_for = None;
-        let isolated = class
-            .parameters
-            .as_ref()
-            .and_then(|all| all.get("isolation"))
-            .is_some_and(|it| it == "image");
         for (key, value) in class.parameters.iter().flatten() {
-            let invalid = |advice| Invalid::Value(key.clone(), value.clone(), advice);
-            // To `chown`, the largest number means "leave it as it is".
-            let id = || {
-                value
-                    .parse()
-                    .ok()
-                    .filter(|id| *id != u32::MAX)
-                    .ok_or_else(|| invalid("a number such as 999"))
-            };
-            match key.as_str() {
-                "pool" => named = value,
-                "isolation" if isolated || value == "none" => {}
-                "isolation" => return Err(invalid("image or none")),
-                "bytesPerInode" if isolated => {
-                    return Err(invalid(
-                        "none, as an isolated volume has no limit on inodes",
-                    ));
-                }
-                "bytesPerInode" => {
-                    let parsed = value.parse().ok().filter(|bytes| *bytes >= Bytes(512));
-                    bytes_per_inode =
-                        parsed.ok_or_else(|| invalid("a quantity of at least 512, such as 2Ki"))?;
-                }
-                "mode" => {
-                    let parsed = u32::from_str_radix(value, 8)
-                        .ok()
-                        .filter(|mode| *mode <= 0o7777);
-                    ownership.permissions =
-                        parsed.ok_or_else(|| invalid("octal permissions such as 0770"))?;
-                }
-                "keepDeletedFor" => {
-                    let parsed = duration::parse(value)
-                        .ok()
-                        .filter(|time| !value.is_empty() && time.subsec_nanos() == 0);
-                    let time =
-                        parsed.ok_or_else(|| invalid("a duration such as 90s, 30m or 168h"))?;
-                    keep_deleted_for = Some(time).filter(|time| !time.is_zero());
-                }
-                "uid" => ownership.uid = id()?,
-                "gid" => ownership.gid = id()?,
-                _ => return Err(Invalid::Key(key.clone())),
+            parameters.set(key, value)?;
+        }
+
+        // Read last, because a wrong value is wrong on every node, and a pool may be on another.
+        parameters.pools = find_pools(value_of("pool"), pools)?;
+        Ok(parameters)
+    }
+
+    /// Checks one parameter and stores its value. Every key in [`KEYS`] has an arm here.
+    fn set(&mut self, key: &str, value: &str) -> Result<(), Invalid> {
+        let invalid = |advice| Invalid::Value(key.into(), value.into(), advice);
+        match key {
+            "bytesPerInode" if self.isolated => {
+                return Err(invalid(
+                    "none, as an isolated volume has no limit on inodes",
+                ));
             }
+            "bytesPerInode" => self.bytes_per_inode = parse_inode_ratio(value).map_err(invalid)?,
+            "gid" => self.ownership.gid = parse_owner_id(value).map_err(invalid)?,
+            "isolation" => check_isolation(value).map_err(invalid)?,
+            "keepDeletedFor" => self.keep_deleted_for = parse_retention(value).map_err(invalid)?,
+            "mode" => self.ownership.permissions = parse_permissions(value).map_err(invalid)?,
+            // Checked by `find_pools`.
+            "pool" => {}
+            "uid" => self.ownership.uid = parse_owner_id(value).map_err(invalid)?,
+            _ => return Err(Invalid::Key(key.into())),
         }
-        let find = |name: &str| {
-            pools
-                .iter()
-                .position(|pool| *pool == name)
-                .ok_or_else(|| Invalid::Pool(name.into(), pools.join(", ")))
-        };
-        let pools = named
-            .split(',')
-            .map(str::trim)
-            .map(find)
-            .collect::<Result<_, _>>()?;
-        Ok(Self {
-            pools,
-            isolated,
-            bytes_per_inode,
-            ownership,
-            keep_deleted_for,
-        })
+        Ok(())
     }
 
+    /// Returns the kind of volume for a PVC. `block` is true if its `volumeMode` is `Block`.
     pub fn mode(&self, block: bool) -> VolumeKind {
-        match (block, self.isolated) {
-            (true, _) => VolumeKind::Block,
-            (false, true) => VolumeKind::Image,
-            (false, false) => VolumeKind::Directory,
+        if block {
+            VolumeKind::Block
+        } else if self.isolated {
+            VolumeKind::Image
+        } else {
+            VolumeKind::Directory
         }
     }
 
+    /// Returns the request for a volume with these parameters. A size below the smallest for its
+    /// kind is raised to that.
     pub fn request(&self, handle: VolumeId, size: Bytes, block: bool, origin: Origin) -> Request {
-        let (mode, ownership, keep_deleted_for) =
-            (self.mode(block), self.ownership, self.keep_deleted_for);
-        let (size, bytes_per_inode) = (
-            size.max(mode.smallest()),
-            mode.bytes_per_inode(self.bytes_per_inode),
-        );
+        let kind = self.mode(block);
         Request {
             handle,
-            mode,
-            size,
-            bytes_per_inode,
-            ownership,
-            keep_deleted_for,
+            mode: kind,
+            size: size.max(kind.smallest()),
+            bytes_per_inode: kind.bytes_per_inode(self.bytes_per_inode),
+            ownership: self.ownership,
+            keep_deleted_for: self.keep_deleted_for,
             origin,
         }
     }
 
-    /// The largest volume that a pool with this much room admits.
-    pub fn largest(&self, room: Bytes, block: bool) -> Bytes {
-        let mode = self.mode(block);
-        let largest = largest_volume(room, mode.bytes_per_inode(self.bytes_per_inode));
-        if largest < mode.smallest() {
+    /// Returns the size of the largest volume with these parameters that fits in a pool's
+    /// `available` space, or zero if none does.
+    pub fn largest(&self, available: Bytes, block: bool) -> Bytes {
+        let kind = self.mode(block);
+        let largest = largest_volume(available, kind.bytes_per_inode(self.bytes_per_inode));
+        if largest < kind.smallest() {
             Bytes(0)
         } else {
             largest
         }
     }
+}
+
+/// What to use in place of a wrong value. It ends the message of [`Invalid::Value`].
+type Advice = &'static str;
+
+fn parse_inode_ratio(value: &str) -> Result<Bytes, Advice> {
+    match value.parse() {
+        Ok(bytes) if bytes >= MIN_BYTES_PER_INODE => Ok(bytes),
+        _ => Err("a quantity of at least 512, such as 2Ki"),
+    }
+}
+
+fn parse_owner_id(value: &str) -> Result<u32, Advice> {
+    match value.parse() {
+        // To `chown`, the largest number means "leave the owner as it is".
+        Ok(id) if id != u32::MAX => Ok(id),
+        _ => Err("a number such as 999"),
+    }
+}
+
+fn check_isolation(value: &str) -> Result<(), Advice> {
+    match value {
+        "image" | "none" => Ok(()),
+        _ => Err("image or none"),
+    }
+}
+
+/// Parses `keepDeletedFor`, which a record stores in whole seconds. Zero gives `None`.
+fn parse_retention(value: &str) -> Result<Option<Duration>, Advice> {
+    const ADVICE: Advice = "a duration such as 90s, 30m or 168h";
+
+    let retention = duration::parse(value).map_err(|_| ADVICE)?;
+    if value.is_empty() || retention.subsec_nanos() != 0 {
+        return Err(ADVICE);
+    }
+    if retention.is_zero() {
+        return Ok(None);
+    }
+    Ok(Some(retention))
+}
+
+fn parse_permissions(value: &str) -> Result<u32, Advice> {
+    match u32::from_str_radix(value, 8) {
+        Ok(permissions) if permissions <= 0o7777 => Ok(permissions),
+        _ => Err("octal permissions such as 0770"),
+    }
+}
+
+/// Returns the index in `pools` of each name in the comma-separated `pool` parameter. Without the
+/// parameter, a node's only pool is used, or else the one named `default`.
+fn find_pools(parameter: Option<&str>, pools: &[&str]) -> Result<Vec<usize>, Invalid> {
+    let names = match (parameter, pools) {
+        (Some(names), _) => names,
+        (None, [only]) => only,
+        (None, _) => DEFAULT_POOL,
+    };
+    let index_of = |name: &str| {
+        let index = pools.iter().position(|pool| *pool == name);
+        index.ok_or_else(|| Invalid::Pool(name.into(), pools.join(", ")))
+    };
+    names.split(',').map(str::trim).map(index_of).collect()
 }
 
 #[cfg(test)]
@@ -171,17 +229,21 @@ mod tests {
     fn reads_a_list_of_pools_and_an_owner() {
         let parsed =
             parse(&json!({"pool": "hdd, ssd", "mode": "2770", "uid": "999", "gid": "70"})).unwrap();
-        assert_eq!(
-            (parsed.pools, parsed.ownership),
-            (
-                vec![2, 1],
-                Ownership {
-                    uid: 999,
-                    gid: 70,
-                    permissions: 0o2770
-                }
-            )
-        );
+        let ownership = Ownership {
+            uid: 999,
+            gid: 70,
+            permissions: 0o2770,
+        };
+        assert_eq!(parsed.pools, [2, 1]);
+        assert_eq!(parsed.ownership, ownership);
+    }
+
+    #[test]
+    fn every_listed_key_is_known() {
+        for key in KEYS {
+            let outcome = parse(&json!({ key: "" }));
+            assert!(!matches!(outcome, Err(Invalid::Key(_))), "{key}");
+        }
     }
 
     #[rstest]
@@ -192,15 +254,12 @@ mod tests {
     fn says_what_fits(
         #[case] parameters: Value,
         #[case] block: bool,
-        #[case] room: u64,
-        #[case] expected: u64,
+        #[case] available_mib: u64,
+        #[case] expected_mib: u64,
     ) {
-        assert_eq!(
-            parse(&parameters)
-                .unwrap()
-                .largest(Bytes(room << 20), block),
-            Bytes(expected << 20)
-        );
+        let parameters = parse(&parameters).unwrap();
+        let largest = parameters.largest(Bytes(available_mib << 20), block);
+        assert_eq!(largest, Bytes(expected_mib << 20));
     }
 
     #[rstest]

@@ -2,7 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Ignores poisoning: a task that panicked is restarted, and must not take the others with it.
+/// Locks `mutex` and ignores poisoning. A task that panicked is restarted, and must not make the
+/// other tasks panic too.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

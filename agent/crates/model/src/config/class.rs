@@ -6,33 +6,46 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::Value;
 
+/// The name of the StorageClass that exists if the configuration has no `storageClasses` key.
 const LOCAL: &str = "local";
 
+/// One entry of `storageClasses`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ClassConfig {
+    /// The StorageClass's name.
     pub name: String,
+    /// The `default` setting as it was written. [`Self::is_default`] gives its effect.
     default: Option<IsDefault>,
+    /// The StorageClass's `reclaimPolicy`.
     #[serde(default)]
     pub reclaim_policy: ReclaimPolicy,
+    /// The StorageClass's `parameters`.
     #[serde(default)]
     pub parameters: BTreeMap<String, String>,
+    /// The StorageClass's `mountOptions`.
     #[serde(default)]
     pub mount_options: Vec<String>,
 }
 
+/// What happens to a volume once its PV is released.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum ReclaimPolicy {
+    /// The volume and its PV are deleted.
     #[default]
     Delete,
+    /// The volume and its PV stay.
     Retain,
 }
 
+/// Whether a built-in StorageClass is marked as the cluster's default.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum IsDefault {
-    /// Unless the cluster has a default class of its own.
+    /// The default, unless the cluster has a default StorageClass of its own.
     Auto,
+    /// Always the default.
     Yes,
+    /// Never the default.
     No,
 }
 
@@ -50,6 +63,7 @@ impl<'de> Deserialize<'de> for IsDefault {
 }
 
 impl ClassConfig {
+    /// Returns the StorageClass that exists if the configuration has no `storageClasses` key.
     pub(super) fn local() -> Self {
         Self {
             name: LOCAL.into(),
@@ -57,14 +71,18 @@ impl ClassConfig {
         }
     }
 
-    /// Where nothing is said, `local` stands in as the default unless another of `all` asks to be.
+    /// Returns whether this StorageClass is to be the default. Without a `default` setting, the one
+    /// named `local` is `Auto`, unless another of `all` asks to be the default.
     pub fn is_default(&self, all: &[Self]) -> IsDefault {
-        let stands_in = self.name == LOCAL && !all.iter().any(Self::asks_to_be_default);
-        self.default.unwrap_or(if stands_in {
+        if let Some(declared) = self.default {
+            return declared;
+        }
+
+        if self.name == LOCAL && !all.iter().any(Self::asks_to_be_default) {
             IsDefault::Auto
         } else {
             IsDefault::No
-        })
+        }
     }
 
     fn asks_to_be_default(&self) -> bool {
@@ -72,11 +90,13 @@ impl ClassConfig {
     }
 }
 
+/// Checks that the names are unique, and that at most one StorageClass asks to be the default.
 pub(super) fn check(classes: &[ClassConfig]) -> Result<()> {
     let mut names = BTreeSet::new();
     for ClassConfig { name, .. } in classes {
         ensure!(names.insert(name), "two storageClasses are named {name}");
     }
+
     let defaults = classes
         .iter()
         .filter(|class| class.asks_to_be_default())

@@ -2,17 +2,20 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
-use k8s_openapi::jiff::SignedDuration;
 use serde::{Deserialize, Deserializer, de::Error};
 
+use crate::duration;
+
+/// The `scan` section of the configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct ScanConfig {
-    /// The rest between one scan of a pool and the next. Zero turns scanning off.
-    #[serde(deserialize_with = "duration")]
+    /// The pause between one scan of a pool and the next. Zero turns scanning off.
+    #[serde(deserialize_with = "interval")]
     pub every: Duration,
+    /// The most files that a scan checks in a second.
     pub files_per_second: NonZeroU32,
-    /// Whether to put back what is found.
+    /// Whether to put the files that a scan finds back into their volume's project.
     pub repair: bool,
 }
 
@@ -27,13 +30,15 @@ impl Default for ScanConfig {
     }
 }
 
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+fn interval<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let text = String::deserialize(deserializer)?;
-    let parsed = text
-        .parse::<SignedDuration>()
-        .ok()
-        .and_then(|parsed| parsed.try_into().ok());
-    parsed.ok_or_else(|| {
-        D::Error::custom(format!("{text:?} is not a duration such as 0s, 30m or 6h"))
-    })
+    // The parser reads a text without a number as zero, which would silently turn scanning off.
+    let has_number = text.contains(|c: char| c.is_ascii_digit());
+    match duration::parse(&text) {
+        Ok(interval) if has_number => Ok(interval),
+        _ => {
+            let message = format!("{text:?} is not a duration such as 0s, 30m or 6h");
+            Err(D::Error::custom(message))
+        }
+    }
 }

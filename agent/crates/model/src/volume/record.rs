@@ -1,0 +1,162 @@
+//! The record that a pool stores for each volume.
+//!
+//! Records are on users' disks, and older and newer agents read them, so no field or value may be
+//! renamed. New data goes in [`Record::later`].
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Amount, Origin, Ownership, ProjectId, Request, STANDALONE_PREFIX, VolumeId, VolumeKind,
+};
+use crate::quantity::Bytes;
+
+/// What the quota of a file-backed volume allows beyond twice the volume's size.
+const FILE_QUOTA_MARGIN: u64 = 16 << 20;
+
+/// The content of `records/<handle>.json`. A record is written before the work that it describes,
+/// so that the work can be finished or undone after a crash.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    /// The version of the record's format. See [`Self::FORMAT`].
+    pub format: u32,
+    /// How far the volume's creation or deletion has got.
+    pub state: State,
+    /// The volume's handle, which also names its record and its directory.
+    pub handle: VolumeId,
+    /// The kind of volume.
+    pub mode: VolumeKind,
+    /// The quota project that the volume's files are charged to.
+    pub project_id: ProjectId,
+    /// The volume's size and its number of inodes. [`Self::quota`] gives what the kernel is told.
+    pub limit: Amount,
+    /// The ratio from which the inode limit is worked out when the size changes.
+    pub bytes_per_inode: Bytes,
+    /// The owner and permissions that the volume was created with.
+    #[serde(default)]
+    pub ownership: Ownership,
+    /// What is needed to rebuild the volume's PV.
+    pub origin: Origin,
+    /// The UID of the only PV whose release may delete the data. `None` until a PV is recorded.
+    pub pv_uid: Option<String>,
+    /// True once the volume has had a PV or been published. From then on it is never rolled back.
+    pub exposed: bool,
+    /// How long the data is kept after the PV is released: the StorageClass's `keepDeletedFor`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_deleted_seconds: Option<u64>,
+    /// When the PV was released, in seconds since 1970, if the data is being kept. The state stays
+    /// `complete`, so that an older agent keeps the data too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deleted_at: Option<u64>,
+    /// Set if the data was imported from a directory of the host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub imported: Option<Imported>,
+    /// Set if the volume was created as a clone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cloned: Option<Cloned>,
+    /// The fields that a later version added within this format. They are written back unchanged,
+    /// so that rolling the agent back does not erase them.
+    #[serde(flatten)]
+    pub later: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Record {
+    /// The only format that this version reads and writes.
+    pub const FORMAT: u32 = 1;
+
+    /// Returns the first record of a requested volume, in the state `Creating`.
+    pub fn new(request: &Request, project_id: ProjectId, limit: Amount) -> Self {
+        Self {
+            format: Self::FORMAT,
+            state: State::Creating,
+            handle: request.handle.clone(),
+            mode: request.mode,
+            project_id,
+            limit,
+            bytes_per_inode: request.bytes_per_inode,
+            ownership: request.ownership,
+            origin: request.origin.clone(),
+            pv_uid: None,
+            exposed: false,
+            keep_deleted_seconds: request.keep_deleted_for.map(|time| time.as_secs()),
+            deleted_at: None,
+            imported: None,
+            cloned: None,
+            later: serde_json::Map::new(),
+        }
+    }
+
+    /// Returns the limit to set on the volume's project.
+    ///
+    /// A file-backed volume gets more than its size, because its quota must never be what fails a
+    /// write. The file's length already bounds it, and overwriting a block that it shares with a
+    /// clone is charged twice for a while.
+    pub fn quota(&self) -> Amount {
+        if !self.mode.is_file_backed() {
+            return self.limit;
+        }
+
+        let doubled = self.limit.bytes.0.saturating_mul(2);
+        Amount {
+            bytes: Bytes(doubled.saturating_add(FILE_QUOTA_MARGIN)),
+            inodes: self.limit.inodes,
+        }
+    }
+
+    /// Returns true if croft itself puts files into the volume's directory. Files there then do not
+    /// show that a pod has used the volume.
+    pub fn has_content_from_croft(&self) -> bool {
+        self.mode.is_file_backed() || self.cloned.is_some()
+    }
+
+    /// Returns when a deleted volume that is being kept is due to be erased, in seconds since 1970.
+    pub fn expires_at(&self) -> Option<u64> {
+        Some(self.deleted_at?.saturating_add(self.keep_deleted_seconds?))
+    }
+
+    /// Returns true if the volume was created through the CSI Controller service, for no PVC, and
+    /// has never been bound to one.
+    pub fn is_standalone(&self) -> bool {
+        self.handle.as_str().starts_with(STANDALONE_PREFIX) && self.pv_uid.is_none()
+    }
+}
+
+/// The stage of a volume's life.
+///
+/// The stored names have the same length, so that one can be overwritten with another in place when
+/// the disk is full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    /// Creation has begun, and the quota, directory or file may be missing.
+    Creating,
+    /// The volume is fully created.
+    Complete,
+    /// Deletion has begun, and part of the data may be gone.
+    Deleting,
+}
+
+/// Where an imported volume's data was copied from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Imported {
+    /// The source directory's path on the host.
+    pub source: PathBuf,
+    /// The source directory's inode number, which tells it from the directory underneath when its
+    /// disk is not mounted.
+    #[serde(default)]
+    pub inode: u64,
+    /// The source's fingerprint when the copy was found to equal it. `None` until then.
+    pub verified: Option<String>,
+}
+
+/// The source of a clone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cloned {
+    /// The volume that was copied.
+    pub source: VolumeId,
+    /// The space that the pool's filesystem kept for itself when the clone was made. It is stored
+    /// because shared blocks hide it from later measurements.
+    pub overhead: Bytes,
+}
