@@ -1,24 +1,22 @@
-//! Copying a directory tree whole: owners, modes, times, links, special files, xattrs and holes.
+//! Copies a directory tree whole: owners, modes, times, links, special files, xattrs and holes.
 //!
-//! The source is a tenant's, so nothing here follows a link or crosses a mount in it. The target must
-//! be out of every pod's reach.
+//! A pod controls the source's content, so nothing here follows a link or crosses a mount in it.
+//! The target must be out of every pod's reach.
 
 mod compare;
 mod entry;
+mod walk;
 
 use std::{
     collections::{HashMap, HashSet},
-    ffi::{CStr, OsStr},
     fs::File,
     io,
-    os::{
-        fd::AsFd,
-        unix::{ffi::OsStrExt, fs::FileExt},
-    },
-    path::{Path, PathBuf},
+    os::{fd::AsFd, unix::fs::FileExt},
+    path::PathBuf,
     sync::atomic::{AtomicU64, Ordering},
 };
 
+use croft_model::{names, volume::Amount};
 use ring::digest::{Context, SHA256};
 use rustix::{
     fs::{self, Advice, AtFlags, FileType, Mode, OFlags},
@@ -26,205 +24,161 @@ use rustix::{
 };
 
 pub use self::compare::compare;
-use self::entry::Entry;
+use self::{
+    entry::Entry,
+    walk::{Target, walk},
+};
 use crate::{crash::Point, dir::Dir, kernel};
-use croft_model::{quantity::Bytes, volume::Amount};
 
-/// Each level holds two descriptors open.
-const MAX_DEPTH: usize = 256;
+/// The most bytes that are read from a file at once.
 const CHUNK: usize = 1 << 20;
+/// The unit of `stx_blocks`, whatever the filesystem's block size.
+const STAT_BLOCK_BYTES: u64 = 512;
 
-/// What a tree takes up, and a fingerprint that changes when anything in it does.
+/// The result of [`measure`].
 #[derive(Debug, PartialEq)]
 pub struct Measure {
+    /// The space and inodes that the tree takes up. A file with several hard links counts once.
     pub used: Amount,
+    /// A hash that changes when anything in the tree does.
     pub fingerprint: String,
 }
 
+/// Measures a tree from its metadata, without reading the content of any file.
 pub fn measure(root: &Dir) -> io::Result<Measure> {
-    let (mut used, mut linked, mut hash) =
-        (Amount::default(), HashSet::new(), Context::new(&SHA256));
-    walk(root, None, &mut |Visit { source, .. }| {
-        let stat = &source.stat;
-        if !source.is_linked() || linked.insert(stat.stx_ino) {
-            used = Amount {
-                bytes: Bytes(used.bytes.0 + stat.stx_blocks * 512),
-                inodes: used.inodes + 1,
-            };
+    let mut used = Amount::default();
+    let mut linked_inodes = HashSet::new();
+    let mut hash = Context::new(&SHA256);
+
+    walk(root, None, &mut |visit| {
+        let stat = &visit.source.stat;
+        let is_new_inode = !visit.source.has_hard_links() || linked_inodes.insert(stat.stx_ino);
+        if is_new_inode {
+            used.bytes.0 += stat.stx_blocks * STAT_BLOCK_BYTES;
+            used.inodes += 1;
         }
-        let changed = [
+
+        // Records store the fingerprint, so these numbers and their order must not change.
+        let numbers: [u64; 4] = [
             stat.stx_ctime.tv_sec.cast_unsigned(),
             stat.stx_ctime.tv_nsec.into(),
+            stat.stx_ino,
+            stat.stx_size,
         ];
-        changed
-            .iter()
-            .chain(&[stat.stx_ino, stat.stx_size])
-            .for_each(|number| hash.update(&number.to_le_bytes()));
+        for number in numbers {
+            hash.update(&number.to_le_bytes());
+        }
         Ok(())
     })?;
+
     Ok(Measure {
         used,
-        fingerprint: croft_model::names::hash(hash.finish().as_ref()),
+        fingerprint: names::hash(hash.finish().as_ref()),
     })
 }
 
-/// Fills the empty directory `to`, and gives it the attributes of `from`. It is durable on return, and an
-/// interruption leaves part of the tree. With `share`, files are reflinked. `done` counts
-/// the bytes copied.
+/// Copies the content of `from` into the empty directory `to`, and gives `to` the attributes of
+/// `from`. The copy is durable on return, and an interruption leaves part of the tree.
+///
+/// With `share`, files are reflinked. Otherwise `done` counts the bytes copied.
 pub fn copy(from: &Dir, to: &Dir, share: bool, done: &AtomicU64) -> io::Result<()> {
-    let mut linked = HashMap::new();
-    walk(
-        from,
-        Some(Target {
-            folder: to,
-            make: true,
-        }),
-        &mut |Visit {
-                  source,
-                  target,
-                  path,
-              }| {
-            let (parent, name) = (target.unwrap_or(to), source.name);
-            if source.is_linked() {
-                if let Some(first) = linked.get(&source.stat.stx_ino) {
-                    return Ok(fs::linkat(to, first, parent, name, AtFlags::empty())?);
-                }
-                linked.insert(source.stat.stx_ino, path.to_owned());
+    // For each inode with several hard links, the path of its first copy.
+    let mut first_copies: HashMap<u64, PathBuf> = HashMap::new();
+    let target = Target {
+        directory: to,
+        create_directories: true,
+    };
+
+    walk(from, Some(target), &mut |visit| {
+        let source = visit.source;
+        let parent = visit.target_parent.unwrap_or(to);
+        if source.has_hard_links() {
+            if let Some(first_copy) = first_copies.get(&source.stat.stx_ino) {
+                fs::linkat(to, first_copy, parent, source.name, AtFlags::empty())?;
+                return Ok(());
             }
-            match source.kind() {
-                FileType::Directory => {}
-                FileType::Symlink => fs::symlinkat(source.link()?, parent, name)?,
-                FileType::RegularFile => {
-                    let copy = parent.file(name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
-                    let original = source.open()?;
-                    if share {
-                        reflink(&original, &copy)?;
-                    } else {
-                        write_data(&original, &copy, source.stat.stx_size, done)?;
-                    }
-                    Point::CloneTreeBegun.reach();
-                }
-                special => fs::mknodat(parent, name, special, Mode::RUSR, source.device())?,
-            }
-            source.imprint(parent)
-        },
-    )?;
-    Ok(fs::syncfs(to)?)
+            first_copies.insert(source.stat.stx_ino, visit.path.to_owned());
+        }
+
+        copy_entry(source, parent, share, done)?;
+        source.copy_attributes_to(parent)
+    })?;
+
+    fs::syncfs(to)?;
+    Ok(())
 }
 
-/// Makes `to` share all the blocks of `from`, which are on one XFS that has reflinks.
+/// Creates an entry in `parent` with the name, type and content of `source`.
+fn copy_entry(source: &Entry, parent: &Dir, share: bool, done: &AtomicU64) -> io::Result<()> {
+    let name = source.name;
+    match source.file_type() {
+        // The walk has already created and filled the directory.
+        FileType::Directory => {}
+        FileType::Symlink => fs::symlinkat(source.read_link()?, parent, name)?,
+        FileType::RegularFile => {
+            let copy = parent.file(name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
+            let original = source.open_file()?;
+            if share {
+                reflink(&original, &copy)?;
+            } else {
+                write_data(&original, &copy, source.stat.stx_size, done)?;
+            }
+            Point::CloneTreeBegun.reach();
+        }
+        special => fs::mknodat(parent, name, special, Mode::RUSR, source.device_number())?,
+    }
+    Ok(())
+}
+
+/// Makes `to` share all the blocks of `from`. Both must be on one XFS that has reflinks.
 pub fn reflink(from: &File, to: &File) -> io::Result<()> {
-    // By default each small write to a shared block reserves 128 KiB for as long as the file is open, so a
-    // database would soon take up to twice its size.
-    let block = u32::try_from(fs::fstatvfs(to)?.f_frsize).map_err(io::Error::other)?;
-    [from, to]
-        .into_iter()
-        .try_for_each(|file| kernel::set_cow_size(file.as_fd(), block))?;
-    Ok(fs::ioctl_ficlone(to, from)?)
+    // By default each small write to a shared block reserves 128 KiB for as long as the file is
+    // open, so a database would soon take up to twice its size. Reserve one block instead.
+    let block_size = u32::try_from(fs::fstatvfs(to)?.f_frsize).map_err(io::Error::other)?;
+    kernel::set_cow_extent_size(from.as_fd(), block_size)?;
+    kernel::set_cow_extent_size(to.as_fd(), block_size)?;
+
+    fs::ioctl_ficlone(to, from)?;
+    Ok(())
 }
 
-/// Copies all but the holes. It reads and writes, since `copy_file_range` would share blocks where it can.
+/// Copies a file of this `length`, except its holes. `done` counts the bytes copied.
+///
+/// The data is read and written, because `copy_file_range` would share blocks where it can.
 pub fn write_data(from: &File, to: &File, length: u64, done: &AtomicU64) -> io::Result<()> {
-    // With the length set first, what is not written is a hole, and XFS preallocates nothing beyond it.
+    // With the length set first, whatever is not written is a hole, and XFS preallocates nothing
+    // beyond the end.
     to.set_len(length)?;
-    // Preallocated space that was read ahead would count as data.
+    // Turn readahead off: preallocated space that was read ahead would count as data.
     fs::fadvise(from, 0, None, Advice::Random)?;
-    let (mut at, mut buffer) = (0, Vec::new());
-    while let Some(start) = next_data(from, at)? {
+
+    let mut offset = 0;
+    let mut buffer = Vec::new();
+    while let Some(start) = next_data(from, offset)? {
         let end = fs::seek(from, fs::SeekFrom::Hole(start))?;
-        at = start;
-        while at < end {
-            buffer.resize(
-                usize::try_from(end - at).map_or(CHUNK, |left| left.min(CHUNK)),
-                0,
-            );
-            from.read_exact_at(&mut buffer, at)?;
-            to.write_all_at(&buffer, at)?;
-            done.fetch_add(buffer.len() as u64, Ordering::Relaxed);
-            at += buffer.len() as u64;
+        offset = start;
+        while offset < end {
+            let count = chunk_length(end - offset);
+            buffer.resize(count, 0);
+            from.read_exact_at(&mut buffer, offset)?;
+            to.write_all_at(&buffer, offset)?;
+            done.fetch_add(count as u64, Ordering::Relaxed);
+            offset += count as u64;
         }
     }
     Ok(())
 }
 
-fn next_data(file: &File, from: u64) -> io::Result<Option<u64>> {
-    match fs::seek(file, fs::SeekFrom::Data(from)) {
+/// Returns how many of the `remaining` bytes to read next.
+fn chunk_length(remaining: u64) -> usize {
+    usize::try_from(remaining).unwrap_or(CHUNK).min(CHUNK)
+}
+
+/// Returns the first offset from `offset` on that is not in a hole, if there is one.
+fn next_data(file: &File, offset: u64) -> io::Result<Option<u64>> {
+    match fs::seek(file, fs::SeekFrom::Data(offset)) {
+        Ok(start) => Ok(Some(start)),
         Err(Errno::NXIO) => Ok(None),
-        found => Ok(Some(found?)),
+        Err(error) => Err(error.into()),
     }
-}
-
-/// A second tree that is walked in step.
-#[derive(Clone, Copy)]
-struct Target<'a> {
-    folder: &'a Dir,
-    /// Whether its directories are yet to be made.
-    make: bool,
-}
-
-struct Visit<'a> {
-    source: &'a Entry<'a>,
-    /// The directory of the second tree that has, or is to have, an entry of the same name.
-    target: Option<&'a Dir>,
-    path: &'a Path,
-}
-
-type Visitor<'a> = dyn FnMut(Visit) -> io::Result<()> + 'a;
-
-/// Visits entries in the order of their names, each directory after what it holds, and the root last as `.`.
-fn walk(root: &Dir, target: Option<Target>, visit: &mut Visitor) -> io::Result<()> {
-    descend(root, c".", target, &mut PathBuf::new(), 0, visit)
-}
-
-fn descend(
-    parent: &Dir,
-    name: &CStr,
-    target: Option<Target>,
-    path: &mut PathBuf,
-    depth: usize,
-    visit: &mut Visitor,
-) -> io::Result<()> {
-    let at =
-        |path: &Path, error: io::Error| io::Error::new(error.kind(), format!("{path:?}: {error}"));
-    path.push(OsStr::from_bytes(name.to_bytes()));
-    let source = Entry::at(parent, name).map_err(|error| at(path, error))?;
-    if source.kind() == FileType::Directory {
-        let open = || {
-            if depth > MAX_DEPTH {
-                return Err(io::Error::other(format!(
-                    "it is more than {MAX_DEPTH} directories deep"
-                )));
-            }
-            if let Some(Target { folder, make: true }) = target.filter(|_| depth > 0) {
-                fs::mkdirat(folder, name, Mode::RWXU)?;
-            }
-            let folder = parent.child(name)?;
-            Ok((
-                sorted_names(&folder)?,
-                folder,
-                target.map(|target| target.folder.child(name)).transpose()?,
-            ))
-        };
-        let (names, folder, twin) = open().map_err(|error| at(path, error))?;
-        let inner = target
-            .zip(twin.as_ref())
-            .map(|(target, folder)| Target { folder, ..target });
-        for name in names {
-            descend(&folder, &name, inner, path, depth + 1, visit)?;
-        }
-    }
-    visit(Visit {
-        source: &source,
-        target: target.map(|target| target.folder),
-        path,
-    })
-    .map_err(|error| at(path, error))?;
-    path.pop();
-    Ok(())
-}
-
-fn sorted_names(folder: &Dir) -> io::Result<Vec<std::ffi::CString>> {
-    let mut names = folder.names()?.collect::<io::Result<Vec<_>>>()?;
-    names.sort();
-    Ok(names)
 }

@@ -1,139 +1,175 @@
-//! Named points at which a test can stop an operation, so as to kill the agent or cut the power there.
+//! Named points at which a test can stop an operation, to kill the agent or cut the power there.
 //!
-//! They do nothing unless the agent is started with `--crash-points DIR`. A file `DIR/<name>` arms a
-//! point. The first operation to get there renames it to `<name>.reached`, and never goes on.
+//! The points do nothing unless the agent is started with `--crash-points DIR`. A file `DIR/<name>`
+//! arms a point. The first operation to get there renames the file to `<name>.reached`, and never
+//! continues.
 
 use std::{path::PathBuf, sync::OnceLock};
 
+use croft_model::volume::VolumeKind;
 use serde_json::{Value, json};
 
-use croft_model::volume::VolumeKind;
+/// The directory whose files arm points. Unset while crash points are off.
+static CONTROL_DIR: OnceLock<PathBuf> = OnceLock::new();
 
-static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+/// What a test needs to know about a point.
+struct PointInfo {
+    /// Starts with the name of the operation.
+    name: &'static str,
+    /// Whether the point follows a write to disk.
+    after_write: bool,
+    /// The kinds of volume to test the point with. Empty means directory volumes alone.
+    kinds: &'static [VolumeKind],
+}
 
+const AFTER_WRITE: bool = true;
+const NO_WRITE: bool = false;
+
+/// Declares [`Point`] and `POINTS` from one list, so that a variant's number is its index.
 macro_rules! points {
-    ($($point:ident $name:literal $after_write:literal $([$($kind:ident),+])?,)*) => {
+    ($($point:ident $name:literal $after_write:ident $([$($kind:ident),+])?,)*) => {
+        /// A step of an operation at which a test can stop the agent.
         #[derive(Clone, Copy, Debug)]
-        pub enum Point { $($point,)* }
+        pub enum Point {
+            $(#[doc = concat!("The point `", $name, "`.")] $point,)*
+        }
 
-        const ALL: &[(&str, bool, &[VolumeKind])] = &[$(($name, $after_write, &[$($(VolumeKind::$kind),+)?]),)*];
+        const POINTS: &[PointInfo] = &[$(
+            PointInfo {
+                name: $name,
+                after_write: $after_write,
+                kinds: &[$($(VolumeKind::$kind),+)?],
+            },
+        )*];
     };
 }
 
-// In the order of work. A name starts with its operation, and `true` means that it follows a write to disk.
-// In brackets are the kinds of volume to test it with, if not a directory alone.
+// Each line has a variant and the fields of its `PointInfo`. Each operation's points are in the
+// order in which it reaches them.
 points! {
-    CreateAdmitted "create-admitted" false,
-    CreateRecordStaged "create-record-staged" true,
-    CreateRecordWritten "create-record-written" true,
-    CreateLimitSet "create-limit-set" true,
-    CreateDirectoryMade "create-directory-made" true,
-    CreateDirectoryTagged "create-directory-tagged" true,
-    CreateDirectorySynced "create-directory-synced" true,
-    CreateFileMade "create-file-made" true [Block],
-    CreateFileFormatted "create-file-formatted" true [Image],
-    CreateFileAllocated "create-file-allocated" true [Block],
-    CreateRootOwned "create-root-owned" true [Image],
-    CreateCompletionStaged "create-completion-staged" true,
-    CreateRecordCompleted "create-record-completed" true,
-    CreatePvCreated "create-pv-created" false,
-    CreatePvUidStaged "create-pv-uid-staged" true,
-    CreatePvRecorded "create-pv-recorded" true,
+    CreateAdmitted "create-admitted" NO_WRITE,
+    CreateRecordStaged "create-record-staged" AFTER_WRITE,
+    CreateRecordWritten "create-record-written" AFTER_WRITE,
+    CreateLimitSet "create-limit-set" AFTER_WRITE,
+    CreateDirectoryMade "create-directory-made" AFTER_WRITE,
+    CreateDirectoryTagged "create-directory-tagged" AFTER_WRITE,
+    CreateDirectorySynced "create-directory-synced" AFTER_WRITE,
+    CreateFileMade "create-file-made" AFTER_WRITE [Block],
+    CreateFileFormatted "create-file-formatted" AFTER_WRITE [Image],
+    CreateFileAllocated "create-file-allocated" AFTER_WRITE [Block],
+    CreateRootOwned "create-root-owned" AFTER_WRITE [Image],
+    CreateCompletionStaged "create-completion-staged" AFTER_WRITE,
+    CreateRecordCompleted "create-record-completed" AFTER_WRITE,
+    CreatePvCreated "create-pv-created" NO_WRITE,
+    CreatePvUidStaged "create-pv-uid-staged" AFTER_WRITE,
+    CreatePvRecorded "create-pv-recorded" AFTER_WRITE,
 
-    ExpandAnnounced "expand-announced" false,
-    ExpandRecordStaged "expand-record-staged" true,
-    ExpandRecordWritten "expand-record-written" true,
-    ExpandLimitSet "expand-limit-set" true,
-    ExpandFileAllocated "expand-file-allocated" true [Block],
-    ExpandFileExtended "expand-file-extended" true [Block, Image],
-    ExpandFilesystemGrown "expand-filesystem-grown" true [Image],
-    ExpandPvPatched "expand-pv-patched" false,
-    ExpandClaimFinished "expand-claim-finished" false,
+    ExpandAnnounced "expand-announced" NO_WRITE,
+    ExpandRecordStaged "expand-record-staged" AFTER_WRITE,
+    ExpandRecordWritten "expand-record-written" AFTER_WRITE,
+    ExpandLimitSet "expand-limit-set" AFTER_WRITE,
+    ExpandFileAllocated "expand-file-allocated" AFTER_WRITE [Block],
+    ExpandFileExtended "expand-file-extended" AFTER_WRITE [Block, Image],
+    ExpandFilesystemGrown "expand-filesystem-grown" AFTER_WRITE [Image],
+    ExpandPvPatched "expand-pv-patched" NO_WRITE,
+    ExpandClaimFinished "expand-claim-finished" NO_WRITE,
 
-    PublishDeviceAttached "publish-device-attached" false [Block, Image],
-    PublishChecked "publish-checked" false,
-    PublishTargetMade "publish-target-made" true [Directory, Block],
-    PublishMountPrepared "publish-mount-prepared" false,
-    PublishMounted "publish-mounted" false [Directory, Block],
+    PublishDeviceAttached "publish-device-attached" NO_WRITE [Block, Image],
+    PublishChecked "publish-checked" NO_WRITE,
+    PublishTargetMade "publish-target-made" AFTER_WRITE [Directory, Block],
+    PublishMountPrepared "publish-mount-prepared" NO_WRITE,
+    PublishMounted "publish-mounted" NO_WRITE [Directory, Block],
 
-    UnpublishChecked "unpublish-checked" false,
-    UnpublishUnmounted "unpublish-unmounted" false [Directory, Block],
-    UnpublishDeviceReleased "unpublish-device-released" false [Block],
-    UnpublishTargetRemoved "unpublish-target-removed" true,
+    UnpublishChecked "unpublish-checked" NO_WRITE,
+    UnpublishUnmounted "unpublish-unmounted" NO_WRITE [Directory, Block],
+    UnpublishDeviceReleased "unpublish-device-released" NO_WRITE [Block],
+    UnpublishTargetRemoved "unpublish-target-removed" AFTER_WRITE,
 
-    DeleteConfirmed "delete-confirmed" false,
-    DeleteMarkStaged "delete-mark-staged" true,
-    DeleteMarked "delete-marked" true [Directory, Block],
-    DeleteTreeBegun "delete-tree-begun" true,
-    DeleteTreeRemoved "delete-tree-removed" true,
-    DeleteLimitCleared "delete-limit-cleared" true,
-    DeleteRecordRemoved "delete-record-removed" true,
-    DeletePvDeleted "delete-pv-deleted" false,
+    DeleteConfirmed "delete-confirmed" NO_WRITE,
+    DeleteMarkStaged "delete-mark-staged" AFTER_WRITE,
+    DeleteMarked "delete-marked" AFTER_WRITE [Directory, Block],
+    DeleteTreeBegun "delete-tree-begun" AFTER_WRITE,
+    DeleteTreeRemoved "delete-tree-removed" AFTER_WRITE,
+    DeleteLimitCleared "delete-limit-cleared" AFTER_WRITE,
+    DeleteRecordRemoved "delete-record-removed" AFTER_WRITE,
+    DeletePvDeleted "delete-pv-deleted" NO_WRITE,
 
-    CloneSteered "clone-steered" false,
-    CloneSourceProtected "clone-source-protected" false,
-    CloneRecordWritten "clone-record-written" true,
-    CloneTreeBegun "clone-tree-begun" true,
-    CloneCopied "clone-copied" true [Directory, Block, Image],
-    CloneCompleted "clone-completed" true,
-    CloneSourceReleased "clone-source-released" false,
+    CloneSteered "clone-steered" NO_WRITE,
+    CloneSourceProtected "clone-source-protected" NO_WRITE,
+    CloneRecordWritten "clone-record-written" AFTER_WRITE,
+    CloneTreeBegun "clone-tree-begun" AFTER_WRITE,
+    CloneCopied "clone-copied" AFTER_WRITE [Directory, Block, Image],
+    CloneCompleted "clone-completed" AFTER_WRITE,
+    CloneSourceReleased "clone-source-released" NO_WRITE,
 
-    CleanReleaseRecorded "clean-release-recorded" true [Directory, Block],
-    CleanConfirmed "clean-confirmed" false [Directory, Block],
-    CleanTreeBegun "clean-tree-begun" true,
-    CleanEmptied "clean-emptied" true,
-    CleanDeviceWiped "clean-device-wiped" true [Block],
-    CleanSynced "clean-synced" true [Directory, Block],
-    CleanRecorded "clean-recorded" true [Directory, Block],
-    CleanPvDeleted "clean-pv-deleted" false [Directory, Block],
-    CleanOfferRecorded "clean-offer-recorded" true [Directory, Block],
-    CleanPvCreated "clean-pv-created" false [Directory, Block],
+    CleanReleaseRecorded "clean-release-recorded" AFTER_WRITE [Directory, Block],
+    CleanConfirmed "clean-confirmed" NO_WRITE [Directory, Block],
+    CleanTreeBegun "clean-tree-begun" AFTER_WRITE,
+    CleanEmptied "clean-emptied" AFTER_WRITE,
+    CleanDeviceWiped "clean-device-wiped" AFTER_WRITE [Block],
+    CleanSynced "clean-synced" AFTER_WRITE [Directory, Block],
+    CleanRecorded "clean-recorded" AFTER_WRITE [Directory, Block],
+    CleanPvDeleted "clean-pv-deleted" NO_WRITE [Directory, Block],
+    CleanOfferRecorded "clean-offer-recorded" AFTER_WRITE [Directory, Block],
+    CleanPvCreated "clean-pv-created" NO_WRITE [Directory, Block],
 }
 
-/// Lets files in `folder` arm points, for the rest of this process.
-pub fn enable(folder: PathBuf) {
-    tracing::warn!(folder = %folder.display(), "crash points are on, which is for tests only");
-    FOLDER.get_or_init(|| folder);
+/// Lets files in `directory` arm points, for the rest of this process's life.
+pub fn enable(directory: PathBuf) {
+    tracing::warn!(folder = %directory.display(), "crash points are on, which is for tests only");
+    CONTROL_DIR.get_or_init(|| directory);
 }
 
-/// What `croft crash-points` prints.
+/// Returns the list of all points, as `croft crash-points` prints it.
 pub fn list() -> Value {
-    let describe = |&(name, write, kinds): &(&str, bool, &[VolumeKind])| {
-        let kinds = if kinds.is_empty() {
+    POINTS.iter().map(PointInfo::to_json).collect()
+}
+
+impl PointInfo {
+    fn to_json(&self) -> Value {
+        let kinds = if self.kinds.is_empty() {
             &[VolumeKind::Directory]
         } else {
-            kinds
+            self.kinds
         };
-        json!({ "name": name, "operation": name.split('-').next(), "afterWrite": write, "kinds": kinds })
-    };
-    ALL.iter().map(describe).collect()
+        json!({
+            "name": self.name,
+            "operation": self.name.split('-').next(),
+            "afterWrite": self.after_write,
+            "kinds": kinds,
+        })
+    }
 }
 
 impl Point {
-    /// For blocking code.
+    /// Blocks the calling thread for ever if this point is armed.
     pub fn reach(self) {
-        if self.springs() {
+        if self.trigger() {
             loop {
                 std::thread::park();
             }
         }
     }
 
+    /// Suspends the calling task for ever if this point is armed.
     pub async fn reach_async(self) {
-        if self.springs() {
+        if self.trigger() {
             std::future::pending().await
         }
     }
 
-    fn springs(self) -> bool {
-        let (Some(folder), (name, ..)) = (FOLDER.get(), ALL[self as usize]) else {
+    /// Marks this point as reached if it is armed, and returns true if it was.
+    fn trigger(self) -> bool {
+        let Some(directory) = CONTROL_DIR.get() else {
             return false;
         };
-        let armed =
-            std::fs::rename(folder.join(name), folder.join(format!("{name}.reached"))).is_ok();
-        if armed {
+
+        let name = POINTS[self as usize].name;
+        let reached = directory.join(format!("{name}.reached"));
+        let was_armed = std::fs::rename(directory.join(name), reached).is_ok();
+        if was_armed {
             tracing::warn!(point = name, "stopped at a crash point");
         }
-        armed
+        was_armed
     }
 }

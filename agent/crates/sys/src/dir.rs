@@ -1,27 +1,32 @@
 //! An open directory, and small JSON files in it that survive a power cut whole.
 
 use std::{
+    ffi::CString,
     fs::File,
     io::{self, Read, Write},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     path::{Path, PathBuf},
 };
 
+use croft_model::volume::Ownership;
 use rustix::{
-    fs::{self, AtFlags, Mode, OFlags, ResolveFlags},
+    fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags},
     io::Errno,
     path::Arg,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::crash::Point;
-use croft_model::volume::Ownership;
 
-/// Ends the name of a file that is still being written.
+/// The suffix of a file that is still being written.
 pub const UNFINISHED: &str = ".tmp";
+/// The most that [`Dir::read`] reads of a file.
 const MAX_FILE_BYTES: u64 = 1 << 20;
+/// Makes opening a name fail if it would follow a symbolic link or cross a mount.
+const NO_LINKS_OR_MOUNTS: ResolveFlags = ResolveFlags::NO_SYMLINKS.union(ResolveFlags::NO_XDEV);
 
-/// Work goes through the descriptor, so it stays on one filesystem even if that is unmounted meanwhile.
+/// An open directory. All work goes through its descriptor, and so stays on one filesystem even if
+/// that is unmounted meanwhile.
 pub struct Dir(OwnedFd);
 
 impl AsFd for Dir {
@@ -37,49 +42,40 @@ impl From<OwnedFd> for Dir {
 }
 
 impl Dir {
+    /// Opens the directory at `path`, following symbolic links.
     pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self(fs::open(
-            path,
-            OFlags::DIRECTORY | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?))
+        let directory = fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(Self(directory))
     }
 
-    /// Never follows a link or crosses a mount.
+    /// Opens a file in this directory, without following a link or crossing a mount. A file that
+    /// this creates is private to root.
     pub fn file(&self, name: impl Arg, flags: OFlags) -> io::Result<File> {
         let mode = if flags.contains(OFlags::CREATE) {
             Mode::RUSR | Mode::WUSR
         } else {
             Mode::empty()
         };
-        let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-        Ok(fs::openat2(
-            self,
-            name,
-            flags | OFlags::CLOEXEC | OFlags::NONBLOCK,
-            mode,
-            resolve,
-        )?
-        .into())
+        let flags = flags | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        let file = fs::openat2(self, name, flags, mode, NO_LINKS_OR_MOUNTS)?;
+        Ok(file.into())
     }
 
-    /// A hold on an entry of any kind, a link included, that does not open it.
+    /// Returns an `O_PATH` descriptor, which refers to an entry of any type, even a symbolic link,
+    /// without opening it.
     pub fn pin(&self, name: impl Arg) -> io::Result<OwnedFd> {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        Ok(fs::openat2(
-            self,
-            name,
-            flags,
-            Mode::empty(),
-            ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV,
-        )?)
+        let entry = fs::openat2(self, name, flags, Mode::empty(), NO_LINKS_OR_MOUNTS)?;
+        Ok(entry)
     }
 
+    /// Opens a subdirectory, without following a link or crossing a mount.
     pub fn child(&self, name: impl Arg) -> io::Result<Self> {
-        Ok(Self(self.file(name, OFlags::DIRECTORY)?.into()))
+        let directory = self.file(name, OFlags::DIRECTORY)?;
+        Ok(Self(directory.into()))
     }
 
-    /// Opens a directory, first making it, private to root, if need be.
+    /// Opens a subdirectory. If there is none, first creates one that is private to root.
     pub fn make_child(&self, name: &str) -> io::Result<Self> {
         match fs::mkdirat(self, name, Mode::RWXU) {
             Ok(()) | Err(Errno::EXIST) => self.child(name),
@@ -87,74 +83,100 @@ impl Dir {
         }
     }
 
-    pub fn names(&self) -> io::Result<impl Iterator<Item = io::Result<std::ffi::CString>> + use<>> {
-        let names = fs::Dir::read_from(self)?.map(|entry| Ok(entry?.file_name().to_owned()));
-        Ok(names
-            .filter(|name| !matches!(name, Ok(name) if matches!(name.to_bytes(), b"." | b".."))))
+    /// Lists the names in this directory, except `.` and `..`.
+    pub fn names(&self) -> io::Result<impl Iterator<Item = io::Result<CString>> + use<>> {
+        let entries = fs::Dir::read_from(self)?;
+        Ok(entries.filter_map(|entry| match entry {
+            Ok(entry) if matches!(entry.file_name().to_bytes(), b"." | b"..") => None,
+            Ok(entry) => Some(Ok(entry.file_name().to_owned())),
+            Err(error) => Some(Err(error.into())),
+        }))
     }
 
+    /// Returns true if this directory has no entries.
     pub fn is_empty(&self) -> io::Result<bool> {
-        Ok(self.names()?.next().transpose()?.is_none())
+        let first = self.names()?.next().transpose()?;
+        Ok(first.is_none())
     }
 
+    /// Reads a small file, up to its first mebibyte. Returns `None` if it does not exist.
     pub fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
         let Some(file) = optional(self.file(name, OFlags::RDONLY))? else {
             return Ok(None);
         };
+
         let mut content = Vec::new();
         file.take(MAX_FILE_BYTES).read_to_end(&mut content)?;
         Ok(Some(content))
     }
 
-    /// Durable on return. A crash leaves the old content or the new, and perhaps an [`UNFINISHED`] file.
+    /// Writes `value` to a file as JSON, which is durable on return. A crash leaves the old content
+    /// or the new, and perhaps an [`UNFINISHED`] file.
     pub fn write(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
         self.write_via(name, value, None)
     }
 
-    /// `staged` is reached once the new content is on disk, and has yet to take the place of the old.
+    /// Does the same as [`write`](Self::write), and reaches the crash point `staged` when the new
+    /// content is on disk but has not yet replaced the old.
     pub fn write_via(
         &self,
         name: &str,
         value: &impl Serialize,
         staged: Option<Point>,
     ) -> io::Result<()> {
-        let unfinished = format!("{name}{UNFINISHED}");
-        let write = || {
-            let mut file =
-                self.file(&unfinished, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
-            file.write_all((serde_json::to_string_pretty(value)? + "\n").as_bytes())?;
-            file.sync_all()?;
-            staged.into_iter().for_each(Point::reach);
-            fs::renameat(self, &unfinished, self, name)?;
-            self.sync()
-        };
-        write().inspect_err(|_| drop(self.remove(&unfinished)))
+        let temporary = format!("{name}{UNFINISHED}");
+        let result = self.write_and_rename(&temporary, name, value, staged);
+        if result.is_err() {
+            self.remove(&temporary).ok();
+        }
+        result
     }
 
-    pub fn remove(&self, name: &str) -> io::Result<()> {
-        optional(fs::unlinkat(self, name, AtFlags::empty()).map_err(io::Error::from)).map(drop)
-    }
-
-    pub fn give_to(
+    fn write_and_rename(
         &self,
-        Ownership {
-            uid,
-            gid,
-            permissions,
-        }: Ownership,
+        temporary: &str,
+        name: &str,
+        value: &impl Serialize,
+        staged: Option<Point>,
     ) -> io::Result<()> {
-        std::os::unix::fs::fchown(self, Some(uid), Some(gid))?;
-        Ok(fs::fchmod(self, Mode::from_raw_mode(permissions))?)
+        let mut file = self.file(temporary, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
+        let json = serde_json::to_string_pretty(value)? + "\n";
+        file.write_all(json.as_bytes())?;
+        file.sync_all()?;
+        if let Some(point) = staged {
+            point.reach();
+        }
+
+        fs::renameat(self, temporary, self, name)?;
+        self.sync()
     }
 
+    /// Removes a file, if it exists. The removal is durable only after [`sync`](Self::sync).
+    pub fn remove(&self, name: &str) -> io::Result<()> {
+        match fs::unlinkat(self, name, AtFlags::empty()) {
+            Ok(()) | Err(Errno::NOENT) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Sets the owner and then the permissions of this directory.
+    pub fn give_to(&self, ownership: Ownership) -> io::Result<()> {
+        std::os::unix::fs::fchown(self, Some(ownership.uid), Some(ownership.gid))?;
+        fs::fchmod(self, Mode::from_raw_mode(ownership.permissions))?;
+        Ok(())
+    }
+
+    /// Makes this directory's entries and attributes durable.
     pub fn sync(&self) -> io::Result<()> {
         Ok(fs::fsync(self)?)
     }
 }
 
-/// Opens a directory, making it and its parents so that they survive a power cut.
+/// Opens a directory. First creates it and its parents, if need be, so that they survive a power
+/// cut.
 pub fn make_durably(path: &Path) -> io::Result<Dir> {
-    if let (None, Some(parent)) = (optional(Dir::open(path))?, path.parent()) {
+    let exists = optional(Dir::open(path))?.is_some();
+    if !exists && let Some(parent) = path.parent() {
         let parent = make_durably(parent)?;
         std::fs::create_dir_all(path)?;
         parent.sync()?;
@@ -162,43 +184,46 @@ pub fn make_durably(path: &Path) -> io::Result<Dir> {
     Dir::open(path)
 }
 
-/// A path to what is open, for a call that takes no descriptor.
+/// Returns a path in `/proc` that leads to an open file, for a call that takes no descriptor.
 pub fn by_descriptor(file: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 
-/// Also true of a bind mount from the same filesystem, which device numbers would not show.
+/// Returns true if something is mounted at `path`. That includes a bind mount from the same
+/// filesystem, which comparing device numbers would miss.
 pub fn is_mount_point(path: &Path) -> io::Result<bool> {
-    let found = optional(
-        fs::statx(fs::CWD, path, AtFlags::empty(), fs::StatxFlags::empty())
-            .map_err(io::Error::from),
-    )?;
-    Ok(found.is_some_and(|found| {
-        found
-            .stx_attributes
-            .contains(fs::StatxAttributes::MOUNT_ROOT)
-    }))
-}
-
-/// Turns "not found" into `None`.
-pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
+    match fs::statx(fs::CWD, path, AtFlags::empty(), StatxFlags::empty()) {
+        Ok(stat) => Ok(stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)),
+        Err(Errno::NOENT) => Ok(false),
+        Err(error) => Err(error.into()),
     }
 }
 
-/// Looks at the format number first, since a later format may mean anything by the other fields.
+/// Turns a "not found" error into `None`.
+pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// Parses a stored JSON file whose `format` must be `known`. An error is the rest of a sentence
+/// that starts with the file's name.
+///
+/// The format is checked first, because the other fields may mean anything in a later format.
 pub fn decode<T: DeserializeOwned>(content: &[u8], known: u32) -> Result<T, String> {
     #[derive(Deserialize)]
     struct Header {
         format: u32,
     }
+
     let corrupt = |error| format!("is corrupt ({error})");
-    match serde_json::from_slice(content).map_err(corrupt)? {
-        Header { format } if format == known => serde_json::from_slice(content).map_err(corrupt),
-        Header { format } => Err(format!(
+    let Header { format } = serde_json::from_slice(content).map_err(corrupt)?;
+    if format != known {
+        return Err(format!(
             "has format {format}, and this version of croft reads only format {known}"
-        )),
+        ));
     }
+    serde_json::from_slice(content).map_err(corrupt)
 }

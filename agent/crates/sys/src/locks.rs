@@ -1,39 +1,54 @@
 //! One lock for each volume, for blocking code.
 
-use croft_model::sync::lock;
 use std::{
     collections::BTreeSet,
     sync::{Condvar, Mutex, PoisonError},
     time::Duration,
 };
 
-use croft_model::volume::VolumeId;
+use croft_model::{sync::lock, volume::VolumeId};
 
-/// Long enough for ordinary work to finish, and far shorter than kubelet waits for an answer.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// How long to wait for a lock: enough for ordinary work to finish, and far less than kubelet waits
+/// for an answer.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// Keeps two operations from working on the same volume at once.
 #[derive(Default)]
 pub struct VolumeLocks {
-    held: Mutex<BTreeSet<VolumeId>>,
-    released: Condvar,
+    locked: Mutex<BTreeSet<VolumeId>>,
+    unlocked: Condvar,
 }
 
-pub struct Held<'a>(&'a VolumeLocks, VolumeId);
+/// The lock on one volume. Dropping it unlocks the volume.
+pub struct Held<'a> {
+    locks: &'a VolumeLocks,
+    id: VolumeId,
+}
 
 impl VolumeLocks {
-    /// `None` if other work on the volume goes on for too long.
+    /// Waits for a volume's lock. Returns `None` if another operation holds it past the timeout.
     pub fn acquire(&self, id: &VolumeId) -> Option<Held<'_>> {
-        let waited = self
-            .released
-            .wait_timeout_while(lock(&self.held), PATIENCE, |held| held.contains(id));
-        let (mut held, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        held.insert(id.clone()).then(|| Held(self, id.clone()))
+        let (mut locked, _) = self
+            .unlocked
+            .wait_timeout_while(lock(&self.locked), LOCK_TIMEOUT, |locked| {
+                locked.contains(id)
+            })
+            .unwrap_or_else(PoisonError::into_inner);
+
+        let was_free = locked.insert(id.clone());
+        if !was_free {
+            return None;
+        }
+        Some(Held {
+            locks: self,
+            id: id.clone(),
+        })
     }
 }
 
 impl Drop for Held<'_> {
     fn drop(&mut self) {
-        lock(&self.0.held).remove(&self.1);
-        self.0.released.notify_all();
+        lock(&self.locks.locked).remove(&self.id);
+        self.locks.unlocked.notify_all();
     }
 }

@@ -1,4 +1,6 @@
-//! Loop devices. Nothing about them is remembered: the kernel says which file each one serves.
+//! Attaches, finds and detaches loop devices.
+//!
+//! The agent stores nothing about them: the kernel says which file each one serves.
 
 use std::{
     fs::{self, DirBuilder, File, Permissions},
@@ -10,6 +12,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use croft_model::volume::{FILE, Ownership, VolumeId};
 use rustix::{
     fs::{CWD, FileType, Mode, OFlags, major, makedev, minor, mknodat},
     io::Errno,
@@ -20,136 +23,170 @@ use rustix::{
 };
 
 use crate::kernel;
-use croft_model::volume::{FILE, Ownership, VolumeId};
 
-/// Direct I/O in blocks of this size works whatever disk the file is on.
+/// The block size of every loop device. Direct I/O in blocks of this size works on any disk.
 pub const SECTOR: u32 = 4096;
 const LOOP_MAJOR: u32 = 7;
 const SYSFS: &str = "/sys/block";
-/// A block volume is published from the node `<handle>/loopN` in here, so that the mount table names the volume.
-const NODES: &str = "/dev/croft/volumes";
+/// A block volume is published from the device node `<handle>/loopN` in this directory, so that the
+/// mount table names the volume.
+const NODES_DIR: &str = "/dev/croft/volumes";
+/// How often to retry an attach, since another process may take the free device first.
+const ATTACH_RETRIES: u32 = 20;
 
-/// It stays attached at least while this is open. That is for reading only: some kernels refuse to
-/// mount a device that is open for writing, and to open a mounted one so.
+/// An open loop device, which stays attached at least until this is dropped.
 pub struct Loop {
+    /// The kernel's name for the device, such as `loop3`.
     pub name: String,
+    /// Open for reading only: some kernels refuse to mount a device that is open for writing, and
+    /// to open a mounted one for writing.
     file: File,
+    /// The device's node in `/dev`.
     pub path: PathBuf,
+    /// The device number, major and minor.
     pub number: u64,
 }
 
 impl Loop {
-    /// The device that `image` is attached to. It goes by inode: paths differ between containers. The devices
-    /// of volumes other than `own` are not asked, since their disks may have failed.
+    /// Returns the device that `image` is attached to, if any.
+    ///
+    /// Files are compared by inode, because paths differ between containers. The devices of volumes
+    /// other than `own` are not queried, because their disks may have failed.
     pub fn find(image: &File, own: Option<&VolumeId>) -> io::Result<Option<Self>> {
         let image = image.metadata()?;
-        for name in attached()?
-            .iter()
-            .filter(|name| owner(name).is_none_or(|id| Some(&id) == own))
-        {
-            let asked = Self::open(name)
-                .and_then(|device| Ok((kernel::loop_backing(device.file.as_fd())?, device)));
-            if let Some((backing, device)) = unless_detached(asked)?
-                && backing == (image.dev(), image.ino())
-            {
+        for name in attached_names()? {
+            if volume_of(&name).is_some_and(|id| Some(&id) != own) {
+                continue;
+            }
+            let Some(device) = unless_detached(Self::open(&name))? else {
+                continue;
+            };
+
+            let backing = unless_detached(kernel::loop_backing_inode(device.file.as_fd()))?;
+            if backing == Some((image.dev(), image.ino())) {
                 return Ok(Some(device));
             }
         }
         Ok(None)
     }
 
-    /// The devices that serve a volume, its file's before the read-only view. It touches no disk.
+    /// Returns the devices that serve a volume: first the one on its backing file, then the
+    /// read-only one on top of that. Does no I/O on the pool's disk.
     pub fn serving(id: &VolumeId) -> io::Result<Vec<Self>> {
-        let (mut found, is_own) = (Vec::new(), |name: &str| owner(name).as_ref() == Some(id));
-        for name in attached()?.iter().filter(|name| is_own(name)) {
-            // Until it is open, it can be detached and given to someone else.
-            found.extend(unless_detached(Self::open(name))?.filter(|device| is_own(&device.name)));
+        let serves_volume = |name: &str| volume_of(name).as_ref() == Some(id);
+
+        let mut devices = Vec::new();
+        for name in attached_names()? {
+            if !serves_volume(&name) {
+                continue;
+            }
+            let Some(device) = unless_detached(Self::open(&name))? else {
+                continue;
+            };
+            // Check again: until the device was open, it could be detached and reused.
+            if serves_volume(&name) {
+                devices.push(device);
+            }
         }
-        found.sort_by_key(Self::is_view);
-        Ok(found)
+        devices.sort_by_key(Self::is_stacked);
+        Ok(devices)
     }
 
-    /// The device is read-only if `image` was opened so.
+    /// Attaches a free device to `image`. The device is read-only if `image` was opened read-only.
     pub fn attach(image: &File) -> io::Result<Self> {
         let control = open_node(
             Path::new("/dev/loop-control"),
             FileType::CharacterDevice,
             makedev(10, 237),
         )?;
-        let attempt = || {
-            let device = Self::open(&format!("loop{}", kernel::free_loop(control.as_fd())?))?;
-            let writable = File::options().read(true).write(true).open(&device.path)?;
-            kernel::attach_loop(writable.as_fd(), image.as_fd(), SECTOR).map(|()| device)
-        };
-        // Someone else may take the free device first.
-        (0..20)
-            .find_map(|_| attempt().ok())
-            .map_or_else(attempt, Ok)
-    }
 
-    /// A read-only device on top of this one, which it holds open. A read-only mount of a node stops no write.
-    pub fn view(&self, id: &VolumeId) -> io::Result<Self> {
-        match Self::serving(id)?.into_iter().find(|view| view.is_on(self)) {
-            Some(view) => Ok(view),
-            None => Self::attach(&File::open(self.make_node(id)?)?),
+        for _ in 0..ATTACH_RETRIES {
+            if let Ok(device) = Self::try_attach(&control, image) {
+                return Ok(device);
+            }
         }
+        Self::try_attach(&control, image)
     }
 
-    /// A node to publish the device from.
+    fn try_attach(control: &File, image: &File) -> io::Result<Self> {
+        let index = kernel::find_free_loop(control.as_fd())?;
+        let device = Self::open(&format!("loop{index}"))?;
+        let writable = File::options().read(true).write(true).open(&device.path)?;
+        kernel::attach_loop(writable.as_fd(), image.as_fd(), SECTOR)?;
+        Ok(device)
+    }
+
+    /// Finds or attaches a read-only device on top of this one, which it holds open. A read-only
+    /// block volume needs that, because a read-only mount of a device node stops no write.
+    pub fn view(&self, id: &VolumeId) -> io::Result<Self> {
+        let existing = Self::serving(id)?
+            .into_iter()
+            .find(|device| device.is_on(self));
+        if let Some(device) = existing {
+            return Ok(device);
+        }
+
+        let node = File::open(self.make_node(id)?)?;
+        Self::attach(&node)
+    }
+
+    /// Creates the device node from which the volume is published, and returns an `O_PATH`
+    /// descriptor of it.
     pub fn node(&self, id: &VolumeId, ownership: Ownership) -> io::Result<OwnedFd> {
         let path = self.make_node(id)?;
         chown(&path, Some(ownership.uid), Some(ownership.gid))?;
         fs::set_permissions(&path, Permissions::from_mode(ownership.permissions & 0o666))?;
-        Ok(rustix::fs::open(
-            path,
-            OFlags::PATH | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?)
+
+        let node = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(node)
     }
 
-    /// Keeps it attached though nothing holds it open, as a node does not.
+    /// Turns autoclear off, so that the device stays attached while nothing has it open. A mounted
+    /// device node does not hold its device open.
     pub fn keep(&self) -> io::Result<()> {
-        if is_kept(&self.name) {
-            Ok(())
-        } else {
-            kernel::set_loop_autoclear(self.file.as_fd(), false)
+        if is_autoclear_off(&self.name) {
+            return Ok(());
         }
+        kernel::set_loop_autoclear(self.file.as_fd(), false)
     }
 
-    /// Has it detach itself as soon as nothing holds it open.
+    /// Turns autoclear on, so that the device detaches as soon as nothing has it open, and removes
+    /// the node that the volume was published from.
     pub fn let_go(self, id: &VolumeId) -> io::Result<()> {
-        if is_kept(&self.name) {
+        if is_autoclear_off(&self.name) {
             kernel::set_loop_autoclear(self.file.as_fd(), true)?;
         }
-        // The node was made by this container or by none, and the folder may hold another.
-        let folder = Path::new(NODES).join(id.as_str());
-        drop((
-            fs::remove_file(folder.join(&self.name)),
-            fs::remove_dir(folder),
-        ));
+
+        // Either removal may fail harmlessly: the node exists only if this container created it,
+        // and the directory may hold the node of the volume's other device.
+        let directory = Path::new(NODES_DIR).join(id.as_str());
+        fs::remove_file(directory.join(&self.name)).ok();
+        fs::remove_dir(directory).ok();
         Ok(())
     }
 
-    /// Mounts its XFS nowhere, so that the mount ends with the descriptor, or with the agent, unless it is moved
-    /// into place. Every mount of one device shares one filesystem. A clone has its source's UUID.
+    /// Returns a detached mount of the XFS on this device. Unless it is moved into place, the mount
+    /// ends with the descriptor, or with the agent. All mounts of one device share one filesystem.
     pub fn mount_xfs(&self) -> io::Result<OwnedFd> {
         let context = fsopen("xfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
         fsconfig_set_string(&context, "source", &self.path)?;
+        // A clone has the UUID of its source, and XFS would refuse to mount both.
         fsconfig_set_flag(&context, "nouuid")?;
         fsconfig_create(&context)?;
-        Ok(fsmount(
+
+        let mount = fsmount(
             &context,
             FsMountFlags::FSMOUNT_CLOEXEC,
             MountAttrFlags::empty(),
-        )?)
+        )?;
+        Ok(mount)
     }
 
-    /// A discard punches a hole in the file, and hands back space that was promised.
+    /// Turns discards off, or logs a warning. A discard punches a hole in the backing file, which
+    /// gives up space that is allocated to the volume.
     pub fn refuse_discards(&self) {
-        if let Err(error) = fs::write(
-            format!("{SYSFS}/{}/queue/discard_max_bytes", self.name),
-            "0",
-        ) {
+        let setting = format!("{SYSFS}/{}/queue/discard_max_bytes", self.name);
+        if let Err(error) = fs::write(setting, "0") {
             tracing::warn!(
                 device = self.name,
                 "cannot keep discards from making holes: {error}"
@@ -157,120 +194,148 @@ impl Loop {
         }
     }
 
+    /// Makes the device take on the current size of its backing file.
     pub fn refresh(&self) -> io::Result<()> {
-        kernel::refresh_loop(self.file.as_fd())
+        kernel::refresh_loop_size(self.file.as_fd())
     }
 
-    /// Passes on to the file whatever was written to the device.
+    /// Flushes whatever was written to the device to its backing file.
     pub fn flush(&self) -> io::Result<()> {
         self.file.sync_all()
     }
 
+    /// Returns true if this device is stacked on `other`, as a [`view`](Self::view) is.
     pub fn is_on(&self, other: &Self) -> bool {
-        backing(&self.name).is_some_and(|path| path.ends_with(&other.name))
+        backing_path(&self.name).is_some_and(|path| path.ends_with(&other.name))
     }
 
-    fn is_view(&self) -> bool {
-        backing(&self.name).is_some_and(|path| !path.ends_with(FILE))
+    /// Returns true if this device of a volume is on another device, and not on the backing file.
+    fn is_stacked(&self) -> bool {
+        backing_path(&self.name).is_some_and(|path| !path.ends_with(FILE))
     }
 
+    /// Creates this device's node under [`NODES_DIR`], if need be, and returns its path.
     fn make_node(&self, id: &VolumeId) -> io::Result<PathBuf> {
-        let folder = Path::new(NODES).join(id.as_str());
+        let directory = Path::new(NODES_DIR).join(id.as_str());
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
-            .create(&folder)?;
-        let path = folder.join(&self.name);
-        open_node(&path, FileType::BlockDevice, self.number).map(|_| path)
+            .create(&directory)?;
+
+        let path = directory.join(&self.name);
+        open_node(&path, FileType::BlockDevice, self.number)?;
+        Ok(path)
     }
 
     fn open(name: &str) -> io::Result<Self> {
         let text = fs::read_to_string(format!("{SYSFS}/{name}/dev"))?;
-        let parse =
-            |(major, minor): (&str, &str)| Some(makedev(major.parse().ok()?, minor.parse().ok()?));
-        let number = text
-            .trim()
-            .split_once(':')
-            .and_then(parse)
-            .ok_or(io::ErrorKind::InvalidData)?;
+        let number = parse_device_number(text.trim()).ok_or(io::ErrorKind::InvalidData)?;
         let path = Path::new("/dev").join(name);
+        let file = open_node(&path, FileType::BlockDevice, number)?;
         Ok(Self {
             name: name.into(),
-            file: open_node(&path, FileType::BlockDevice, number)?,
+            file,
             path,
             number,
         })
     }
 }
 
-/// The devices that stay attached until they are let go, each with its volume.
+/// Returns the volume and device name of each volume's device that has autoclear off, and so stays
+/// attached until [`Loop::let_go`].
 pub fn kept() -> io::Result<Vec<(VolumeId, String)>> {
-    Ok(attached()?
-        .into_iter()
-        .filter(|name| is_kept(name))
-        .filter_map(|name| Some((owner(&name)?, name)))
-        .collect())
+    let mut devices = Vec::new();
+    for name in attached_names()? {
+        if is_autoclear_off(&name)
+            && let Some(id) = volume_of(&name)
+        {
+            devices.push((id, name));
+        }
+    }
+    Ok(devices)
 }
 
-/// The file behind the device with this number, if that is a loop device on a file named as a volume's is.
+/// Returns the backing file of the device with this number, if that is a loop device and the file
+/// has the name of a volume's backing file.
 pub fn image_behind(number: u64) -> Option<PathBuf> {
-    let path = (major(number) == LOOP_MAJOR)
-        .then(|| format!("../dev/block/{LOOP_MAJOR}:{}", minor(number)))?;
-    backing(&path).filter(|path| path.ends_with(FILE))
+    if major(number) != LOOP_MAJOR {
+        return None;
+    }
+    // Relative to `SYSFS`. `/sys/dev/block` lists the same devices by number.
+    let device = format!("../dev/block/{LOOP_MAJOR}:{}", minor(number));
+    backing_path(&device).filter(|path| path.ends_with(FILE))
 }
 
-fn attached() -> io::Result<Vec<String>> {
-    let mut entries = fs::read_dir(SYSFS)?.collect::<io::Result<Vec<_>>>()?;
-    entries.retain(|entry| entry.path().join("loop").exists());
-    Ok(entries
+/// Parses a device number in the kernel's form `major:minor`.
+pub(crate) fn parse_device_number(text: &str) -> Option<u64> {
+    let (major, minor) = text.split_once(':')?;
+    Some(makedev(major.parse().ok()?, minor.parse().ok()?))
+}
+
+/// Returns the names of all loop devices that are attached to a file.
+fn attached_names() -> io::Result<Vec<String>> {
+    let entries = fs::read_dir(SYSFS)?.collect::<io::Result<Vec<_>>>()?;
+    let names = entries
         .iter()
-        .map(|entry| entry.file_name().to_string_lossy().into_owned())
-        .collect())
+        .filter(|entry| entry.path().join("loop").exists())
+        .map(|entry| entry.file_name().to_string_lossy().into_owned());
+    Ok(names.collect())
 }
 
-fn setting(device: &str, name: &str) -> Option<String> {
+/// Reads one of an attached loop device's attributes from sysfs.
+fn read_attribute(device: &str, name: &str) -> Option<String> {
     let text = fs::read(format!("{SYSFS}/{device}/loop/{name}")).ok()?;
     Some(String::from_utf8_lossy(&text).trim_end().into())
 }
 
-fn is_kept(device: &str) -> bool {
-    setting(device, "autoclear").as_deref() == Some("0")
+fn is_autoclear_off(device: &str) -> bool {
+    read_attribute(device, "autoclear").as_deref() == Some("0")
 }
 
-/// Only its end means anything: it may start at a mount of a container that is gone.
-fn backing(device: &str) -> Option<PathBuf> {
-    Some(
-        setting(device, "backing_file")?
-            .trim_end_matches(" (deleted)")
-            .into(),
-    )
+/// Returns the path of a device's backing file. Only the last components mean anything, because the
+/// path may start at a mount of a container that is gone.
+fn backing_path(device: &str) -> Option<PathBuf> {
+    let path = read_attribute(device, "backing_file")?;
+    Some(path.trim_end_matches(" (deleted)").into())
 }
 
-fn owner(device: &str) -> Option<VolumeId> {
-    owner_of(&backing(device)?)
+/// Returns the volume that a device serves, if any.
+fn volume_of(device: &str) -> Option<VolumeId> {
+    volume_in_path(&backing_path(device)?)
 }
 
-/// The volume whose file, or whose node, has this path.
-fn owner_of(path: &Path) -> Option<VolumeId> {
-    let mut parts = path.to_str()?.rsplit('/');
-    let (name, id, folder) = (parts.next()?, parts.next()?, parts.next()?);
-    let is_node = name
+/// Returns the volume whose backing file or device node has this path: one that ends in
+/// `volumes/<handle>/image` or `volumes/<handle>/loopN`.
+fn volume_in_path(path: &Path) -> Option<VolumeId> {
+    let mut components = path.to_str()?.rsplit('/');
+    let file_name = components.next()?;
+    let handle = components.next()?;
+    let directory = components.next()?;
+
+    let is_node = file_name
         .strip_prefix("loop")
         .is_some_and(|number| number.parse::<u32>().is_ok());
-    VolumeId::new(id)
-        .ok()
-        .filter(|_| folder == "volumes" && (name == FILE || is_node))
-}
-
-/// Any device that cannot be asked, other than one just detached, could be the one that is sought.
-fn unless_detached<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result.as_ref().err().and_then(Errno::from_io_error) {
-        Some(Errno::NXIO | Errno::NOENT) => Ok(None),
-        _ => result.map(Some),
+    if directory == "volumes" && (file_name == FILE || is_node) {
+        VolumeId::new(handle).ok()
+    } else {
+        None
     }
 }
 
-/// A container's `/dev` holds only the devices that existed when it started.
+/// Turns the errors of a device that was just detached into `None`. Every other error stays one,
+/// because a device that cannot be queried could be the one that the caller is looking for.
+fn unless_detached<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) => match Errno::from_io_error(&error) {
+            Some(Errno::NXIO | Errno::NOENT) => Ok(None),
+            _ => Err(error),
+        },
+    }
+}
+
+/// Opens a device node for reading, and first creates it if need be. A container's `/dev` holds
+/// only the devices that existed when the container started.
 fn open_node(path: &Path, kind: FileType, number: u64) -> io::Result<File> {
     match mknodat(CWD, path, kind, Mode::RUSR | Mode::WUSR, number) {
         Ok(()) | Err(Errno::EXIST) => File::open(path),
@@ -286,18 +351,16 @@ mod tests {
 
     #[rstest]
     #[case::in_a_container("/host/var/lib/croft/volumes/a/image", Some("a"))]
-    #[case::after_that_has_gone("/volumes/a/image", Some("a"))]
-    #[case::a_view("/croft/volumes/a/loop12", Some("a"))]
+    #[case::after_the_container_has_gone("/volumes/a/image", Some("a"))]
+    #[case::a_read_only_device("/croft/volumes/a/loop12", Some("a"))]
     #[case::a_pool("/var/lib/croft-state/images/default.img", None)]
-    #[case::a_tenants_file("/volumes/a/disk", None)]
+    #[case::another_file("/volumes/a/disk", None)]
     #[case::kubelets(
         "/var/lib/kubelet/plugins/kubernetes.io/csi/volumeDevices/a/dev/1234",
         None
     )]
-    fn tells_whose_a_device_is(#[case] path: &str, #[case] expected: Option<&str>) {
-        assert_eq!(
-            owner_of(Path::new(path)).as_ref().map(VolumeId::as_str),
-            expected
-        );
+    fn finds_the_volume_in_a_backing_path(#[case] path: &str, #[case] expected: Option<&str>) {
+        let volume = volume_in_path(Path::new(path));
+        assert_eq!(volume.as_ref().map(VolumeId::as_str), expected);
     }
 }

@@ -1,5 +1,6 @@
-//! Mounting a volume in kubelet's directory, and taking it out again.
+//! Mounts a volume at a target path in kubelet's directory, and unmounts it again.
 
+mod error;
 pub mod table;
 
 use std::{
@@ -9,61 +10,45 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+use croft_model::{
+    mount_options::Options,
+    volume::{Ownership, VolumeId},
+};
 use rustix::{
     fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat, StatVfs, StatVfsMountFlags},
     io::Errno,
     mount::{MoveMountFlags, OpenTreeFlags, UnmountFlags, move_mount, open_tree, unmount},
 };
 
+pub use self::error::Error;
 use crate::{crash::Point, kernel, loop_device::Loop};
-use croft_model::mount_options::Options;
-use croft_model::volume::{Ownership, VolumeId};
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(
-        "{0} is not a plain path inside the kubelet directory {1}; check the setting kubeletDir"
-    )]
-    Outside(PathBuf, PathBuf),
-    #[error("the parent of {0} does not exist")]
-    NoParent(PathBuf),
-    #[error("something other than this volume is mounted at {0}")]
-    Occupied(PathBuf),
-    #[error("the volume is already mounted at {0} with different options")]
-    DifferentOptions(PathBuf),
-    #[error("the volume allows a single user, and is already mounted at {0}")]
-    InUse(PathBuf),
-    #[error("the pool's filesystem is read-only, so the volume cannot be mounted for writing")]
-    ReadOnlyPool,
-    #[error("cannot {action} {path}: {cause}")]
-    Io {
-        action: &'static str,
-        path: PathBuf,
-        cause: io::Error,
-    },
-}
-
-/// What a pool lends to be mounted.
+/// What a pool provides to be mounted, for each kind of volume.
 #[derive(Clone, Copy)]
 pub enum Source<'a> {
+    /// The directory of a directory volume.
     Directory(BorrowedFd<'a>),
-    /// The XFS on a device.
+    /// The device that holds the XFS of an isolated volume.
     Filesystem(&'a Loop),
-    /// A device itself, as a node with this owner.
+    /// The device of a block volume, which is published as a device node with this owner.
     Device(&'a Loop, Ownership),
 }
 
-/// A place to mount a volume, known to be inside the kubelet directory.
+/// A CSI target path that is known to be inside the kubelet directory.
 pub struct Target {
+    /// The kubelet directory, with symbolic links resolved.
     kubelet_dir: PathBuf,
-    /// As the mount table spells it.
+    /// The target path, as the mount table spells it.
     path: PathBuf,
+    /// The last component of `path`.
     name: OsString,
+    /// The directory that holds `name`, or `None` if it does not exist.
     parent: Option<OwnedFd>,
 }
 
 impl Target {
-    /// The kubelet directory may itself be a link, but nothing below it may.
+    /// Checks that `path` is inside `kubelet_dir`, and opens its parent. The kubelet directory may
+    /// itself be a symbolic link, but nothing below it may.
     pub fn resolve(kubelet_dir: &Path, path: &Path) -> Result<Self, Error> {
         let outside = || Error::Outside(path.into(), kubelet_dir.into());
         let failed = |cause| Error::Io {
@@ -71,30 +56,29 @@ impl Target {
             path: path.into(),
             cause,
         };
+
         let real_dir = kubelet_dir.canonicalize().map_err(failed)?;
         let relative = path
             .strip_prefix(kubelet_dir)
             .or(path.strip_prefix(&real_dir))
             .map_err(|_| outside())?;
-        let plain = relative
+        let is_plain = relative
             .components()
             .all(|part| matches!(part, Component::Normal(_)));
-        let name = relative
-            .file_name()
-            .filter(|_| plain)
-            .ok_or_else(outside)?
-            .to_owned();
-        let path = real_dir.join(relative);
+        if !is_plain {
+            return Err(outside());
+        }
+        let name = relative.file_name().ok_or_else(outside)?.to_owned();
+        let real_path = real_dir.join(relative);
 
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let parent = path.parent().ok_or_else(outside)?;
-        let parent = match fs::openat2(
+        let opened = fs::openat2(
             fs::CWD,
-            parent,
-            flags,
+            real_path.parent().ok_or_else(outside)?,
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
             Mode::empty(),
             ResolveFlags::NO_SYMLINKS,
-        ) {
+        );
+        let parent = match opened {
             Ok(parent) => Some(parent),
             Err(Errno::NOENT) => None,
             Err(Errno::LOOP | Errno::NOTDIR | Errno::INVAL) => return Err(outside()),
@@ -102,43 +86,41 @@ impl Target {
         };
         Ok(Self {
             kubelet_dir: real_dir,
-            path,
+            path: real_path,
             name,
             parent,
         })
     }
 
-    /// Whatever is mounted here.
+    /// Returns the mount that is visible at the target, if any.
     pub fn mount(&self) -> Result<Option<table::Mount>, Error> {
-        Ok(self
-            .mounts()?
-            .into_iter()
-            .rfind(|mount| mount.point == self.path))
+        let mounts = self.read_mounts()?;
+        Ok(mounts.into_iter().rfind(|mount| mount.point == self.path))
     }
 
-    /// Whether the directory with these device and inode numbers is what is seen here.
+    /// Returns true if the directory with these device and inode numbers is visible at the target.
     pub fn shows(&self, directory: (u64, u64)) -> bool {
-        self.stat()
-            .is_some_and(|found| identity(&found) == directory)
+        self.stat().is_some_and(|stat| identity(&stat) == directory)
     }
 
-    /// The device that is seen here, or else the one whose filesystem is.
+    /// Returns the number of the block device at the target, or else of the device whose filesystem
+    /// is visible there.
     pub fn device(&self) -> Option<u64> {
-        self.stat().map(|found| identity(&found).0)
+        let (device, _inode) = identity(&self.stat()?);
+        Some(device)
     }
 
-    /// The figures of the filesystem that is seen here.
+    /// Returns the size and usage of the filesystem that is visible at the target.
     pub fn space(&self) -> Result<StatVfs, Error> {
-        let space = fs::stat(&self.path).and_then(|_| fs::statvfs(&self.path));
-        space.map_err(self.failed("read the filesystem at"))
+        fs::stat(&self.path)
+            .and_then(|_| fs::statvfs(&self.path))
+            .map_err(self.io_error("read the filesystem at"))
     }
 
-    fn stat(&self) -> Option<Stat> {
-        fs::statat(self.parent.as_ref()?, &self.name, AtFlags::SYMLINK_NOFOLLOW).ok()
-    }
-
-    /// Mounts `source` here. The mount appears with all its flags or not at all, so a crash leaves at most an
-    /// empty target, and a device for [`detach_loop_devices`]. With `exclusive`, no other pod may have the volume.
+    /// Mounts `source` at the target. With `exclusive`, fails if another pod has the volume.
+    ///
+    /// The mount appears with all its flags or not at all, so a crash leaves at most an empty
+    /// target, and a device for [`detach_loop_devices`].
     pub fn publish(
         &self,
         id: &VolumeId,
@@ -146,165 +128,159 @@ impl Target {
         options: Options,
         exclusive: bool,
     ) -> Result<(), Error> {
-        let copy_mount = |of: BorrowedFd| {
-            let flags = OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
-            Ok(open_tree(of, "", OpenTreeFlags::OPEN_TREE_CLONE | flags)?)
+        let result = match prepare_mount(id, source, options) {
+            Ok(detached) => self.publish_detached(id, detached, options, exclusive),
+            Err(cause) => Err(self.io_error("prepare a mount for")(cause)),
         };
-        let place = |tree: io::Result<OwnedFd>| {
-            self.place(
-                id,
-                tree.map_err(self.failed("prepare a mount for"))?.as_fd(),
-                options,
-                exclusive,
-            )
-        };
-        match source {
-            Source::Directory(directory) => place(copy_mount(directory)),
-            Source::Filesystem(device) => {
-                Point::PublishDeviceAttached.reach();
-                place(device.mount_xfs())
-            }
-            Source::Device(device, ownership) => {
-                let prepare = || {
-                    let view = options.read_only().then(|| device.view(id)).transpose()?;
-                    let served = view.as_ref().unwrap_or(device);
-                    // Before the mount: a node that outlived its device would lead to the next tenant's.
-                    served.keep()?;
-                    served.refuse_discards();
-                    Point::PublishDeviceAttached.reach();
-                    copy_mount(served.node(id, ownership)?.as_fd())
-                };
-                place(prepare()).inspect_err(|_| drop(detach_loop_devices(id)))
-            }
+        if result.is_err() && matches!(source, Source::Device(..)) {
+            detach_loop_devices(id).ok();
         }
+        result
     }
 
-    /// `tree` is a mount that is attached nowhere yet.
-    fn place(
+    /// Moves a detached mount to the target, unless the volume is already mounted there.
+    fn publish_detached(
         &self,
         id: &VolumeId,
-        tree: BorrowedFd,
+        detached: OwnedFd,
         options: Options,
         exclusive: bool,
     ) -> Result<(), Error> {
-        let parent = self
-            .parent
-            .as_ref()
-            .ok_or_else(|| Error::NoParent(self.path.clone()))?;
-        let wanted = fs::fstat(tree).map_err(self.failed("inspect the source of"))?;
-        let shows_source = || self.shows(identity(&wanted));
+        let Some(parent) = &self.parent else {
+            return Err(Error::NoParent(self.path.clone()));
+        };
+        let source = fs::fstat(&detached).map_err(self.io_error("inspect the source of"))?;
 
-        let mounts = self.mounts()?;
-        match table::at(&mounts, &self.path) {
-            Some(_) if !shows_source() => return Err(Error::Occupied(self.path.clone())),
-            Some(mount) if !options.met_by(&mount.flags) => {
+        let mounts = self.read_mounts()?;
+        if let Some(existing) = table::at(&mounts, &self.path) {
+            self.check_shows(&source)?;
+            if !options.met_by(&existing.flags) {
                 return Err(Error::DifferentOptions(self.path.clone()));
             }
-            Some(_) => return Ok(()),
-            None => {}
+            return Ok(());
         }
-        let mut users = mounts
+
+        let other_user = mounts
             .iter()
-            .filter(|mount| mount.reaches(id) && mount.point.starts_with(&self.kubelet_dir));
-        if let Some(user) = users.next().filter(|_| exclusive) {
-            return Err(Error::InUse(user.point.clone()));
+            .find(|mount| mount.reaches(id) && mount.point.starts_with(&self.kubelet_dir));
+        if exclusive && let Some(mount) = other_user {
+            return Err(Error::InUse(mount.point.clone()));
         }
-        let pool = fs::fstatvfs(tree).map_err(self.failed("inspect the source of"))?;
-        if pool.f_flag.contains(StatVfsMountFlags::RDONLY) && !options.read_only() {
+        let filesystem = fs::fstatvfs(&detached).map_err(self.io_error("inspect the source of"))?;
+        if filesystem.f_flag.contains(StatVfsMountFlags::RDONLY) && !options.read_only() {
             return Err(Error::ReadOnlyPool);
         }
-
         Point::PublishChecked.reach();
-        let attached = self
-            .attach(parent, tree, is_device(&wanted), options)
-            .map_err(self.failed("mount"));
-        let outcome = attached.and_then(|()| {
-            shows_source()
-                .then_some(())
-                .ok_or(Error::Occupied(self.path.clone()))
-        });
-        // Kubelet takes a failure to mean that nothing is left behind.
-        outcome.inspect_err(|_| drop(self.unpublish(id)))
+
+        let result = self
+            .attach(parent, detached.as_fd(), &source, options)
+            .map_err(self.io_error("mount"))
+            .and_then(|()| self.check_shows(&source));
+        if result.is_err() {
+            // Kubelet takes a failure to mean that nothing is left behind.
+            self.unpublish(id).ok();
+        }
+        result
     }
 
+    /// Fails unless `source` is what is visible at the target.
+    fn check_shows(&self, source: &Stat) -> Result<(), Error> {
+        if self.shows(identity(source)) {
+            Ok(())
+        } else {
+            Err(Error::Occupied(self.path.clone()))
+        }
+    }
+
+    /// Creates the mount point, applies `options` to the detached mount and moves it there.
     fn attach(
         &self,
         parent: &OwnedFd,
-        tree: BorrowedFd,
-        is_device: bool,
+        detached: BorrowedFd,
+        source: &Stat,
         options: Options,
     ) -> io::Result<()> {
-        // A node made here would outlast a reboot, and its number would then be another device's.
-        let made = if is_device {
+        let mut open_flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let created = if is_block_device(source) {
+            // The mount point is a plain file. A device node here would outlast a reboot, and its
+            // number would then be another device's.
             fs::mknodat(parent, &self.name, FileType::RegularFile, Mode::RUSR, 0)
         } else {
+            open_flags |= OFlags::DIRECTORY;
             fs::mkdirat(parent, &self.name, Mode::RWXU)
         };
-        match made {
+        match created {
             Ok(()) | Err(Errno::EXIST) => Point::PublishTargetMade.reach(),
             Err(error) => return Err(error.into()),
         }
-        let kind = if is_device {
-            OFlags::empty()
-        } else {
-            OFlags::DIRECTORY
-        };
-        let point = fs::openat(
-            parent,
-            &self.name,
-            OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC | kind,
-            Mode::empty(),
-        )?;
-        kernel::configure_mount(tree, options.flags_to_set(), options.flags_to_clear())?;
+        let mount_point = fs::openat(parent, &self.name, open_flags, Mode::empty())?;
+
+        kernel::configure_mount(detached, options.flags_to_set(), options.flags_to_clear())?;
         Point::PublishMountPrepared.reach();
+
         let by_descriptor =
             MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-        move_mount(tree, "", &point, "", by_descriptor)?;
+        move_mount(detached, "", &mount_point, "", by_descriptor)?;
         Point::PublishMounted.reach();
         Ok(())
     }
 
-    /// Unmounts the volume and removes the target. It needs neither the pool nor a working disk.
+    /// Unmounts the volume and removes the target. Needs neither the pool nor a working disk.
     pub fn unpublish(&self, id: &VolumeId) -> Result<(), Error> {
         self.unpublish_from(id, &[])
     }
 
-    /// Given the pools' `devices`, it also unmounts a directory that was moved away while it was mounted.
+    /// Does the same as [`unpublish`](Self::unpublish). Given the pools' `devices`, it also
+    /// unmounts a volume whose directory was moved while it was mounted.
     pub fn unpublish_from(&self, id: &VolumeId, devices: &[u64]) -> Result<(), Error> {
-        while let Some(mount) = table::at(&self.mounts()?, &self.path) {
+        while let Some(mount) = table::at(&self.read_mounts()?, &self.path) {
             if !mount.may_be(id, devices) {
                 return Err(Error::Occupied(self.path.clone()));
             }
             Point::UnpublishChecked.reach();
-            unmount(&self.path, UnmountFlags::NOFOLLOW).map_err(self.failed("unmount"))?;
+            unmount(&self.path, UnmountFlags::NOFOLLOW).map_err(self.io_error("unmount"))?;
             Point::UnpublishUnmounted.reach();
         }
-        detach_loop_devices(id).map_err(self.failed("detach the loop device of"))?;
+
+        detach_loop_devices(id).map_err(self.io_error("detach the loop device of"))?;
         Point::UnpublishDeviceReleased.reach();
+
+        self.remove_mount_point()
+    }
+
+    /// Removes the target, but only if it is an empty file or directory: anything in it is
+    /// someone's data.
+    fn remove_mount_point(&self) -> Result<(), Error> {
         let Some(parent) = &self.parent else {
             return Ok(());
         };
-        // Only ever an empty file or directory: anything in it is someone's data.
-        let is_blank =
-            |found: Stat| FileType::from_raw_mode(found.st_mode).is_file() && found.st_size == 0;
-        let how = if self.stat().is_some_and(is_blank) {
+
+        let is_empty_file = self.stat().is_some_and(|stat| {
+            FileType::from_raw_mode(stat.st_mode).is_file() && stat.st_size == 0
+        });
+        let flags = if is_empty_file {
             AtFlags::empty()
         } else {
             AtFlags::REMOVEDIR
         };
-        match fs::unlinkat(parent, &self.name, how) {
+        match fs::unlinkat(parent, &self.name, flags) {
             Ok(()) => Point::UnpublishTargetRemoved.reach(),
             Err(Errno::NOENT) => {}
-            Err(error) => return Err(self.failed("remove")(error)),
+            Err(error) => return Err(self.io_error("remove")(error)),
         }
         Ok(())
     }
 
-    fn mounts(&self) -> Result<Vec<table::Mount>, Error> {
-        table::read().map_err(self.failed("read the mount table for"))
+    fn stat(&self) -> Option<Stat> {
+        fs::statat(self.parent.as_ref()?, &self.name, AtFlags::SYMLINK_NOFOLLOW).ok()
     }
 
-    fn failed<E: Into<io::Error>>(&self, action: &'static str) -> impl FnOnce(E) -> Error {
+    fn read_mounts(&self) -> Result<Vec<table::Mount>, Error> {
+        table::read().map_err(self.io_error("read the mount table for"))
+    }
+
+    /// Returns a function that turns a system error into "cannot `action` this target".
+    fn io_error<E: Into<io::Error>>(&self, action: &'static str) -> impl FnOnce(E) -> Error {
         move |cause| Error::Io {
             action,
             path: self.path.clone(),
@@ -313,47 +289,69 @@ impl Target {
     }
 }
 
-/// Lets go of each loop device of the volume that is published nowhere. Nothing may be publishing it meanwhile.
-pub fn detach_loop_devices(id: &VolumeId) -> io::Result<()> {
-    let devices = Loop::serving(id)?;
-    let mounts = if devices.is_empty() {
-        Vec::new()
-    } else {
-        table::read()?
-    };
-    let is_unused = |device: &Loop| !mounts.iter().any(|mount| mount.binds(id, &device.name));
-    devices
-        .into_iter()
-        .filter(is_unused)
-        .try_for_each(|device| device.let_go(id))
-}
+/// Returns a detached mount of `source`: one that is not yet attached to any path.
+fn prepare_mount(id: &VolumeId, source: Source, options: Options) -> io::Result<OwnedFd> {
+    match source {
+        Source::Directory(directory) => detached_bind_mount(directory),
+        Source::Filesystem(device) => {
+            Point::PublishDeviceAttached.reach();
+            device.mount_xfs()
+        }
+        Source::Device(device, ownership) => {
+            let read_only_device = if options.read_only() {
+                Some(device.view(id)?)
+            } else {
+                None
+            };
+            let published = read_only_device.as_ref().unwrap_or(device);
+            // Keep the device attached before mounting its node. A node that outlived its device
+            // would lead to the next volume that gets the same device number.
+            published.keep()?;
+            published.refuse_discards();
+            Point::PublishDeviceAttached.reach();
 
-fn is_device(found: &Stat) -> bool {
-    FileType::from_raw_mode(found.st_mode).is_block_device()
-}
-
-/// Every container has nodes of its own for a device.
-fn identity(found: &Stat) -> (u64, u64) {
-    if is_device(found) {
-        (found.st_rdev, 0)
-    } else {
-        (found.st_dev, found.st_ino)
+            let node = published.node(id, ownership)?;
+            detached_bind_mount(node.as_fd())
+        }
     }
 }
 
-#[cfg(feature = "tonic")]
-impl From<Error> for tonic::Status {
-    fn from(error: Error) -> Self {
-        use Error::{DifferentOptions, InUse, Io, NoParent, Occupied, Outside, ReadOnlyPool};
-        use tonic::Code;
+fn detached_bind_mount(source: BorrowedFd) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH;
+    Ok(open_tree(source, "", flags)?)
+}
 
-        let code = match error {
-            Outside(..) => Code::InvalidArgument,
-            Occupied(_) | DifferentOptions(_) => Code::AlreadyExists,
-            NoParent(_) | InUse(_) | ReadOnlyPool => Code::FailedPrecondition,
-            Io { .. } => Code::Internal,
-        };
-        Self::new(code, error.to_string())
+/// Detaches each of the volume's loop devices that is not published anywhere, as soon as nothing
+/// has it open. The caller must make sure that nothing publishes the volume meanwhile.
+pub fn detach_loop_devices(id: &VolumeId) -> io::Result<()> {
+    let devices = Loop::serving(id)?;
+    if devices.is_empty() {
+        return Ok(());
+    }
+
+    let mounts = table::read()?;
+    for device in devices {
+        let is_published = mounts.iter().any(|mount| mount.binds(id, &device.name));
+        if !is_published {
+            device.let_go(id)?;
+        }
+    }
+    Ok(())
+}
+
+fn is_block_device(stat: &Stat) -> bool {
+    FileType::from_raw_mode(stat.st_mode).is_block_device()
+}
+
+/// Returns the device and inode numbers that identify a file. A block device is identified by its
+/// own number and inode 0, because every container has its own nodes for a device.
+fn identity(stat: &Stat) -> (u64, u64) {
+    if is_block_device(stat) {
+        (stat.st_rdev, 0)
+    } else {
+        (stat.st_dev, stat.st_ino)
     }
 }
 

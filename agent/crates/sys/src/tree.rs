@@ -1,4 +1,4 @@
-//! Removing whatever a tenant left in a directory.
+//! Removes a directory tree whose content a pod controlled, and which therefore cannot be trusted.
 
 use std::{
     collections::VecDeque,
@@ -19,85 +19,103 @@ use crate::{
     dir::{Dir, optional},
 };
 
-/// How many of the levels above are remembered, which takes 1 MiB. A deeper tree is descended again.
-const TRAIL: usize = 1 << 17;
+/// How many ancestors of the current directory are remembered, which takes 1 MiB. A deeper tree
+/// needs several passes.
+const MAX_ANCESTORS: usize = 1 << 17;
 
-/// Removes `name` and all below it, with bounded memory and a fixed number of descriptors. It never
-/// follows a link, and fails at a mount. An interruption leaves a smaller tree, to be removed again.
+/// Removes the directory `name` and everything in it, with bounded memory and a fixed number of
+/// descriptors. Never follows a link, and fails at a mount. An interruption leaves a smaller tree,
+/// which another call removes.
 pub fn remove(parent: &Dir, name: &str) -> io::Result<()> {
-    let Some(folder) = optional(parent.child(name))? else {
+    let Some(directory) = optional(parent.child(name))? else {
         return Ok(());
     };
-    if !folder.is_empty()? {
-        in_background(|| empty(&folder, Point::DeleteTreeBegun, &AtomicBool::new(false)))?;
+
+    if !directory.is_empty()? {
+        let never_stop = AtomicBool::new(false);
+        at_lowest_priority(|| empty(&directory, Point::DeleteTreeBegun, &never_stop))?;
     }
-    Ok(unlink(parent, &CString::new(name)?, AtFlags::REMOVEDIR)?)
+    unlink(parent, &CString::new(name)?, AtFlags::REMOVEDIR)?;
+    Ok(())
 }
 
-/// Runs `work` at the lowest priority, which takes a thread of its own, and waits for it.
-fn in_background(work: impl FnOnce() -> io::Result<()> + Send) -> io::Result<()> {
+/// Runs `work` at the lowest CPU priority, which takes a thread of its own, and waits for it.
+fn at_lowest_priority(work: impl FnOnce() -> io::Result<()> + Send) -> io::Result<()> {
     thread::scope(|scope| {
         let worker = thread::Builder::new().spawn_scoped(scope, || {
-            // On Linux this is for the calling thread alone.
+            // On Linux, `nice` affects the calling thread alone.
             rustix::process::nice(19).ok();
             work()
-        });
-        worker?
+        })?;
+        worker
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 
-/// As [`remove`], but the directory itself stays. `begun` is reached after each removal, and setting
-/// `stop` makes it fail before the next.
+/// Removes everything in `top` as [`remove`] does, but keeps `top` itself. The crash point `begun`
+/// is reached after each removal. Setting `stop` makes the call fail before the next removal.
 pub fn empty(top: &Dir, begun: Point, stop: &AtomicBool) -> io::Result<()> {
-    while !descend(top, TRAIL, begun, stop)? {}
-    Ok(())
+    loop {
+        let is_empty = removal_pass(top, MAX_ANCESTORS, begun, stop)?;
+        if is_empty {
+            return Ok(());
+        }
+    }
 }
 
-/// Removes what it can while remembering `trail` levels, and returns whether that was everything.
-fn descend(top: &Dir, trail: usize, begun: Point, stop: &AtomicBool) -> io::Result<bool> {
-    let (mut current, mut above, mut whole) = (top.child(".")?, VecDeque::new(), true);
+/// Removes as much of the tree, depth first, as it can while remembering at most `max_ancestors`
+/// levels. Returns true if that was everything.
+fn removal_pass(
+    top: &Dir,
+    max_ancestors: usize,
+    begun: Point,
+    stop: &AtomicBool,
+) -> io::Result<bool> {
+    let mut current = top.child(".")?;
+    let mut ancestor_inodes = VecDeque::new();
+    let mut remembers_top = true;
     loop {
-        if let Some(child) = sweep(&current, begun, stop)? {
-            if above.len() == trail {
-                above.pop_front();
-                whole = false;
+        if let Some(subdirectory) = remove_entries(&current, begun, stop)? {
+            if ancestor_inodes.len() == max_ancestors {
+                ancestor_inodes.pop_front();
+                remembers_top = false;
             }
-            above.push_back(fs::fstat(&current)?.st_ino);
-            current = current.child(&child)?;
-        } else if let Some(inode) = above.pop_back() {
+            ancestor_inodes.push_back(fs::fstat(&current)?.st_ino);
+            current = current.child(&subdirectory)?;
+        } else if let Some(parent_inode) = ancestor_inodes.pop_back() {
             current = current.child("..")?;
-            // Had the directory been moved, `..` could lead out of the volume.
-            if fs::fstat(&current)?.st_ino != inode {
+            // If the directory was moved meanwhile, `..` could lead out of the volume.
+            if fs::fstat(&current)?.st_ino != parent_inode {
                 return Err(io::Error::other(
                     "a directory was moved while it was being removed",
                 ));
             }
         } else {
-            return Ok(whole);
+            return Ok(remembers_top);
         }
     }
 }
 
-/// Removes entries until it meets a directory that holds something, and names that.
-fn sweep(folder: &Dir, begun: Point, stop: &AtomicBool) -> io::Result<Option<CString>> {
-    for name in folder.names()? {
+/// Removes the entries of `directory` until it meets a subdirectory that is not empty, and returns
+/// that one's name. Returns `None` once all entries are removed.
+fn remove_entries(directory: &Dir, begun: Point, stop: &AtomicBool) -> io::Result<Option<CString>> {
+    for name in directory.names()? {
         let name = name?;
         if stop.load(Ordering::Relaxed) {
             return Err(io::Error::other("it was stopped"));
         }
-        let removed = match unlink(folder, &name, AtFlags::empty()) {
-            Err(Errno::ISDIR) => unlink(folder, &name, AtFlags::REMOVEDIR),
+
+        let removed = match unlink(directory, &name, AtFlags::empty()) {
+            Err(Errno::ISDIR) => unlink(directory, &name, AtFlags::REMOVEDIR),
             other => other,
         };
         match removed {
             Ok(()) => begun.reach(),
             Err(Errno::NOTEMPTY | Errno::EXIST) => return Ok(Some(name)),
             Err(Errno::BUSY) => {
-                return Err(io::Error::other(format!(
-                    "something is mounted on {name:?} inside it"
-                )));
+                let message = format!("something is mounted on {name:?} inside it");
+                return Err(io::Error::other(message));
             }
             Err(error) => return Err(error.into()),
         }
@@ -105,29 +123,32 @@ fn sweep(folder: &Dir, begun: Point, stop: &AtomicBool) -> io::Result<Option<CSt
     Ok(None)
 }
 
-fn unlink(folder: &Dir, name: &CStr, flags: AtFlags) -> Result<(), Errno> {
-    match fs::unlinkat(folder, name, flags) {
+/// Removes one entry, if it exists.
+fn unlink(directory: &Dir, name: &CStr, flags: AtFlags) -> Result<(), Errno> {
+    match fs::unlinkat(directory, name, flags) {
         Err(Errno::NOENT) => Ok(()),
-        // Even root is stopped by the immutable and append-only flags, on the entry or on its directory.
+        // The immutable and append-only flags stop even root, whether they are on the entry or on
+        // its directory.
         Err(Errno::PERM) => {
-            unlock(folder)?;
-            let kind = FileType::from_raw_mode(
-                fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode,
-            );
-            if matches!(kind, FileType::RegularFile | FileType::Directory) {
-                unlock(folder.file(name, OFlags::RDONLY).map_err(|_| Errno::PERM)?)?;
+            clear_protection_flags(directory)?;
+            let stat = fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)?;
+            let file_type = FileType::from_raw_mode(stat.st_mode);
+            if matches!(file_type, FileType::RegularFile | FileType::Directory) {
+                let entry = directory
+                    .file(name, OFlags::RDONLY)
+                    .map_err(|_| Errno::PERM)?;
+                clear_protection_flags(entry)?;
             }
-            fs::unlinkat(folder, name, flags)
+            fs::unlinkat(directory, name, flags)
         }
         other => other,
     }
 }
 
-fn unlock(file: impl AsFd) -> Result<(), Errno> {
-    fs::ioctl_setflags(
-        &file,
-        fs::ioctl_getflags(&file)? - IFlags::IMMUTABLE - IFlags::APPEND,
-    )
+/// Clears the immutable and append-only flags, as `chattr -ia` does.
+fn clear_protection_flags(file: impl AsFd) -> Result<(), Errno> {
+    let flags = fs::ioctl_getflags(&file)?;
+    fs::ioctl_setflags(&file, flags - IFlags::IMMUTABLE - IFlags::APPEND)
 }
 
 #[cfg(test)]
@@ -135,19 +156,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_tree_deeper_than_is_remembered_goes_in_several_descents() {
+    fn a_tree_deeper_than_is_remembered_takes_several_passes() {
         let outer = tempfile::tempdir().unwrap();
         for path in ["top/a/b/c/d/e/f/g/h", "top/a/b/x/y/z/w", "top/k", "beside"] {
             std::fs::create_dir_all(outer.path().join(path)).unwrap();
         }
         let top = Dir::open(&outer.path().join("top")).unwrap();
-        assert!(
-            empty(&top, Point::DeleteTreeBegun, &true.into()).is_err()
-                && outer.path().join("top/k").exists()
-        );
-        let descents =
-            (1..20).find(|_| descend(&top, 2, Point::DeleteTreeBegun, &false.into()).unwrap());
-        assert!(descents > Some(2), "{descents:?}");
-        assert!(top.is_empty().unwrap() && outer.path().join("beside").exists());
+        let point = Point::DeleteTreeBegun;
+
+        let stop = AtomicBool::new(true);
+        assert!(empty(&top, point, &stop).is_err());
+        assert!(outer.path().join("top/k").exists());
+
+        stop.store(false, Ordering::Relaxed);
+        let passes = (1..20).find(|_| removal_pass(&top, 2, point, &stop).unwrap());
+        assert!(passes > Some(2), "{passes:?}");
+        assert!(top.is_empty().unwrap());
+        assert!(outer.path().join("beside").exists());
     }
 }

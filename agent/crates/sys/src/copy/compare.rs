@@ -1,4 +1,4 @@
-//! Proving that two trees are the same.
+//! Verifies that a copy of a directory tree equals its original.
 
 use std::{
     collections::HashMap,
@@ -10,98 +10,130 @@ use std::{
 
 use rustix::fs::{Advice, FileType, fadvise};
 
-use super::{Target, Visit, entry::Entry, next_data, sorted_names, walk};
+use super::{
+    CHUNK, chunk_length,
+    entry::Entry,
+    next_data,
+    walk::{Target, sorted_names, walk},
+};
 use crate::dir::Dir;
 
-const CHUNK: usize = 1 << 20;
-
-/// Fails at the first difference, and names it. `done` counts the bytes compared.
+/// Compares two trees. Fails at the first difference, and names it. `done` counts the bytes
+/// compared.
 pub fn compare(original: &Dir, copy: &Dir, done: &AtomicU64) -> io::Result<()> {
-    let mut buffers = [vec![0; CHUNK], vec![0; CHUNK]];
-    let (mut copies, mut originals) = (HashMap::new(), HashMap::new());
-    walk(
-        original,
-        Some(Target {
-            folder: copy,
-            make: false,
-        }),
-        &mut |Visit { source, target, .. }| {
-            let twin = Entry::at(target.unwrap_or(copy), source.name)?;
-            let (a, b) = (&source.stat, &twin.stat);
-            same("type or mode", a.stx_mode == b.stx_mode)?;
-            same("owner", (a.stx_uid, a.stx_gid) == (b.stx_uid, b.stx_gid))?;
-            same(
-                "time",
-                (a.stx_mtime.tv_sec, a.stx_mtime.tv_nsec)
-                    == (b.stx_mtime.tv_sec, b.stx_mtime.tv_nsec),
-            )?;
-            let (wanted, mut found) = (source.xattrs()?, twin.xattrs()?);
-            // SELinux labels every new file.
-            found.retain(|name, _| name != b"security.selinux" || wanted.contains_key(name));
-            same("xattrs", wanted == found)?;
-            if source.is_linked() || twin.is_linked() {
-                let seen = (
-                    copies.insert(a.stx_ino, b.stx_ino),
-                    originals.insert(b.stx_ino, a.stx_ino),
-                );
-                if seen != (None, None) {
-                    return same("hard links", seen == (Some(b.stx_ino), Some(a.stx_ino)));
-                }
-            }
-            match source.kind() {
-                FileType::Directory => same(
-                    "entries",
-                    sorted_names(&source.folder()?)? == sorted_names(&twin.folder()?)?,
-                ),
-                FileType::Symlink => same("link", source.link()? == twin.link()?),
-                FileType::RegularFile => {
-                    same("size", a.stx_size == b.stx_size)?;
-                    same_data(
-                        [&source.open()?, &twin.open()?],
-                        a.stx_size,
-                        &mut buffers,
-                        done,
-                    )
-                }
-                _ => same("device", source.device() == twin.device()),
-            }
-        },
-    )
+    let mut comparison = Comparison {
+        original_buffer: vec![0; CHUNK],
+        copy_buffer: vec![0; CHUNK],
+        copy_inodes: HashMap::new(),
+        original_inodes: HashMap::new(),
+        done,
+    };
+    let target = Target {
+        directory: copy,
+        create_directories: false,
+    };
+
+    walk(original, Some(target), &mut |visit| {
+        let parent = visit.target_parent.unwrap_or(copy);
+        let copied = Entry::at(parent, visit.source.name)?;
+        comparison.compare_entries(visit.source, &copied)
+    })
 }
 
-fn same(what: &str, holds: bool) -> io::Result<()> {
-    if holds {
+/// The state that a comparison keeps from one entry to the next.
+struct Comparison<'a> {
+    original_buffer: Vec<u8>,
+    copy_buffer: Vec<u8>,
+    /// For each hard-linked inode of the original that was seen, its inode in the copy.
+    copy_inodes: HashMap<u64, u64>,
+    /// The reverse of `copy_inodes`.
+    original_inodes: HashMap<u64, u64>,
+    done: &'a AtomicU64,
+}
+
+impl Comparison<'_> {
+    fn compare_entries(&mut self, original: &Entry, copy: &Entry) -> io::Result<()> {
+        compare_attributes(original, copy)?;
+
+        if original.has_hard_links() || copy.has_hard_links() {
+            let original_inode = original.stat.stx_ino;
+            let copy_inode = copy.stat.stx_ino;
+            let earlier_copy = self.copy_inodes.insert(original_inode, copy_inode);
+            let earlier_original = self.original_inodes.insert(copy_inode, original_inode);
+            if earlier_copy.is_some() || earlier_original.is_some() {
+                // The content was compared under an earlier name, if that paired the same inodes.
+                let is_same_pair =
+                    earlier_copy == Some(copy_inode) && earlier_original == Some(original_inode);
+                return ensure_same("hard links", is_same_pair);
+            }
+        }
+
+        match original.file_type() {
+            FileType::Directory => {
+                let original_names = sorted_names(&original.open_directory()?)?;
+                let copy_names = sorted_names(&copy.open_directory()?)?;
+                ensure_same("entries", original_names == copy_names)
+            }
+            FileType::Symlink => ensure_same("link", original.read_link()? == copy.read_link()?),
+            FileType::RegularFile => {
+                let length = original.stat.stx_size;
+                ensure_same("size", length == copy.stat.stx_size)?;
+                self.compare_data(&original.open_file()?, &copy.open_file()?, length)
+            }
+            _ => ensure_same("device", original.device_number() == copy.device_number()),
+        }
+    }
+
+    /// Compares two files of this `length`. Skips only what is a hole in both.
+    fn compare_data(&mut self, original: &File, copy: &File, length: u64) -> io::Result<()> {
+        // Drop the copy from the page cache, so as to compare what reached the disk.
+        fadvise(copy, 0, None, Advice::DontNeed)?;
+
+        let mut offset = 0;
+        while let Some(start) = next_data_in_either(original, copy, offset)? {
+            ensure_same("size", start < length)?;
+            let count = chunk_length(length - start);
+            let original_data = &mut self.original_buffer[..count];
+            let copy_data = &mut self.copy_buffer[..count];
+            original.read_exact_at(original_data, start)?;
+            copy.read_exact_at(copy_data, start)?;
+            ensure_same("content", original_data == copy_data)?;
+
+            self.done.fetch_add(count as u64, Ordering::Relaxed);
+            offset = start + count as u64;
+        }
+        Ok(())
+    }
+}
+
+/// Compares the type, mode, owner, modification time and extended attributes.
+fn compare_attributes(original: &Entry, copy: &Entry) -> io::Result<()> {
+    let owner = |entry: &Entry| (entry.stat.stx_uid, entry.stat.stx_gid);
+    let modified = |entry: &Entry| (entry.stat.stx_mtime.tv_sec, entry.stat.stx_mtime.tv_nsec);
+    ensure_same("type or mode", original.stat.stx_mode == copy.stat.stx_mode)?;
+    ensure_same("owner", owner(original) == owner(copy))?;
+    ensure_same("time", modified(original) == modified(copy))?;
+
+    let original_xattrs = original.xattrs()?;
+    let mut copy_xattrs = copy.xattrs()?;
+    // SELinux labels every new file, so a label that only the copy has is no difference.
+    copy_xattrs.retain(|name, _| name != b"security.selinux" || original_xattrs.contains_key(name));
+    ensure_same("xattrs", original_xattrs == copy_xattrs)
+}
+
+/// Returns the first offset from `offset` on at which either file has data.
+fn next_data_in_either(original: &File, copy: &File, offset: u64) -> io::Result<Option<u64>> {
+    let in_original = next_data(original, offset)?;
+    let in_copy = next_data(copy, offset)?;
+    Ok([in_original, in_copy].into_iter().flatten().min())
+}
+
+fn ensure_same(what: &str, is_same: bool) -> io::Result<()> {
+    if is_same {
         Ok(())
     } else {
         Err(io::Error::other(format!("the copy differs in its {what}")))
     }
-}
-
-/// Skips only what is a hole in both.
-fn same_data(
-    files: [&File; 2],
-    length: u64,
-    buffers: &mut [Vec<u8>; 2],
-    done: &AtomicU64,
-) -> io::Result<()> {
-    // What counts is what reached the disk.
-    fadvise(files[1], 0, None, Advice::DontNeed)?;
-    let mut at = 0;
-    while let Some(start) = next_data(files[0], at)?
-        .into_iter()
-        .chain(next_data(files[1], at)?)
-        .min()
-    {
-        same("size", start < length)?;
-        let count = usize::try_from(length - start).unwrap_or(CHUNK).min(CHUNK);
-        for (file, buffer) in files.iter().zip(&mut *buffers) {
-            file.read_exact_at(&mut buffer[..count], start)?;
-        }
-        same("content", buffers[0][..count] == buffers[1][..count])?;
-        done.fetch_add(count as u64, Ordering::Relaxed);
-        at = start + count as u64;
-    }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -109,9 +141,21 @@ mod tests {
     use std::process::Command;
 
     use rstest::rstest;
+    use tempfile::TempDir;
 
     use super::*;
     use crate::copy::copy;
+
+    /// Runs a shell script in `directory`, and then gives everything there the same times.
+    fn run(directory: &TempDir, script: &str) {
+        let script = format!("{script}; touch -hd @1 . *");
+        let output = Command::new("sh")
+            .args(["-ec", &script])
+            .current_dir(directory)
+            .output()
+            .unwrap();
+        assert!(output.status.success());
+    }
 
     #[rstest]
     #[case("printf Y | dd of=file conv=notrunc", "content")]
@@ -123,32 +167,21 @@ mod tests {
     #[case("rm same && cp -p file same", "hard links")]
     #[case("rm file", "No such file")]
     fn a_difference_that_times_do_not_show_is_found(#[case] change: &str, #[case] words: &str) {
-        let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let run = |folder: &tempfile::TempDir, script: &str| {
-            let script = format!("{script}; touch -hd @1 . *");
-            assert!(
-                Command::new("sh")
-                    .args(["-ec", &script])
-                    .current_dir(folder)
-                    .output()
-                    .unwrap()
-                    .status
-                    .success()
-            );
-        };
+        let from = tempfile::tempdir().unwrap();
+        let to = tempfile::tempdir().unwrap();
         run(
             &from,
             "echo X >file; ln file same; ln -s file link; truncate -s 3M hole",
         );
-        let ([original, twin], done) = (
-            [&from, &to].map(|it| Dir::open(it.path()).unwrap()),
-            AtomicU64::new(0),
-        );
-        copy(&original, &twin, false, &done)
-            .and_then(|()| compare(&original, &twin, &done))
-            .unwrap();
+
+        let original = Dir::open(from.path()).unwrap();
+        let copied = Dir::open(to.path()).unwrap();
+        let done = AtomicU64::new(0);
+        copy(&original, &copied, false, &done).unwrap();
+        compare(&original, &copied, &done).unwrap();
+
         run(&to, change);
-        let difference = compare(&original, &twin, &done).unwrap_err().to_string();
+        let difference = compare(&original, &copied, &done).unwrap_err().to_string();
         assert!(difference.contains(words), "{difference}");
     }
 }

@@ -19,6 +19,7 @@ use rustix::{
 
 use crate::dir::{Dir, by_descriptor};
 
+/// A directory entry of any type, with its metadata as it was when the entry was looked up.
 pub struct Entry<'a> {
     parent: &'a Dir,
     pub name: &'a CStr,
@@ -26,6 +27,8 @@ pub struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
+    /// Looks up `name` in `parent`, without following a link. Fails if it is a mount point, unless
+    /// it is the root of the walk, `.`.
     pub fn at(parent: &'a Dir, name: &'a CStr) -> io::Result<Self> {
         let stat = fs::statx(
             parent,
@@ -39,102 +42,106 @@ impl<'a> Entry<'a> {
         Ok(Self { parent, name, stat })
     }
 
-    pub fn kind(&self) -> FileType {
+    pub fn file_type(&self) -> FileType {
         FileType::from_raw_mode(self.stat.stx_mode.into())
     }
 
-    /// Whether it has other names too.
-    pub fn is_linked(&self) -> bool {
-        self.kind() != FileType::Directory && self.stat.stx_nlink > 1
+    /// Returns true if the entry is not a directory, and its inode has other names too.
+    pub fn has_hard_links(&self) -> bool {
+        self.file_type() != FileType::Directory && self.stat.stx_nlink > 1
     }
 
-    pub fn device(&self) -> u64 {
+    /// Returns the number of the device that a device node stands for.
+    pub fn device_number(&self) -> u64 {
         fs::makedev(self.stat.stx_rdev_major, self.stat.stx_rdev_minor)
     }
 
-    pub fn link(&self) -> io::Result<CString> {
+    /// Returns the target of a symbolic link.
+    pub fn read_link(&self) -> io::Result<CString> {
         Ok(fs::readlinkat(self.parent, self.name, Vec::new())?)
     }
 
-    pub fn folder(&self) -> io::Result<Dir> {
+    pub fn open_directory(&self) -> io::Result<Dir> {
         self.parent.child(self.name)
     }
 
-    /// Opens a regular file. It is pinned and checked first, since merely opening a device can act on it.
-    pub fn open(&self) -> io::Result<File> {
-        let pinned = fs::openat(
-            self.parent,
-            self.name,
-            OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?;
-        let found = fs::fstat(&pinned)?;
-        if found.st_ino != self.stat.stx_ino
-            || FileType::from_raw_mode(found.st_mode) != FileType::RegularFile
-        {
+    /// Opens a regular file for reading. The entry is first checked through an `O_PATH` descriptor,
+    /// because it may have been replaced by a device, and merely opening a device can act on it.
+    pub fn open_file(&self) -> io::Result<File> {
+        let path_only = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let entry = fs::openat(self.parent, self.name, path_only, Mode::empty())?;
+        let current = fs::fstat(&entry)?;
+        let is_regular = FileType::from_raw_mode(current.st_mode) == FileType::RegularFile;
+        if current.st_ino != self.stat.stx_ino || !is_regular {
             return Err(io::Error::other("it was replaced while it was being read"));
         }
-        Ok(fs::open(
-            by_descriptor(&pinned),
-            OFlags::RDONLY | OFlags::NOATIME | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?
-        .into())
+
+        let for_reading = OFlags::RDONLY | OFlags::NOATIME | OFlags::CLOEXEC;
+        let file = fs::open(by_descriptor(&entry), for_reading, Mode::empty())?;
+        Ok(file.into())
     }
 
-    /// Includes access control lists. Links and devices cannot be opened, so this goes by path.
+    /// Returns the extended attributes by name, access control lists included. They are read by
+    /// path, because links and devices cannot be opened.
     pub fn xattrs(&self) -> io::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         let path = self.path_in(self.parent);
         let mut names = match fs::llistxattr_query(&path) {
             Ok(0) | Err(Errno::NOTSUP) => return Ok(BTreeMap::new()),
-            length => vec![0; length?],
+            Ok(length) => vec![0; length],
+            Err(error) => return Err(error.into()),
         };
         let length = fs::llistxattr(&path, &mut names[..])?;
-        // XFS shows root each access control list a second time, in its own format.
-        let names = names[..length].split(|byte| *byte == 0);
-        let names = names.filter(|name| !name.is_empty() && !name.starts_with(b"trusted.SGI_ACL_"));
-        let read = |name: &[u8]| {
+
+        let mut xattrs = BTreeMap::new();
+        for name in names[..length].split(|byte| *byte == 0) {
+            // XFS shows root each access control list a second time, in its own format.
+            if name.is_empty() || name.starts_with(b"trusted.SGI_ACL_") {
+                continue;
+            }
             let mut value = vec![0; fs::lgetxattr_query(&path, name)?];
             let length = fs::lgetxattr(&path, name, &mut value[..])?;
             value.truncate(length);
-            Ok((name.to_vec(), value))
-        };
-        names.map(read).collect()
+            xattrs.insert(name.to_vec(), value);
+        }
+        Ok(xattrs)
     }
 
-    /// Gives these attributes to the entry of the same name in `parent`. The owner comes first, because
-    /// changing it clears file capabilities and the set-user-ID bit.
-    pub fn imprint(&self, parent: &Dir) -> io::Result<()> {
-        let (path, stat) = (self.path_in(parent), &self.stat);
+    /// Gives this entry's owner, extended attributes, mode and times to the entry of the same name
+    /// in `parent`.
+    pub fn copy_attributes_to(&self, parent: &Dir) -> io::Result<()> {
+        let path = self.path_in(parent);
+        let stat = &self.stat;
+
+        // The owner comes first: changing it clears file capabilities and the set-user-ID bit.
         std::os::unix::fs::lchown(&path, Some(stat.stx_uid), Some(stat.stx_gid))?;
         for (name, value) in self.xattrs()? {
-            fs::lsetxattr(&path, &name[..], &value, XattrFlags::empty()).map_err(|error| {
-                io::Error::other(format!(
-                    "cannot set the xattr {:?}: {error}",
-                    String::from_utf8_lossy(&name)
-                ))
-            })?;
+            if let Err(error) = fs::lsetxattr(&path, &name[..], &value, XattrFlags::empty()) {
+                let name = String::from_utf8_lossy(&name);
+                let message = format!("cannot set the xattr {name:?}: {error}");
+                return Err(io::Error::other(message));
+            }
         }
-        if self.kind() != FileType::Symlink {
+        if self.file_type() != FileType::Symlink {
             fs::chmod(&path, Mode::from_raw_mode(stat.stx_mode.into()))?;
         }
-        let time = |time: StatxTimestamp| Timespec {
-            tv_sec: time.tv_sec,
-            tv_nsec: time.tv_nsec.into(),
-        };
+
         let times = Timestamps {
-            last_access: time(stat.stx_atime),
-            last_modification: time(stat.stx_mtime),
+            last_access: to_timespec(stat.stx_atime),
+            last_modification: to_timespec(stat.stx_mtime),
         };
-        Ok(fs::utimensat(
-            parent,
-            self.name,
-            &times,
-            AtFlags::SYMLINK_NOFOLLOW,
-        )?)
+        fs::utimensat(parent, self.name, &times, AtFlags::SYMLINK_NOFOLLOW)?;
+        Ok(())
     }
 
+    /// Returns a path to the entry of this name in `parent`.
     fn path_in(&self, parent: &Dir) -> PathBuf {
         by_descriptor(parent).join(OsStr::from_bytes(self.name.to_bytes()))
+    }
+}
+
+fn to_timespec(time: StatxTimestamp) -> Timespec {
+    Timespec {
+        tv_sec: time.tv_sec,
+        tv_nsec: time.tv_nsec.into(),
     }
 }

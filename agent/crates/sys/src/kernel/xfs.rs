@@ -1,0 +1,80 @@
+//! Reads the geometry of a mounted XFS, and grows it.
+//!
+//! Each function takes a descriptor of any file or directory on the filesystem.
+
+use std::{
+    io,
+    os::fd::{AsRawFd, BorrowedFd},
+};
+
+use croft_model::quantity::Bytes;
+use uuid::Uuid;
+
+const XFS_FSOP_GEOM_FLAGS_REFLINK: u32 = 1 << 20;
+
+/// The kernel's `struct xfs_fsop_geom_v1`. The fields that croft does not use are merged.
+#[repr(C)]
+#[derive(Default)]
+pub struct Geometry {
+    block_size: u32,
+    groups_and_sizes: [u32; 6],
+    inode_percent: u32,
+    blocks: u64,
+    realtime_and_log: [u64; 3],
+    uuid: [u8; 16],
+    stripes_and_version: [u32; 3],
+    flags: u32,
+    more_sizes: [u32; 3],
+}
+
+/// The kernel's `struct xfs_growfs_data`.
+#[repr(C)]
+pub struct Growth {
+    blocks: u64,
+    inode_percent: u32,
+}
+
+const _: () = assert!(size_of::<Geometry>() == 112 && size_of::<Growth>() == 16);
+
+nix::ioctl_read!(xfs_ioc_fsgeometry_v1, b'X', 100, Geometry);
+nix::ioctl_write_ptr!(xfs_ioc_fsgrowfsdata, b'X', 110, Growth);
+
+/// Returns how much of its device the filesystem covers.
+pub fn xfs_size(fd: BorrowedFd) -> io::Result<Bytes> {
+    let geometry = read_geometry(fd)?;
+    Ok(Bytes(geometry.blocks * u64::from(geometry.block_size)))
+}
+
+/// Returns the filesystem's UUID.
+pub fn xfs_uuid(fd: BorrowedFd) -> io::Result<Uuid> {
+    let geometry = read_geometry(fd)?;
+    Ok(Uuid::from_bytes(geometry.uuid))
+}
+
+/// Returns true if files on the filesystem can share blocks.
+pub fn xfs_has_reflinks(fd: BorrowedFd) -> io::Result<bool> {
+    let geometry = read_geometry(fd)?;
+    Ok(geometry.flags & XFS_FSOP_GEOM_FLAGS_REFLINK != 0)
+}
+
+/// Grows the filesystem to cover `size` of its device. Never shrinks it.
+pub fn grow_xfs(fd: BorrowedFd, size: Bytes) -> io::Result<()> {
+    let geometry = read_geometry(fd)?;
+    let wanted_blocks = size.0 / u64::from(geometry.block_size);
+    let growth = Growth {
+        blocks: geometry.blocks.max(wanted_blocks),
+        inode_percent: geometry.inode_percent,
+    };
+    // SAFETY: the request number encodes the size of `Growth`, so the kernel reads only `growth`,
+    // which outlives the call.
+    unsafe { xfs_ioc_fsgrowfsdata(fd.as_raw_fd(), &raw const growth) }?;
+    Ok(())
+}
+
+fn read_geometry(fd: BorrowedFd) -> io::Result<Geometry> {
+    let mut geometry = Geometry::default();
+    // SAFETY: the request number encodes the size of `Geometry`, so the kernel writes only into
+    // `geometry`, which holds only integers.
+    unsafe { xfs_ioc_fsgeometry_v1(fd.as_raw_fd(), &raw mut geometry) }?;
+    Ok(geometry)
+}
