@@ -1,57 +1,53 @@
-//! What an entry of a discovery folder is, and what is on it. Nothing here writes.
+//! Finds which disk an entry of a discovery directory is, and what is on it. Nothing here writes.
+
+mod identity;
+mod sysfs;
 
 use std::{
     fs::{self, File},
     io::{self, Seek, SeekFrom},
-    os::{
-        fd::AsFd,
-        unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt},
-    },
+    os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::libc;
-use rustix::fs::{fstatvfs, major, makedev, minor};
-
-use super::signature;
 use croft_model::names::hash;
 use croft_sys::{
     dir::{Dir, optional},
-    kernel,
     mount::table::{self, Mount},
 };
+use nix::libc;
+use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, fstatvfs, statx};
 
-pub(super) const CHUNK: usize = 1 << 20;
-/// In order of preference, the files in sysfs that name a device for good.
-const NAMES: [&str; 7] = [
-    "dm/uuid",
-    "md/uuid",
-    "wwid",
-    "device/wwid",
-    "serial",
-    "device/serial",
-    "loop/backing_file",
-];
-const NAMELESS: &str = "device at ";
+use self::sysfs::SysfsDir;
+use crate::signature;
 
+/// The number of bytes that are read or written at a time, and that a sample covers.
+pub(crate) const CHUNK_SIZE: usize = 1 << 20;
+/// The unit of a device's size in sysfs, whatever the size of the device's own sectors.
+const SECTOR_SIZE: u64 = 512;
+
+/// A block device or a mounted filesystem.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Disk {
-    /// Where the agent sees it.
+    /// The path at which the agent sees the disk.
     pub path: PathBuf,
-    /// The same after a reboot, and under any name.
+    /// A name for the disk that stays the same after a reboot, and under any path.
     pub identity: String,
-    /// For a device, how the identities of the drive and of each of its partitions begin.
+    /// For a device, the prefix of the identities of its drive and of each partition of that.
     pub drive: Option<String>,
+    /// The size in bytes.
     pub size: u64,
+    /// The number of the device, or of the device that the filesystem is on.
     pub device: u64,
-    /// The device that `device` is a partition of.
+    /// The number of the device that `device` is a partition of.
     pub whole: Option<u64>,
-    /// For a mount point, what is mounted, as a path within its filesystem.
+    /// For a mount point, the directory that is mounted, as a path within its filesystem. A block
+    /// device has none.
     pub root: Option<PathBuf>,
 }
 
-/// What a quick look finds on a disk.
+/// What a quick check finds on a disk.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Content {
     /// The name of what was found, such as "XFS" or "files".
@@ -60,204 +56,221 @@ pub struct Content {
     pub sample: Option<String>,
 }
 
+/// How to open a device. While a device is open exclusively, nobody can mount it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Access {
+    Read,
+    ReadExclusive,
+    WriteExclusive,
+}
+
 impl Disk {
-    /// `None` for anything that is neither a mount point nor a block device, nor a link to one.
+    /// Returns the disk at `path`, or `None` for anything that is neither a mount point nor a
+    /// block device, nor a link to one.
     pub fn at(path: &Path, mounts: &[Mount]) -> Result<Option<Self>> {
-        let Some(real) = optional(path.canonicalize())? else {
+        let Some(target) = optional(path.canonicalize())? else {
             return Ok(None);
         };
-        let found = fs::metadata(&real)?;
-        let (device, identity, size, root) = if found.file_type().is_block_device() {
-            let Some(sectors) = attribute(&sysfs(found.rdev()), "size").filter(|size| size != "0")
-            else {
-                return Ok(None);
-            };
-            (
-                found.rdev(),
-                device_identity(&sysfs(found.rdev()))?,
-                sectors.parse::<u64>()? * 512,
-                None,
-            )
-        } else if let Some(mount) = table::at(mounts, &real).filter(|_| found.is_dir()) {
-            let folder = Dir::open(&real)?;
-            // The table may be older than an unmount, which leaves the folder underneath in view.
-            if !is_mount_root(&folder)? {
-                return Ok(None);
-            }
-            let space = fstatvfs(&folder)?;
-            let identity = filesystem_identity(&folder, &mount.root)?;
-            (
-                mount.device,
-                identity,
-                space.f_blocks * space.f_frsize,
-                Some(mount.root.clone()),
-            )
-        } else {
+
+        let metadata = fs::metadata(&target)?;
+        if metadata.file_type().is_block_device() {
+            return Self::from_device(path, metadata.rdev());
+        }
+        match table::at(mounts, &target) {
+            Some(mount) if metadata.is_dir() => Self::from_mount(path, &target, mount),
+            _ => Ok(None),
+        }
+    }
+
+    /// Describes a block device. Returns `None` for one of no size, such as a detached loop device.
+    fn from_device(path: &Path, device: u64) -> Result<Option<Self>> {
+        let sysfs = SysfsDir::of_device(device);
+        let Some(sectors) = sysfs.attribute("size").filter(|sectors| sectors != "0") else {
             return Ok(None);
         };
-        let whole = attribute(&sysfs(device), "partition")
-            .and_then(|_| attribute(&sysfs(device), "../dev"));
-        let number =
-            |(major, minor): (&str, &str)| Some(makedev(major.parse().ok()?, minor.parse().ok()?));
-        let whole = whole.and_then(|text| number(text.split_once(':')?));
-        let drive = root.is_none().then(|| drive(&sysfs(device))).transpose()?;
+
         Ok(Some(Self {
             path: path.into(),
-            identity,
-            drive,
-            size,
+            identity: identity::of_device(&sysfs)?,
+            size: sectors.parse::<u64>()? * SECTOR_SIZE,
             device,
-            whole,
-            root,
+            whole: sysfs.whole_device(),
+            drive: Some(identity::of_drive(&sysfs)?),
+            root: None,
         }))
     }
 
-    /// Whether writing to one could change the other.
+    /// Describes the filesystem that is mounted at `target`, to which `path` leads.
+    fn from_mount(path: &Path, target: &Path, mount: &Mount) -> Result<Option<Self>> {
+        let dir = Dir::open(target)?;
+        // The table may be older than an unmount, which leaves the directory underneath in view.
+        if !is_mount_root(&dir)? {
+            return Ok(None);
+        }
+
+        let space = fstatvfs(&dir)?;
+        Ok(Some(Self {
+            path: path.into(),
+            identity: identity::of_filesystem(&dir, &mount.root)?,
+            size: space.f_blocks * space.f_frsize,
+            device: mount.device,
+            whole: SysfsDir::of_device(mount.device).whole_device(),
+            drive: None,
+            root: Some(mount.root.clone()),
+        }))
+    }
+
+    /// Returns true for a mounted filesystem, and false for a block device.
+    pub(crate) fn is_filesystem(&self) -> bool {
+        self.root.is_some()
+    }
+
+    /// Returns true if writing to either disk could change the other.
     pub fn overlaps(&self, other: &Self) -> bool {
+        if self.identity == other.identity {
+            return true;
+        }
         match (&self.root, &other.root) {
-            _ if self.identity == other.identity => true,
-            (Some(one), Some(two)) => {
-                self.device == other.device && (one.starts_with(two) || two.starts_with(one))
+            (Some(root), Some(other_root)) => {
+                let is_nested = root.starts_with(other_root) || other_root.starts_with(root);
+                self.device == other.device && is_nested
             }
             _ => self.covers(other.device) || other.covers(self.device),
         }
     }
 
+    /// Returns true if `identity` names this device's drive, at any size, or a partition of it.
     pub fn shares_drive_with(&self, identity: &str) -> bool {
-        let rest = self
-            .drive
-            .as_ref()
-            .and_then(|drive| identity.strip_prefix(drive));
-        rest.is_some_and(|rest| {
-            rest.is_empty() || rest.starts_with(" from ") || rest.starts_with(", ")
-        })
+        let drive = self.drive.as_deref();
+        drive.is_some_and(|drive| identity::is_on_drive(identity, drive))
     }
 
-    /// Changes whenever the device or a partition of it is written to.
+    /// Returns the count of sectors written, which changes with every write to the device or to a
+    /// partition of it.
     pub fn writes(&self) -> Option<String> {
-        attribute(&sysfs(self.device), "stat")?
-            .split_whitespace()
-            .nth(6)
-            .map(Into::into)
+        SysfsDir::of_device(self.device).sectors_written()
     }
 
-    /// Whether the device or a partition of it is mounted or held exclusively.
+    /// Returns true if the device or a partition of it is mounted or held open exclusively.
     pub fn is_claimed(&self) -> bool {
-        let opened = File::options()
-            .read(true)
-            .custom_flags(libc::O_EXCL)
-            .open(&self.path);
+        let opened = self.open_path(Access::ReadExclusive);
         opened.is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy)
     }
 
+    /// Returns true if the disk is on the device with this number, or on a partition of it.
     pub fn covers(&self, device: u64) -> bool {
         self.device == device || self.whole == Some(device)
     }
 
-    /// Opens the mounted filesystem, and proves that it is still this one.
-    pub(super) fn folder(&self) -> Result<Dir> {
-        let (folder, root) = (
-            Dir::open(&self.path)?,
-            self.root.as_deref().context("it is not a filesystem")?,
-        );
-        let same = is_mount_root(&folder)? && filesystem_identity(&folder, root)? == self.identity;
-        ensure!(
-            same && Self::at(&self.path, &table::read()?)?.is_some_and(|now| now.root == self.root),
-            "it was swapped"
-        );
-        Ok(folder)
+    /// Opens the mounted filesystem, and fails unless it is still this disk.
+    pub(crate) fn open_filesystem(&self) -> Result<Dir> {
+        let dir = Dir::open(&self.path)?;
+        let root = self.root.as_deref().context("it is not a filesystem")?;
+        ensure!(is_mount_root(&dir)?, "it was swapped");
+        let identity = identity::of_filesystem(&dir, root)?;
+        ensure!(identity == self.identity, "it was swapped");
+
+        // Another directory of the same filesystem may be mounted here by now.
+        let current = Self::at(&self.path, &table::read()?)?;
+        let is_same_root = current.is_some_and(|current| current.root == self.root);
+        ensure!(is_same_root, "it was swapped");
+        Ok(dir)
     }
 
-    /// Opens the device, and proves that it is still this one. While it is open with `O_EXCL`, nobody can mount it.
-    pub(super) fn open(&self, write: bool, flags: i32) -> Result<File> {
-        let mut file = match File::options()
-            .read(true)
-            .write(write)
-            .custom_flags(flags)
-            .open(&self.path)
-        {
+    /// Opens the device, and fails unless it is still this disk.
+    pub(crate) fn open_device(&self, access: Access) -> Result<File> {
+        let mut file = match self.open_path(access) {
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
                 bail!("it is mounted or held open exclusively")
             }
-            other => other.context("cannot open it")?,
+            opened => opened.context("cannot open it")?,
         };
-        let same = file.metadata()?.rdev() == self.device
-            && device_identity(&sysfs(self.device))? == self.identity;
-        ensure!(
-            same && file.seek(SeekFrom::End(0))? == self.size,
-            "it was swapped"
-        );
+
+        ensure!(file.metadata()?.rdev() == self.device, "it was swapped");
+        let identity = identity::of_device(&SysfsDir::of_device(self.device))?;
+        ensure!(identity == self.identity, "it was swapped");
+        let size = file.seek(SeekFrom::End(0))?;
+        ensure!(size == self.size, "it was swapped");
         Ok(file)
     }
 
-    /// Fails if the device is claimed, or if kubelet still has the disk or the PV named `volume` mounted.
-    pub fn check_idle(&self, kubelet: &Path, volume: &str) -> Result<()> {
-        for mount in table::read()?
-            .iter()
-            .filter(|mount| mount.point.starts_with(kubelet))
-        {
-            let inside = mount.device == self.device
-                && self.root.iter().all(|root| mount.root.starts_with(root));
-            let named = mount.point.iter().any(|part| part == volume);
+    /// Opens whatever is at the disk's path, with no check of what that is.
+    fn open_path(&self, access: Access) -> io::Result<File> {
+        let flags = match access {
+            Access::Read => 0,
+            Access::ReadExclusive | Access::WriteExclusive => libc::O_EXCL,
+        };
+        File::options()
+            .read(true)
+            .write(access == Access::WriteExclusive)
+            .custom_flags(flags)
+            .open(&self.path)
+    }
+
+    /// Fails if the disk, or the PV named `pv_name`, is still mounted under kubelet's directory,
+    /// or if the disk is a device that is mounted or held open exclusively.
+    pub fn check_idle(&self, kubelet_dir: &Path, pv_name: &str) -> Result<()> {
+        for mount in table::read()? {
+            if !mount.point.starts_with(kubelet_dir) {
+                continue;
+            }
+            let names_pv = mount.point.iter().any(|component| component == pv_name);
             ensure!(
-                !inside && !named,
+                !self.is_source_of(&mount) && !names_pv,
                 "it is still mounted at {}",
                 mount.point.display()
             );
         }
-        if self.root.is_none() {
-            self.open(false, libc::O_EXCL).map(drop)
-        } else {
-            Ok(())
+
+        if !self.is_filesystem() {
+            self.open_device(Access::ReadExclusive)?;
         }
+        Ok(())
+    }
+
+    /// Returns true if `mount` shows this disk, or a directory inside it.
+    fn is_source_of(&self, mount: &Mount) -> bool {
+        let root = self.root.as_ref();
+        mount.device == self.device && root.is_none_or(|root| mount.root.starts_with(root))
     }
 
     /// Looks for files on a filesystem, or for a signature on a device. Fails if a device cannot
     /// be probed or has conflicting signatures, so an error must never be taken for a blank disk.
     pub fn content(&self) -> Result<Content> {
-        if self.root.is_some() {
-            let folder = self.folder()?;
-            for name in folder.names()? {
-                let name = name?;
-                if name.as_c_str() != c"lost+found"
-                    || !folder
-                        .child(&name)
-                        .is_ok_and(|it| it.is_empty().unwrap_or(false))
-                {
-                    return Ok(Content {
-                        holds: Some("files"),
-                        sample: None,
-                    });
-                }
-            }
-            return Ok(Content::default());
+        if self.is_filesystem() {
+            let has_files = has_files(&self.open_filesystem()?)?;
+            return Ok(Content {
+                holds: has_files.then_some("files"),
+                sample: None,
+            });
         }
-        Ok(Content {
-            sample: self.sample()?,
-            holds: self.signature()?,
-        })
+
+        let sample = self.sample()?;
+        let holds = self.signature()?;
+        Ok(Content { holds, sample })
     }
 
     /// Returns a hash of a device's first mebibyte, or `None` for a filesystem. Fails if the disk
     /// was swapped.
-    pub(super) fn sample(&self) -> Result<Option<String>> {
-        if self.root.is_some() {
-            self.folder()?;
+    pub(crate) fn sample(&self) -> Result<Option<String>> {
+        if self.is_filesystem() {
+            self.open_filesystem()?;
             return Ok(None);
         }
 
-        let mut head = vec![0; self.chunk_at(0)];
-        self.open(false, 0)?.read_exact_at(&mut head, 0)?;
-        Ok(Some(hash(&head)))
+        let device = self.open_device(Access::Read)?;
+        let mut first_chunk = vec![0; self.chunk_length_at(0)];
+        device.read_exact_at(&mut first_chunk, 0)?;
+        Ok(Some(hash(&first_chunk)))
     }
 
     /// Returns the name of the format or partition table that libblkid finds on a device.
-    pub(super) fn signature(&self) -> Result<Option<&'static str>> {
-        let device = self.open(false, 0)?;
+    pub(crate) fn signature(&self) -> Result<Option<&'static str>> {
+        let device = self.open_device(Access::Read)?;
 
         // libblkid skips a ZFS label or a partition table that it cannot read, and reports no
         // error. Those are at the ends of the device, so check that both ends can be read.
-        let mut buffer = vec![0; self.chunk_at(0)];
+        let mut buffer = vec![0; self.chunk_length_at(0)];
         for offset in [0, self.size - buffer.len() as u64] {
             device
                 .read_exact_at(&mut buffer, offset)
@@ -267,16 +280,19 @@ impl Disk {
         signature::probe(device)
     }
 
-    /// Where a device is not all zeros. It looks at `hint` first, so that asking again is cheap.
+    /// Returns the offset of a chunk of the device that is not all zeros, or `None` if it is blank.
+    ///
+    /// The chunk at `hint` is read first, so that finding the same data again is cheap.
     pub fn find_data(&self, hint: u64) -> Result<Option<u64>> {
-        let (file, mut buffer, zeros) = (self.open(false, 0)?, vec![0; CHUNK], vec![0; CHUNK]);
-        for offset in [hint]
-            .into_iter()
-            .filter(|hint| *hint < self.size)
-            .chain((0..self.size).step_by(CHUNK))
-        {
-            let length = self.chunk_at(offset);
-            file.read_exact_at(&mut buffer[..length], offset)?;
+        let device = self.open_device(Access::Read)?;
+        let mut buffer = vec![0; CHUNK_SIZE];
+        let zeros = vec![0; CHUNK_SIZE];
+
+        let hint = (hint < self.size).then_some(hint);
+        let all_chunks = (0..self.size).step_by(CHUNK_SIZE);
+        for offset in hint.into_iter().chain(all_chunks) {
+            let length = self.chunk_length_at(offset);
+            device.read_exact_at(&mut buffer[..length], offset)?;
             if buffer[..length] != zeros[..length] {
                 return Ok(Some(offset));
             }
@@ -284,101 +300,37 @@ impl Disk {
         Ok(None)
     }
 
-    pub(super) fn chunk_at(&self, offset: u64) -> usize {
-        usize::try_from(self.size - offset).map_or(CHUNK, |left| left.min(CHUNK))
+    /// Returns the length of the chunk at `offset`, which the end of the device may cut short.
+    pub(crate) fn chunk_length_at(&self, offset: u64) -> usize {
+        let remaining = usize::try_from(self.size - offset).unwrap_or(usize::MAX);
+        remaining.min(CHUNK_SIZE)
     }
 }
 
-fn is_mount_root(folder: &Dir) -> io::Result<bool> {
-    use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, statx};
-    Ok(statx(folder, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?
-        .stx_attributes
-        .contains(StatxAttributes::MOUNT_ROOT))
+fn is_mount_root(dir: &Dir) -> io::Result<bool> {
+    let status = statx(dir, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
+    Ok(status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
-fn filesystem_identity(folder: &Dir, root: &Path) -> Result<String> {
-    // Most filesystems derive their id from their UUID. XFS gives its device number, which a reboot can change.
-    let id = match rustix::fs::fstatfs(folder)?.f_type {
-        libc::XFS_SUPER_MAGIC => kernel::xfs_uuid(folder.as_fd())?.to_string(),
-        _ => match fstatvfs(folder)?.f_fsid {
-            0 => bail!("its kind of filesystem has no id to tell it from another"),
-            id => format!("{id:016x}"),
-        },
-    };
-    Ok(format!("filesystem {id} {}", root.display()))
-}
-
-/// `folder` is the device's own in sysfs.
-fn device_identity(folder: &Path) -> io::Result<String> {
-    let (drive, start) = (
-        drive(folder)?,
-        attribute(folder, "start").map(|start| format!(" from {start}")),
-    );
-    // Another drive can take the same address.
-    let size = attribute(folder, "size")
-        .filter(|_| drive.starts_with(NAMELESS))
-        .map(|it| format!(", {it} sectors"));
-    Ok([Some(drive), start, size].into_iter().flatten().collect())
-}
-
-fn drive(folder: &Path) -> io::Result<String> {
-    let folder = folder
-        .join(if attribute(folder, "start").is_some() {
-            ".."
-        } else {
-            "."
-        })
-        .canonicalize()?;
-    Ok(
-        match NAMES.iter().find_map(|name| attribute(&folder, name)) {
-            Some(name) => format!("device {name}"),
-            None => format!("{NAMELESS}{}", address(&folder.to_string_lossy())),
-        },
-    )
-}
-
-/// Where a drive is plugged in: its path in sysfs, less the numbers that go by the order of discovery.
-fn address(path: &str) -> String {
-    let path = path.trim_start_matches("/sys/devices/");
-    let bus = path
-        .split_once("/block/")
-        .filter(|_| !path.starts_with("virtual/"))
-        .map_or(path, |(bus, _)| bus);
-    let is_counted = |part: &&str| {
-        ["virtio", "host", "target"]
-            .iter()
-            .any(|word| part.starts_with(word))
-    };
-    // A SCSI address begins with its host's number.
-    let steady = |part| {
-        if str::matches(part, ':').count() == 3 {
-            part.trim_start_matches(char::is_numeric)
-        } else {
-            part
+/// Returns true if `root` holds anything but a `lost+found` that is known to be empty.
+fn has_files(root: &Dir) -> Result<bool> {
+    for name in root.names()? {
+        let name = name?;
+        if name.as_c_str() != c"lost+found" {
+            return Ok(true);
         }
-    };
-    bus.split('/')
-        .filter(|part| !is_counted(part))
-        .map(steady)
-        .collect::<Vec<_>>()
-        .join("/")
-}
-
-fn sysfs(device: u64) -> PathBuf {
-    format!("/sys/dev/block/{}:{}", major(device), minor(device)).into()
-}
-
-fn attribute(folder: &Path, name: &str) -> Option<String> {
-    Some(
-        String::from_utf8_lossy(&fs::read(folder.join(name)).ok()?)
-            .trim()
-            .to_owned(),
-    )
-    .filter(|text| !text.is_empty())
+        let is_empty = root.child(&name).and_then(|dir| dir.is_empty());
+        if !is_empty.unwrap_or(false) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 #[cfg(test)]
 mod tests {
+    use rstest::rstest;
+
     use super::*;
 
     fn disk(device: u64, whole: Option<u64>, root: Option<&str>) -> Disk {
@@ -391,33 +343,19 @@ mod tests {
         }
     }
 
-    #[rstest::rstest]
+    #[rstest]
     #[case::same_device(disk(1, None, None), disk(1, None, None), true)]
     #[case::partition_of(disk(1, None, None), disk(2, Some(1), None), true)]
     #[case::sibling_partitions(disk(3, Some(1), None), disk(2, Some(1), None), false)]
     #[case::mounted_partition(disk(1, None, None), disk(2, Some(1), Some("/")), true)]
     #[case::nested_mounts(disk(1, None, Some("/")), disk(1, None, Some("/a")), true)]
     #[case::sibling_mounts(disk(1, None, Some("/a")), disk(1, None, Some("/ab")), false)]
-    fn overlap(#[case] one: Disk, #[case] two: Disk, #[case] expected: bool) {
-        assert_eq!(
-            (one.overlaps(&two), two.overlaps(&one)),
-            (expected, expected)
-        );
+    fn overlap_is_symmetric(#[case] first: Disk, #[case] second: Disk, #[case] expected: bool) {
+        assert_eq!(first.overlaps(&second), expected);
+        assert_eq!(second.overlaps(&first), expected);
     }
 
-    #[rstest::rstest]
-    #[case("pci0000:00/0000:00:05.0/virtio2/block/vdb", "pci0000:00/0000:00:05.0")]
-    #[case(
-        "pci0000:00/0000:00:10.0/host2/target2:0:1/2:0:1:0/block/sdc",
-        "pci0000:00/0000:00:10.0/:0:1:0"
-    )]
-    #[case("vbd-51728/block/xvdb", "vbd-51728")]
-    #[case("virtual/block/ram1", "virtual/block/ram1")]
-    fn an_address_has_nothing_that_a_reboot_renumbers(#[case] path: &str, #[case] expected: &str) {
-        assert_eq!(address(&format!("/sys/devices/{path}")), expected);
-    }
-
-    #[rstest::rstest]
+    #[rstest]
     #[case("device a", true)]
     #[case("device a from 2048", true)]
     #[case("device a, 16 sectors", true)]
@@ -427,13 +365,10 @@ mod tests {
         #[case] identity: &str,
         #[case] expected: bool,
     ) {
-        assert_eq!(
-            Disk {
-                drive: Some("device a".into()),
-                ..Disk::default()
-            }
-            .shares_drive_with(identity),
-            expected
-        );
+        let disk = Disk {
+            drive: Some("device a".into()),
+            ..Disk::default()
+        };
+        assert_eq!(disk.shares_drive_with(identity), expected);
     }
 }

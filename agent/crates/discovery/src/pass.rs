@@ -1,408 +1,320 @@
-//! One pass over this node's disks and PVs, carrying out what [`plan`] decides.
+//! Makes one pass over this node's PVs and disks, and carries out what [`plan`] decides.
 
-use std::{collections::BTreeSet, path::Path, sync::atomic::Ordering, time::Instant};
+use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Result, anyhow};
-use k8s_openapi::api::core::v1::PersistentVolume;
+use croft_kube::objects::{self, Precondition};
+use croft_sys::crash::Point;
 use kube::Api;
 
-use super::{
-    Discovery,
+use crate::{
+    backoff::Operation,
+    cleaning::Cleaning,
+    controller::Controller,
     disk::Disk,
     metrics,
-    offer::REMEDY,
-    plan::{self, Phase, Step},
-    pv::Volume,
-    record::{FORMAT, Record, State},
-    scan::{self, Entry},
-    settings::Class,
-    work::{Cleaning, Outcome},
+    plan::{self, Phase, Presence, Step},
+    pv::{LocalPv, VolumeMode},
+    record::{Record, State},
+    scan::{self, Entries, Entry, FoundDisk, PoolDevice},
+    withheld::REMEDY,
 };
-use croft_kube::request::{self, call};
-use croft_kube::retry;
-use croft_sys::crash::Point;
 
-/// A disk that is present, and what is known of it.
-struct Subject<'a> {
-    path: &'a Path,
-    class: &'a Class,
-    disk: &'a Disk,
-    volume: Option<Volume>,
+/// A disk that is present, with all that the pass knows about it.
+struct DiskContext<'a> {
+    found: FoundDisk<'a>,
+    pv: Option<LocalPv>,
     record: Option<Record>,
-    rival: Option<String>,
+    /// A description of whatever else uses the disk's storage.
+    overlap: Option<String>,
 }
 
-impl Discovery<'_> {
-    pub(super) async fn pass(&mut self) -> Result<()> {
-        let paths = self
-            .volumes
-            .values()
-            .map(|volume| (volume.path.clone(), volume.class.clone()))
-            .collect();
-        let entries = scan::entries(&self.settings, paths).await?;
+/// What a pass has found, over all disks.
+#[derive(Default)]
+struct PassSummary {
+    /// The identities of the disks that wait for a PV.
+    unpublished: BTreeSet<String>,
+    /// The identities of the disks that may be cleaned.
+    cleanable: BTreeSet<String>,
+    /// The total size of the disks that have a PV of mode Filesystem.
+    filesystem_bytes: u64,
+    /// The total size of the disks that have a PV of mode Block.
+    block_bytes: u64,
+}
+
+impl Controller {
+    /// Scans the discovery directories, then reconciles every PV and every disk.
+    pub async fn run_pass(&mut self) -> Result<()> {
+        let entries = scan::entries(&self.settings, &self.pvs).await?;
         let pools = if entries.is_empty() {
             Vec::new()
         } else {
-            scan::pools(&self.agent.config).await?
+            scan::pool_devices(&self.options.config).await?
         };
-        for volume in self.volumes.clone().values() {
-            self.match_up(volume, &entries[&volume.path]).await?;
+
+        for pv in self.pvs.clone().values() {
+            self.reconcile_pv(pv, &entries[&pv.path]).await?;
         }
-        self.collect().await?;
-        let mut unpublished = BTreeSet::new();
-        let (mut cleaning, mut capacity) = (BTreeSet::new(), [0_u64; 2]);
+        self.record_finished_workers().await?;
+        self.warn_of_slow_cleanings().await;
+
+        let mut summary = PassSummary::default();
         for (path, entry) in &entries {
-            let volume = self
-                .volumes
-                .values()
-                .find(|volume| volume.path == *path)
-                .cloned();
-            let (class, disk) = match (&entry.class, &entry.disk) {
-                (Some(class), Ok(Some(disk))) => (class, disk),
-                (_, Err(error)) => {
-                    self.withhold(path, None, error).await;
-                    continue;
-                }
-                _ => continue,
-            };
-            let record = self.records.all.get(&disk.identity).cloned();
-            if !volume
-                .as_ref()
-                .map_or(entry.wanted, |volume| self.manages(volume))
-            {
-                continue;
+            if let Some(context) = self.inspect_entry(path, entry, &entries, &pools).await {
+                self.reconcile_disk(context, &mut summary).await?;
             }
-            match volume.as_ref().map(|volume| self.identity_of(volume)) {
-                // `match_up` has dealt with a PV whose disk was swapped.
-                Some(Some(identity)) if *identity != disk.identity => continue,
-                Some(None) => {
-                    let other = record.map_or("none".into(), |record| record.volume);
-                    let error = anyhow!(
-                        "its PV is not that of the {}, which is {other}",
-                        disk.identity
-                    );
-                    self.withhold(path, Some(disk), &error).await;
-                    continue;
-                }
-                _ => {}
-            }
-            capacity[usize::from(class.block)] += volume.as_ref().map_or(0, |_| disk.size);
-            let rival = self.rival(disk, volume.as_ref(), &entries, &pools);
-            let step = plan::step(
-                record.as_ref().map(|it| it.state),
-                volume.as_ref().map(|it| it.phase),
-                rival.is_some(),
-            );
-            if step == Step::Clean {
-                cleaning.insert(&disk.identity);
-            }
-            if step == Step::Offer {
-                if self.take_order(path, class, disk).await {
-                    continue;
-                }
-                unpublished.insert(&disk.identity);
-            }
-            self.carry_out(
-                step,
-                Subject {
-                    path,
-                    class,
-                    disk,
-                    volume,
-                    record,
-                    rival,
-                },
-            )
-            .await?;
         }
-        self.desk.retain(|identity| unpublished.contains(identity));
-        for (identity, worker) in self
-            .memory
-            .workers
-            .iter()
-            .filter(|(_, worker)| worker.cleans)
-        {
-            let unchanged = self.records.all.get(identity) == Some(&worker.record);
-            worker.stop.fetch_or(
-                !unchanged || !cleaning.contains(identity),
-                Ordering::Relaxed,
-            );
+
+        self.withheld.retain(&summary.unpublished);
+        self.stop_cancelled_cleanings(&summary.cleanable);
+        metrics::set_capacity(VolumeMode::Filesystem, summary.filesystem_bytes);
+        metrics::set_capacity(VolumeMode::Block, summary.block_bytes);
+        Ok(())
+    }
+
+    /// Ties a PV to the record of the disk at its path. If that disk is gone or swapped, deletes
+    /// an unclaimed PV and reports any other. An unclaimed PV also goes with its class.
+    async fn reconcile_pv(&mut self, pv: &LocalPv, entry: &Entry) -> Result<()> {
+        self.update_record(pv, Presence::Exists).await?;
+
+        // A disk that cannot be examined is not known to be gone.
+        let Ok(disk) = &entry.disk else {
+            return Ok(());
+        };
+        let expected = self.expected_identity(pv).cloned();
+        let disk = disk.as_ref().filter(|disk| match &expected {
+            Some(expected) => *expected == disk.identity,
+            None => true,
+        });
+        if let Some(disk) = disk {
+            self.adopt_pv(pv, disk).await?;
         }
-        for (block, bytes) in [false, true].into_iter().zip(capacity) {
-            metrics::CAPACITY
-                .get_or_create(&vec![metrics::mode(block)])
-                .set(bytes.try_into().unwrap_or(i64::MAX));
+
+        if !self.manages(pv) {
+            return Ok(());
+        }
+        let is_usable = disk.is_some() && self.settings.has_class(&pv.class);
+        if pv.phase == Phase::Unclaimed && !is_usable {
+            self.delete_pv(pv).await;
+        } else if disk.is_none() {
+            let path = pv.path.display();
+            let expected = expected.as_deref().unwrap_or("disk");
+            let error = anyhow!(
+                "the {expected} is not at {path}, or no class covers that; \
+                 restore it before using this PV"
+            );
+            self.events
+                .warning(&pv.object, "VolumeDiskMissing", &error)
+                .await;
         }
         Ok(())
     }
 
-    async fn carry_out(&mut self, step: Step, subject: Subject<'_>) -> Result<()> {
-        let Subject {
-            path,
-            class,
-            disk,
-            volume,
-            record,
-            rival,
-        } = subject;
-        let busy = self.memory.workers.contains_key(&disk.identity);
-        let waits = |retries: &super::Retries, key: &str| {
-            retries.get(key).is_some_and(|it| Instant::now() < it.1)
+    /// Makes the disk's record name this PV, unless it names a PV that still exists.
+    async fn adopt_pv(&mut self, pv: &LocalPv, disk: &Disk) -> Result<()> {
+        let earlier = self.records.of_disk(&disk.identity);
+        if earlier.is_some_and(|record| self.pv_of(record).is_some()) {
+            return Ok(());
+        }
+
+        let state = if pv.provisioned_here {
+            plan::state_on_adoption(earlier, pv.phase)
+        } else {
+            State::Unproven
         };
-        let key = format!("{} {}", path.display(), disk.identity);
-        match (step, &volume, record) {
-            (Step::Offer, ..) if !busy && !waits(&self.memory.retries, &key) => {
-                match self.offer(path, class, disk).await {
-                    Ok(()) => drop(self.memory.retries.remove(&key)),
-                    Err(error) => {
-                        self.postpone(key, retry::DEFAULT);
-                        self.list_withheld(path, class, disk, &error);
-                        self.withhold(path, Some(disk), &error).await;
-                    }
-                }
+        let record = Record {
+            uid: Some(pv.uid.clone()),
+            sample: earlier.and_then(|record| record.sample.clone()),
+            ..Record::new(disk, state, pv.name.clone())
+        };
+        self.records.save(record).await?;
+        self.update_record(pv, Presence::Exists).await
+    }
+
+    /// Returns true if discovery may clean and delete this PV. One that croft did not make, of a
+    /// class that is not configured, may belong to another provisioner on this node.
+    fn manages(&self, pv: &LocalPv) -> bool {
+        pv.provisioned_here && (pv.identity.is_some() || self.settings.has_class(&pv.class))
+    }
+
+    /// Gathers what is known about the disk at `path`. Returns `None` if there is no disk for
+    /// discovery to act on, and says so on the Node if the cause is a problem.
+    async fn inspect_entry<'a>(
+        &self,
+        path: &'a Path,
+        entry: &'a Entry,
+        entries: &Entries,
+        pools: &[PoolDevice],
+    ) -> Option<DiskContext<'a>> {
+        let disk = match &entry.disk {
+            Ok(disk) => disk.as_ref()?,
+            Err(error) => {
+                self.warn_withheld(path, None, error).await;
+                return None;
             }
-            (Step::Clean, _, Some(record))
-                if !busy && !waits(&self.memory.retries, &retry_key(&record)) =>
-            {
-                if let Some(volume) = &volume {
-                    self.events
-                        .normal(
-                            &volume.object,
-                            "VolumeDelete",
-                            &format!("cleaning {}", path.display()),
-                        )
-                        .await;
-                }
-                let (client, agent, settings) = (
-                    self.client.clone(),
-                    self.agent.clone(),
-                    self.settings.clone(),
+        };
+        let class = entry.class.as_ref()?;
+
+        let pv = self.pvs.values().find(|pv| pv.path == path);
+        let is_managed = match pv {
+            Some(pv) => self.manages(pv),
+            None => entry.matches_pattern,
+        };
+        if !is_managed {
+            return None;
+        }
+
+        let record = self.records.of_disk(&disk.identity);
+        if let Some(pv) = pv {
+            let Some(recorded_identity) = self.recorded_identity(pv) else {
+                let recorded_pv = record.map_or("none", |record| &record.volume);
+                let error = anyhow!(
+                    "its PV is not that of the {}, which is {recorded_pv}",
+                    disk.identity
                 );
-                let work = Cleaning {
-                    client,
-                    agent,
-                    settings,
-                    class: class.clone(),
-                    disk: disk.clone(),
-                    record,
-                };
-                self.memory
-                    .workers
-                    .insert(disk.identity.clone(), work.start());
+                self.warn_withheld(path, Some(disk), &error).await;
+                return None;
+            };
+            // `reconcile_pv` has dealt with a PV whose disk was swapped.
+            if *recorded_identity != disk.identity {
+                return None;
             }
-            (Step::DeleteVolume, Some(volume), _) => {
-                self.delete(volume).await;
+        }
+
+        Some(DiskContext {
+            found: FoundDisk { path, class, disk },
+            pv: pv.cloned(),
+            record: record.cloned(),
+            overlap: self.find_overlap(disk, pv, entries, pools),
+        })
+    }
+
+    /// Plans a disk's next step, adds the disk to `summary`, and carries the step out.
+    async fn reconcile_disk(
+        &mut self,
+        context: DiskContext<'_>,
+        summary: &mut PassSummary,
+    ) -> Result<()> {
+        let FoundDisk { class, disk, .. } = context.found;
+        if context.pv.is_some() {
+            match VolumeMode::of(class) {
+                VolumeMode::Filesystem => summary.filesystem_bytes += disk.size,
+                VolumeMode::Block => summary.block_bytes += disk.size,
+            }
+        }
+
+        let state = context.record.as_ref().map(|record| record.state);
+        let phase = context.pv.as_ref().map(|pv| pv.phase);
+        let overlaps = context.overlap.is_some();
+        let step = plan::next_step(state, phase, overlaps);
+
+        if step == Step::Clean {
+            summary.cleanable.insert(disk.identity.clone());
+        }
+        if step == Step::Publish {
+            let was_requested = self.take_clean_request(context.found).await;
+            if was_requested {
+                return Ok(());
+            }
+            summary.unpublished.insert(disk.identity.clone());
+        }
+        self.carry_out(step, context).await
+    }
+
+    async fn carry_out(&mut self, step: Step, context: DiskContext<'_>) -> Result<()> {
+        let FoundDisk { path, disk, .. } = context.found;
+        match (step, &context.pv, context.record) {
+            (Step::Publish, _, _) => self.publish_if_due(context.found).await,
+            (Step::Clean, pv, Some(record)) => {
+                self.clean_if_due(context.found, pv.as_ref(), record).await;
+            }
+            (Step::DeletePv, Some(pv), _) => {
+                self.delete_pv(pv).await;
                 Point::CleanPvDeleted.reach_async().await;
             }
-            (Step::Guard, Some(volume), Some(record)) if self.is_taken(disk, &record).await? => {
-                self.delete(volume).await
+            (Step::CheckHostUse, Some(pv), Some(record)) => {
+                let is_used = self.check_host_use(disk, &record).await?;
+                if is_used {
+                    self.delete_pv(pv).await;
+                }
             }
-            (Step::Doubt, Some(volume), _) => {
+            (Step::WarnNeverBound, Some(pv), _) => {
                 let error = anyhow!(
                     "not cleaned, since croft never saw this PV bound; delete the PV, then {REMEDY}"
                 );
-                self.events
-                    .warning(&volume.object, "VolumeFailedDelete", &error)
-                    .await;
+                self.warn_failed_delete(pv, &error).await;
             }
-            (Step::Contested, ..) => {
-                let error = anyhow!("it is the same storage as {}", rival.unwrap_or_default());
-                self.withhold(path, Some(disk), &error).await;
+            (Step::WarnOverlap, _, _) => {
+                let other = context.overlap.unwrap_or_default();
+                let error = anyhow!("it is the same storage as {other}");
+                self.warn_withheld(path, Some(disk), &error).await;
             }
             _ => {}
         }
         Ok(())
     }
 
-    /// Ties a PV to the disk at its path, or deals with that disk being gone.
-    async fn match_up(&mut self, volume: &Volume, entry: &Entry) -> Result<()> {
-        self.follow(volume, false).await?;
-        let expected = self
-            .identity_of(volume)
-            .or(volume.identity.as_ref())
-            .cloned();
-        let Ok(found) = &entry.disk else {
-            return Ok(());
-        };
-        let found = found.as_ref().filter(|disk| {
-            expected
-                .as_ref()
-                .is_none_or(|expected| *expected == disk.identity)
-        });
-        if let Some(disk) = found {
-            let earlier = self.records.all.get(&disk.identity);
-            if !earlier
-                .and_then(|record| record.uid.as_ref())
-                .is_some_and(|uid| self.volumes.contains_key(uid))
-            {
-                let state = if volume.ours {
-                    plan::adopt(earlier, volume.phase)
-                } else {
-                    State::Unproven
-                };
-                let sample = earlier.and_then(|record| record.sample.clone());
-                let (identity, name, uid) = (
-                    disk.identity.clone(),
-                    volume.name.clone(),
-                    Some(volume.uid.clone()),
-                );
-                self.records
-                    .save(Record {
-                        format: FORMAT,
-                        identity,
-                        state,
-                        volume: name,
-                        uid,
-                        claim: None,
-                        sample,
-                    })
-                    .await?;
-                self.follow(volume, false).await?;
-            }
-        }
-        if !self.manages(volume) {
-            return Ok(());
-        }
-        if volume.phase == Phase::Free
-            && (found.is_none() || !self.settings.has_class(&volume.class))
-        {
-            self.delete(volume).await;
-        } else if found.is_none() {
-            let (path, expected) = (volume.path.display(), expected.unwrap_or("disk".into()));
-            let error = anyhow!(
-                "the {expected} is not at {path}, or no class covers that; restore it before using this PV"
-            );
-            self.events
-                .warning(&volume.object, "VolumeDiskMissing", &error)
-                .await;
-        }
-        Ok(())
+    /// Returns true if the disk has no worker, and the operation is not backing off.
+    fn may_start(&self, operation: &Operation, disk: &Disk) -> bool {
+        !self.state.workers.contains_key(&disk.identity) && self.state.backoffs.is_due(operation)
     }
 
-    /// A PV of a class that was never ours may belong to another provisioner on this node.
-    fn manages(&self, volume: &Volume) -> bool {
-        volume.ours && (volume.identity.is_some() || self.settings.has_class(&volume.class))
-    }
-
-    pub(super) fn identity_of(&self, volume: &Volume) -> Option<&String> {
-        self.records
-            .of_volume(&volume.uid)
-            .map(|record| &record.identity)
-    }
-
-    /// Records what workers have finished.
-    async fn collect(&mut self) -> Result<()> {
-        for (identity, mut worker) in self
-            .memory
-            .workers
-            .extract_if(.., |_, it| it.task.is_finished())
-            .collect::<Vec<_>>()
-        {
-            let outcome = (&mut worker.task)
-                .await
-                .unwrap_or_else(|panic| Err(panic.into()));
-            match outcome {
-                _ if self.records.all.get(&identity) != Some(&worker.record) => {}
-                Ok(Outcome::DataAt(offset)) => drop(self.memory.data.insert(identity, offset)),
-                Ok(Outcome::Clean(sample)) => {
-                    self.memory.data.remove(&identity);
-                    self.memory.proven.insert(identity);
-                    self.memory.retries.remove(&retry_key(&worker.record));
-                    self.records
-                        .save(Record {
-                            state: State::Clean,
-                            sample,
-                            ..worker.record
-                        })
-                        .await?;
-                    Point::CleanRecorded.reach_async().await;
-                }
-                Err(error) if worker.cleans => {
-                    self.postpone(retry_key(&worker.record), retry::CLEANING);
-                    self.failed(
-                        &worker.record,
-                        error.context("cleaning failed, and will be tried again"),
-                    )
-                    .await;
-                }
-                Err(_) => drop(self.memory.data.insert(identity, 0)),
-            }
-        }
-        let timeout = self.settings.cleaner_timeout;
-        for worker in self
-            .memory
-            .workers
-            .values()
-            .filter(|it| it.cleans && it.started.elapsed() > timeout)
-        {
-            self.failed(
-                &worker.record,
-                anyhow!("cleaning has taken over {timeout:?}; the disk stays withheld"),
-            )
-            .await;
-        }
-        Ok(())
-    }
-
-    async fn failed(&self, record: &Record, error: anyhow::Error) {
-        match (
-            record.uid.as_ref().and_then(|uid| self.volumes.get(uid)),
-            &self.node,
-        ) {
-            (Some(volume), _) => {
-                self.events
-                    .warning(&volume.object, "VolumeFailedDelete", &error)
-                    .await
-            }
-            (None, Some(node)) => {
-                self.events
-                    .warning(
-                        node,
-                        "VolumeFailedDelete",
-                        &error.context(record.volume.clone()),
-                    )
-                    .await
-            }
-            (None, None) => tracing::warn!(volume = record.volume, "{error:#}"),
-        }
-    }
-
-    /// The preconditions keep a PV that was bound a moment ago.
-    async fn delete(&self, volume: &Volume) {
-        if volume.object.metadata.deletion_timestamp.is_some() {
+    /// Tries to publish a disk. A failure withholds the disk, and delays the next attempt.
+    async fn publish_if_due(&mut self, found: FoundDisk<'_>) {
+        let FoundDisk { path, disk, .. } = found;
+        let operation = Operation::publish(path, disk);
+        if !self.may_start(&operation, disk) {
             return;
         }
-        let (api, how) = (
-            Api::<PersistentVolume>::all(self.client.clone()),
-            croft_kube::objects::delete_params(
-                &volume.object,
-                croft_kube::objects::Precondition::Unchanged,
-            ),
-        );
-        match call("delete the PV", api.delete(&volume.name, &how)).await {
-            Ok(_) => tracing::info!(audit = true, volume = volume.name, "deleted static PV"),
-            Err(error) if request::is_not_found(&error) => {}
+
+        match self.publish(found).await {
+            Ok(()) => self.state.backoffs.reset(&operation),
             Err(error) => {
-                self.events
-                    .warning(&volume.object, "VolumeFailedDelete", &error)
-                    .await
+                self.state.backoffs.record_failure(operation);
+                self.list_as_withheld(found, &error);
+                self.warn_withheld(path, Some(disk), &error).await;
             }
         }
     }
 
-    fn postpone(&mut self, key: String, policy: retry::Policy) {
-        let failures = self
-            .memory
-            .retries
-            .get(&key)
-            .map_or(1, |(failures, _)| failures.saturating_add(1));
-        self.memory
-            .retries
-            .insert(key, (failures, Instant::now() + policy.delay(failures)));
-    }
-}
+    /// Starts a worker that cleans a released disk.
+    async fn clean_if_due(&mut self, found: FoundDisk<'_>, pv: Option<&LocalPv>, record: Record) {
+        let FoundDisk { path, class, disk } = found;
+        if !self.may_start(&Operation::clean(&record), disk) {
+            return;
+        }
 
-/// A new release starts its backoff afresh.
-fn retry_key(record: &Record) -> String {
-    format!("{:?} {:?}", record.uid, record.claim)
+        if let Some(pv) = pv {
+            let message = format!("cleaning {}", path.display());
+            self.events
+                .normal(&pv.object, "VolumeDelete", &message)
+                .await;
+        }
+
+        let cleaning = Cleaning {
+            client: self.client.clone(),
+            options: self.options.clone(),
+            settings: self.settings.clone(),
+            class: class.clone(),
+            disk: disk.clone(),
+            record,
+        };
+        let worker = cleaning.start();
+        self.state.workers.insert(disk.identity.clone(), worker);
+    }
+
+    /// Deletes a PV if it is as cached. That precondition keeps a PV that was bound a moment ago.
+    async fn delete_pv(&self, pv: &LocalPv) {
+        if pv.object.metadata.deletion_timestamp.is_some() {
+            return;
+        }
+
+        let api = Api::all(self.client.clone());
+        let params = objects::delete_params(&pv.object, Precondition::Unchanged);
+        match objects::delete(&api, &pv.object, &params).await {
+            Ok(true) => tracing::info!(audit = true, volume = pv.name, "deleted static PV"),
+            Ok(false) => {}
+            Err(error) => self.warn_failed_delete(pv, &error).await,
+        }
+    }
 }

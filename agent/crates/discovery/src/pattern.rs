@@ -1,80 +1,114 @@
-//! `namePattern`: comma-separated globs with `*`, `?`, `[a-z]`, `[^a-z]` and backslash escapes.
+//! Matches `namePattern`: comma-separated globs with `*`, `?`, `[a-z]`, `[^a-z]` and `\` escapes.
 //!
-//! This is the syntax of Go's `filepath.Match`, which the static provisioner's configurations are written in.
+//! This is the syntax of Go's `filepath.Match`, which the static provisioner's configurations use.
 
+use std::{iter::Peekable, ops::RangeInclusive, str::Chars};
+
+/// The characters of a glob that are yet to be parsed.
+type Input<'a> = Peekable<Chars<'a>>;
+
+/// One element of a glob.
 enum Token {
+    /// Any number of characters.
     Star,
-    Set {
-        negated: bool,
-        ranges: Vec<(char, char)>,
-    },
+    /// One character of a set. `?` and literal characters are sets too.
+    Char(CharSet),
 }
 
-pub fn is_valid(patterns: &str) -> bool {
-    patterns.split(',').all(|pattern| tokens(pattern).is_some())
+/// The characters in `ranges`, or with `negated` all others.
+struct CharSet {
+    negated: bool,
+    ranges: Vec<RangeInclusive<char>>,
 }
 
-pub fn matches(patterns: &str, name: &str) -> bool {
+impl CharSet {
+    fn contains(&self, character: char) -> bool {
+        let is_listed = self.ranges.iter().any(|range| range.contains(&character));
+        is_listed != self.negated
+    }
+}
+
+/// Returns true if every glob in `patterns` is well formed.
+pub(crate) fn is_valid(patterns: &str) -> bool {
+    patterns.split(',').all(|glob| parse(glob).is_some())
+}
+
+/// Returns true if any glob in `patterns` matches the whole of `name`.
+pub(crate) fn matches(patterns: &str, name: &str) -> bool {
     let name: Vec<_> = name.chars().collect();
     patterns
         .split(',')
-        .filter_map(|pattern| tokens(pattern.trim()))
-        .any(|tokens| fits(&tokens, &name))
+        .filter_map(|glob| parse(glob.trim()))
+        .any(|tokens| tokens_match(&tokens, &name))
 }
 
-fn tokens(pattern: &str) -> Option<Vec<Token>> {
-    let (mut rest, mut tokens) = (pattern.chars().peekable(), Vec::new());
-    let literal =
-        |c, rest: &mut dyn Iterator<Item = char>| if c == '\\' { rest.next() } else { Some(c) };
-    while let Some(c) = rest.next() {
-        tokens.push(match c {
+/// Parses one glob, and returns `None` if it is malformed.
+fn parse(glob: &str) -> Option<Vec<Token>> {
+    let mut input = glob.chars().peekable();
+    let mut tokens = Vec::new();
+    while let Some(character) = input.next() {
+        let token = match character {
             '*' => Token::Star,
-            '?' => Token::Set {
+            '?' => Token::Char(CharSet {
                 negated: true,
                 ranges: Vec::new(),
-            },
-            '[' => {
-                let (negated, mut ranges) = (rest.next_if_eq(&'^').is_some(), Vec::new());
-                while ranges.is_empty() || rest.next_if_eq(&']').is_none() {
-                    let low = literal(rest.next()?, &mut rest)?;
-                    let high = if rest.next_if_eq(&'-').is_some() {
-                        literal(rest.next()?, &mut rest)?
-                    } else {
-                        low
-                    };
-                    ranges.push((low, high));
-                }
-                Token::Set { negated, ranges }
+            }),
+            '[' => Token::Char(parse_set(&mut input)?),
+            _ => {
+                let literal = unescape(character, &mut input)?;
+                Token::Char(CharSet {
+                    negated: false,
+                    ranges: vec![literal..=literal],
+                })
             }
-            _ => Token::Set {
-                negated: false,
-                ranges: vec![literal(c, &mut rest).map(|c| (c, c))?],
-            },
-        });
+        };
+        tokens.push(token);
     }
     Some(tokens)
 }
 
-fn fits(tokens: &[Token], name: &[char]) -> bool {
-    // The lengths, in order, of the starts of the name that the tokens so far match.
+/// Parses what follows a `[`. A set is never empty, so a `]` in first place is a member.
+fn parse_set(input: &mut Input<'_>) -> Option<CharSet> {
+    let negated = input.next_if_eq(&'^').is_some();
+    let mut ranges = Vec::new();
+    loop {
+        let first = unescape(input.next()?, input)?;
+        let last = match input.next_if_eq(&'-') {
+            Some(_) => unescape(input.next()?, input)?,
+            None => first,
+        };
+        ranges.push(first..=last);
+
+        if input.next_if_eq(&']').is_some() {
+            return Some(CharSet { negated, ranges });
+        }
+    }
+}
+
+/// Returns `character`, or the next character of `input` if `character` is a backslash.
+fn unescape(character: char, input: &mut Input<'_>) -> Option<char> {
+    if character == '\\' {
+        input.next()
+    } else {
+        Some(character)
+    }
+}
+
+/// Matches without backtracking, so that a glob with many stars cannot take exponential time.
+fn tokens_match(tokens: &[Token], name: &[char]) -> bool {
+    // The lengths, in ascending order, of the prefixes of the name that the tokens so far match.
     let mut lengths = vec![0];
     for token in tokens {
+        let Some(&shortest) = lengths.first() else {
+            return false;
+        };
         lengths = match token {
-            Token::Star => lengths
-                .first()
+            Token::Star => (shortest..=name.len()).collect(),
+            Token::Char(set) => lengths
                 .into_iter()
-                .flat_map(|shortest| *shortest..=name.len())
+                .filter(|&length| length < name.len() && set.contains(name[length]))
+                .map(|length| length + 1)
                 .collect(),
-            Token::Set { negated, ranges } => {
-                let takes = |c: &char| {
-                    ranges.iter().any(|(low, high)| (low..=high).contains(&c)) != *negated
-                };
-                lengths
-                    .into_iter()
-                    .filter(|at| name.get(*at).is_some_and(takes))
-                    .map(|at| at + 1)
-                    .collect()
-            }
         };
     }
     lengths.last() == Some(&name.len())
@@ -82,7 +116,11 @@ fn fits(tokens: &[Token], name: &[char]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    #[rstest::rstest]
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
     #[case("*", ".x", true)]
     #[case("nvme*,sd?", "sdb", true)]
     #[case("nvme*,sd?", "sdb1", false)]
@@ -94,6 +132,6 @@ mod tests {
     #[case("*a*b", "xbxa", false)]
     #[case(&("*a".repeat(30) + "b"), &"a".repeat(200), false)]
     fn names_match(#[case] patterns: &str, #[case] name: &str, #[case] expected: bool) {
-        assert_eq!(super::matches(patterns, name), expected);
+        assert_eq!(matches(patterns, name), expected);
     }
 }

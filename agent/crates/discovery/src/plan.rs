@@ -1,104 +1,132 @@
-//! Pure: how a disk's record follows its PV, and what to do next.
+//! Decides how a disk's record changes with its PV, and what to do with the disk next. No I/O.
 
-use super::{
+use crate::{
     disk::Content,
     record::{Record, State},
     signature,
 };
 
+/// A PV's phase, combined with what its claim reference and its reclaim policy say.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Phase {
-    /// Any claim could bind it.
-    Free,
-    /// It names a claim, and is neither bound nor released.
+pub(crate) enum Phase {
+    /// The PV names no PVC, so any PVC could bind it.
+    Unclaimed,
+    /// The PV names a PVC, and is neither bound nor released.
     Reserved,
     Bound,
-    /// Released, with the policy Delete.
-    Discarded,
-    /// Released, with any other policy.
+    /// The PV is Released, with the policy Delete.
+    ReleasedForDelete,
+    /// The PV is Released with any other policy, or is Failed.
     Retained,
 }
 
-/// The state that a record takes on seeing its PV. `gone` marks the PV's last appearance.
-pub fn follow(state: State, phase: Phase, same_claim: bool, gone: bool) -> State {
-    match (state, phase) {
+/// Whether a PV still exists.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Presence {
+    Exists,
+    /// The PV is deleted, and this is the last version of it.
+    Deleted,
+}
+
+/// One version of the PV that a record names.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PvUpdate {
+    pub phase: Phase,
+    /// Whether the PV and the record name the same PVC, or both name none.
+    pub same_pvc: bool,
+    pub presence: Presence,
+}
+
+/// Returns the state that a record takes when a version of its PV is seen.
+pub(crate) fn next_state(state: State, pv: PvUpdate) -> State {
+    let is_deleted = pv.presence == Presence::Deleted;
+    match (state, pv.phase) {
         (_, Phase::Bound) => State::Used,
         (State::Unproven, _) => State::Unproven,
-        (State::Clean, Phase::Discarded | Phase::Retained) if same_claim => State::Clean,
-        (_, Phase::Discarded) => State::Released,
+        // The disk was cleaned after this very release, and its PV has yet to go.
+        (State::Clean, Phase::ReleasedForDelete | Phase::Retained) if pv.same_pvc => State::Clean,
+        (_, Phase::ReleasedForDelete) => State::Released,
+        // Setting Retain, or reserving the PV for a PVC, takes a release back.
         (_, Phase::Retained) | (State::Released, Phase::Reserved) => State::Used,
-        (State::Offered | State::Clean, Phase::Free) if gone => State::Clean,
+        (State::Offered | State::Clean, Phase::Unclaimed) if is_deleted => State::Clean,
         (State::Clean, _) => State::Offered,
         (state, _) => state,
     }
 }
 
-/// The state with which a record starts to follow a PV that it did not know.
-pub fn adopt(earlier: Option<&Record>, phase: Phase) -> State {
-    match (
-        earlier.map(|record| (record.state, record.uid.is_some())),
-        phase,
-    ) {
-        (Some((State::Offered, false)), _) | (None | Some((State::Clean, _)), Phase::Free) => {
-            State::Offered
-        }
-        _ => State::Unproven,
+/// Returns the state with which a disk's record starts to track a PV that it did not name.
+pub(crate) fn state_on_adoption(earlier: Option<&Record>, phase: Phase) -> State {
+    // The agent was interrupted between creating the PV and recording its UID.
+    let awaits_uid =
+        earlier.is_some_and(|record| record.state == State::Offered && record.uid.is_none());
+    let is_unused = earlier.is_none_or(|record| record.state == State::Clean);
+
+    if awaits_uid || (is_unused && phase == Phase::Unclaimed) {
+        State::Offered
+    } else {
+        State::Unproven
     }
 }
 
+/// The next thing to do for a disk.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Step {
-    Rest,
-    /// Publish it, if [`admit`] agrees.
-    Offer,
-    /// It is on offer: withdraw it if the host takes it.
-    Guard,
-    Clean,
-    DeleteVolume,
-    /// Say that the PV is released, but that this is no licence to clean.
-    Doubt,
-    /// Say that something else has the same storage.
-    Contested,
-}
-
-/// For a disk that is present. `phase` is that of its own PV.
-pub fn step(state: Option<State>, phase: Option<Phase>, contested: bool) -> Step {
-    match (state, phase) {
-        (Some(State::Clean), Some(Phase::Discarded))
-        | (Some(State::Released), Some(Phase::Free)) => Step::DeleteVolume,
-        (_, Some(Phase::Free)) if contested => Step::DeleteVolume,
-        _ if contested => Step::Contested,
-        (Some(State::Released), None | Some(Phase::Discarded)) => Step::Clean,
-        (_, Some(Phase::Discarded)) => Step::Doubt,
-        (Some(State::Offered), Some(Phase::Free)) => Step::Guard,
-        (_, Some(_)) => Step::Rest,
-        (_, None) => Step::Offer,
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Admission {
+pub(crate) enum Step {
+    Wait,
+    /// Create a PV, if [`check_content`] allows it.
     Publish,
+    /// Delete the unclaimed PV if the host has started to use the disk.
+    CheckHostUse,
+    Clean,
+    DeletePv,
+    /// Report that the PV is released, but that this does not permit cleaning.
+    WarnNeverBound,
+    /// Report that something else uses the same storage.
+    WarnOverlap,
+}
+
+/// Returns the next step for a disk that is present, given its record's `state`, its own PV's
+/// `phase`, and whether its storage `overlaps` that of anything else.
+pub(crate) fn next_step(state: Option<State>, phase: Option<Phase>, overlaps: bool) -> Step {
+    match (state, phase) {
+        (Some(State::Clean), Some(Phase::ReleasedForDelete)) => Step::DeletePv,
+        // The PV was made available by hand, and no PVC may bind a half-cleaned disk.
+        (Some(State::Released), Some(Phase::Unclaimed)) => Step::DeletePv,
+        (_, Some(Phase::Unclaimed)) if overlaps => Step::DeletePv,
+        _ if overlaps => Step::WarnOverlap,
+        (Some(State::Released), None | Some(Phase::ReleasedForDelete)) => Step::Clean,
+        (_, Some(Phase::ReleasedForDelete)) => Step::WarnNeverBound,
+        (Some(State::Offered), Some(Phase::Unclaimed)) => Step::CheckHostUse,
+        (_, Some(_)) => Step::Wait,
+        (_, None) => Step::Publish,
+    }
+}
+
+/// What a disk's content means for publishing it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum ContentCheck {
+    /// The disk is blank, or is as its cleaner left it.
+    Passed,
+    /// The disk holds what is named here, and is withheld.
     Holds(&'static str),
     /// A tenant can write anywhere on a device, so only reading all of it shows that it is blank.
-    ReadThrough,
+    ReadWholeDevice,
 }
 
-/// Whether a disk that has no PV may get one.
-pub fn admit(record: Option<&Record>, content: &Content) -> Admission {
-    let clean = record.filter(|record| record.state == State::Clean);
+/// Decides whether a disk that has no PV may get one.
+pub(crate) fn check_content(record: Option<&Record>, content: &Content) -> ContentCheck {
+    let is_device = content.sample.is_some();
+    let is_as_cleaned = is_device
+        && record
+            .is_some_and(|record| record.state == State::Clean && record.sample == content.sample);
+
     match content.holds {
         // The sample does not cover the end of the device, where the host may have written since.
-        Some(what) if signature::is_kept_at_end(what) => Admission::Holds(what),
-        // A command may leave a fresh filesystem behind.
-        _ if content.sample.is_some()
-            && clean.is_some_and(|clean| clean.sample == content.sample) =>
-        {
-            Admission::Publish
-        }
-        Some(what) => Admission::Holds(what),
-        None if content.sample.is_some() && record.is_some() => Admission::ReadThrough,
-        None => Admission::Publish,
+        Some(what) if signature::is_kept_at_end(what) => ContentCheck::Holds(what),
+        // A cleaning command may leave a fresh filesystem behind.
+        _ if is_as_cleaned => ContentCheck::Passed,
+        Some(what) => ContentCheck::Holds(what),
+        None if is_device && record.is_some() => ContentCheck::ReadWholeDevice,
+        None => ContentCheck::Passed,
     }
 }
 
@@ -106,104 +134,107 @@ pub fn admit(record: Option<&Record>, content: &Content) -> Admission {
 mod tests {
     use rstest::rstest;
 
-    use super::{Phase::*, State::*, *};
+    use super::{ContentCheck::*, Phase::*, Presence::*, State::*, *};
+    use crate::disk::Disk;
+
+    const SAME_PVC: bool = true;
+    const OTHER_PVC: bool = false;
 
     fn record(state: State, uid: Option<&str>) -> Record {
-        let (identity, volume) = Default::default();
         Record {
-            format: 1,
-            identity,
-            state,
-            volume,
             uid: uid.map(Into::into),
-            claim: None,
             sample: Some("a".into()),
+            ..Record::new(&Disk::default(), state, String::new())
         }
     }
 
     #[rstest]
-    #[case::released_while_down(Offered, Discarded, false, false, Released)]
-    #[case::deleted_by_hand_then_released(Used, Discarded, true, true, Released)]
-    #[case::forced_away_while_bound(Used, Bound, true, true, Used)]
-    #[case::retained(Used, Retained, true, true, Used)]
-    #[case::rescued(Released, Retained, true, false, Used)]
-    #[case::freed_half_cleaned(Released, Free, false, true, Released)]
-    #[case::freed_by_hand(Used, Free, false, true, Used)]
-    #[case::cleaned_once(Clean, Discarded, true, false, Clean)]
-    #[case::used_again_unseen(Clean, Discarded, false, false, Released)]
-    #[case::withdrawn(Offered, Free, true, true, Clean)]
-    #[case::restored_from_a_backup(Unproven, Discarded, true, false, Unproven)]
-    #[case::taken_over(Unproven, Bound, true, false, Used)]
-    fn following(
-        #[case] from: State,
+    #[case::released_while_down(Offered, ReleasedForDelete, OTHER_PVC, Exists, Released)]
+    #[case::deleted_by_hand_then_released(Used, ReleasedForDelete, SAME_PVC, Deleted, Released)]
+    #[case::force_deleted_while_bound(Used, Bound, SAME_PVC, Deleted, Used)]
+    #[case::retained(Used, Retained, SAME_PVC, Deleted, Used)]
+    #[case::retained_after_release(Released, Retained, SAME_PVC, Exists, Used)]
+    #[case::unclaimed_half_cleaned(Released, Unclaimed, OTHER_PVC, Deleted, Released)]
+    #[case::unclaimed_by_hand(Used, Unclaimed, OTHER_PVC, Deleted, Used)]
+    #[case::cleaned_once(Clean, ReleasedForDelete, SAME_PVC, Exists, Clean)]
+    #[case::used_again_unseen(Clean, ReleasedForDelete, OTHER_PVC, Exists, Released)]
+    #[case::deleted_before_use(Offered, Unclaimed, SAME_PVC, Deleted, Clean)]
+    #[case::restored_from_a_backup(Unproven, ReleasedForDelete, SAME_PVC, Exists, Unproven)]
+    #[case::taken_over(Unproven, Bound, SAME_PVC, Exists, Used)]
+    fn a_record_changes_with_its_pv(
+        #[case] state: State,
         #[case] phase: Phase,
-        #[case] same: bool,
-        #[case] gone: bool,
-        #[case] to: State,
+        #[case] same_pvc: bool,
+        #[case] presence: Presence,
+        #[case] expected: State,
     ) {
-        assert_eq!(follow(from, phase, same, gone), to);
+        let update = PvUpdate {
+            phase,
+            same_pvc,
+            presence,
+        };
+        assert_eq!(next_state(state, update), expected);
     }
 
     #[rstest]
-    #[case(None, Free, Offered)]
-    #[case(None, Discarded, Unproven)]
-    #[case(Some(record(Offered, None)), Discarded, Offered)]
-    #[case(Some(record(Released, Some("old"))), Discarded, Unproven)]
-    #[case(Some(record(Used, Some("old"))), Free, Unproven)]
-    fn adopting(#[case] earlier: Option<Record>, #[case] phase: Phase, #[case] expected: State) {
-        assert_eq!(adopt(earlier.as_ref(), phase), expected);
+    #[case(None, Unclaimed, Offered)]
+    #[case(None, ReleasedForDelete, Unproven)]
+    #[case(Some(record(Offered, None)), ReleasedForDelete, Offered)]
+    #[case(Some(record(Released, Some("old"))), ReleasedForDelete, Unproven)]
+    #[case(Some(record(Used, Some("old"))), Unclaimed, Unproven)]
+    fn an_adopted_pv_is_unproven_unless_it_is_new(
+        #[case] earlier: Option<Record>,
+        #[case] phase: Phase,
+        #[case] expected: State,
+    ) {
+        assert_eq!(state_on_adoption(earlier.as_ref(), phase), expected);
     }
 
     #[rstest]
-    #[case(None, None, false, Step::Offer)]
-    #[case(None, None, true, Step::Contested)]
-    #[case(Some(Used), None, false, Step::Offer)]
-    #[case(Some(Used), Some(Retained), false, Step::Rest)]
-    #[case(Some(Offered), Some(Free), false, Step::Guard)]
-    #[case(Some(Used), Some(Free), false, Step::Rest)]
+    #[case(None, None, false, Step::Publish)]
+    #[case(None, None, true, Step::WarnOverlap)]
+    #[case(Some(Used), None, false, Step::Publish)]
+    #[case(Some(Used), Some(Retained), false, Step::Wait)]
+    #[case(Some(Offered), Some(Unclaimed), false, Step::CheckHostUse)]
+    #[case(Some(Used), Some(Unclaimed), false, Step::Wait)]
     #[case(Some(Released), None, false, Step::Clean)]
-    #[case(Some(Released), Some(Discarded), false, Step::Clean)]
-    #[case(Some(Released), Some(Discarded), true, Step::Contested)]
-    #[case(Some(Released), Some(Free), false, Step::DeleteVolume)]
-    #[case(Some(Offered), Some(Free), true, Step::DeleteVolume)]
-    #[case(Some(Clean), Some(Discarded), false, Step::DeleteVolume)]
-    #[case(Some(Unproven), Some(Discarded), false, Step::Doubt)]
-    fn steps(
+    #[case(Some(Released), Some(ReleasedForDelete), false, Step::Clean)]
+    #[case(Some(Released), Some(ReleasedForDelete), true, Step::WarnOverlap)]
+    #[case(Some(Released), Some(Unclaimed), false, Step::DeletePv)]
+    #[case(Some(Offered), Some(Unclaimed), true, Step::DeletePv)]
+    #[case(Some(Clean), Some(ReleasedForDelete), false, Step::DeletePv)]
+    #[case(Some(Unproven), Some(ReleasedForDelete), false, Step::WarnNeverBound)]
+    fn the_next_step_depends_on_record_pv_and_overlap(
         #[case] state: Option<State>,
         #[case] phase: Option<Phase>,
-        #[case] contested: bool,
-        #[case] next: Step,
+        #[case] overlaps: bool,
+        #[case] expected: Step,
     ) {
-        assert_eq!(step(state, phase, contested), next);
+        assert_eq!(next_step(state, phase, overlaps), expected);
     }
 
     #[rstest]
-    #[case(None, None, Some("b"), Admission::Publish)]
-    #[case(None, Some("XFS"), Some("b"), Admission::Holds("XFS"))]
-    #[case(Some(Clean), Some("XFS"), Some("a"), Admission::Publish)]
-    #[case(Some(Clean), Some("XFS"), Some("b"), Admission::Holds("XFS"))]
-    #[case(Some(Clean), Some("RAID"), Some("a"), Admission::Holds("RAID"))]
-    #[case(Some(Clean), Some("ZFS"), Some("a"), Admission::Holds("ZFS"))]
-    #[case(Some(Clean), Some("files"), None, Admission::Holds("files"))]
-    #[case(Some(Used), None, None, Admission::Publish)]
-    #[case(Some(Used), None, Some("a"), Admission::ReadThrough)]
-    #[case(Some(Offered), None, Some("a"), Admission::ReadThrough)]
-    fn admitting(
+    #[case(None, None, Some("b"), Passed)]
+    #[case(None, Some("XFS"), Some("b"), Holds("XFS"))]
+    #[case(Some(Clean), Some("XFS"), Some("a"), Passed)]
+    #[case(Some(Clean), Some("XFS"), Some("b"), Holds("XFS"))]
+    #[case(Some(Clean), Some("RAID"), Some("a"), Holds("RAID"))]
+    #[case(Some(Clean), Some("ZFS"), Some("a"), Holds("ZFS"))]
+    #[case(Some(Clean), Some("files"), None, Holds("files"))]
+    #[case(Some(Used), None, None, Passed)]
+    #[case(Some(Used), None, Some("a"), ReadWholeDevice)]
+    #[case(Some(Offered), None, Some("a"), ReadWholeDevice)]
+    fn only_a_blank_or_cleaned_disk_passes(
         #[case] state: Option<State>,
         #[case] holds: Option<&'static str>,
         #[case] sample: Option<&str>,
-        #[case] expected: Admission,
+        #[case] expected: ContentCheck,
     ) {
+        let record = state.map(|state| record(state, Some("uid")));
         let content = Content {
             holds,
             sample: sample.map(Into::into),
         };
-        assert_eq!(
-            admit(
-                state.map(|state| record(state, Some("uid"))).as_ref(),
-                &content
-            ),
-            expected
-        );
+        assert_eq!(check_content(record.as_ref(), &content), expected);
     }
 }

@@ -1,195 +1,248 @@
-//! Pure: `local` PVs, in the shape that the static provisioner gives them.
+//! Reads and builds `local` PVs, in the shape that the static provisioner gives them. No I/O.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
+use croft_kube::affinity::lists_value;
+use croft_model::names::{DISK_IDENTITY, DYNAMIC_LABEL, PROVISIONED_BY};
 use k8s_openapi::api::{
-    core::v1::{Node, PersistentVolume},
+    core::v1::{Node, PersistentVolume, PersistentVolumeSpec, PersistentVolumeStatus},
     storage::v1::StorageClass,
 };
 use kube::ResourceExt;
-use serde_json::json;
+use serde_json::{Value, json};
+use uuid::{Uuid, fmt::Hyphenated};
 
-use super::{
-    disk::Disk,
+use crate::{
     plan::Phase,
+    scan::FoundDisk,
     settings::{Class, Settings},
 };
-use croft_model::names::{DISK_IDENTITY, DYNAMIC_LABEL, PROVISIONED_BY};
 
-pub const HOSTNAME: &str = "kubernetes.io/hostname";
-const PROVISIONER: &str = "local-volume-provisioner-";
+/// The Node's label that a PV's node affinity selects.
+pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+/// The start of a PV's `provisioned-by` annotation. The node's name follows, and maybe its UID.
+const PROVISIONER_PREFIX: &str = "local-volume-provisioner-";
+/// The annotation that held node affinity before the PV had a field for it.
+const ALPHA_AFFINITY_ANNOTATION: &str = "volume.alpha.kubernetes.io/node-affinity";
 
-/// What discovery needs of a `local` PV on this node.
+/// The `volumeMode` of a class's PVs.
+#[derive(Clone, Copy)]
+pub(crate) enum VolumeMode {
+    Filesystem,
+    Block,
+}
+
+impl VolumeMode {
+    /// Returns the mode that a class is configured with.
+    pub fn of(class: &Class) -> Self {
+        if class.block {
+            Self::Block
+        } else {
+            Self::Filesystem
+        }
+    }
+
+    /// Returns the mode as Kubernetes spells it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Filesystem => "Filesystem",
+            Self::Block => "Block",
+        }
+    }
+}
+
+/// A `local` PV on this node, with the facts that discovery needs about it.
 #[derive(Clone, Debug)]
-pub struct Volume {
+pub(crate) struct LocalPv {
     pub name: String,
     pub uid: String,
+    /// The disk's path on the host.
     pub path: PathBuf,
+    /// The StorageClass's name.
     pub class: String,
     pub phase: Phase,
-    pub claim: Option<String>,
-    /// False for one that somebody else made. It keeps its disk from being published or cleaned.
-    pub ours: bool,
+    /// The UID of the PVC that the PV names.
+    pub pvc_uid: Option<String>,
+    /// Whether croft or the static provisioner made the PV on this node. A PV that somebody else
+    /// made keeps its disk from being published or cleaned.
+    pub provisioned_here: bool,
+    /// The disk's identity, from the annotation that croft puts on the PVs that it makes.
     pub identity: Option<String>,
     pub object: PersistentVolume,
 }
 
-impl Volume {
-    pub fn new(object: PersistentVolume, node: &str, hostname: &str) -> Option<Self> {
-        let spec = object.spec.as_ref()?;
-        let path = spec.local.as_ref()?.path.clone().into();
-        let maker = object
-            .annotations()
-            .get(PROVISIONED_BY)
-            .and_then(|name| name.strip_prefix(PROVISIONER));
-        let is_uid = |rest: &str| {
-            rest.len() == 37
-                && rest
-                    .strip_prefix('-')
-                    .is_some_and(|it| uuid::Uuid::try_parse(it).is_ok())
-        };
-        let ours = maker
-            .and_then(|name| name.strip_prefix(node))
-            .is_some_and(|rest| rest.is_empty() || is_uid(rest));
-        let terms = spec
-            .node_affinity
-            .iter()
-            .flat_map(|it| &it.required)
-            .flat_map(|it| &it.node_selector_terms);
-        let rules = terms.flat_map(|term| {
-            term.match_expressions
-                .iter()
-                .chain(&term.match_fields)
-                .flatten()
-        });
-        let mut values = rules
-            .filter(|rule| rule.operator == "In")
-            .flat_map(|rule| rule.values.iter().flatten());
-        if !ours && !values.any(|value| value == hostname || value == node) {
+impl LocalPv {
+    /// Reads a PV. Returns `None` unless it is `local`, and either was provisioned on this node or
+    /// has the node's name or hostname in its node affinity.
+    pub fn new(pv: PersistentVolume, node_name: &str, hostname: &str) -> Option<Self> {
+        let spec = pv.spec.as_ref()?;
+        let local = spec.local.as_ref()?;
+
+        let provisioned_here = was_provisioned_on(&pv, node_name);
+        let is_on_node =
+            provisioned_here || lists_value(&pv, hostname) || lists_value(&pv, node_name);
+        if !is_on_node {
             return None;
         }
-        let phase = match object
-            .status
-            .as_ref()
-            .and_then(|status| status.phase.as_deref())
-        {
-            _ if spec.claim_ref.is_none() => Phase::Free,
-            _ if spec
-                .claim_ref
-                .as_ref()
-                .is_some_and(|claim| claim.uid.is_none()) =>
-            {
-                Phase::Reserved
-            }
-            Some("Bound") => Phase::Bound,
-            Some("Released")
-                if spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete") =>
-            {
-                Phase::Discarded
-            }
-            Some("Released" | "Failed") => Phase::Retained,
-            _ => Phase::Reserved,
-        };
+
         Some(Self {
-            name: object.name_any(),
-            uid: object.uid()?,
+            name: pv.name_any(),
+            uid: pv.uid()?,
+            path: PathBuf::from(&local.path),
             class: spec.storage_class_name.clone().unwrap_or_default(),
-            claim: spec.claim_ref.as_ref().and_then(|claim| claim.uid.clone()),
-            identity: object.annotations().get(DISK_IDENTITY).cloned(),
-            path,
-            phase,
-            ours,
-            object,
+            phase: phase(spec, pv.status.as_ref()),
+            pvc_uid: spec.claim_ref.as_ref().and_then(|pvc| pvc.uid.clone()),
+            provisioned_here,
+            identity: pv.annotations().get(DISK_IDENTITY).cloned(),
+            object: pv,
         })
     }
 }
 
-/// FNV-1a of the entry, the node and the class.
-pub fn name(path: &Path, node: &str, class: &str) -> String {
-    let bytes = path
-        .file_name()
-        .unwrap_or_default()
-        .as_encoded_bytes()
-        .iter()
-        .copied();
-    let bytes = bytes.chain(node.bytes()).chain(class.bytes());
-    format!(
-        "local-pv-{:x}",
-        bytes.fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte))
-            .wrapping_mul(0x0100_0193))
-    )
+/// Returns true if the PV's `provisioned-by` annotation names this node. Any UID may follow the
+/// name, since a Node that is created again gets a new one.
+fn was_provisioned_on(pv: &PersistentVolume, node_name: &str) -> bool {
+    let Some(provisioner) = pv.annotations().get(PROVISIONED_BY) else {
+        return false;
+    };
+    let Some(node) = provisioner.strip_prefix(PROVISIONER_PREFIX) else {
+        return false;
+    };
+    let Some(suffix) = node.strip_prefix(node_name) else {
+        return false;
+    };
+
+    let is_uid = |text: &str| text.len() == Hyphenated::LENGTH && Uuid::try_parse(text).is_ok();
+    suffix.is_empty() || suffix.strip_prefix('-').is_some_and(is_uid)
 }
 
-/// Rounded down to the largest unit of which there are at least ten.
-fn capacity(bytes: u64) -> String {
-    let unit = [(30, "Gi"), (20, "Mi")]
-        .into_iter()
-        .find(|(shift, _)| bytes >> shift >= 10);
-    unit.map_or(bytes.to_string(), |(shift, suffix)| {
-        format!("{}{suffix}", bytes >> shift)
-    })
+fn phase(spec: &PersistentVolumeSpec, status: Option<&PersistentVolumeStatus>) -> Phase {
+    // The status lags behind the spec, so the claim reference is read first.
+    let Some(claim_ref) = &spec.claim_ref else {
+        return Phase::Unclaimed;
+    };
+    if claim_ref.uid.is_none() {
+        return Phase::Reserved;
+    }
+
+    let policy = spec.persistent_volume_reclaim_policy.as_deref();
+    match status.and_then(|status| status.phase.as_deref()) {
+        Some("Bound") => Phase::Bound,
+        Some("Released") if policy == Some("Delete") => Phase::ReleasedForDelete,
+        Some("Released" | "Failed") => Phase::Retained,
+        _ => Phase::Reserved,
+    }
 }
 
-pub fn build(
-    path: &Path,
-    disk: &Disk,
-    (class, stored): (&Class, &StorageClass),
+/// Returns the name of the PV for the disk at `path`. As in the static provisioner, it holds the
+/// 32-bit FNV-1a hash of the names of the directory entry, the node and the class.
+pub(crate) fn name(path: &Path, node_name: &str, class_name: &str) -> String {
+    const FNV_OFFSET_BASIS: u32 = 0x811c_9dc5;
+    const FNV_PRIME: u32 = 0x0100_0193;
+
+    let entry_name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    let mut hash = FNV_OFFSET_BASIS;
+    for byte in [entry_name, node_name.as_bytes(), class_name.as_bytes()].concat() {
+        hash = (hash ^ u32::from(byte)).wrapping_mul(FNV_PRIME);
+    }
+    format!("local-pv-{hash:x}")
+}
+
+/// Builds the PV for a disk.
+pub(crate) fn build(
+    found: FoundDisk<'_>,
+    storage_class: &StorageClass,
     node: &Node,
     settings: &Settings,
 ) -> Result<PersistentVolume> {
-    let (node_name, uid) = (node.name_any(), node.uid().unwrap_or_default());
+    let FoundDisk { path, class, disk } = found;
+    let node_name = node.name_any();
+    let node_uid = node.uid().unwrap_or_default();
+    let node_selector = node_selector(node, class)?;
+
+    let provisioner = if settings.node_name_only {
+        format!("{PROVISIONER_PREFIX}{node_name}")
+    } else {
+        format!("{PROVISIONER_PREFIX}{node_name}-{node_uid}")
+    };
+    let mut metadata = json!({
+        "name": name(path, &node_name, &class.name),
+        "labels": labels(node, settings),
+        "annotations": {PROVISIONED_BY: provisioner, DISK_IDENTITY: disk.identity},
+    });
+    if settings.alpha_annotation {
+        let affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": node_selector});
+        metadata["annotations"][ALPHA_AFFINITY_ANNOTATION] = affinity.to_string().into();
+    }
+    if settings.owner_reference {
+        let owner = json!({"apiVersion": "v1", "kind": "Node", "name": node_name, "uid": node_uid});
+        metadata["ownerReferences"] = json!([owner]);
+    }
+
+    let path = path.to_str().context("its name is not UTF-8")?;
+    let reclaim_policy = storage_class.reclaim_policy.as_deref().unwrap_or("Delete");
+    let spec = json!({
+        "accessModes": [class.access_mode],
+        "capacity": {"storage": capacity(disk.size)},
+        "local": {"path": path, "fsType": class.fs_type},
+        "mountOptions": storage_class.mount_options,
+        "nodeAffinity": {"required": node_selector},
+        "persistentVolumeReclaimPolicy": reclaim_policy,
+        "storageClassName": class.name,
+        "volumeMode": VolumeMode::of(class).as_str(),
+    });
+
+    let pv = json!({"metadata": metadata, "spec": spec});
+    Ok(serde_json::from_value(pv)?)
+}
+
+/// Returns a selector for this node's hostname, or for any further term of the class.
+fn node_selector(node: &Node, class: &Class) -> Result<Value> {
     let hostname = node
         .labels()
-        .get(HOSTNAME)
-        .with_context(|| format!("the Node has no label {HOSTNAME}"))?;
-    let mut terms = vec![
-        json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [hostname]}]}),
-    ];
+        .get(HOSTNAME_LABEL)
+        .with_context(|| format!("the Node has no label {HOSTNAME_LABEL}"))?;
+    let on_this_node = json!({"key": HOSTNAME_LABEL, "operator": "In", "values": [hostname]});
+
+    let mut terms = vec![json!({"matchExpressions": [on_this_node]})];
     terms.extend(class.selector.iter().map(|term| json!(term)));
+    Ok(json!({"nodeSelectorTerms": terms}))
+}
+
+/// Returns a new PV's labels: those copied from the Node, overridden by the fixed ones.
+fn labels(node: &Node, settings: &Settings) -> BTreeMap<String, String> {
     let mut labels = node.labels().clone();
     labels.retain(|key, _| settings.node_labels.contains(key));
     labels.extend(settings.labels.clone());
+    // This label would hide the PV from discovery's own watch.
     labels.remove(DYNAMIC_LABEL);
-    let suffix = if settings.node_name_only {
-        String::new()
+    labels
+}
+
+/// Formats a size, rounded down to the largest unit of which there are at least ten.
+fn capacity(bytes: u64) -> String {
+    let gibibytes = bytes >> 30;
+    let mebibytes = bytes >> 20;
+    if gibibytes >= 10 {
+        format!("{gibibytes}Gi")
+    } else if mebibytes >= 10 {
+        format!("{mebibytes}Mi")
     } else {
-        format!("-{uid}")
-    };
-    let mut annotations = json!({PROVISIONED_BY: format!("{PROVISIONER}{node_name}{suffix}"), DISK_IDENTITY: disk.identity});
-    if settings.alpha_annotation {
-        let affinity =
-            json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
-        annotations["volume.alpha.kubernetes.io/node-affinity"] = affinity.to_string().into();
+        bytes.to_string()
     }
-    let owners = settings
-        .owner_reference
-        .then(|| json!([{"apiVersion": "v1", "kind": "Node", "name": node_name, "uid": uid}]));
-    Ok(serde_json::from_value(json!({
-        "metadata": {
-            "name": name(path, &node_name, &class.name),
-            "labels": labels,
-            "annotations": annotations,
-            "ownerReferences": owners,
-        },
-        "spec": {
-            "accessModes": [class.access_mode],
-            "capacity": {"storage": capacity(disk.size)},
-            "local": {"path": path.to_str().context("its name is not UTF-8")?, "fsType": class.fs_type},
-            "mountOptions": stored.mount_options,
-            "nodeAffinity": {"required": {"nodeSelectorTerms": terms}},
-            "persistentVolumeReclaimPolicy": stored.reclaim_policy.as_deref().unwrap_or("Delete"),
-            "storageClassName": class.name,
-            "volumeMode": if class.block { "Block" } else { "Filesystem" },
-        },
-    }))?)
 }
 
 #[cfg(test)]
 mod tests {
     use rstest::rstest;
+    use serde_json::from_value;
 
     use super::*;
+    use crate::disk::Disk;
 
     #[rstest]
     #[case("/mnt/mount1", "local-pv-aaaafef5")]
@@ -206,81 +259,82 @@ mod tests {
         assert_eq!(capacity(bytes), expected);
     }
 
-    fn built(keys: &[(&str, &str)], stored: serde_json::Value) -> serde_json::Value {
-        let settings = Settings::parse(
-            &keys
-                .iter()
-                .map(|(key, text)| ((*key).into(), (*text).into()))
-                .collect(),
-        );
-        let (settings, stored) = (settings.unwrap(), serde_json::from_value(stored).unwrap());
-        let labels = json!({HOSTNAME: "host", "zone": "a", "rack": "7", "other": "x"});
-        let node = serde_json::from_value(
-            json!({"metadata": {"name": "test-node", "uid": "u", "labels": labels}}),
-        );
+    /// Builds the PV for a device of 20 GiB, from a ConfigMap's data and a StorageClass.
+    fn build_pv(config_map: Value, storage_class: Value) -> Value {
+        let settings = Settings::parse(&from_value(config_map).unwrap()).unwrap();
+        let storage_class = from_value(storage_class).unwrap();
+
+        let labels = json!({HOSTNAME_LABEL: "host", "zone": "a", "rack": "7", "other": "x"});
+        let node = json!({"metadata": {"name": "test-node", "uid": "u", "labels": labels}});
+        let node = from_value(node).unwrap();
+
         let disk = Disk {
             identity: "device d".into(),
             size: 20 << 30,
             ..Disk::default()
         };
-        json!(
-            build(
-                "/h/mount1".as_ref(),
-                &disk,
-                (&settings.classes[0], &stored),
-                &node.unwrap(),
-                &settings
-            )
-            .unwrap()
-        )
+        let found = FoundDisk {
+            path: Path::new("/h/mount1"),
+            class: &settings.classes[0],
+            disk: &disk,
+        };
+        json!(build(found, &storage_class, &node, &settings).unwrap())
     }
 
-    fn term(key: &str, value: &str) -> serde_json::Value {
+    fn term(key: &str, value: &str) -> Value {
         json!({"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]})
     }
 
     #[test]
-    fn a_plain_volume_has_the_static_provisioners_shape() {
-        let volume = built(
-            &[("storageClassMap", "sc1: {hostDir: /h, mountDir: /m}")],
-            json!({}),
-        );
-        let annotations = json!({PROVISIONED_BY: "local-volume-provisioner-test-node-u", DISK_IDENTITY: "device d"});
-        assert_eq!(
-            volume["metadata"],
-            json!({"name": "local-pv-aaaafef5", "labels": {}, "annotations": annotations})
-        );
+    fn a_plain_pv_has_the_static_provisioners_shape() {
+        let config_map = json!({"storageClassMap": "sc1: {hostDir: /h, mountDir: /m}"});
+        let pv = build_pv(config_map, json!({}));
+
+        let metadata = json!({
+            "name": "local-pv-aaaafef5",
+            "labels": {},
+            "annotations": {
+                PROVISIONED_BY: "local-volume-provisioner-test-node-u",
+                DISK_IDENTITY: "device d",
+            },
+        });
+        assert_eq!(pv["metadata"], metadata);
+
         let spec = json!({
             "accessModes": ["ReadWriteOnce"],
             "capacity": {"storage": "20Gi"},
             "local": {"path": "/h/mount1"},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [term(HOSTNAME, "host")]}},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [term(HOSTNAME_LABEL, "host")]}},
             "persistentVolumeReclaimPolicy": "Delete",
             "storageClassName": "sc1",
             "volumeMode": "Filesystem",
         });
-        assert_eq!(volume["spec"], spec);
+        assert_eq!(pv["spec"], spec);
     }
 
     #[test]
-    fn each_setting_reaches_the_volume() {
-        let class = json!({"sc1": {"hostDir": "/h", "mountDir": "/m", "fsType": "xfs",
-            "accessMode": "ReadWriteOncePod", "selector": [term("twin", "b")]}});
-        let class = class.to_string();
-        let keys = [
-            ("storageClassMap", class.as_str()),
-            ("nodeLabelsForPV", "[zone, rack, absent]"),
-            ("labelsForPV", "rack: fixed"),
-            ("useNodeNameOnly", "true"),
-            ("useAlphaAPI", "true"),
-            ("setPVOwnerRef", "true"),
-        ];
-        let volume = built(
-            &keys,
-            json!({"reclaimPolicy": "Retain", "mountOptions": ["noatime"]}),
-        );
-        let (metadata, spec) = (&volume["metadata"], &volume["spec"]);
-        let terms = json!({"nodeSelectorTerms": [term(HOSTNAME, "host"), term("twin", "b")]});
+    fn each_setting_reaches_the_pv() {
+        let class = json!({
+            "hostDir": "/h",
+            "mountDir": "/m",
+            "fsType": "xfs",
+            "accessMode": "ReadWriteOncePod",
+            "selector": [term("peer", "b")],
+        });
+        let config_map = json!({
+            "storageClassMap": json!({"sc1": class}).to_string(),
+            "nodeLabelsForPV": "[zone, rack, absent]",
+            "labelsForPV": "rack: fixed",
+            "useNodeNameOnly": "true",
+            "useAlphaAPI": "true",
+            "setPVOwnerRef": "true",
+        });
+        let storage_class = json!({"reclaimPolicy": "Retain", "mountOptions": ["noatime"]});
+        let pv = build_pv(config_map, storage_class);
+
+        let terms = [term(HOSTNAME_LABEL, "host"), term("peer", "b")];
+        let selector = json!({"nodeSelectorTerms": terms});
+        let metadata = &pv["metadata"];
         assert_eq!(metadata["labels"], json!({"zone": "a", "rack": "fixed"}));
         assert_eq!(
             metadata["annotations"][PROVISIONED_BY],
@@ -288,28 +342,17 @@ mod tests {
         );
         assert_eq!(
             metadata["annotations"]["volume.alpha.kubernetes.io/node-affinity"],
-            json!({"requiredDuringSchedulingIgnoredDuringExecution": terms}).to_string()
+            json!({"requiredDuringSchedulingIgnoredDuringExecution": selector}).to_string()
         );
         let owner = json!({"apiVersion": "v1", "kind": "Node", "name": "test-node", "uid": "u"});
-        assert_eq!(
-            (
-                &metadata["ownerReferences"],
-                &spec["nodeAffinity"]["required"]
-            ),
-            (&json!([owner]), &terms)
-        );
-        let rest = [
-            "/accessModes/0",
-            "/local/fsType",
-            "/mountOptions/0",
-            "/persistentVolumeReclaimPolicy",
-        ];
-        let rest = rest.map(|field| {
-            spec.pointer(field)
-                .and_then(|value| value.as_str())
-                .unwrap_or_default()
-        });
-        assert_eq!(rest, ["ReadWriteOncePod", "xfs", "noatime", "Retain"]);
+        assert_eq!(metadata["ownerReferences"], json!([owner]));
+
+        let spec = &pv["spec"];
+        assert_eq!(spec["nodeAffinity"]["required"], selector);
+        assert_eq!(spec["accessModes"][0], "ReadWriteOncePod");
+        assert_eq!(spec["local"]["fsType"], "xfs");
+        assert_eq!(spec["mountOptions"][0], "noatime");
+        assert_eq!(spec["persistentVolumeReclaimPolicy"], "Retain");
     }
 
     #[rstest]
@@ -318,20 +361,18 @@ mod tests {
     #[case("n-2-0b1e5c52-7f0c-4d0e-9d57-3a1f6a2a9c11", "elsewhere", None)]
     #[case("n2", "host", Some(false))]
     fn ownership_ignores_the_nodes_uid(
-        #[case] maker: &str,
-        #[case] host: &str,
-        #[case] ours: Option<bool>,
+        #[case] provisioned_on: &str,
+        #[case] hostname: &str,
+        #[case] expected: Option<bool>,
     ) {
-        let terms =
-            json!([{"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [host]}]}]);
-        let object = json!({
-            "metadata": {"uid": "u", "annotations": {PROVISIONED_BY: format!("{PROVISIONER}{maker}")}},
-            "spec": {"local": {"path": "/a"}, "nodeAffinity": {"required": {"nodeSelectorTerms": terms}}},
+        let provisioner = format!("{PROVISIONER_PREFIX}{provisioned_on}");
+        let selector = json!({"nodeSelectorTerms": [term(HOSTNAME_LABEL, hostname)]});
+        let pv = json!({
+            "metadata": {"uid": "u", "annotations": {PROVISIONED_BY: provisioner}},
+            "spec": {"local": {"path": "/a"}, "nodeAffinity": {"required": selector}},
         });
-        assert_eq!(
-            Volume::new(serde_json::from_value(object).unwrap(), "n", "host")
-                .map(|volume| volume.ours),
-            ours
-        );
+
+        let pv = LocalPv::new(from_value(pv).unwrap(), "n", "host");
+        assert_eq!(pv.map(|pv| pv.provisioned_here), expected);
     }
 }

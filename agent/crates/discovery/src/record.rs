@@ -1,86 +1,130 @@
-//! What the node remembers of each disk: `<stateDir>/disks/<hash of the identity>.json`.
+//! Stores the node's record of each disk, in `<stateDir>/disks/<hash of the identity>.json`.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, anyhow};
-use serde::{Deserialize, Serialize};
-
 use croft_kube::task::blocking;
 use croft_model::names::hash;
 use croft_sys::dir::{Dir, decode};
+use serde::{Deserialize, Serialize};
 
-pub const FORMAT: u32 = 1;
+use crate::disk::Disk;
 
+/// The version of the record format.
+const FORMAT: u32 = 1;
+
+/// Where a disk is in its cycle of publishing, use and cleaning. The variants' names are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum State {
-    /// It has a PV that has not been seen bound.
+pub(crate) enum State {
+    /// The disk has a PV that has not been seen bound.
     Offered,
-    /// Its PV has been bound.
+    /// The disk's PV has been bound.
     Used,
-    /// Its PV was released under Delete, and the disk is yet to be cleaned.
+    /// The PV was released under the policy Delete, or an administrator asked to purge the disk,
+    /// and the disk is yet to be cleaned.
     Released,
-    /// It was cleaned, or its PV went without ever being bound.
+    /// The disk was cleaned, or its PV was deleted without ever being bound.
     Clean,
-    /// Its PV is one that the agent neither made nor has seen bound, so a release proves nothing.
+    /// The agent neither made the disk's PV nor has seen it bound, so a release proves nothing.
     Unproven,
 }
 
+/// What the node knows about one disk. The fields' names are stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub(crate) struct Record {
     pub format: u32,
+    /// The disk's [identity](Disk::identity).
     pub identity: String,
     pub state: State,
+    /// The PV's name.
     pub volume: String,
     /// The PV's UID. The record is written before the PV, so it starts without one.
     pub uid: Option<String>,
-    /// The UID of the claim that `state` is about.
+    /// The UID of the PVC that `state` is about.
     pub claim: Option<String>,
-    /// The device's sample when it was last known to be clean.
+    /// The device's [sample](Disk::sample) when it was last known to be clean.
     pub sample: Option<String>,
 }
 
-pub struct Records {
-    folder: std::sync::Arc<Dir>,
-    pub all: BTreeMap<String, Record>,
+impl Record {
+    /// Returns a record with no UIDs and no sample.
+    pub fn new(disk: &Disk, state: State, pv_name: String) -> Self {
+        Self {
+            format: FORMAT,
+            identity: disk.identity.clone(),
+            state,
+            volume: pv_name,
+            uid: None,
+            claim: None,
+            sample: None,
+        }
+    }
+}
+
+/// The directory of records, with a copy of each in memory.
+pub(crate) struct Records {
+    dir: Arc<Dir>,
+    by_identity: BTreeMap<String, Record>,
 }
 
 impl Records {
-    /// A record that cannot be read stops discovery, since it could be the one that says a disk is in use.
-    pub fn load(state: &Path) -> Result<Self> {
-        fs::create_dir_all(state)?;
-        let parent = Dir::open(state)?;
-        let (folder, mut all) = (parent.make_child("disks")?, BTreeMap::new());
+    /// Reads every record. One that cannot be read is an error, which stops discovery, since it
+    /// could be the record that says that a disk is in use.
+    pub fn load(state_dir: &Path) -> Result<Self> {
+        fs::create_dir_all(state_dir)?;
+        let parent = Dir::open(state_dir)?;
+        let dir = parent.make_child("disks")?;
         parent.sync()?;
-        for name in folder.names()? {
+
+        let mut by_identity = BTreeMap::new();
+        for name in dir.names()? {
             let name = name?.to_string_lossy().into_owned();
-            if let Some(content) = folder.read(&name)?.filter(|_| name.ends_with(".json")) {
-                let record: Record = decode(&content, FORMAT)
-                    .map_err(|fault| anyhow!("disks/{name} in stateDir {fault}"))?;
-                all.insert(record.identity.clone(), record);
+            let Some(content) = dir.read(&name)? else {
+                continue;
+            };
+            if !name.ends_with(".json") {
+                continue;
             }
+            let record: Record = decode(&content, FORMAT)
+                .map_err(|problem| anyhow!("disks/{name} in stateDir {problem}"))?;
+            by_identity.insert(record.identity.clone(), record);
         }
+
         Ok(Self {
-            folder: folder.into(),
-            all,
+            dir: Arc::new(dir),
+            by_identity,
         })
     }
 
-    pub fn of_volume(&self, uid: &str) -> Option<&Record> {
-        self.all
-            .values()
-            .find(|record| record.uid.as_deref() == Some(uid))
+    /// Returns every record, in the order of the disks' identities.
+    pub fn all(&self) -> impl Iterator<Item = &Record> {
+        self.by_identity.values()
     }
 
-    /// Durable on return.
+    /// Returns the record of the disk with this identity.
+    pub fn of_disk(&self, identity: &str) -> Option<&Record> {
+        self.by_identity.get(identity)
+    }
+
+    /// Returns the record that names the PV with this UID.
+    pub fn of_pv(&self, uid: &str) -> Option<&Record> {
+        self.all().find(|record| record.uid.as_deref() == Some(uid))
+    }
+
+    /// Writes a record, unless it is unchanged. The record is durable on return.
     pub async fn save(&mut self, record: Record) -> Result<()> {
-        if self.all.get(&record.identity) != Some(&record) {
-            let (folder, copy) = (self.folder.clone(), record.clone());
-            let written =
-                blocking(move || folder.write(&format!("{}.json", hash(&copy.identity)), &copy))
-                    .await;
-            written.context("cannot write a disk's record in stateDir")?;
-            self.all.insert(record.identity.clone(), record);
+        if self.of_disk(&record.identity) == Some(&record) {
+            return Ok(());
         }
+
+        let dir = self.dir.clone();
+        let file_name = format!("{}.json", hash(&record.identity));
+        let content = record.clone();
+        blocking(move || dir.write(&file_name, &content))
+            .await
+            .context("cannot write a disk's record in stateDir")?;
+
+        self.by_identity.insert(record.identity.clone(), record);
         Ok(())
     }
 }

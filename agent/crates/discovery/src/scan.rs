@@ -1,7 +1,10 @@
-//! One look at the discovery folders. A disk that hangs holds up one look, and is then passed over.
+//! Lists the discovery directories, and finds the disk behind each entry.
+//!
+//! A disk that hangs holds up one scan, and is then skipped until it answers.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
     fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -9,147 +12,228 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
-
-use super::{
-    disk::Disk,
-    pattern,
-    settings::{Class, Settings},
-};
+use anyhow::{Result, bail, ensure};
 use croft_kube::task::blocking;
 use croft_model::{config::Config, sync::lock};
 use croft_sys::{
     dir::{is_mount_point, optional},
-    mount::table,
+    mount::table::{self, Mount},
+};
+use tokio::{task::spawn_blocking, time::timeout};
+
+use crate::{
+    disk::Disk,
+    pattern,
+    pv::LocalPv,
+    settings::{Class, Settings},
 };
 
-const PATIENCE: Duration = Duration::from_secs(10);
-static WAITING: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+/// How long a pass waits for one operation on a disk.
+const DISK_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Entry {
-    /// `None` outside every discovery folder, where only a PV's path leads.
+/// The paths on which work of [`with_timeout`] has yet to return.
+static BUSY_PATHS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
+/// The result of a scan, by path on the host.
+pub(crate) type Entries = BTreeMap<PathBuf, Entry>;
+
+/// What a scan finds at one path.
+pub(crate) struct Entry {
+    /// The class of the entry's directory. A PV's path can lead outside all of those.
     pub class: Option<Class>,
-    /// Whether the class's pattern admits it.
-    pub wanted: bool,
+    /// Whether the entry's name matches a class's `namePattern`.
+    pub matches_pattern: bool,
+    /// The disk, or `None` if there is no disk at the path.
     pub disk: Result<Option<Disk>>,
 }
 
-/// Runs work that touches `path`, unless earlier work there has yet to return.
-pub async fn bounded<T: Send + 'static>(
+impl Entry {
+    /// Returns the disk, if there is one and it could be examined.
+    pub fn present_disk(&self) -> Option<&Disk> {
+        self.disk.as_ref().ok()?.as_ref()
+    }
+}
+
+/// A disk in the directory of a class.
+#[derive(Clone, Copy)]
+pub(crate) struct FoundDisk<'a> {
+    /// The path on the host, which the PV names. `disk.path` is the path in the agent's container.
+    pub path: &'a Path,
+    pub class: &'a Class,
+    pub disk: &'a Disk,
+}
+
+impl FoundDisk<'_> {
+    /// Returns false for a filesystem in a class of mode Block. A device fits either mode.
+    pub fn fits_volume_mode(self) -> bool {
+        !(self.class.block && self.disk.is_filesystem())
+    }
+}
+
+/// The device that one of the agent's pools is on.
+pub(crate) struct PoolDevice {
+    /// The pool's name.
+    pub name: String,
+    pub device: u64,
+}
+
+/// A path that the scan will examine. The fields are as in [`Entry`].
+struct Candidate<'a> {
+    class: Option<&'a Class>,
+    matches_pattern: bool,
+}
+
+/// Runs blocking work that touches `path`, and gives up waiting for it after a timeout.
+///
+/// Fails at once if earlier work on `path` has yet to return, so a hung disk holds one thread only.
+pub(crate) async fn with_timeout<T: Send + 'static>(
     path: &Path,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    ensure!(lock(&WAITING).insert(path.into()), "it does not answer");
+    let was_idle = lock(&BUSY_PATHS).insert(path.into());
+    ensure!(was_idle, "it does not answer");
+
     let path = path.to_owned();
-    let work = tokio::task::spawn_blocking(move || {
+    let task = spawn_blocking(move || {
         let outcome = work();
-        lock(&WAITING).remove(&path);
+        lock(&BUSY_PATHS).remove(&path);
         outcome
     });
-    tokio::time::timeout(PATIENCE, work)
-        .await
-        .ok()
-        .context("it does not answer")??
+    match timeout(DISK_TIMEOUT, task).await {
+        Ok(joined) => joined?,
+        Err(_) => bail!("it does not answer"),
+    }
 }
 
-/// By path on the host: each entry that a class admits, and whatever is at the paths of PVs.
-pub async fn entries(
+/// Examines the path of each PV, and each directory entry that matches its class's pattern.
+///
+/// A directory that cannot be listed becomes an entry itself, which holds the error.
+pub(crate) async fn entries(
     settings: &Settings,
-    volumes: Vec<(PathBuf, String)>,
-) -> Result<BTreeMap<PathBuf, Entry>> {
-    let (mut places, mut entries) = (BTreeMap::new(), BTreeMap::new());
-    for (path, name) in volumes {
-        let around = || {
-            settings
-                .classes
-                .iter()
-                .filter(|class| path.parent() == Some(&class.host_dir))
+    pvs: &BTreeMap<String, LocalPv>,
+) -> Result<Entries> {
+    let mut candidates = BTreeMap::new();
+    for pv in pvs.values() {
+        let candidate = Candidate {
+            class: class_of_pv(settings, pv),
+            matches_pattern: false,
         };
-        let class = around()
-            .find(|class| class.name == name)
-            .or(around().next());
-        places.insert(path.clone(), (class, false));
+        candidates.insert(pv.path.clone(), candidate);
     }
+
+    let mut entries = Entries::new();
     for class in &settings.classes {
-        let folder = class.mount_dir.clone();
-        let list = move || {
-            Ok(optional(fs::read_dir(folder))?
-                .into_iter()
-                .flatten()
-                .collect::<Result<Vec<_>, _>>()?)
-        };
-        let listed = bounded(&class.mount_dir, list)
-            .await
-            .unwrap_or_else(|error| {
-                let disk = Err(error.context(format!("cannot list class {}", class.name)));
-                entries.insert(
-                    class.host_dir.clone(),
-                    Entry {
-                        class: None,
-                        wanted: false,
-                        disk,
-                    },
-                );
-                Vec::new()
-            });
-        for name in listed.iter().map(fs::DirEntry::file_name) {
-            if pattern::matches(&class.pattern, &name.to_string_lossy()) {
-                places
-                    .entry(class.host_dir.join(name))
-                    .or_insert((Some(class), true))
-                    .1 = true;
+        let names = match matching_names(class).await {
+            Ok(names) => names,
+            Err(error) => {
+                let entry = Entry {
+                    class: None,
+                    matches_pattern: false,
+                    disk: Err(error.context(format!("cannot list class {}", class.name))),
+                };
+                entries.insert(class.host_dir.clone(), entry);
+                continue;
             }
+        };
+        for name in names {
+            // A path that a PV or an earlier class has added keeps its class.
+            let path = class.host_dir.join(name);
+            let candidate = candidates.entry(path).or_insert(Candidate {
+                class: Some(class),
+                matches_pattern: true,
+            });
+            candidate.matches_pattern = true;
         }
     }
-    let mounts = Arc::new(if places.is_empty() {
-        Vec::new()
-    } else {
-        blocking(table::read).await?
-    });
+    if candidates.is_empty() {
+        return Ok(entries);
+    }
 
-    for (path, (class, wanted)) in places {
-        let seen = class.map_or(path.clone(), |class| {
-            class.mount_dir.join(path.file_name().unwrap_or_default())
-        });
-        let (mounts, place) = (mounts.clone(), seen.clone());
-        let disk = if class.is_some() || path.starts_with("/dev") {
-            bounded(&seen, move || Disk::at(&place, &mounts)).await
-        } else {
-            Ok(None)
+    let mounts = Arc::new(blocking(table::read).await?);
+    for (path, candidate) in candidates {
+        let disk = find_disk(&path, candidate.class, mounts.clone()).await;
+        let entry = Entry {
+            class: candidate.class.cloned(),
+            matches_pattern: candidate.matches_pattern,
+            disk,
         };
-        entries.insert(
-            path,
-            Entry {
-                class: class.cloned(),
-                wanted,
-                disk,
-            },
-        );
+        entries.insert(path, entry);
     }
     Ok(entries)
 }
 
-/// The device of each pool, from the mount table where the pool is a mount, since that answers for a failed disk too.
-pub async fn pools(config: &Config) -> Result<Vec<(String, u64)>> {
-    let (mounts, mut devices) = (blocking(table::read).await?, Vec::new());
+/// Returns a class whose directory holds the PV's path: the PV's own class, or else the first.
+fn class_of_pv<'a>(settings: &'a Settings, pv: &LocalPv) -> Option<&'a Class> {
+    let holds_pv = |class: &&Class| pv.path.parent() == Some(&class.host_dir);
+    let mut classes = settings.classes.iter().filter(holds_pv);
+    let own_class = classes.clone().find(|class| class.name == pv.class);
+    own_class.or(classes.next())
+}
+
+/// Returns the names in a class's directory that match its pattern. A missing directory has none.
+async fn matching_names(class: &Class) -> Result<Vec<OsString>> {
+    let dir = class.mount_dir.clone();
+    let list = move || {
+        let mut names = Vec::new();
+        if let Some(entries) = optional(fs::read_dir(dir))? {
+            for entry in entries {
+                names.push(entry?.file_name());
+            }
+        }
+        Ok(names)
+    };
+
+    let mut names = with_timeout(&class.mount_dir, list).await?;
+    names.retain(|name| pattern::matches(&class.pattern, &name.to_string_lossy()));
+    Ok(names)
+}
+
+/// Examines a path on the host. The agent sees only `/dev` and the directories of its classes.
+async fn find_disk(
+    host_path: &Path,
+    class: Option<&Class>,
+    mounts: Arc<Vec<Mount>>,
+) -> Result<Option<Disk>> {
+    let name = host_path.file_name().unwrap_or_default();
+    let path = match class {
+        Some(class) => class.mount_dir.join(name),
+        None if host_path.starts_with("/dev") => host_path.to_owned(),
+        None => return Ok(None),
+    };
+
+    let examined = path.clone();
+    with_timeout(&path, move || Disk::at(&examined, &mounts)).await
+}
+
+/// Returns the device of each pool that is present.
+pub(crate) async fn pool_devices(config: &Config) -> Result<Vec<PoolDevice>> {
+    let mounts = blocking(table::read).await?;
+
+    let mut devices = Vec::new();
     for pool in &config.pools {
-        let point = config.on_host(pool.mount_point.as_ref().unwrap_or(&pool.path));
-        let path = config.on_host(&pool.path);
-        let device = match table::at(&mounts, &point) {
+        let mount_point = config.on_host(pool.mount_point.as_ref().unwrap_or(&pool.path));
+        // The mount table comes first, since it answers for a failed disk too.
+        let device = match table::at(&mounts, &mount_point) {
             Some(mount) => Some(mount.device),
             None => {
-                let look = move || {
-                    let is_pool = is_mount_point(&path)? || path.join("pool.json").exists();
-                    Ok(if is_pool {
-                        Some(fs::metadata(path)?.dev())
-                    } else {
-                        None
-                    })
-                };
-                bounded(&point.join("pool.json"), look).await?
+                let path = config.on_host(&pool.path);
+                let read_device = move || device_of_pool_at(&path);
+                with_timeout(&mount_point.join("pool.json"), read_device).await?
             }
         };
-        devices.extend(device.map(|device| (pool.name.clone(), device)));
+        if let Some(device) = device {
+            let name = pool.name.clone();
+            devices.push(PoolDevice { name, device });
+        }
     }
     Ok(devices)
+}
+
+/// Returns the device that `path` is on, if `path` is a mount point or holds a pool.
+fn device_of_pool_at(path: &Path) -> Result<Option<u64>> {
+    let is_pool = is_mount_point(path)? || path.join("pool.json").exists();
+    if !is_pool {
+        return Ok(None);
+    }
+    Ok(Some(fs::metadata(path)?.dev()))
 }

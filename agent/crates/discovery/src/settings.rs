@@ -1,4 +1,4 @@
-//! The static provisioner's ConfigMap, mounted as a folder with one file for each key.
+//! Reads the static provisioner's ConfigMap, mounted as a directory with one file for each key.
 
 use std::{
     collections::BTreeMap,
@@ -8,17 +8,22 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use croft_model::duration;
 use k8s_openapi::api::core::v1::{NodeSelectorTerm, Toleration};
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
 
-use super::{cleaner::Cleaner, pattern};
-use croft_model::duration;
+use crate::{cleaner::Cleaner, pattern};
 
+/// The text of each key of the ConfigMap.
 pub type Files = BTreeMap<String, String>;
 
+const DEFAULT_CLEANER_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+const DEFAULT_ACCESS_MODE: &str = "ReadWriteOnce";
+
+/// The keys of [`RawClass`]. Any other key of a class gets a warning.
 const CLASS_KEYS: [&str; 8] = [
     "hostDir",
     "mountDir",
@@ -36,40 +41,63 @@ const ACCESS_MODES: [&str; 4] = [
     "ReadWriteMany",
 ];
 
+/// Discovery's configuration. Each field's comment starts with its key in the ConfigMap.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
+    /// `storageClassMap`: the classes, in the order of their names.
     pub classes: Vec<Class>,
+    /// `nodeLabelsForPV`: the labels of the Node that are copied to new PVs.
     pub node_labels: Vec<String>,
+    /// `labelsForPV`: fixed labels for new PVs, which take precedence over the Node's.
     pub labels: BTreeMap<String, String>,
+    /// `useJobForCleaning`: whether Jobs clean devices and run commands.
     pub jobs: bool,
+    /// `jobTolerations`: the tolerations of those Jobs' pods.
     pub job_tolerations: Vec<Toleration>,
+    /// `cleanerTimeout`: when a command or a Job is stopped, and a built-in cleaner is reported.
     pub cleaner_timeout: Duration,
+    /// `useNodeNameOnly`: whether a PV's `provisioned-by` annotation leaves out the Node's UID.
     pub node_name_only: bool,
+    /// `setPVOwnerRef`: whether the Node owns new PVs, so that they are deleted with it.
     pub owner_reference: bool,
+    /// `useAlphaAPI`: whether new PVs also get the obsolete node affinity annotation.
     pub alpha_annotation: bool,
-    /// The start-up taint to remove.
+    /// `provisionerNotReadyNodeTaintKey`: the start-up taint to remove, if
+    /// `removeNodeNotReadyTaint` is set.
     pub taint: Option<String>,
+    /// Messages for the log, about keys that are unknown, obsolete or unsafe.
     pub warnings: Vec<String>,
 }
 
+/// The settings for one StorageClass's disks.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Class {
+    /// The StorageClass's name.
     pub name: String,
+    /// `hostDir`: the discovery directory on the host.
     pub host_dir: PathBuf,
+    /// `mountDir`: the same directory in the agent's container.
     pub mount_dir: PathBuf,
+    /// The cleaner that `command` selects.
     pub cleaner: Cleaner,
-    /// The cleaner as it was spelled: empty for the default.
+    /// `blockCleanerCommand`, as it was written. It is empty for the default cleaner.
     pub command: Vec<String>,
+    /// Whether `volumeMode` is Block, which takes devices only.
     pub block: bool,
+    /// `fsType`: the filesystem that kubelet formats a device with.
     pub fs_type: Option<String>,
+    /// `namePattern`: comma-separated globs for the entries to publish.
     pub pattern: String,
+    /// `selector`: more node selector terms for the PVs, any of which admits a node.
     pub selector: Vec<NodeSelectorTerm>,
+    /// `accessMode`: the PVs' access mode.
     pub access_mode: String,
 }
 
+/// A class as it is written in `storageClassMap`, before validation and defaults.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Written {
+struct RawClass {
     host_dir: Option<String>,
     mount_dir: Option<String>,
     block_cleaner_command: Option<Vec<String>>,
@@ -80,99 +108,136 @@ struct Written {
     access_mode: Option<String>,
 }
 
-/// Reads through `..data` where there is one, so that all keys come from one version of the ConfigMap.
-pub fn read(folder: &Path) -> Result<Files> {
-    let version = || {
-        folder
-            .join("..data")
-            .canonicalize()
-            .unwrap_or_else(|_| folder.into())
-    };
-    let (source, mut files) = (version(), Files::new());
-    for entry in
-        fs::read_dir(&source).with_context(|| format!("cannot list {}", folder.display()))?
-    {
+/// The two keys about the start-up taint, which are checked together.
+#[derive(Default)]
+struct RawTaint {
+    remove: bool,
+    key: String,
+}
+
+/// Reads the keys of the ConfigMap that is mounted at `dir`, all from one version of it.
+pub fn read(dir: &Path) -> Result<Files> {
+    let version_dir = current_version_dir(dir);
+    let entries =
+        fs::read_dir(&version_dir).with_context(|| format!("cannot list {}", dir.display()))?;
+
+    let mut files = Files::new();
+    for entry in entries {
         let entry = entry?;
+        let path = entry.path();
         let key = entry.file_name().to_string_lossy().into_owned();
-        if !key.starts_with("..") && !entry.path().is_dir() {
-            let text =
-                fs::read_to_string(entry.path()).with_context(|| format!("cannot read {key}"))?;
-            files.insert(key, text);
+        if key.starts_with("..") || path.is_dir() {
+            continue;
         }
+        let text = fs::read_to_string(path).with_context(|| format!("cannot read {key}"))?;
+        files.insert(key, text);
     }
-    ensure!(version() == source, "it changed while it was being read");
+
+    ensure!(
+        current_version_dir(dir) == version_dir,
+        "it changed while it was being read"
+    );
     ensure!(!files.is_empty(), "the ConfigMap is missing or has no keys");
     Ok(files)
 }
 
+/// Returns the target of `..data`, the link that kubelet switches to update a mounted ConfigMap.
+/// Where there is no such link, returns `dir` itself.
+fn current_version_dir(dir: &Path) -> PathBuf {
+    let target = dir.join("..data").canonicalize();
+    target.unwrap_or_else(|_| dir.into())
+}
+
 impl Settings {
+    /// Parses and validates the ConfigMap. An empty key counts as absent.
     pub fn parse(files: &Files) -> Result<Self> {
         let mut settings = Self {
-            cleaner_timeout: Duration::from_secs(24 * 3600),
+            cleaner_timeout: DEFAULT_CLEANER_TIMEOUT,
             ..Self::default()
         };
-        let (mut remove_taint, mut taint) = (false, String::new());
+        let mut taint = RawTaint::default();
         for (key, text) in files {
-            let mut take = || {
-                match key.as_str() {
-                    "storageClassMap" => settings.take_classes(text)?,
-                    "nodeLabelsForPV" => settings.node_labels = yaml(text)?,
-                    "labelsForPV" => settings.labels = yaml(text)?,
-                    "useJobForCleaning" => settings.jobs = flag(text)?,
-                    "jobTolerations" => settings.job_tolerations = yaml(text)?,
-                    "useNodeNameOnly" => settings.node_name_only = flag(text)?,
-                    "setPVOwnerRef" => settings.owner_reference = flag(text)?,
-                    "useAlphaAPI" => settings.alpha_annotation = flag(text)?,
-                    "removeNodeNotReadyTaint" => remove_taint = flag(text)?,
-                    "provisionerNotReadyNodeTaintKey" => taint = yaml(text)?,
-                    // Everything is looked at every second, which is sooner than any resync.
-                    "minResyncPeriod" => drop(duration::parse(&yaml::<String>(text)?)?),
-                    "cleanerTimeout" => match duration::parse(&yaml::<String>(text)?)? {
-                        Duration::ZERO => {}
-                        timeout => settings.cleaner_timeout = timeout,
-                    },
-                    _ => settings
-                        .warnings
-                        .push(format!("the key {key} is unknown, and ignored")),
-                }
-                anyhow::Ok(())
-            };
-            take().with_context(|| key.clone())?;
+            settings
+                .parse_key(key, text, &mut taint)
+                .with_context(|| key.clone())?;
         }
-        ensure!(
-            !remove_taint || !taint.is_empty(),
-            "removeNodeNotReadyTaint needs provisionerNotReadyNodeTaintKey"
-        );
-        settings.taint = remove_taint.then_some(taint);
-        if settings.alpha_annotation {
-            settings.warnings.push(
-                "useAlphaAPI is obsolete: PVs get its annotation beside the real affinity".into(),
+
+        if taint.remove {
+            ensure!(
+                !taint.key.is_empty(),
+                "removeNodeNotReadyTaint needs provisionerNotReadyNodeTaintKey"
             );
+            settings.taint = Some(taint.key);
+        }
+        if settings.alpha_annotation {
+            let warning =
+                "useAlphaAPI is obsolete: PVs get its annotation beside the real affinity";
+            settings.warnings.push(warning.into());
         }
         Ok(settings)
     }
 
+    /// Returns true if the StorageClass of this name is configured.
     pub fn has_class(&self, name: &str) -> bool {
         self.classes.iter().any(|class| class.name == name)
     }
 
-    fn take_classes(&mut self, text: &str) -> Result<()> {
-        for (name, keys) in yaml::<BTreeMap<String, Option<BTreeMap<String, IgnoredAny>>>>(text)? {
-            let unknown = keys
-                .unwrap_or_default()
-                .into_keys()
-                .filter(|key| !CLASS_KEYS.contains(&key.as_str()));
-            self.warnings.extend(
-                unknown.map(|key| format!("class {name}: the key {key} is unknown, and ignored")),
-            );
+    fn parse_key(&mut self, key: &str, text: &str, taint: &mut RawTaint) -> Result<()> {
+        match key {
+            "storageClassMap" => {
+                self.warn_of_unknown_class_keys(text)?;
+                self.parse_classes(text)?;
+            }
+            "nodeLabelsForPV" => self.node_labels = parse_yaml(text)?,
+            "labelsForPV" => self.labels = parse_yaml(text)?,
+            "useJobForCleaning" => self.jobs = parse_bool(text)?,
+            "jobTolerations" => self.job_tolerations = parse_yaml(text)?,
+            "useNodeNameOnly" => self.node_name_only = parse_bool(text)?,
+            "setPVOwnerRef" => self.owner_reference = parse_bool(text)?,
+            "useAlphaAPI" => self.alpha_annotation = parse_bool(text)?,
+            "removeNodeNotReadyTaint" => taint.remove = parse_bool(text)?,
+            "provisionerNotReadyNodeTaintKey" => taint.key = parse_yaml(text)?,
+            "minResyncPeriod" => {
+                // The value is only validated: a pass every second is sooner than any resync.
+                parse_duration(text)?;
+            }
+            "cleanerTimeout" => {
+                let timeout = parse_duration(text)?;
+                if !timeout.is_zero() {
+                    self.cleaner_timeout = timeout;
+                }
+            }
+            _ => {
+                let warning = format!("the key {key} is unknown, and ignored");
+                self.warnings.push(warning);
+            }
         }
-        for (name, written) in yaml::<BTreeMap<String, Option<Written>>>(text)? {
-            let class = Class::new(&name, written.unwrap_or_default())
+        Ok(())
+    }
+
+    fn warn_of_unknown_class_keys(&mut self, text: &str) -> Result<()> {
+        let classes: BTreeMap<String, Option<BTreeMap<String, IgnoredAny>>> = parse_yaml(text)?;
+        for (name, keys) in classes {
+            for key in keys.unwrap_or_default().into_keys() {
+                if !CLASS_KEYS.contains(&key.as_str()) {
+                    let warning = format!("class {name}: the key {key} is unknown, and ignored");
+                    self.warnings.push(warning);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn parse_classes(&mut self, text: &str) -> Result<()> {
+        let classes: BTreeMap<String, Option<RawClass>> = parse_yaml(text)?;
+        for (name, raw) in classes {
+            let class = Class::new(&name, raw.unwrap_or_default())
                 .with_context(|| format!("class {name}"))?;
             if matches!(class.cleaner, Cleaner::Signatures | Cleaner::Discard) {
+                let script = &class.command[0];
                 self.warnings.push(format!(
-                    "class {name}: {} can leave a tenant's data readable; drop blockCleanerCommand to zero devices",
-                    class.command[0]
+                    "class {name}: {script} can leave a tenant's data readable; \
+                     drop blockCleanerCommand to zero devices"
                 ));
             }
             self.classes.push(class);
@@ -182,70 +247,96 @@ impl Settings {
 }
 
 impl Class {
-    fn new(name: &str, written: Written) -> Result<Self> {
-        let given = |value: Option<String>| value.filter(|value| !value.is_empty());
-        let folder = |key: &str, value| {
-            let path = PathBuf::from(given(value).with_context(|| format!("{key} is missing"))?);
-            let plain =
-                path.is_absolute() && path.components().all(|part| part != Component::ParentDir);
-            ensure!(plain, "{key} must be an absolute path without ..");
-            Ok(path.components().collect())
-        };
+    /// Validates a class, and fills in its defaults.
+    fn new(name: &str, raw: RawClass) -> Result<Self> {
+        if let Some(command) = &raw.block_cleaner_command {
+            ensure!(!command.is_empty(), "blockCleanerCommand is an empty list");
+        }
+        let command = raw.block_cleaner_command.unwrap_or_default();
+
+        let access_mode = non_empty(raw.access_mode).unwrap_or(DEFAULT_ACCESS_MODE.into());
         ensure!(
-            written.block_cleaner_command != Some(Vec::new()),
-            "blockCleanerCommand is an empty list"
-        );
-        let command = written.block_cleaner_command.unwrap_or_default();
-        let access_mode = given(written.access_mode).unwrap_or(ACCESS_MODES[0].into());
-        ensure!(
-            ACCESS_MODES.contains(&&*access_mode),
+            ACCESS_MODES.contains(&access_mode.as_str()),
             "accessMode is {access_mode}; use one of {ACCESS_MODES:?}"
         );
-        let pattern = given(written.name_pattern).unwrap_or("*".into());
+
+        let pattern = non_empty(raw.name_pattern).unwrap_or("*".into());
         ensure!(
             pattern::is_valid(&pattern),
             "namePattern {pattern} is malformed"
         );
+
+        let host_dir = parse_dir("hostDir", raw.host_dir)?;
+        let mount_dir = parse_dir("mountDir", raw.mount_dir)?;
+        let cleaner = Cleaner::parse(&command)?;
+        let block = match non_empty(raw.volume_mode).as_deref() {
+            None | Some("Filesystem") => false,
+            Some("Block") => true,
+            Some(other) => bail!("volumeMode is {other}; use Filesystem or Block"),
+        };
+
         Ok(Self {
             name: name.into(),
-            host_dir: folder("hostDir", written.host_dir)?,
-            mount_dir: folder("mountDir", written.mount_dir)?,
-            cleaner: Cleaner::parse(&command)?,
-            block: match given(written.volume_mode).as_deref() {
-                None | Some("Filesystem") => false,
-                Some("Block") => true,
-                Some(other) => bail!("volumeMode is {other}; use Filesystem or Block"),
-            },
-            fs_type: given(written.fs_type),
-            selector: written.selector.unwrap_or_default(),
+            host_dir,
+            mount_dir,
+            cleaner,
             command,
+            block,
+            fs_type: non_empty(raw.fs_type),
             pattern,
+            selector: raw.selector.unwrap_or_default(),
             access_mode,
         })
     }
 }
 
-fn yaml<T: DeserializeOwned + Default>(text: &str) -> Result<T> {
-    let value: Option<T> = serde_saphyr::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| anyhow!("{error}"))?;
+fn non_empty(value: Option<String>) -> Option<String> {
+    value.filter(|value| !value.is_empty())
+}
+
+/// Validates the directory under `key`, and drops its repeated and trailing slashes.
+fn parse_dir(key: &str, value: Option<String>) -> Result<PathBuf> {
+    let value = non_empty(value).with_context(|| format!("{key} is missing"))?;
+    let path = Path::new(&value);
+    let has_parent_dir = path.components().any(|part| part == Component::ParentDir);
+    ensure!(
+        path.is_absolute() && !has_parent_dir,
+        "{key} must be an absolute path without .."
+    );
+    Ok(path.components().collect())
+}
+
+/// Parses YAML that may start with a byte order mark. An empty document gives the default value.
+fn parse_yaml<T: DeserializeOwned + Default>(text: &str) -> Result<T> {
+    let text = text.trim_start_matches('\u{feff}');
+    let value: Option<T> = serde_saphyr::from_str(text).map_err(|error| anyhow!("{error}"))?;
     Ok(value.unwrap_or_default())
 }
 
-fn flag(text: &str) -> Result<bool> {
-    match yaml::<String>(text)?.to_lowercase().as_str() {
+/// Parses a boolean in any spelling of YAML 1.1, quoted or not.
+fn parse_bool(text: &str) -> Result<bool> {
+    let word: String = parse_yaml(text)?;
+    match word.to_lowercase().as_str() {
         "true" | "yes" | "y" | "on" => Ok(true),
         "false" | "no" | "n" | "off" | "" => Ok(false),
         other => bail!("{other:?} is neither true nor false"),
     }
 }
 
+fn parse_duration(text: &str) -> Result<Duration> {
+    let text: String = parse_yaml(text)?;
+    duration::parse(&text)
+}
+
 #[cfg(test)]
 mod tests {
+    use croft_model::testing::seeded;
     use proptest::proptest;
     use rstest::rstest;
 
     use super::*;
 
+    /// Parses a ConfigMap that has one key.
     fn parse(key: &str, text: &str) -> Result<Settings> {
         Settings::parse(&[(key.into(), text.into())].into())
     }
@@ -256,46 +347,36 @@ mod tests {
     #[case("\u{feff}True\n", true)]
     #[case("off # for now", false)]
     #[case("", false)]
-    fn flags_read_as_people_write_them(#[case] text: &str, #[case] expected: bool) {
+    fn booleans_read_as_people_write_them(#[case] text: &str, #[case] expected: bool) {
         assert_eq!(parse("useJobForCleaning", text).unwrap().jobs, expected);
     }
 
     #[rstest]
-    #[case(
+    #[case::block_style(
         "a:\n  hostDir: /h\n  mountDir: /m\n  blockCleanerCommand:\n  - /scripts/shred.sh\n  - 2\n"
     )]
-    #[case(
-        "\u{feff}  a:\r\n    hostDir: /h/\r\n    mountDir: //m/\r\n    blockCleanerCommand: [/scripts/shred.sh, '2']"
+    #[case::written_on_windows(
+        "\u{feff}  a:\r\n    hostDir: /h/\r\n    mountDir: //m/\r\n    \
+         blockCleanerCommand: [/scripts/shred.sh, '2']"
     )]
-    #[case(
-        "a: {hostDir: /h, mountDir: /m, fsType: '', volumeMode: , blockCleanerCommand: [/scripts/shred.sh, 2]}"
+    #[case::flow_style_with_empty_values(
+        "a: {hostDir: /h, mountDir: /m, fsType: '', volumeMode: , \
+         blockCleanerCommand: [/scripts/shred.sh, 2]}"
     )]
     fn spellings_of_a_class_read_the_same(#[case] text: &str) {
-        let Settings {
-            classes, warnings, ..
-        } = parse("storageClassMap", text).unwrap();
-        let Class {
-            host_dir,
-            mount_dir,
-            cleaner,
-            block,
-            fs_type,
-            ..
-        } = &classes[0];
-        assert_eq!(
-            (host_dir.to_str(), mount_dir.to_str(), block, fs_type),
-            (Some("/h"), Some("/m"), &false, &None)
-        );
-        assert_eq!(
-            (cleaner, warnings.len()),
-            (
-                &Cleaner::Overwrite {
-                    random: 2,
-                    zeros: 1
-                },
-                0
-            )
-        );
+        let settings = parse("storageClassMap", text).unwrap();
+        assert!(settings.warnings.is_empty());
+
+        let class = &settings.classes[0];
+        assert_eq!(class.host_dir.to_str(), Some("/h"));
+        assert_eq!(class.mount_dir.to_str(), Some("/m"));
+        assert!(!class.block);
+        assert_eq!(class.fs_type, None);
+        let shred = Cleaner::Overwrite {
+            random: 2,
+            zeros: 1,
+        };
+        assert_eq!(class.cleaner, shred);
     }
 
     #[rstest]
@@ -312,12 +393,11 @@ mod tests {
     )]
     #[case("hostDir: /h, mountDir: /m, volumeMode: block", "volumeMode is block")]
     #[case("hostDir: /h, mountDir: /m, namePattern: '[a'", "namePattern")]
-    fn an_error_names_the_class(#[case] fields: &str, #[case] words: &str) {
-        let error = format!(
-            "{:#}",
-            parse("storageClassMap", &format!("fast: {{{fields}}}")).unwrap_err()
-        );
-        assert!(error.contains(&format!("class fast: {words}")), "{error}");
+    fn an_error_names_the_class(#[case] fields: &str, #[case] expected: &str) {
+        let error = parse("storageClassMap", &format!("fast: {{{fields}}}")).unwrap_err();
+        let message = format!("{error:#}");
+        let expected = format!("class fast: {expected}");
+        assert!(message.contains(&expected), "{message}");
     }
 
     #[rstest]
@@ -333,8 +413,13 @@ mod tests {
         "a: {hostDir: /h, mountDir: /m, blockCleanerCommand: [/scripts/quick_reset.sh]}",
         "data"
     )]
-    fn doubtful_settings_get_a_warning(#[case] key: &str, #[case] text: &str, #[case] words: &str) {
-        assert!(parse(key, text).unwrap().warnings[0].contains(words));
+    fn unknown_obsolete_and_unsafe_settings_get_a_warning(
+        #[case] key: &str,
+        #[case] text: &str,
+        #[case] expected: &str,
+    ) {
+        let settings = parse(key, text).unwrap();
+        assert!(settings.warnings[0].contains(expected));
     }
 
     #[rstest]
@@ -349,26 +434,25 @@ mod tests {
         key: &str,
         #[values("", "\r\n", "# nothing\n")] text: &str,
     ) {
-        assert_eq!(
-            parse(key, text).unwrap(),
-            Settings::parse(&Files::new()).unwrap()
-        );
+        let defaults = Settings::parse(&Files::new()).unwrap();
+        assert_eq!(parse(key, text).unwrap(), defaults);
     }
 
     #[test]
     fn label_values_keep_their_spelling() {
-        let labels = parse("labelsForPV", "a: 1.10\nb: no\nc: 007")
-            .unwrap()
-            .labels;
-        assert_eq!(Vec::from_iter(labels.values()), ["1.10", "no", "007"]);
+        let settings = parse("labelsForPV", "a: 1.10\nb: no\nc: 007").unwrap();
+        let values: Vec<_> = settings.labels.values().collect();
+        assert_eq!(values, ["1.10", "no", "007"]);
     }
 
     proptest! {
-        #![proptest_config(croft_model::testing::seeded())]
+        #![proptest_config(seeded())]
 
         #[test]
-        fn no_text_makes_a_class_without_folders(text in "[a:{}\\[\\], \n'µ-]{0,24}") {
-            assert!(!parse("storageClassMap", &text).is_ok_and(|settings| !settings.classes.is_empty()));
+        fn no_text_makes_a_class_without_directories(text in "[a:{}\\[\\], \n'µ-]{0,24}") {
+            if let Ok(settings) = parse("storageClassMap", &text) {
+                assert!(settings.classes.is_empty());
+            }
         }
     }
 }

@@ -24,7 +24,7 @@ const INCONCLUSIVE_CODES: [i32; 2] = [2, 8];
 ///
 /// This blocks for as long as the device does. Killing `blkid` would not end a read that hangs in
 /// the kernel, and giving up on it would let the caller start one process after another.
-pub(super) fn probe(device: File) -> Result<Option<&'static str>> {
+pub(crate) fn probe(device: File) -> Result<Option<&'static str>> {
     let mut blkid = Command::new("blkid");
     blkid.env_clear().env("PATH", PATH);
 
@@ -47,7 +47,7 @@ pub(super) fn probe(device: File) -> Result<Option<&'static str>> {
 
 /// Returns whether a format, as [`probe`] names it, keeps signatures at the end of a device. Such
 /// a signature can appear, or outlast a cleaning command, whatever is in the first mebibyte.
-pub(super) fn is_kept_at_end(name: &str) -> bool {
+pub(crate) fn is_kept_at_end(name: &str) -> bool {
     name == RAID || name == ZFS
 }
 
