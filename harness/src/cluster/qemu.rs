@@ -119,7 +119,8 @@ impl Qemu {
             .all(|daemon| self.ledger().is_running(daemon))
     }
 
-    /// Stops the controller manager and the scheduler. [`Cluster::end_outages`] does not restart them.
+    /// Stops the controller manager and the scheduler. [`Cluster::end_outages`] does not restart
+    /// them.
     pub async fn stop_controllers(&self) -> Result<()> {
         self.ledger().undo(CONTROLLER_MANAGER).await?;
         self.ledger().undo(SCHEDULER).await

@@ -69,7 +69,7 @@ impl ScenarioContext<'_> {
         self.volumes.lock().unwrap().get(claim).cloned()
     }
 
-    /// Updates what is known of a claim's volume from its PVC and its PV, where they still exist.
+    /// Updates what is known of a PVC's volume from its PVC and its PV, where they still exist.
     async fn refresh_volume(&self, claim: &str, pvc: Option<&Value>) -> Result<()> {
         let mut volume = self.cached_volume(claim).unwrap_or_default();
 
