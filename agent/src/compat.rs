@@ -29,7 +29,7 @@ pub mod cluster {
 
 /// Loop devices.
 pub mod device {
-    pub use croft_sys::loop_device::*;
+    pub use croft_sys::loop_device::{backing_file_of as image_behind, kept_attached as kept, *};
 }
 
 /// Static discovery.

@@ -85,7 +85,7 @@ fn add_space_and_volumes(
         if let Some(volume) = pool.find(&record.handle, report.found)? {
             report.volumes.push(Volume {
                 used,
-                mounted: mounts.iter().any(|mount| mount.reaches(&record.handle)),
+                mounted: mounts.iter().any(|mount| mount.uses_volume(&record.handle)),
                 ..volume.into()
             });
         }

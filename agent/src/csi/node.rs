@@ -9,7 +9,7 @@ use croft_model::{
 };
 use croft_pool::Pool;
 use croft_sys::{
-    locks::{Held, VolumeLocks},
+    locks::{VolumeGuard, VolumeLocks},
     mount::{self, Target},
 };
 use tonic::{Code, Request, Response, Result, Status};
@@ -124,7 +124,7 @@ impl NodeService {
         })
     }
 
-    fn lock_volume(&self, id: &VolumeId) -> Result<Held<'_>> {
+    fn lock_volume(&self, id: &VolumeId) -> Result<VolumeGuard<'_>> {
         self.locks
             .acquire(id)
             .ok_or_else(|| Status::aborted(format!("another operation is running on volume {id}")))
@@ -154,7 +154,7 @@ impl NodeService {
             resolved => resolved?,
         };
         match target.mount()? {
-            Some(mount) if mount.may_be(id, &self.agent.pools.devices()) => Ok(target),
+            Some(mount) if mount.may_be_volume(id, &self.agent.pools.devices()) => Ok(target),
             _ => Err(not_mounted()),
         }
     }

@@ -149,7 +149,7 @@ fn holes_and_leaked_loop_devices_are_repaired_but_a_lost_file_is_not() {
 
     // A crash in the middle of a publish leaves a device that is attached and mounted nowhere.
     let leak_device = |source: Source| match source {
-        Source::Device(device, _) => device.keep().is_ok(),
+        Source::Device(device, _) => device.keep_attached().is_ok(),
         _ => false,
     };
     assert!(pool.with_mount_source(&id("holes"), leak_device).unwrap());

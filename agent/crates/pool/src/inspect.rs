@@ -117,7 +117,7 @@ impl Pool {
             }
 
             let mounts = table::read().map_err(failed("read the mount table"))?;
-            Ok(!mounts.iter().any(|mount| mount.reaches(id)))
+            Ok(!mounts.iter().any(|mount| mount.uses_volume(id)))
         })
     }
 }

@@ -188,7 +188,7 @@ impl<'a> Kind<'a> {
         let mount_point = table::read()
             .map_err(failed("read the mount table"))?
             .into_iter()
-            .filter(|mount| mount.reaches(id) && may_hold_volume(mount))
+            .filter(|mount| mount.uses_volume(id) && may_hold_volume(mount))
             .map(|mount| mount.point)
             .min_by_key(|path| path.as_os_str().len());
 

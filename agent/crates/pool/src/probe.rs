@@ -76,7 +76,7 @@ impl Pool {
                 result
             }
             Err(RecvTimeoutError::Disconnected) => {
-                panic!("a look at pool {} panicked", self.name())
+                panic!("a probe of pool {} panicked", self.name())
             }
             Err(RecvTimeoutError::Timeout) => {
                 workers.timed_out.push(worker.thread);

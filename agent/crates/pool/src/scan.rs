@@ -17,7 +17,7 @@ use croft_model::{
     volume::{ProjectId, VolumeId},
 };
 use croft_sys::{
-    dir::{Dir, by_descriptor},
+    dir::{Dir, proc_fd_path},
     kernel,
 };
 use rustix::{
@@ -211,7 +211,7 @@ impl Batch<'_> {
         };
 
         let is_directory = file_type == FileType::Directory;
-        let (project, inherits) = kernel::membership(file.as_fd())?;
+        let (project, inherits) = kernel::file_project(file.as_fd())?;
         if project == self.project && (inherits || !is_directory) {
             return Ok(file_type);
         }
@@ -235,14 +235,14 @@ impl Batch<'_> {
 /// device node that a pod has made could do anything, so the type is checked through `O_PATH`
 /// first.
 fn open_if_file_or_directory(directory: &Dir, name: &CStr) -> io::Result<(FileType, Option<File>)> {
-    let pinned = directory.pin(name)?;
+    let pinned = directory.open_path(name)?;
     let file_type = FileType::from_raw_mode(fs::fstat(&pinned)?.st_mode);
     if !matches!(file_type, FileType::RegularFile | FileType::Directory) {
         return Ok((file_type, None));
     }
 
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = fs::open(by_descriptor(&pinned), flags, Mode::empty())?;
+    let file = fs::open(proc_fd_path(&pinned), flags, Mode::empty())?;
     Ok((file_type, Some(file.into())))
 }
 

@@ -89,11 +89,12 @@ impl PoolStatus {
             return Ok(());
         }
 
-        let devices = loop_device::kept().map_err(failed("list the loop devices"))?;
+        let devices = loop_device::kept_attached().map_err(failed("list the loop devices"))?;
         let mounts = table::read().map_err(failed("read the mount table"))?;
         for (record, used) in file_backed {
             let id = &record.handle;
-            let is_mounted = |device: &str| mounts.iter().any(|mount| mount.binds(id, device));
+            let is_mounted =
+                |device: &str| mounts.iter().any(|mount| mount.mounts_device(id, device));
             let has_unused_device = devices
                 .iter()
                 .any(|(owner, device)| owner == id && !is_mounted(device));

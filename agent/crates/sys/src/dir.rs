@@ -63,7 +63,7 @@ impl Dir {
 
     /// Returns an `O_PATH` descriptor, which refers to an entry of any type, even a symbolic link,
     /// without opening it.
-    pub fn pin(&self, name: impl Arg) -> io::Result<OwnedFd> {
+    pub fn open_path(&self, name: impl Arg) -> io::Result<OwnedFd> {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let entry = fs::openat2(self, name, flags, Mode::empty(), NO_LINKS_OR_MOUNTS)?;
         Ok(entry)
@@ -160,7 +160,7 @@ impl Dir {
     }
 
     /// Sets the owner and then the permissions of this directory.
-    pub fn give_to(&self, ownership: Ownership) -> io::Result<()> {
+    pub fn set_ownership(&self, ownership: Ownership) -> io::Result<()> {
         std::os::unix::fs::fchown(self, Some(ownership.uid), Some(ownership.gid))?;
         fs::fchmod(self, Mode::from_raw_mode(ownership.permissions))?;
         Ok(())
@@ -185,7 +185,7 @@ pub fn make_durably(path: &Path) -> io::Result<Dir> {
 }
 
 /// Returns a path in `/proc` that leads to an open file, for a call that takes no descriptor.
-pub fn by_descriptor(file: impl AsFd) -> PathBuf {
+pub fn proc_fd_path(file: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 

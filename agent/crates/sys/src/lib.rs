@@ -2,6 +2,7 @@
 //!
 //! This is the only crate with `unsafe` code.
 
+mod compat;
 pub mod copy;
 pub mod crash;
 pub mod dir;

@@ -20,14 +20,14 @@ pub struct VolumeLocks {
 }
 
 /// The lock on one volume. Dropping it unlocks the volume.
-pub struct Held<'a> {
+pub struct VolumeGuard<'a> {
     locks: &'a VolumeLocks,
     id: VolumeId,
 }
 
 impl VolumeLocks {
     /// Waits for a volume's lock. Returns `None` if another operation holds it past the timeout.
-    pub fn acquire(&self, id: &VolumeId) -> Option<Held<'_>> {
+    pub fn acquire(&self, id: &VolumeId) -> Option<VolumeGuard<'_>> {
         let (mut locked, _) = self
             .unlocked
             .wait_timeout_while(lock(&self.locked), LOCK_TIMEOUT, |locked| {
@@ -39,14 +39,14 @@ impl VolumeLocks {
         if !was_free {
             return None;
         }
-        Some(Held {
+        Some(VolumeGuard {
             locks: self,
             id: id.clone(),
         })
     }
 }
 
-impl Drop for Held<'_> {
+impl Drop for VolumeGuard<'_> {
     fn drop(&mut self) {
         lock(&self.locks.locked).remove(&self.id);
         self.locks.unlocked.notify_all();

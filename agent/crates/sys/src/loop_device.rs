@@ -118,7 +118,7 @@ impl Loop {
 
     /// Finds or attaches a read-only device on top of this one, which it holds open. A read-only
     /// block volume needs that, because a read-only mount of a device node stops no write.
-    pub fn view(&self, id: &VolumeId) -> io::Result<Self> {
+    pub fn read_only_device(&self, id: &VolumeId) -> io::Result<Self> {
         let existing = Self::serving(id)?
             .into_iter()
             .find(|device| device.is_on(self));
@@ -132,7 +132,7 @@ impl Loop {
 
     /// Creates the device node from which the volume is published, and returns an `O_PATH`
     /// descriptor of it.
-    pub fn node(&self, id: &VolumeId, ownership: Ownership) -> io::Result<OwnedFd> {
+    pub fn create_node(&self, id: &VolumeId, ownership: Ownership) -> io::Result<OwnedFd> {
         let path = self.make_node(id)?;
         chown(&path, Some(ownership.uid), Some(ownership.gid))?;
         fs::set_permissions(&path, Permissions::from_mode(ownership.permissions & 0o666))?;
@@ -143,7 +143,7 @@ impl Loop {
 
     /// Turns autoclear off, so that the device stays attached while nothing has it open. A mounted
     /// device node does not hold its device open.
-    pub fn keep(&self) -> io::Result<()> {
+    pub fn keep_attached(&self) -> io::Result<()> {
         if is_autoclear_off(&self.name) {
             return Ok(());
         }
@@ -152,7 +152,7 @@ impl Loop {
 
     /// Turns autoclear on, so that the device detaches as soon as nothing has it open, and removes
     /// the node that the volume was published from.
-    pub fn let_go(self, id: &VolumeId) -> io::Result<()> {
+    pub fn detach_when_unused(self, id: &VolumeId) -> io::Result<()> {
         if is_autoclear_off(&self.name) {
             kernel::set_loop_autoclear(self.file.as_fd(), true)?;
         }
@@ -242,8 +242,8 @@ impl Loop {
 }
 
 /// Returns the volume and device name of each volume's device that has autoclear off, and so stays
-/// attached until [`Loop::let_go`].
-pub fn kept() -> io::Result<Vec<(VolumeId, String)>> {
+/// attached until [`Loop::detach_when_unused`].
+pub fn kept_attached() -> io::Result<Vec<(VolumeId, String)>> {
     let mut devices = Vec::new();
     for name in attached_names()? {
         if is_autoclear_off(&name)
@@ -257,7 +257,7 @@ pub fn kept() -> io::Result<Vec<(VolumeId, String)>> {
 
 /// Returns the backing file of the device with this number, if that is a loop device and the file
 /// has the name of a volume's backing file.
-pub fn image_behind(number: u64) -> Option<PathBuf> {
+pub fn backing_file_of(number: u64) -> Option<PathBuf> {
     if major(number) != LOOP_MAJOR {
         return None;
     }

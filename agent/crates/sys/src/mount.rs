@@ -162,7 +162,7 @@ impl Target {
 
         let other_user = mounts
             .iter()
-            .find(|mount| mount.reaches(id) && mount.point.starts_with(&self.kubelet_dir));
+            .find(|mount| mount.uses_volume(id) && mount.point.starts_with(&self.kubelet_dir));
         if exclusive && let Some(mount) = other_user {
             return Err(Error::InUse(mount.point.clone()));
         }
@@ -234,7 +234,7 @@ impl Target {
     /// unmounts a volume whose directory was moved while it was mounted.
     pub fn unpublish_from(&self, id: &VolumeId, devices: &[u64]) -> Result<(), Error> {
         while let Some(mount) = table::at(&self.read_mounts()?, &self.path) {
-            if !mount.may_be(id, devices) {
+            if !mount.may_be_volume(id, devices) {
                 return Err(Error::Occupied(self.path.clone()));
             }
             Point::UnpublishChecked.reach();
@@ -299,18 +299,18 @@ fn prepare_mount(id: &VolumeId, source: Source, options: Options) -> io::Result<
         }
         Source::Device(device, ownership) => {
             let read_only_device = if options.read_only() {
-                Some(device.view(id)?)
+                Some(device.read_only_device(id)?)
             } else {
                 None
             };
             let published = read_only_device.as_ref().unwrap_or(device);
             // Keep the device attached before mounting its node. A node that outlived its device
             // would lead to the next volume that gets the same device number.
-            published.keep()?;
+            published.keep_attached()?;
             published.refuse_discards();
             Point::PublishDeviceAttached.reach();
 
-            let node = published.node(id, ownership)?;
+            let node = published.create_node(id, ownership)?;
             detached_bind_mount(node.as_fd())
         }
     }
@@ -333,9 +333,11 @@ pub fn detach_loop_devices(id: &VolumeId) -> io::Result<()> {
 
     let mounts = table::read()?;
     for device in devices {
-        let is_published = mounts.iter().any(|mount| mount.binds(id, &device.name));
+        let is_published = mounts
+            .iter()
+            .any(|mount| mount.mounts_device(id, &device.name));
         if !is_published {
-            device.let_go(id)?;
+            device.detach_when_unused(id)?;
         }
     }
     Ok(())

@@ -10,7 +10,7 @@ use std::{
 
 use croft_model::volume::VolumeId;
 use croft_sys::{
-    dir::{Dir, by_descriptor},
+    dir::{Dir, proc_fd_path},
     kernel::Quotas,
 };
 use rustix::{
@@ -131,7 +131,7 @@ impl Watch {
     }
 
     fn add(&self, directory: &Dir, events: WatchFlags) -> Result<i32, Errno> {
-        inotify::add_watch(&self.inotify, by_descriptor(directory), events)
+        inotify::add_watch(&self.inotify, proc_fd_path(directory), events)
     }
 
     /// Returns the volumes that have changed since the last call. Returns `None` if events were

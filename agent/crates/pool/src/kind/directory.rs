@@ -19,7 +19,7 @@ const MIB: u64 = 1 << 20;
 
 /// Gives a new volume's directory the owner and permissions in its record.
 pub fn set_owner(record: &Record, directory: &Dir) -> io::Result<()> {
-    directory.give_to(record.ownership)
+    directory.set_ownership(record.ownership)
 }
 
 /// Copies the source's tree into the empty `directory` of the clone that `record` describes.

@@ -110,7 +110,7 @@ fn format(file: &BackingFile, size: Bytes) -> io::Result<()> {
 
 fn set_root_owner(file: &BackingFile, ownership: Ownership) -> io::Result<()> {
     let root = open_root(file)?;
-    root.give_to(ownership)?;
+    root.set_ownership(ownership)?;
     root.sync()
 }
 

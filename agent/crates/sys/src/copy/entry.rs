@@ -17,7 +17,7 @@ use rustix::{
     io::Errno,
 };
 
-use crate::dir::{Dir, by_descriptor};
+use crate::dir::{Dir, proc_fd_path};
 
 /// A directory entry of any type, with its metadata as it was when the entry was looked up.
 pub struct Entry<'a> {
@@ -77,7 +77,7 @@ impl<'a> Entry<'a> {
         }
 
         let for_reading = OFlags::RDONLY | OFlags::NOATIME | OFlags::CLOEXEC;
-        let file = fs::open(by_descriptor(&entry), for_reading, Mode::empty())?;
+        let file = fs::open(proc_fd_path(&entry), for_reading, Mode::empty())?;
         Ok(file.into())
     }
 
@@ -135,7 +135,7 @@ impl<'a> Entry<'a> {
 
     /// Returns a path to the entry of this name in `parent`.
     fn path_in(&self, parent: &Dir) -> PathBuf {
-        by_descriptor(parent).join(OsStr::from_bytes(self.name.to_bytes()))
+        proc_fd_path(parent).join(OsStr::from_bytes(self.name.to_bytes()))
     }
 }
 

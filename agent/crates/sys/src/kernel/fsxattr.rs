@@ -13,7 +13,7 @@ nix::ioctl_read!(fs_ioc_fsgetxattr, b'X', 31, fsxattr);
 nix::ioctl_write_ptr!(fs_ioc_fssetxattr, b'X', 32, fsxattr);
 
 /// Returns a file's project, and whether it is a directory whose new files inherit that project.
-pub fn membership(file: BorrowedFd) -> io::Result<(ProjectId, bool)> {
+pub fn file_project(file: BorrowedFd) -> io::Result<(ProjectId, bool)> {
     let attributes = read_attributes(file)?;
     let inherits = attributes.fsx_xflags & FS_XFLAG_PROJINHERIT != 0;
     Ok((ProjectId(attributes.fsx_projid), inherits))
@@ -21,7 +21,7 @@ pub fn membership(file: BorrowedFd) -> io::Result<(ProjectId, bool)> {
 
 /// Returns the project that new files in a directory inherit, if any.
 pub fn project(directory: BorrowedFd) -> io::Result<Option<ProjectId>> {
-    let (project, inherits) = membership(directory)?;
+    let (project, inherits) = file_project(directory)?;
     Ok(inherits.then_some(project))
 }
 

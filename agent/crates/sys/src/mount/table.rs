@@ -30,25 +30,25 @@ pub struct Mount {
 impl Mount {
     /// Returns true if this mounts the volume's directory, filesystem or device, or something
     /// inside the volume, as a `subPath` does.
-    pub fn reaches(&self, id: &VolumeId) -> bool {
+    pub fn uses_volume(&self, id: &VolumeId) -> bool {
         self.volume_names().any(|name| name == id.as_str())
     }
 
     /// Returns true if this mounts the whole of an isolated volume.
     pub fn is_filesystem_of(&self, id: &VolumeId) -> bool {
-        self.root == Path::new("/") && self.reaches(id)
+        self.root == Path::new("/") && self.uses_volume(id)
     }
 
     /// Returns true if this mounts a block volume's node for the loop device named `device`.
-    pub fn binds(&self, id: &VolumeId, device: &str) -> bool {
-        self.reaches(id) && self.root.iter().any(|part| part == device)
+    pub fn mounts_device(&self, id: &VolumeId, device: &str) -> bool {
+        self.uses_volume(id) && self.root.iter().any(|part| part == device)
     }
 
     /// Returns true if this [`reaches`](Self::reaches) the volume, or could be the volume after its
     /// directory was moved: it is on one of the pools' `devices` or on a backing file, and its
     /// paths name no other volume.
-    pub fn may_be(&self, id: &VolumeId, devices: &[u64]) -> bool {
-        if self.reaches(id) {
+    pub fn may_be_volume(&self, id: &VolumeId, devices: &[u64]) -> bool {
+        if self.uses_volume(id) {
             return true;
         }
 
@@ -85,7 +85,7 @@ pub fn read() -> io::Result<Vec<Mount>> {
         };
         mount.image = images_by_device
             .entry(mount.device)
-            .or_insert_with(|| loop_device::image_behind(mount.device))
+            .or_insert_with(|| loop_device::backing_file_of(mount.device))
             .clone();
         mounts.push(mount);
     }
