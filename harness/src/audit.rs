@@ -40,8 +40,8 @@ pub struct Scope<'a> {
     pub namespace: &'a str,
     /// True if no other scenario is running, so that every new finding is this scenario's.
     pub alone: bool,
-    /// True if the scenario removed a disk, so that I/O errors in the kernel log are expected.
-    pub disks_removed: bool,
+    /// True if the scenario pulled or failed a disk, so that the kernel logs I/O errors.
+    pub expects_io_errors: bool,
 }
 
 impl Auditor {
@@ -105,7 +105,7 @@ impl Auditor {
         scope: Scope<'_>,
         outstanding: &Mutex<OutstandingFindings>,
     ) -> Result<()> {
-        let mut findings = self.remove_ignored(findings, scope.disks_removed);
+        let mut findings = self.remove_ignored(findings, scope.expects_io_errors);
 
         let owners = self.owners.lock().unwrap();
         findings.retain(|finding| {
@@ -134,7 +134,7 @@ impl Auditor {
         &self,
         cluster: &dyn Cluster,
         node: &str,
-        disks_removed: bool,
+        expects_io_errors: bool,
     ) -> Result<Vec<String>> {
         let no_pools = Settings {
             kubelet_dir: String::new(),
@@ -144,20 +144,20 @@ impl Auditor {
         let state = NodeState::read(cluster, node, &no_pools).await?;
 
         let findings = kernel_log_findings(node, &state).into_iter().collect();
-        let new_findings = self.remove_ignored(findings, disks_removed);
+        let new_findings = self.remove_ignored(findings, expects_io_errors);
         let messages = new_findings.into_iter().map(|finding| finding.message);
         Ok(messages.collect())
     }
 
-    /// Returns `findings` without the ignored ones. With `disks_removed`, the findings that a
-    /// removed disk explains are ignored too, in this audit and all later ones.
+    /// Returns `findings` without the ignored ones. With `expects_io_errors`, the findings that a
+    /// pulled or failed disk explains are ignored too, in this audit and all later ones.
     fn remove_ignored(
         &self,
         mut findings: BTreeSet<Finding>,
-        disks_removed: bool,
+        expects_io_errors: bool,
     ) -> BTreeSet<Finding> {
         let mut ignored = self.ignored.lock().unwrap();
-        if disks_removed {
+        if expects_io_errors {
             let expected = findings.iter().filter(|finding| finding.is_disk_outage);
             ignored.extend(expected.cloned());
         }

@@ -30,9 +30,9 @@ use futures::FutureExt;
 
 use self::context::{BenchContext, LabAccess};
 use self::results::{Outcome, Results, Skip, Status};
-use crate::cluster::Backend;
+use crate::cluster::{Backend, LabOptions};
 use crate::interrupt::Interrupt;
-use crate::lab::{Lab, LabOptions};
+use crate::lab::Lab;
 use crate::scenario::value::{Size, TimeSpan};
 use crate::{caller, progress};
 
@@ -183,9 +183,21 @@ impl Benchmarks {
         let _lock = lab.lock()?;
         let was_running = lab.find()?.is_some();
 
+        // A slower disk under both sides of a ratio would flatter it.
+        let shape = LabOptions {
+            direct_disks: self.shape.direct_disks || !was_running,
+            ..self.shape.clone()
+        };
+
         let start_and_run = async {
-            let start = lab.up(&self.shape, false);
+            let start = lab.up(&shape, false);
             let (running, installer) = interrupt.cancel_after_signals(FIRST_SIGNAL, start).await?;
+            if running.has_volatile_disks() {
+                errln!(
+                    "lab: this lab's disks have a volatile cache, which slows them. \
+                     For figures to quote, run `just down` first"
+                );
+            }
             let kubeconfig = running.cluster.kubeconfig();
             let access = LabAccess {
                 lab: lab.clone(),

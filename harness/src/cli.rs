@@ -9,15 +9,16 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use crate::bench::Benchmarks;
+use crate::cluster::LabOptions;
 use crate::cluster::qemu::forwarder;
 use crate::image::Image;
 use crate::interrupt::Interrupt;
-use crate::lab::{Lab, LabOptions, PathOptions};
+use crate::lab::{Lab, PathOptions};
 use crate::process::Script;
 use crate::scenario::{self, load};
 use crate::soak::Soak;
 use crate::suite::Suite;
-use crate::{doctor, matrix, plugin, progress};
+use crate::{doctor, host, matrix, plugin, progress};
 
 /// Starts a Kubernetes lab and proves croft's storage promises with YAML scenarios.
 ///
@@ -135,7 +136,7 @@ impl Cli {
             }
             Command::Node { name, command } => exec_on_node(&lab, name, command).await?,
             Command::Image { reference, tools } => {
-                doctor::require_root()?;
+                host::require_root()?;
                 let image = if *tools {
                     lab.builder.tools_image(reference).await?
                 } else {
@@ -203,7 +204,7 @@ async fn exec_on_node(lab: &Lab, node: &str, words: &[String]) -> Result<()> {
 }
 
 async fn load_into_docker_if_running(image: &Image) -> Result<()> {
-    if !doctor::docker_is_running() {
+    if !host::docker_is_running() {
         return Ok(());
     }
     let description = format!("loading {} into Docker", image.reference);

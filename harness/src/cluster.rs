@@ -2,6 +2,7 @@
 
 pub mod existing;
 pub mod kind;
+mod options;
 pub mod qemu;
 
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 
+pub use self::options::LabOptions;
 use crate::disk::Disk;
 use crate::image::Image;
 use crate::process::{COMMAND_TIMEOUT, Output, Script, output};
@@ -35,6 +37,19 @@ pub enum Capability {
     Control,
     /// Control of the machines' power, disks and network, and of the API server's process.
     Machines,
+    /// Disks that lose unflushed writes at a power cut, and that can hang or fail.
+    VolatileDisks,
+}
+
+/// A way in which an attached disk misbehaves.
+#[derive(Debug, Clone, Copy)]
+pub enum DiskTrouble {
+    /// The disk serves at most this many requests each second.
+    Slow { iops: u32 },
+    /// The disk answers no request.
+    Hung,
+    /// Every read and write fails with EIO.
+    Failing,
 }
 
 /// A change to a node's machine. Disks are identified by their names.
@@ -50,7 +65,7 @@ pub enum Fault {
     RestoreNetwork,
     /// Shuts the machine down cleanly, and boots it again.
     Reboot,
-    /// Stops the machine at once, losing whatever it had not written to its disks.
+    /// Stops the machine at once, losing whatever it had not flushed to its disks.
     PowerCut,
     /// Boots the machine unless it is running.
     PowerOn,
@@ -64,6 +79,10 @@ pub enum Fault {
     MoveDisk { name: String, from: String },
     /// Swaps a disk for a blank one.
     ReplaceDisk(String),
+    /// Makes a disk misbehave, until it is healed or detached, or the machine is restarted.
+    TroubleDisk(String, DiskTrouble),
+    /// Has a disk work normally again.
+    HealDisk(String),
     /// Swaps the pool's disk for a blank one of this many bytes, until the next
     /// [`Cluster::restore`].
     TemporaryPool(u64),
@@ -110,7 +129,8 @@ pub trait Cluster: Send + Sync {
         bail!("this backend cannot erase its etcd")
     }
 
-    /// Ends every outage: starts the API server, and gives each node power and network.
+    /// Ends every outage: starts the API server, and gives each node power, network and working
+    /// disks.
     async fn end_outages(&self) -> Result<()> {
         Ok(())
     }

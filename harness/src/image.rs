@@ -15,9 +15,13 @@ use crate::process::{command, run, run_with_timeout};
 
 /// The image that scenarios' pods run. Every node of a lab has it.
 pub const TOOLS_IMAGE: &str = "lab.local/tools:1";
-/// The script that imports an image archive on a node, from standard input. It syncs afterwards,
-/// because containerd does not notice an image that a power cut left half written.
-pub const IMPORT_SCRIPT: &str = "ctr -n k8s.io images import - && sync -f /";
+/// The script that imports an image archive on a node, from standard input.
+///
+/// It first waits for containerd, which answers later than ssh does on a node that has just booted.
+/// It syncs afterwards, because containerd does not notice an image that a power cut left half
+/// written.
+pub const IMPORT_SCRIPT: &str = "until ctr version </dev/null >/dev/null 2>&1; do sleep 0.2; done
+    ctr -n k8s.io images import - && sync -f /";
 /// The pod sandbox image of a QEMU node.
 const PAUSE_IMAGE: &str = "lab.local/pause:1";
 const HELM_VERSION: &str = "4.2.0";

@@ -1,7 +1,7 @@
 //! The lifecycle of a lab: a local cluster with the agent installed. Each checkout has at most one.
 //! `up` starts it, later commands find it again, and `down` removes it.
 
-mod options;
+mod paths;
 mod state;
 
 use std::fs::{self, File};
@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use kube::api::ListParams;
 use serde_json::json;
 
-pub use self::options::{LabOptions, PathOptions};
+pub use self::paths::PathOptions;
 pub use self::state::RunningLab;
 use self::state::{SavedCluster, SavedLab};
 use crate::agent::{self, Installer};
@@ -20,11 +20,11 @@ use crate::api::{Api, Id};
 use crate::cache::Cache;
 use crate::cluster::kind::Kind;
 use crate::cluster::qemu::Qemu;
-use crate::cluster::{Backend, Capability, Cluster};
+use crate::cluster::{Backend, Capability, Cluster, LabOptions};
 use crate::digest::Key;
 use crate::image::{Builder, Image};
 use crate::ledger::{HostResource, Ledger};
-use crate::{caller, doctor, progress, wait};
+use crate::{caller, host, progress, wait};
 
 /// Holds one directory for each lab on this machine, named by the hash of its checkout's path.
 const LABS_DIR: &str = "/var/lib/croft-lab";
@@ -105,7 +105,7 @@ impl Lab {
 
     /// Keeps other commands from starting or testing this lab until the result is dropped.
     pub fn lock(&self) -> Result<File> {
-        doctor::require_root()?;
+        host::require_root()?;
         let lock = File::open(self.builder.checkout.join("images/node"))
             .context("run this in a checkout of croft, or give --checkout or --kubeconfig")?;
         if lock.try_lock().is_err() {
@@ -119,7 +119,7 @@ impl Lab {
 
     /// Returns the running lab, or `None` if it is not running.
     pub fn find(&self) -> Result<Option<RunningLab>> {
-        doctor::require_root()?;
+        host::require_root()?;
         RunningLab::find(&self.dir)
     }
 
@@ -174,7 +174,7 @@ impl Lab {
             return Ok(running);
         }
 
-        doctor::require_backend(shape.backend.unwrap_or(Backend::Qemu))?;
+        host::require_backend(shape.backend.unwrap_or(Backend::Qemu))?;
         // Build the image first, so that a missing binary is reported before the slow start.
         self.agent_image(None).await?;
         self.start(shape).await
@@ -217,8 +217,7 @@ impl Lab {
         let Self { builder, name, dir } = self;
         match shape.backend.unwrap_or(Backend::Qemu) {
             Backend::Qemu => {
-                let node_count = shape.nodes.unwrap_or(2);
-                let qemu = Qemu::start(dir, name, node_count, kubernetes_dir, builder).await?;
+                let qemu = Qemu::start(dir, name, shape, kubernetes_dir, builder).await?;
                 Ok(SavedCluster::Qemu(qemu))
             }
             Backend::Kind => {
@@ -247,7 +246,11 @@ impl Lab {
         let dir = self.bench_cluster_dir();
         fs::create_dir(&dir)?;
         let name = format!("{}-annex", self.name);
-        Qemu::start(&dir, &name, 0, &kubernetes_dir, &self.builder).await
+        let no_nodes = LabOptions {
+            nodes: Some(0),
+            ..LabOptions::default()
+        };
+        Qemu::start(&dir, &name, &no_nodes, &kubernetes_dir, &self.builder).await
     }
 
     /// Stops and removes the second control plane, if there is one.
@@ -257,7 +260,7 @@ impl Lab {
 
     /// Stops the lab, and removes everything that it created on the host but the cache.
     pub async fn down(&self) -> Result<()> {
-        doctor::require_root()?;
+        host::require_root()?;
         self.remove_bench_cluster().await?;
         tear_down(&self.dir).await?;
 

@@ -121,6 +121,15 @@ impl Ledger {
         }
     }
 
+    /// Sends a signal to a daemon, and fails if it is not running.
+    pub fn signal(&self, name: &str, signal: Signal) -> Result<()> {
+        let pid = self
+            .pid(name)
+            .with_context(|| format!("{name} is not running"))?;
+        kill(Pid::from_raw(pid), signal)?;
+        Ok(())
+    }
+
     /// Waits until `check_ready` succeeds, but fails at once if the daemon exits meanwhile. An
     /// error quotes the end of the daemon's log.
     pub async fn await_daemon<F: Future<Output = Result<()>>>(

@@ -110,6 +110,12 @@ pub fn exit_code(status: ExitStatus) -> i32 {
     }
 }
 
+/// Returns whether a directory of `$PATH` holds the program.
+pub fn is_on_path(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|dir| dir.join(program).is_file())
+}
+
 fn program_name(command: &Command) -> String {
     command.as_std().get_program().display().to_string()
 }

@@ -8,14 +8,15 @@ mod clean_up;
 mod context;
 mod evidence;
 mod lifecycle;
-pub mod objects;
 pub mod plan;
 mod repair;
 mod set_up;
 mod static_disks;
 mod steps;
 mod variables;
+mod volume;
 mod volumes;
+mod written;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};

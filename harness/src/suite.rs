@@ -12,9 +12,9 @@ use futures::FutureExt;
 
 use crate::agent::Installer;
 use crate::cluster::existing::Existing;
-use crate::cluster::{Backend, Cluster};
+use crate::cluster::{Backend, Cluster, LabOptions};
 use crate::interrupt::Interrupt;
-use crate::lab::{Lab, LabOptions};
+use crate::lab::Lab;
 use crate::report::{self, Outcome, Reporter, Verdict};
 use crate::runner::plan::{Entry, Selection};
 use crate::runner::{Options, RunContext};
@@ -203,7 +203,7 @@ impl Suite {
         plan: &[Entry<'_>],
         interrupt: &Interrupt,
     ) -> Result<Results> {
-        let connect = Existing::connect(kubeconfig, self.shape.nodes.unwrap_or(2));
+        let connect = Existing::connect(kubeconfig, self.shape.node_count());
         let cluster = Arc::new(
             interrupt
                 .cancel_after_signals(FIRST_SIGNAL, connect)

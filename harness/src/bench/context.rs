@@ -18,8 +18,8 @@ use crate::agent::{DRIVER, Installer};
 use crate::api::{self, Api, Id, PV, PVC, items, text};
 use crate::cluster::Cluster;
 use crate::lab::Lab;
+use crate::objects;
 use crate::process::Script;
-use crate::runner::objects;
 use crate::wait;
 
 /// How long a command in a pod may run.

@@ -20,7 +20,7 @@ use super::watch::Change;
 use super::{floor, watch};
 use crate::agent::DRIVER;
 use crate::api::{self, text};
-use crate::runner::objects::SELECTED_NODE;
+use crate::objects::SELECTED_NODE;
 
 /// How long to wait for the agent to finish the background work that follows a start or a burst.
 const SETTLE_TIME: Duration = Duration::from_secs(2);

@@ -21,8 +21,8 @@ use crate::cluster::{Capability, Cluster};
 use crate::disk::{self, Disk, Format};
 use crate::lab::Lab;
 use crate::ledger::{HostResource, Ledger};
+use crate::objects;
 use crate::process::{self, COMMAND_TIMEOUT};
-use crate::runner::objects;
 use crate::{prometheus, wait};
 
 /// The name of the agent's process in the ledger.

@@ -11,7 +11,7 @@ use super::context::BenchContext;
 use super::results::Skip;
 use super::watch::{self, Change, Timed};
 use crate::api::{self, Id, PVC, text};
-use crate::runner::objects::SELECTED_NODE;
+use crate::objects::SELECTED_NODE;
 use crate::scenario::value::{Size, format_size};
 use crate::wait;
 

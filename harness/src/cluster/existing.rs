@@ -14,8 +14,8 @@ use super::{Capability, Cluster, Fault};
 use crate::agent::{self, Settings};
 use crate::api::{self, Api, Id};
 use crate::image::Image;
+use crate::objects;
 use crate::process::{Output, Script};
-use crate::runner::objects;
 use crate::{progress, wait};
 
 /// The reason given for refusing anything that would change the cluster's nodes or its agent.
@@ -149,7 +149,9 @@ impl Cluster for Existing {
         match need {
             Capability::Quotas if self.has_quotas => None,
             Capability::Quotas => Some("a pool of this cluster has `enforce: false`".into()),
-            Capability::Control | Capability::Machines => Some(UNSUPPORTED.into()),
+            Capability::Control | Capability::Machines | Capability::VolatileDisks => {
+                Some(UNSUPPORTED.into())
+            }
         }
     }
 

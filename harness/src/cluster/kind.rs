@@ -10,13 +10,12 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Capability, Cluster, Fault};
+use super::{Capability, Cluster, Fault, LabOptions};
 use crate::disk::{self, Disk};
 use crate::image::{Builder, Image, TOOLS_IMAGE};
-use crate::lab::LabOptions;
 use crate::ledger::{HostResource, Ledger};
-use crate::process::{Output, Script, command, output, run, run_with_timeout};
-use crate::{doctor, progress, yaml};
+use crate::process::{Output, Script, command, is_on_path, output, run, run_with_timeout};
+use crate::{progress, yaml};
 
 /// Long enough to pull the standard node image.
 const START_TIMEOUT: Duration = Duration::from_secs(20 * 60);
@@ -69,7 +68,7 @@ impl Kind {
             dir: dir.into(),
             name: name.into(),
             program: release.program,
-            node_count: shape.nodes.unwrap_or(2),
+            node_count: shape.node_count(),
             has_quotas: disk::host_has_quotas().await?,
         };
 
@@ -236,7 +235,7 @@ async fn choose_release(
     }
 
     ensure!(
-        doctor::is_on_path("kind"),
+        is_on_path("kind"),
         "kind is missing: sudo apt-get install kind"
     );
     let node_image = match (&shape.kind_image, &shape.kubernetes) {
@@ -291,7 +290,9 @@ impl Cluster for Kind {
     fn why_unsupported(&self, need: Capability) -> Option<String> {
         let reason = match need {
             Capability::Quotas if !self.has_quotas => "this machine's kernel has no XFS quotas",
-            Capability::Machines => "kind nodes have no power, disks or network of their own",
+            Capability::Machines | Capability::VolatileDisks => {
+                "kind nodes have no power, disks or network of their own"
+            }
             Capability::Quotas | Capability::Control => return None,
         };
         Some(reason.into())

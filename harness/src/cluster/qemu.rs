@@ -11,6 +11,7 @@
 
 pub mod accelerator;
 mod control_plane;
+pub mod disk_server;
 mod disks;
 pub mod forwarder;
 mod machine;
@@ -34,7 +35,7 @@ use self::control_plane::{API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER};
 use self::forwarder::FORWARDER;
 use self::machine::Machine;
 use self::network::Network;
-use super::{Capability, Cluster, Fault};
+use super::{Capability, Cluster, Fault, LabOptions};
 use crate::image::{Builder, IMPORT_SCRIPT, Image};
 use crate::ledger::Ledger;
 use crate::process::{self, COMMAND_TIMEOUT, Output, Script};
@@ -56,6 +57,9 @@ pub struct Qemu {
     /// The directory of the nodes' kernel, initrd and root image.
     node_image: PathBuf,
     accelerator: Accelerator,
+    /// Whether the data disks have a write cache that a power cut loses.
+    #[serde(default)]
+    pub volatile_disks: bool,
     /// In a view of a single node, that node's number.
     #[serde(skip)]
     selected_node: Option<u8>,
@@ -67,10 +71,11 @@ impl Qemu {
     pub async fn start(
         dir: &Path,
         name: &str,
-        node_count: u8,
+        shape: &LabOptions,
         kubernetes_dir: &Path,
         builder: &Builder,
     ) -> Result<Self> {
+        let node_count = shape.node_count();
         let node_image = builder.qemu_node_image(kubernetes_dir).await?;
         let etcd = builder.debian_root().await?.join("usr/bin/etcd");
         let accelerator = Accelerator::choose(&builder.cache, &node_image).await?;
@@ -84,6 +89,7 @@ impl Qemu {
             etcd,
             node_image,
             accelerator,
+            volatile_disks: !shape.direct_disks,
             selected_node: None,
         };
 
@@ -198,8 +204,9 @@ impl Cluster for Qemu {
         }))
     }
 
-    fn why_unsupported(&self, _need: Capability) -> Option<String> {
-        None
+    fn why_unsupported(&self, need: Capability) -> Option<String> {
+        let is_lacking = need == Capability::VolatileDisks && !self.volatile_disks;
+        is_lacking.then(|| "this lab was started with --direct-disks".into())
     }
 
     async fn execute(&self, node: &str, script: &Script, timeout: Duration) -> Result<Output> {
@@ -241,6 +248,8 @@ impl Cluster for Qemu {
                 machine.move_disk_from(&name, &owner).await
             }
             Fault::ReplaceDisk(name) => machine.replace_disk(&name).await,
+            Fault::TroubleDisk(name, trouble) => machine.trouble_disk(&name, trouble).await,
+            Fault::HealDisk(name) => machine.heal_disk(&name).await,
             Fault::TemporaryPool(bytes) => machine.attach_temporary_pool(bytes).await,
             Fault::Rebuild => machine.recreate().await,
         }
@@ -263,6 +272,7 @@ impl Cluster for Qemu {
 
         let recoveries = self.machines().map(|machine| async move {
             self.network.connect_node(machine.number).await?;
+            machine.heal_disks().await?;
             machine.power_on().await
         });
         try_join_all(recoveries).await?;

@@ -8,10 +8,9 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use super::LabOptions;
 use crate::cluster::kind::Kind;
 use crate::cluster::qemu::Qemu;
-use crate::cluster::{Backend, Cluster};
+use crate::cluster::{Backend, Capability, Cluster, LabOptions};
 
 const STATE_FILE: &str = "lab.json";
 
@@ -74,6 +73,13 @@ impl RunningLab {
         }))
     }
 
+    /// Returns whether the nodes' disks have a write cache that a power cut loses.
+    pub fn has_volatile_disks(&self) -> bool {
+        self.cluster
+            .why_unsupported(Capability::VolatileDisks)
+            .is_none()
+    }
+
     /// Fails if the options ask for another backend, node count or version than this lab has.
     pub(super) fn check_matches(&self, shape: &LabOptions) -> Result<()> {
         let node_count = self.cluster.nodes().len();
@@ -85,6 +91,11 @@ impl RunningLab {
             .kubernetes
             .as_ref()
             .is_none_or(|wanted| *wanted == self.kubernetes_version);
+
+        ensure!(
+            !(shape.direct_disks && self.has_volatile_disks()),
+            "a lab without --direct-disks is running: stop it first with `just down`"
+        );
 
         let backend = self
             .backend

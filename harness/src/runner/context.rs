@@ -8,14 +8,15 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use super::steps::WrittenData;
-use super::volumes::Volume;
-use super::{RunContext, objects};
+use super::RunContext;
+use super::volume::Volume;
+use super::written::WrittenData;
 use crate::agent::Settings;
 use crate::api::{Api, Id, PVC, text};
 use crate::audit::agents::Restarts;
 use crate::cluster::Cluster;
 use crate::node_state::NodeState;
+use crate::objects;
 use crate::plugin::User;
 use crate::process::Script;
 use crate::scenario::Scenario;
@@ -71,8 +72,8 @@ pub struct ScenarioContext<'a> {
     pub powered_off_nodes: BTreeSet<String>,
     /// Disks that a step has detached or replaced.
     pub disks_to_reattach: BTreeSet<NodeDisk>,
-    /// True once any step has changed a disk. The audit then accepts I/O errors in kernel logs.
-    pub disks_removed: bool,
+    /// True once a step has pulled or failed a disk. The audit then accepts I/O errors.
+    pub expects_io_errors: bool,
     /// True while the API server is stopped.
     pub api_stopped: bool,
     /// True while the chart is not installed.
@@ -138,7 +139,7 @@ impl<'a> ScenarioContext<'a> {
             deleted_nodes: BTreeSet::new(),
             powered_off_nodes: BTreeSet::new(),
             disks_to_reattach: BTreeSet::new(),
-            disks_removed: false,
+            expects_io_errors: false,
             api_stopped: false,
             uninstalled: false,
         })

@@ -138,7 +138,7 @@ async fn audit(context: &ScenarioContext<'_>, file: &ScenarioFile) -> Result<()>
     let scope = Scope {
         namespace: &context.namespace,
         alone: file.requirements.alone,
-        disks_removed: context.disks_removed,
+        expects_io_errors: context.expects_io_errors,
     };
 
     let mut findings = Vec::new();

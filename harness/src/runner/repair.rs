@@ -7,10 +7,10 @@ use futures::future::try_join_all;
 use serde_json::json;
 
 use super::RunContext;
-use super::objects::{self, PV_NODE_POINTER, SELECTED_NODE};
 use crate::agent::{self, Installer, STARTUP_TIMEOUT};
 use crate::api::{self, Api, Id, PV, PVC, text};
 use crate::cluster::{Capability, Fault};
+use crate::objects::{self, PV_NODE_POINTER, SELECTED_NODE};
 use crate::{progress, wait};
 
 /// How long the first health check waits, so that a node that is only slow is not restarted.

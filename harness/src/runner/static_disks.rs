@@ -3,9 +3,10 @@
 use anyhow::{Result, bail};
 use serde_json::Value;
 
+use super::OBJECT_TIMEOUT;
 use super::context::ScenarioContext;
-use super::{OBJECT_TIMEOUT, objects};
 use crate::api::{Id, PV, text};
+use crate::objects;
 use crate::wait;
 
 /// A disk that the scenario declares at `/mnt/DIR/ENTRY`. The agent publishes it as a PV of the

@@ -4,8 +4,10 @@ mod agent;
 mod api_objects;
 mod crash;
 mod data;
+mod disks;
 mod expect;
 mod fault;
+mod manifests;
 mod programs;
 mod scripts;
 
@@ -14,12 +16,11 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub use self::agent::WaitUntil;
-pub use self::data::WrittenData;
 pub use self::expect::event_count;
 use self::expect::poll;
 pub use self::programs::CSI_SANITY_MISSING;
 use super::context::ScenarioContext;
-use crate::cluster::Fault;
+use crate::cluster::{DiskTrouble, Fault};
 use crate::scenario::step::Step;
 
 /// How long a step's script or program may run.
@@ -77,6 +78,14 @@ impl ScenarioContext<'_> {
             Step::DetachDisk(step) => self.change_disk(step, Fault::DetachDisk).await,
             Step::AttachDisk(step) => self.attach_disk(step).await,
             Step::ReplaceDisk(step) => self.change_disk(step, Fault::ReplaceDisk).await,
+            Step::SlowDisk(step) => {
+                let iops = step.iops.get();
+                self.trouble_disk(&step.disk(), DiskTrouble::Slow { iops })
+                    .await
+            }
+            Step::HangDisk(step) => self.trouble_disk(step, DiskTrouble::Hung).await,
+            Step::FailDisk(step) => self.trouble_disk(step, DiskTrouble::Failing).await,
+            Step::HealDisk(step) => self.heal_disk(step).await,
             Step::DeleteNode(step) => self.delete_node(&self.node(&step.node)).await,
             Step::RegisterNode(step) => self.register_node(&self.node(&step.node)).await,
 

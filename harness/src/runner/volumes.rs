@@ -6,41 +6,12 @@ use kube::api::ListParams;
 use serde_json::Value;
 
 use super::context::ScenarioContext;
-use super::objects::{self, SELECTED_NODE};
-use crate::api::{self, Id, PV, PVC, items, text};
+use super::volume::Volume;
+use crate::api::{self, PVC, items, text};
+use crate::objects::{self, SELECTED_NODE};
 
 const TOPOLOGY_LABEL: &str = "topology.croft.local/node";
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
-
-/// A PVC's volume, as it was last seen.
-#[derive(Debug, Clone, Default)]
-pub struct Volume {
-    /// The name of the PV, or the name that the PV would get.
-    pub name: String,
-    /// The node that the PV is on, or else the node selected for the PVC.
-    pub node: Option<String>,
-    /// The PV, or null if there has been none.
-    pub pv: Value,
-}
-
-impl Volume {
-    /// Identifies the PV.
-    pub fn id(&self) -> Id {
-        Id::new(PV, "", &self.name)
-    }
-
-    /// Returns the CSI volume handle, or the PV's name if there is no handle.
-    pub fn handle(&self) -> &str {
-        self.pv["spec"]["csi"]["volumeHandle"]
-            .as_str()
-            .unwrap_or(&self.name)
-    }
-
-    /// Returns the volume's node, or an error if none has been chosen.
-    pub fn node(&self) -> Result<&str> {
-        self.node.as_deref().context("the claim is on no node")
-    }
-}
 
 impl ScenarioContext<'_> {
     /// Returns the volume of the named PVC, first refreshing it if the API server is running.

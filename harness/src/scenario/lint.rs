@@ -104,6 +104,10 @@ impl Linter {
             Step::PowerCut(cut) => self.check_power_cut(cut),
             Step::AttachDisk(attach) => self.check_attach_disk(attach),
             Step::DetachDisk(fault) | Step::ReplaceDisk(fault) => self.check_disk_fault(fault),
+            Step::SlowDisk(slow) => self.check_disk_trouble(&slow.disk()),
+            Step::HangDisk(fault) | Step::FailDisk(fault) | Step::HealDisk(fault) => {
+                self.check_disk_trouble(fault);
+            }
 
             Step::ExpectClaim(expected) => self.check_expect_claim(expected),
             Step::ExpectPod(expected) => self.check_expect_pod(expected),

@@ -79,7 +79,7 @@ pub enum Step {
     RestoreNetwork(NodeFault),
     /// Shuts a node down cleanly, and boots it.
     Reboot(NodeFault),
-    /// Stops a node's machine at once, with no shutdown.
+    /// Stops a node's machine at once. Its disks lose what was not flushed.
     PowerCut(PowerCut),
     /// Boots a node, and waits for its agent.
     PowerOn(NodeFault),
@@ -89,6 +89,14 @@ pub enum Step {
     AttachDisk(AttachDisk),
     /// Replaces a disk with a blank one.
     ReplaceDisk(DiskFault),
+    /// Limits the requests that a disk serves each second.
+    SlowDisk(SlowDisk),
+    /// Leaves every request to a disk unanswered.
+    HangDisk(DiskFault),
+    /// Fails every read and write of a disk with an I/O error.
+    FailDisk(DiskFault),
+    /// Has a slow, hung or failing disk work normally.
+    HealDisk(DiskFault),
     /// Deletes a Node object, while its machine keeps running.
     DeleteNode(NodeFault),
     /// Makes kubelet register a deleted Node again, and waits for the node's agent.

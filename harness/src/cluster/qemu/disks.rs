@@ -16,8 +16,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+use super::disk_server::DiskServer;
 use super::machine::Machine;
 use super::qmp;
+use crate::cluster::DiskTrouble;
 use crate::disk::{Disk, POOL};
 use crate::process::{COMMAND_TIMEOUT, Script};
 use crate::wait;
@@ -60,6 +62,73 @@ impl Machine<'_> {
     pub fn attached_disks(&self) -> Result<Vec<QemuDisk>> {
         let names = self.disks_with(DiskFile::Attached)?;
         Ok(names.iter().map(|name| self.qemu_disk(name)).collect())
+    }
+
+    /// Starts the server of each attached disk, which QEMU needs before it starts.
+    pub async fn start_disk_servers(&self) -> Result<()> {
+        for name in self.disks_with(DiskFile::Attached)? {
+            self.start_disk_server(&name).await?;
+        }
+        Ok(())
+    }
+
+    /// Kills the server of each disk, which loses every write that was not flushed.
+    pub async fn kill_disk_servers(&self) -> Result<()> {
+        // A machine that has never been created has no disks.
+        if !self.disks_dir().exists() {
+            return Ok(());
+        }
+        for name in self.disks_with(DiskFile::Spec)? {
+            self.disk_server(&name).kill().await?;
+        }
+        Ok(())
+    }
+
+    /// Makes an attached disk misbehave, until [`Self::heal_disk`] or a power cut.
+    pub async fn trouble_disk(&self, name: &str, trouble: DiskTrouble) -> Result<()> {
+        // QEMU drains a disk's requests to change its limit, which a hung disk would not allow.
+        self.disk_server(name).end_faults()?;
+        match trouble {
+            DiskTrouble::Slow { iops } => self.limit_iops(name, iops).await,
+            DiskTrouble::Hung => self.disk_server(name).hang(),
+            DiskTrouble::Failing => self.disk_server(name).fail_io(),
+        }
+    }
+
+    /// Has a disk work normally. Does nothing if the disk is detached or the machine is off.
+    pub async fn heal_disk(&self, name: &str) -> Result<()> {
+        self.disk_server(name).end_faults()?;
+        if self.is_powered_on() && self.disk_file(name, DiskFile::Attached).exists() {
+            self.limit_iops(name, 0).await?;
+        }
+        Ok(())
+    }
+
+    /// Has every disk work normally.
+    pub async fn heal_disks(&self) -> Result<()> {
+        let names = self.disks_with(DiskFile::Attached)?;
+        // QEMU may wait for a hung disk before it answers about another, so resume them all first.
+        for name in &names {
+            self.disk_server(name).end_faults()?;
+        }
+        for name in &names {
+            self.heal_disk(name).await?;
+        }
+        Ok(())
+    }
+
+    /// Limits a disk to a number of requests each second. Zero means no limit.
+    async fn limit_iops(&self, name: &str, iops: u32) -> Result<()> {
+        let limits = json!({
+            "id": format!("{}/virtio-backend", qemu_id(name)),
+            "iops": iops,
+            "iops_rd": 0,
+            "iops_wr": 0,
+            "bps": 0,
+            "bps_rd": 0,
+            "bps_wr": 0,
+        });
+        qmp::execute(&self.qmp_socket(), "block_set_io_throttle", limits).await
     }
 
     /// Creates a blank disk, attaches it and mounts it.
@@ -202,6 +271,8 @@ impl Machine<'_> {
     }
 
     async fn hotplug_and_mount(&self, disk: &Disk) -> Result<()> {
+        self.start_disk_server(&disk.name).await?;
+
         let socket = self.qmp_socket();
         let QemuDisk { blockdev, device } = self.qemu_disk(&disk.name);
         qmp::execute(&socket, "blockdev-add", blockdev).await?;
@@ -210,6 +281,9 @@ impl Machine<'_> {
     }
 
     async fn unmount_and_unplug(&self, name: &str) -> Result<()> {
+        // Unmounting writes to the disk, and would wait for ever on a hung one.
+        self.heal_disk(name).await?;
+
         let unmount = Script::new(r#"lab-disk unmount "$1""#).args([name]);
         self.run(unmount).await?;
 
@@ -219,7 +293,10 @@ impl Machine<'_> {
 
         // QEMU refuses to close the image until the guest has released the device, so retry.
         let close_image = || qmp::execute(&socket, "blockdev-del", json!({ "node-name": id }));
-        wait::until(COMMAND_TIMEOUT, close_image).await
+        wait::until(COMMAND_TIMEOUT, close_image).await?;
+
+        // QEMU flushed the disk when it closed it, so this loses nothing.
+        self.disk_server(name).kill().await
     }
 
     async fn mount(&self, disk: &Disk) -> Result<()> {
@@ -230,17 +307,28 @@ impl Machine<'_> {
         Ok(())
     }
 
+    async fn start_disk_server(&self, name: &str) -> Result<()> {
+        if !self.cluster.volatile_disks {
+            return Ok(());
+        }
+        let image = self.disk_file(name, DiskFile::Attached);
+        self.disk_server(name).start(&image).await
+    }
+
+    fn disk_server(&self, name: &str) -> DiskServer {
+        DiskServer::new(self.cluster.ledger(), &self.name(), &self.dir(), name)
+    }
+
     /// Returns QEMU's options for a disk. The guest's flushes reach the host's own disk.
     fn qemu_disk(&self, name: &str) -> QemuDisk {
         let id = qemu_id(name);
-        let image = self.disk_file(name, DiskFile::Attached);
+        let file = if self.cluster.volatile_disks {
+            self.disk_server(name).qemu_options()
+        } else {
+            json!({ "driver": "file", "filename": self.disk_file(name, DiskFile::Attached) })
+        };
         QemuDisk {
-            blockdev: json!({
-                "driver": "raw",
-                "node-name": id,
-                "discard": "unmap",
-                "file": { "driver": "file", "filename": image },
-            }),
+            blockdev: json!({ "driver": "raw", "node-name": id, "discard": "unmap", "file": file }),
             device: json!({ "driver": "virtio-blk-pci", "id": id, "drive": id, "serial": name }),
         }
     }

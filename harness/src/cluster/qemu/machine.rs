@@ -70,6 +70,7 @@ impl Machine<'_> {
         if !self.is_powered_on() {
             // A machine that shut itself down leaves a stale ssh connection, which this closes.
             self.cut_power().await?;
+            self.start_disk_servers().await?;
             let argv = self.cluster.network.nsenter_argv(QEMU, self.qemu_args()?);
             ledger.start(&self.name(), argv).await?;
         }
@@ -78,9 +79,11 @@ impl Machine<'_> {
             .await
     }
 
-    /// Kills QEMU. Whatever the guest had not yet written to its disks is lost.
+    /// Kills QEMU and the disks' servers. Whatever the guest had not yet flushed to its data disks
+    /// is lost.
     pub async fn cut_power(&self) -> Result<()> {
         self.cluster.ledger().undo(&self.name()).await?;
+        self.kill_disk_servers().await?;
         self.disconnect_ssh().await
     }
 

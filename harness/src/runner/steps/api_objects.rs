@@ -3,14 +3,15 @@
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
+use super::manifests;
 use crate::api::{self, Api, Id, PV, PVC, StatusError, items, text};
 use crate::matcher::Mismatches;
 use crate::process::Script;
+use crate::runner::OBJECT_TIMEOUT;
 use crate::runner::context::{ScenarioContext, UndoPatch};
-use crate::runner::volumes::Volume;
-use crate::runner::{OBJECT_TIMEOUT, objects};
+use crate::runner::volume::Volume;
 use crate::scenario::step::{AsAgent, Claim, Class, Delete, Object, Patch, Pod, Resize};
-use crate::{agent, wait};
+use crate::{agent, objects, wait};
 
 /// Prints the ServiceAccount token of the pod with the UID `$2`. `$1` is kubelet's directory.
 const READ_TOKEN: &str = r#"cat "$1/pods/$2/volumes/kubernetes.io~projected"/*/token"#;
@@ -20,7 +21,7 @@ impl ScenarioContext<'_> {
     pub async fn create_storage_class(&mut self, class: &Class) -> Result<()> {
         let name = format!("{}-{}", self.namespace, *class.name);
         self.classes.insert(class.name.value.clone(), name.clone());
-        self.create_and_track(&objects::storage_class(&name, class))
+        self.create_and_track(&manifests::storage_class(&name, class))
             .await
     }
 
@@ -28,7 +29,7 @@ impl ScenarioContext<'_> {
     pub async fn create_pvc(&mut self, claim: &Claim) -> Result<()> {
         let class = self.class(claim.class.as_deref().map_or("local", String::as_str));
         let node = claim.node.as_ref().map(|node| self.node(node));
-        let template = objects::pvc(claim, class, node.as_deref());
+        let template = manifests::pvc(claim, class, node.as_deref());
         let mut pvc: Value = serde_json::from_str(&self.expand(&template.to_string()))?;
 
         if let Some(earlier_claim) = &claim.volume_of {
@@ -82,7 +83,7 @@ impl ScenarioContext<'_> {
         }
 
         objects::wait_for_service_account(self.api, &self.namespace).await?;
-        let object = objects::pod(pod, &self.run.options.tools_image, &allowed_nodes);
+        let object = manifests::pod(pod, &self.run.options.tools_image, &allowed_nodes);
         self.api.create(&self.namespace, &object).await?;
         if pod.wait == Some(false) {
             return Ok(());

@@ -2,52 +2,15 @@
 //! utilities, and checked against a hash that the host computes.
 
 mod location;
-mod pattern;
-
-use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-use self::location::{FileKey, Location};
-use self::pattern::Pattern;
 use super::scripts::check_result;
 use crate::matcher::Mismatches;
 use crate::runner::context::ScenarioContext;
+use crate::runner::written::FileKey;
+use crate::runner::written::pattern::Pattern;
 use crate::scenario::step::{Command, Verify, Write};
-
-/// What was last written to each file or device of a scenario.
-#[derive(Default)]
-pub struct WrittenData {
-    by_volume_handle: BTreeMap<FileKey, Pattern>,
-    /// The same by the PVC's name, for a PVC that has since been given another volume.
-    by_claim_name: BTreeMap<FileKey, Pattern>,
-}
-
-impl WrittenData {
-    fn insert(&mut self, location: Location, pattern: Pattern) {
-        if let Some(key) = location.key_by_claim_name() {
-            self.by_claim_name.insert(key, pattern.clone());
-        }
-        self.by_volume_handle.insert(location.key, pattern);
-    }
-
-    fn get(&self, location: &Location) -> Option<&Pattern> {
-        if let Some(pattern) = self.by_volume_handle.get(&location.key) {
-            return Some(pattern);
-        }
-        self.by_claim_name.get(&location.key_by_claim_name()?)
-    }
-
-    fn copy_volume(&mut self, source_handle: &str, clone_handle: &str) {
-        let mut copies = Vec::new();
-        for (key, pattern) in &self.by_volume_handle {
-            if key.volume == source_handle {
-                copies.push((FileKey::new(clone_handle, &key.path), pattern.clone()));
-            }
-        }
-        self.by_volume_handle.extend(copies);
-    }
-}
 
 impl ScenarioContext<'_> {
     /// Writes data that depends on the run's seed and the step's index. Returns what was printed.
@@ -78,7 +41,8 @@ impl ScenarioContext<'_> {
         // A write that fails is not recorded: either it changed nothing, or it left some unknown
         // part of its data.
         if step.fails.is_none() {
-            self.written.insert(location, pattern);
+            let claim = location.claim.as_deref();
+            self.written.insert(&location.key, claim, pattern);
         }
         Ok(output.text())
     }
@@ -88,7 +52,8 @@ impl ScenarioContext<'_> {
         let location = self
             .locate(&step.pod, &step.claim, step.path.as_deref())
             .await?;
-        let pattern = self.written.get(&location).with_context(|| {
+        let claim = location.claim.as_deref();
+        let pattern = self.written.get(&location.key, claim).with_context(|| {
             let FileKey { volume, path } = &location.key;
             format!(
                 "data      expected a file that a step wrote, \

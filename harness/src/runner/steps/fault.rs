@@ -1,4 +1,4 @@
-//! Steps that inject faults into a node, its disks or the control plane, and that end those faults.
+//! Steps that inject faults into a node or the control plane, and that end those faults.
 
 use std::sync::atomic::Ordering;
 
@@ -9,11 +9,10 @@ use serde_json::Value;
 use crate::agent::{self, STARTUP_TIMEOUT};
 use crate::api::{self, Id, PV, PVC, text};
 use crate::cluster::Fault;
-use crate::disk::POOL;
+use crate::objects::{self, PV_NODE_POINTER, SELECTED_NODE};
 use crate::process::Script;
-use crate::runner::context::{NodeDisk, ScenarioContext};
-use crate::runner::objects::{self, PV_NODE_POINTER, SELECTED_NODE};
-use crate::scenario::step::{AttachDisk, DiskFault, PowerCut};
+use crate::runner::context::ScenarioContext;
+use crate::scenario::step::PowerCut;
 use crate::wait;
 
 const WAIT_FOR_AGENT_EXIT: &str = "while pidof croft >/dev/null; do sleep 0.3; done";
@@ -57,7 +56,7 @@ impl ScenarioContext<'_> {
     async fn save_kernel_findings(&mut self, node: &str) {
         let auditor = &self.run.auditor;
         let findings = auditor
-            .new_kernel_errors(self.cluster, node, self.disks_removed)
+            .new_kernel_errors(self.cluster, node, self.expects_io_errors)
             .await;
         if let Ok(findings) = findings {
             self.saved_findings.extend(findings);
@@ -162,51 +161,6 @@ impl ScenarioContext<'_> {
         self.wait_for_agent(node).await
     }
 
-    /// Injects the fault that `make_fault` builds from the disk's name, and has clean-up put the
-    /// original disk back.
-    pub async fn change_disk(
-        &mut self,
-        step: &DiskFault,
-        make_fault: impl FnOnce(String) -> Fault,
-    ) -> Result<()> {
-        let node = self.node(&step.node);
-        let disk = disk_name(step);
-
-        self.disks_removed = true;
-        self.disks_to_reattach.insert(NodeDisk {
-            node: node.clone(),
-            disk: disk.into(),
-        });
-        self.cluster.inject(&node, make_fault(disk.into())).await
-    }
-
-    /// Plugs a node's original disk back in, or moves another node's disk to it.
-    pub async fn attach_disk(&mut self, step: &AttachDisk) -> Result<()> {
-        let target = DiskFault {
-            node: step.node.clone(),
-            disk: step.disk.clone(),
-        };
-        let Some(from) = &step.from else {
-            return self.change_disk(&target, Fault::AttachDisk).await;
-        };
-
-        let old_node = self.node(from);
-        let new_node = self.node(&step.node);
-        let move_disk = |name| Fault::MoveDisk {
-            name,
-            from: old_node.clone(),
-        };
-        self.change_disk(&target, move_disk).await?;
-
-        // The disk stays on the new node until after the audit, since the PVs of its volumes may by
-        // then name that node.
-        for node in [old_node, new_node] {
-            let disk = disk_name(&target).into();
-            self.disks_to_reattach.remove(&NodeDisk { node, disk });
-        }
-        Ok(())
-    }
-
     /// Counts a fault as an overlap if one of the scenario's volumes has still to be provisioned,
     /// expanded or deleted on `node`. A fault without a node affects all of them.
     pub async fn count_overlap(&self, node: Option<&str>) -> Result<()> {
@@ -239,9 +193,4 @@ impl ScenarioContext<'_> {
         }
         Ok(())
     }
-}
-
-/// Returns the disk that a step names, or else the disk of the default pool.
-fn disk_name(step: &DiskFault) -> &str {
-    step.disk.as_deref().map_or(POOL, String::as_str)
 }

@@ -29,6 +29,7 @@ impl Linter {
 
     pub(super) fn check_power_cut(&mut self, cut: &PowerCut) {
         self.require_on_node(&cut.node, Capability::Machines);
+        self.require(Capability::VolatileDisks);
         self.check_declared_if_set(NameKind::ArmedCrashPoint { node: &cut.node }, &cut.at);
     }
 
@@ -50,6 +51,12 @@ impl Linter {
     pub(super) fn check_disk_fault(&mut self, fault: &DiskFault) {
         self.require_on_node(&fault.node, Capability::Machines);
         self.check_declared_if_set(NameKind::Disk { node: &fault.node }, &fault.disk);
+    }
+
+    /// Checks a step that makes a disk slow, hung or failing, or that heals it.
+    pub(super) fn check_disk_trouble(&mut self, fault: &DiskFault) {
+        self.check_disk_fault(fault);
+        self.require(Capability::VolatileDisks);
     }
 }
 

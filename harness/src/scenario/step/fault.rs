@@ -1,5 +1,7 @@
 //! The fields of the fault verbs, which disrupt the agent, a node or a disk, or restore one.
 
+use std::num::NonZeroU32;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -28,6 +30,27 @@ fields! {
         pub node: Name,
         /// A disk declared for the node. The default is `pool`, which holds the default pool.
         pub disk: Option<Name>,
+    }
+}
+
+fields! {
+    /// A disk to slow down.
+    SlowDisk {
+        pub node: Name,
+        /// A disk declared for the node. The default is `pool`, which holds the default pool.
+        pub disk: Option<Name>,
+        /// The most requests that the disk serves each second.
+        pub iops: NonZeroU32,
+    }
+}
+
+impl SlowDisk {
+    /// Returns the fields that name the disk.
+    pub fn disk(&self) -> DiskFault {
+        DiskFault {
+            node: self.node.clone(),
+            disk: self.disk.clone(),
+        }
     }
 }
 

@@ -3,34 +3,16 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::pattern::{DEVICE_SCRIPTS, FILE_SCRIPTS, Scripts, node_script};
 use crate::api::{items, text};
 use crate::process::{Output, Script};
 use crate::runner::context::ScenarioContext;
 use crate::runner::steps::SCRIPT_TIMEOUT;
+use crate::runner::written::FileKey;
+use crate::runner::written::pattern::{DEVICE_SCRIPTS, FILE_SCRIPTS, Scripts, node_script};
 use crate::scenario::value::Name;
 
 /// Stands for the path within a block volume, which has none.
 const WHOLE_DEVICE: &str = "the device";
-
-/// Identifies a file whichever way it is reached, so that one pod can verify what another wrote.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct FileKey {
-    /// The volume's handle or its PVC's name. For a file that is in no PVC, `pod NAME`.
-    pub volume: String,
-    /// The path within the volume, or [`WHOLE_DEVICE`].
-    pub path: String,
-}
-
-impl FileKey {
-    /// Returns the key of the file at `path` within `volume`.
-    pub fn new(volume: &str, path: &str) -> Self {
-        Self {
-            volume: volume.into(),
-            path: path.into(),
-        }
-    }
-}
 
 /// A file or a device, and how to reach it.
 pub struct Location {
@@ -40,7 +22,7 @@ pub struct Location {
     /// Identifies the file by its volume's handle.
     pub key: FileKey,
     /// The name of the PVC that holds the file, if any does.
-    claim: Option<String>,
+    pub claim: Option<String>,
 }
 
 /// Where the scripts that reach a file are run.
@@ -57,12 +39,6 @@ impl Location {
         } else {
             FILE_SCRIPTS
         }
-    }
-
-    /// Identifies the file by its PVC's name, if it is in a PVC.
-    pub fn key_by_claim_name(&self) -> Option<FileKey> {
-        let claim = self.claim.as_ref()?;
-        Some(FileKey::new(claim, &self.key.path))
     }
 }
 

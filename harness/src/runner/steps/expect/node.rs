@@ -6,7 +6,7 @@ use crate::agent::{self, NAMESPACE};
 use crate::matcher::Mismatches;
 use crate::node_state::{Backing, NodeState, Pool};
 use crate::runner::context::ScenarioContext;
-use crate::runner::volumes::Volume;
+use crate::runner::volume::Volume;
 use crate::scenario::step::{
     ExpectAgent, ExpectMetric, ExpectPool, ExpectQuota, ExpectVolume, Exporter,
 };

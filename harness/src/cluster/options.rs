@@ -1,28 +1,8 @@
-//! The command-line options that locate a lab and say which kind to start.
+//! The command-line options that say which kind of cluster to start.
 //!
 //! The doc comments of the fields are the text of `--help`.
 
-use std::path::PathBuf;
-
-use crate::cluster::Backend;
-
-/// The directories that a lab is built from and cached in.
-#[derive(Debug, Clone, clap::Args)]
-pub struct PathOptions {
-    /// The checkout of croft that the lab is built from [default: the one around the working
-    /// directory]
-    #[arg(long, global = true, value_name = "DIR")]
-    pub(super) checkout: Option<PathBuf>,
-    /// Where built images and fetched programs are kept
-    #[arg(
-        long,
-        global = true,
-        env = "CROFT_LAB_CACHE",
-        default_value = "/var/cache/croft-lab",
-        value_name = "DIR"
-    )]
-    pub(super) cache: PathBuf,
-}
+use super::Backend;
 
 /// The kind of lab to start. A lab that is already running must match every option that is given.
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -39,4 +19,15 @@ pub struct LabOptions {
     /// The node image for kind, or `local` to assemble one from packages [default: kind's own]
     #[arg(long, value_name = "IMAGE")]
     pub kind_image: Option<String>,
+    /// Attaches the nodes' disks with no volatile cache, as benchmarks need. Scenarios that cut the
+    /// power or make a disk misbehave are then skipped
+    #[arg(long)]
+    pub direct_disks: bool,
+}
+
+impl LabOptions {
+    /// Returns the number of nodes to start or to use.
+    pub fn node_count(&self) -> u8 {
+        self.nodes.unwrap_or(2)
+    }
 }
