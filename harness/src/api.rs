@@ -18,7 +18,7 @@ use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 pub use self::object::{Id, is_ready, items, merge, name, reverse_patch, text};
-use crate::yaml;
+use crate::suggest;
 
 /// The kind of a PVC.
 pub const PVC: &str = "PersistentVolumeClaim";
@@ -215,7 +215,7 @@ impl Api {
                 .flat_map(ApiGroup::recommended_resources)
                 .collect();
             let known_kinds = resources.iter().map(|(resource, _)| resource.kind.as_str());
-            bail!(yaml::unknown("kind", kind, known_kinds));
+            bail!(suggest::unknown("kind", kind, known_kinds));
         };
 
         let is_namespaced = capabilities.scope == Scope::Namespaced;

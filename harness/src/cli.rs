@@ -107,7 +107,7 @@ impl Cli {
         match &self.command {
             Command::Check { paths } => outln!("{} scenarios are sound", load::all(paths)?.len()),
             Command::List { paths } => list_scenarios(paths)?,
-            Command::Schema => outln!("{}", scenario::schema()),
+            Command::Schema => outln!("{:#}", scenario::schema()),
             Command::Forward { namespace } => forwarder::run(namespace)?,
             Command::Kubectl { args } => exec_kubectl(&Lab::new(&self.path_options)?, args)?,
             Command::Croft { args } => exec_plugin(&Lab::new(&self.path_options)?, args)?,

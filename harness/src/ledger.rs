@@ -99,6 +99,11 @@ impl Ledger {
             .with_context(|| format!("starting {name}"))?;
 
         let pid = i32::try_from(child.id().context("the process has no id")?)?;
+        self.record_daemon(name, pid)
+    }
+
+    /// Records a daemon that is already running.
+    pub fn record_daemon(&self, name: &str, pid: i32) -> Result<()> {
         let start_time = process_start_time(pid).unwrap_or_default();
         self.record(name, &HostResource::Process { pid, start_time })
     }

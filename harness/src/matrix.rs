@@ -300,14 +300,14 @@ mod tests {
         #[values("create", "expand", "publish", "unpublish", "delete", "clone")] operation: &str,
     ) {
         let kinds = ["directory", "block", "image"];
-        let points = json!([point_for_kinds("x", operation, &kinds)]);
+        let points = json!([point_for_kinds("clone-copied", operation, &kinds)]);
         let cells = generate_cells(&points.to_string()).unwrap();
 
         let volumes: Vec<_> = cells.iter().map(describe_volume).collect();
         let expected = [
-            "x-kill directory block=false isolated=false",
-            "x-block-kill block block=true isolated=false",
-            "x-isolated-kill isolated block=false isolated=true",
+            "clone-copied-kill directory block=false isolated=false",
+            "clone-copied-block-kill block block=true isolated=false",
+            "clone-copied-isolated-kill isolated block=false isolated=true",
         ];
         assert_eq!(volumes, expected);
     }
@@ -318,13 +318,20 @@ mod tests {
         operation: &str,
     ) {
         let points = json!([
-            point_for_kinds("read", operation, &["directory"]),
-            point("wrote", operation),
+            point_for_kinds("clone-steered", operation, &["directory"]),
+            point("clone-copied", operation),
         ]);
         let cells = generate_cells(&points.to_string()).unwrap();
 
         let crashes: Vec<_> = cells.iter().map(describe_crashes).collect();
-        assert_eq!(crashes, ["kill at read", "kill at wrote", "cut at wrote"]);
+        assert_eq!(
+            crashes,
+            [
+                "kill at clone-steered",
+                "kill at clone-copied",
+                "cut at clone-copied"
+            ]
+        );
     }
 
     #[rstest]

@@ -4,6 +4,7 @@
 //! mistake in the agent cannot confirm itself.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
@@ -32,6 +33,8 @@ pub struct NodeState {
 /// The contents of a pool's directory, and the project quotas of its filesystem.
 #[derive(Debug, Default)]
 pub struct Pool {
+    /// True if the directory has a `pool.json`. It has none while its disk is away or blank.
+    pub has_identity: bool,
     /// The file names in `records/`, without `.json`.
     pub records: BTreeSet<String>,
     /// The directory names in `volumes/`, each with its project ID if that could be read.
@@ -176,6 +179,7 @@ impl Pool {
     /// unknown or the line is malformed.
     fn parse_line(&mut self, section: &str, line: &str) -> Option<()> {
         match section {
+            "identity" => self.has_identity = true,
             "records" => {
                 let name = line.strip_suffix(".json").unwrap_or(line);
                 self.records.insert(name.into());
@@ -224,6 +228,14 @@ impl NodeState {
     pub async fn read(cluster: &dyn Cluster, node: &str, settings: &Settings) -> Result<Self> {
         let report = cluster.run(node, script(settings)).await?;
         Self::parse(&report).with_context(|| format!("reading the state of {node}"))
+    }
+
+    /// Returns true if a filesystem is mounted at `path`.
+    pub fn is_mount_point(&self, path: &str) -> bool {
+        let path = Path::new(path);
+        self.mounts
+            .iter()
+            .any(|mount| path == Path::new(&mount.mount_point))
     }
 
     /// Parses the output of `node_state.sh`. Fails if it is incomplete or has a malformed line.

@@ -55,6 +55,9 @@ for pool; do
     list_dir "$ROOT$pool" >/dev/null || continue
     cd "$ROOT$pool" || exit
 
+    echo @identity
+    [ ! -e pool.json ] || echo pool.json
+
     echo @records
     list_dir records
 

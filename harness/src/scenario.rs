@@ -8,6 +8,7 @@
 
 mod lint;
 pub mod load;
+mod recovery;
 pub mod step;
 pub mod value;
 
@@ -19,7 +20,7 @@ use schemars::generate::SchemaSettings;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-pub use self::lint::{Requirements, is_valid_crash_point_name, variable};
+pub use self::lint::{KUBELET_VOLUME_METRICS, Requirements, is_valid_crash_point_name, variable};
 use self::step::{Object, Step, fields};
 use self::value::{Name, Size};
 use crate::disk::Format;
@@ -50,6 +51,9 @@ pub struct Scenario {
     /// `IMAGE_postgres` holds the reference of the image `postgres`.
     #[serde(default)]
     pub images: Vec<ExtraImage>,
+    /// The reasons of events that come from neither croft nor Kubernetes, for `expect-event`.
+    #[serde(default)]
+    pub reasons: Vec<String>,
     /// A place to define YAML anchors. The harness ignores its content.
     #[serde(rename = "anchors")]
     _anchors: Option<serde_json::Value>,
@@ -144,9 +148,8 @@ fn deserialize_nodes<'de, D: Deserializer<'de>>(
     deserializer.deserialize_map(NodesVisitor)
 }
 
-/// Returns the JSON Schema of the scenario format, pretty-printed.
-pub fn schema() -> String {
+/// Returns the JSON Schema of the scenario format.
+pub fn schema() -> serde_json::Value {
     let generator = SchemaSettings::draft07().into_generator();
-    let schema = generator.into_root_schema_for::<Scenario>().to_value();
-    format!("{schema:#}")
+    generator.into_root_schema_for::<Scenario>().to_value()
 }

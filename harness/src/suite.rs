@@ -19,7 +19,7 @@ use crate::report::{self, Outcome, Reporter, Verdict};
 use crate::runner::plan::{Entry, Selection};
 use crate::runner::{Options, RunContext};
 use crate::scenario::load::{self, ScenarioFile};
-use crate::yaml::unknown;
+use crate::suggest::unknown;
 
 /// Work that needs no clean-up is abandoned at the first Ctrl-C.
 const FIRST_SIGNAL: u8 = 1;

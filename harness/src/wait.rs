@@ -17,10 +17,18 @@ pub async fn until<T, F: Future<Output = Result<T>>>(
     timeout: Duration,
     check: impl Fn() -> F,
 ) -> Result<T> {
+    until_with_slow_attempts(timeout, || with_attempt_timeout(check())).await
+}
+
+/// Does [`until`], but lets an attempt take any time. `check` must have a timeout of its own.
+pub async fn until_with_slow_attempts<T, F: Future<Output = Result<T>>>(
+    timeout: Duration,
+    check: impl Fn() -> F,
+) -> Result<T> {
     let deadline = Instant::now() + timeout;
     let mut interval = FIRST_INTERVAL;
     loop {
-        let result = with_attempt_timeout(check()).await;
+        let result = check().await;
         if result.is_ok() || Instant::now() >= deadline {
             return result;
         }

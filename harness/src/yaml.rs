@@ -1,12 +1,16 @@
 //! Reads and writes YAML, with errors that give a line and a remedy. No other module uses the YAML
 //! library.
 
+pub mod tree;
+
 use std::ops::Deref;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Error, Spanned, UserMessageFormatter};
+
+use crate::suggest::unknown;
 
 /// The size limit of a scenario file. The caller of [`parse`] enforces it.
 pub const MAX_BYTES: usize = 256 * 1024;
@@ -24,6 +28,19 @@ pub struct Problem {
     /// The line number, counted from 1.
     pub line: u64,
     pub message: String,
+}
+
+impl Problem {
+    /// Adds a remark if the problem's line in `text` holds a no-break space.
+    pub fn point_out_no_break_space(&mut self, text: &str) {
+        let has_no_break_space = text
+            .lines()
+            .zip(1..)
+            .any(|(content, number)| number == self.line && content.contains(NO_BREAK_SPACE));
+        if has_no_break_space {
+            self.message += " (this line holds a no-break space: retype its spaces)";
+        }
+    }
 }
 
 /// A value and the line on which it was written.
@@ -61,25 +78,16 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
         budget.enforce_alias_anchor_ratio = false;
     }
 
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| to_problem(&error, text))
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| to_problem(&error))
 }
 
-/// Converts an error from parsing `text` into a line number and a message.
-fn to_problem(error: &Error, text: &str) -> Problem {
+/// Converts a parser error into a line number and a message.
+fn to_problem(error: &Error) -> Problem {
     let line = match error.location() {
         Some(location) => location.line().max(1),
         None => 1,
     };
-    let mut message = describe_error(error);
-
-    let has_no_break_space = text
-        .lines()
-        .zip(1..)
-        .any(|(content, number)| number == line && content.contains(NO_BREAK_SPACE));
-    if has_no_break_space {
-        message += " (this line holds a no-break space: retype its spaces)";
-    }
-
+    let message = describe_error(error);
     Problem { line, message }
 }
 
@@ -116,21 +124,6 @@ fn describe_error(error: &Error) -> String {
                 None => rendered,
             }
         }
-    }
-}
-
-/// Returns a message that `word` is an unknown `noun`, which suggests the most similar of `valid`.
-pub fn unknown<'a>(noun: &str, word: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
-    let similarity = |candidate: &str| {
-        strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &candidate.to_lowercase())
-    };
-    let nearest = valid
-        .into_iter()
-        .max_by(|left, right| similarity(left).total_cmp(&similarity(right)));
-
-    match nearest {
-        Some(nearest) => format!("unknown {noun} `{word}`; did you mean `{nearest}`?"),
-        None => format!("unknown {noun} `{word}`; there is none here"),
     }
 }
 

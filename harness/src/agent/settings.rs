@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::NAMESPACE;
 use crate::api::{Api, Id, text};
-use crate::yaml;
+use crate::{suggest, yaml};
 
 /// The part of the agent's configuration that says where its files are on a node.
 #[derive(Debug, Clone, Deserialize)]
@@ -50,7 +50,7 @@ impl Settings {
         let found = self.pools.iter().find(|pool| pool.name == name);
         found.with_context(|| {
             let known_names = self.pools.iter().map(|pool| pool.name.as_str());
-            yaml::unknown("pool", name, known_names)
+            suggest::unknown("pool", name, known_names)
         })
     }
 }

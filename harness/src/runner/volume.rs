@@ -29,6 +29,11 @@ impl Volume {
             .unwrap_or(&self.name)
     }
 
+    /// Returns the pool that the PV names, or `None` if there has been no PV of a pool.
+    pub fn pool_name(&self) -> Option<&str> {
+        self.pv["spec"]["csi"]["volumeAttributes"]["pool"].as_str()
+    }
+
     /// Returns the volume's node, or an error if none has been chosen.
     pub fn node(&self) -> Result<&str> {
         self.node.as_deref().context("the claim is on no node")

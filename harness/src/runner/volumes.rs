@@ -102,9 +102,7 @@ impl ScenarioContext<'_> {
 
     /// Returns the path of the pool that a volume is in.
     pub fn pool_path(&self, volume: &Volume) -> Result<&str> {
-        let pool_name = volume.pv["spec"]["csi"]["volumeAttributes"]["pool"]
-            .as_str()
-            .context("the claim has no volume yet")?;
+        let pool_name = volume.pool_name().context("the claim has no volume yet")?;
         Ok(&self.settings.pool(pool_name)?.path)
     }
 }

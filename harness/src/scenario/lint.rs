@@ -5,6 +5,7 @@
 //! that were declared above it.
 
 mod action;
+mod driver_names;
 mod expectation;
 mod fault;
 mod groups;
@@ -13,6 +14,7 @@ mod names;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use self::driver_names::KUBELET_VOLUME_METRICS;
 pub use self::fault::is_valid_crash_point_name;
 pub use self::names::variable;
 use super::Scenario;
@@ -35,10 +37,21 @@ pub struct Requirements {
     pub csi_sanity: bool,
 }
 
+/// What was taken out of a scenario so that the rest would parse. The linter stays silent about
+/// whatever may follow from that alone.
+#[derive(Debug, Clone, Default)]
+pub struct Omissions {
+    /// The lines of the steps, nodes and disks that have lost a field.
+    pub lines: BTreeSet<u64>,
+    /// The words that were taken out. Any of them may have declared a name.
+    pub words: BTreeSet<String>,
+}
+
 /// Returns the scenario's requirements, or every problem found in it.
-pub fn check(scenario: &Scenario) -> Result<Requirements, Vec<Problem>> {
+pub fn check(scenario: &Scenario, omissions: &Omissions) -> Result<Requirements, Vec<Problem>> {
     let mut linter = Linter {
         line: 1,
+        omissions: omissions.clone(),
         ..Linter::default()
     };
 
@@ -62,6 +75,7 @@ struct Linter {
     line: u64,
     /// The names declared so far, keyed by the text of their [`names::NameKind`].
     declared: BTreeMap<String, BTreeSet<String>>,
+    omissions: Omissions,
     requirements: Requirements,
     problems: Vec<Problem>,
 }
@@ -146,9 +160,11 @@ impl Linter {
         }
     }
 
-    /// Records a problem on the line that is being checked.
+    /// Records a problem on the line that is being checked, unless what is there has lost a field.
     fn report(&mut self, message: impl Into<String>) {
-        self.report_at(self.line, message.into());
+        if !self.omissions.lines.contains(&self.line) {
+            self.report_at(self.line, message.into());
+        }
     }
 
     fn report_at(&mut self, line: u64, message: String) {

@@ -1,16 +1,15 @@
 //! Finds scenario files, then parses and lints them.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 
-use super::{Requirements, Scenario, lint};
-use crate::yaml::{self, Located, MAX_BYTES, Problem};
+use super::lint::{self, Omissions};
+use super::recovery::Recovery;
+use super::{Requirements, Scenario};
+use crate::yaml::{self, MAX_BYTES, Problem};
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
@@ -42,12 +41,12 @@ impl ScenarioFile {
             .replace("\r\n", "\n")
             .replace('\r', "\n");
 
-        let scenario = yaml::parse(&text).map_err(|problem| vec![problem])?;
-        let blank_fields = find_blank_fields(&text).map_err(|problem| vec![problem])?;
-        if !blank_fields.is_empty() {
-            return Err(blank_fields);
-        }
-        let requirements = lint::check(&scenario)?;
+        let (scenario, requirements) = parse_and_lint(&text).map_err(|mut problems| {
+            for problem in &mut problems {
+                problem.point_out_no_break_space(&text);
+            }
+            problems
+        })?;
 
         Ok(Self {
             path: path.into(),
@@ -112,35 +111,27 @@ fn indentation(line: &str) -> usize {
     line.len() - line.trim_start().len()
 }
 
-/// Returns a problem for each field of a step that has no value. Such a field deserializes as if
-/// it were absent, so its check would be skipped silently.
-fn find_blank_fields(text: &str) -> Result<Vec<Problem>, Problem> {
-    type Fields = BTreeMap<String, Located<Option<IgnoredAny>>>;
+/// Returns a file's scenario and what it needs in order to run, or every problem in the file.
+fn parse_and_lint(text: &str) -> Result<(Scenario, Requirements), Vec<Problem>> {
+    // Nothing past an error of YAML's syntax can be read with any certainty.
+    let tree = yaml::parse(text).map_err(|problem| vec![problem])?;
+    let recovery = Recovery::new(tree);
 
-    /// A scenario reduced to its verbs and the names of their fields.
-    #[derive(Deserialize)]
-    struct Outline {
-        steps: Vec<BTreeMap<String, Option<Fields>>>,
-    }
-
-    let outline: Outline = yaml::parse(text)?;
-
-    let mut problems = Vec::new();
-    for (verb, fields) in outline.steps.into_iter().flatten() {
-        // The fields of `apply` are a Kubernetes object, which is sent as written.
-        if verb == "apply" {
-            continue;
+    match yaml::parse(text) {
+        Ok(_) if recovery.has_blank_fields() => Err(recovery.find_problems()),
+        Ok(scenario) => {
+            let requirements = lint::check(&scenario, &Omissions::default())?;
+            Ok((scenario, requirements))
         }
-        for (name, field) in fields.unwrap_or_default() {
-            if field.is_none() {
-                problems.push(Problem {
-                    line: field.line,
-                    message: format!("`{name}` has no value"),
-                });
-            }
+        Err(first_problem) => {
+            let problems = recovery.find_problems();
+            Err(if problems.is_empty() {
+                vec![first_problem]
+            } else {
+                problems
+            })
         }
     }
-    Ok(problems)
 }
 
 /// Decodes UTF-8, or the UTF-16 with a byte order mark that Windows tools write.

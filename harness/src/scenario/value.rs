@@ -15,7 +15,7 @@ use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 pub use self::amount::Amount;
-pub use self::size::{Size, format_size};
+pub use self::size::{Size, format_size, quantity_at};
 pub use self::span::TimeSpan;
 use crate::yaml::Located;
 

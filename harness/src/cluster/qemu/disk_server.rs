@@ -7,12 +7,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::ledger::Ledger;
-use crate::process::COMMAND_TIMEOUT;
+use crate::process::{COMMAND_TIMEOUT, command, run};
+use crate::wait;
 
 /// The nbdkit program.
 pub const NBDKIT: &str = "nbdkit";
@@ -41,13 +42,10 @@ impl DiskServer {
         self.kill().await?;
         fs::create_dir_all(&self.dir)?;
 
+        // nbdkit forks into the background once it listens. In the foreground, Debian 12's version
+        // would exit as soon as the harness does.
         let pid_file = self.dir.join("pid");
-        let argv = [
-            "env",
-            // nbdkit keeps its cache in a temporary file.
-            &format!("TMPDIR={}", self.dir.display()),
-            NBDKIT,
-            "--foreground",
+        let args = [
             &format!("--unix={}", self.socket().display()),
             &format!("--pidfile={}", pid_file.display()),
             "--filter=error",
@@ -59,16 +57,20 @@ impl DiskServer {
             "error-rate=100%",
             &format!("error-file={}", self.error_trigger().display()),
         ];
-        self.ledger.start(&self.name, argv).await?;
+        let mut nbdkit = command(NBDKIT, args);
+        // nbdkit keeps its cache in a temporary file.
+        nbdkit.env("TMPDIR", &self.dir);
+        run(&mut nbdkit).await?;
 
-        // nbdkit writes the file once it is listening.
-        let check_listening = || async {
-            ensure!(pid_file.exists(), "nbdkit is not listening");
-            Ok(())
+        let read_pid = || async {
+            let line = fs::read_to_string(&pid_file)?;
+            let digits = line.strip_suffix('\n').context("the file is incomplete")?;
+            Ok(digits.parse()?)
         };
-        self.ledger
-            .await_daemon(&self.name, COMMAND_TIMEOUT, check_listening)
+        let pid = wait::until(COMMAND_TIMEOUT, read_pid)
             .await
+            .context("reading nbdkit's PID")?;
+        self.ledger.record_daemon(&self.name, pid)
     }
 
     /// Kills the server, which loses every write that was not flushed.

@@ -33,6 +33,7 @@ impl ScenarioContext<'_> {
             disk: step.disk.clone(),
         };
         let Some(from) = &step.from else {
+            self.nodes_with_moved_disks.remove(&self.node(&step.node));
             return self.change_disk(&target, Fault::AttachDisk).await;
         };
 
@@ -43,6 +44,7 @@ impl ScenarioContext<'_> {
             from: old_node.clone(),
         };
         self.change_disk(&target, move_disk).await?;
+        self.nodes_with_moved_disks.insert(old_node.clone());
 
         // The disk stays on the new node until after the audit, since the PVs of its volumes may by
         // then name that node.

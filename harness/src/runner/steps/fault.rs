@@ -13,6 +13,7 @@ use crate::objects::{self, PV_NODE_POINTER, SELECTED_NODE};
 use crate::process::Script;
 use crate::runner::context::ScenarioContext;
 use crate::scenario::step::PowerCut;
+use crate::scenario::value::quantity_at;
 use crate::wait;
 
 const WAIT_FOR_AGENT_EXIT: &str = "while pidof croft >/dev/null; do sleep 0.3; done";
@@ -179,7 +180,9 @@ impl ScenarioContext<'_> {
                 let selected_node = pvc["metadata"]["annotations"].get(SELECTED_NODE);
                 return selected_node.is_some_and(is_affected_node);
             };
-            is_affected_pv(pv) && pv["spec"]["capacity"] != pvc["spec"]["resources"]["requests"]
+            let capacity = quantity_at(pv, "/spec/capacity/storage");
+            let request = quantity_at(pvc, "/spec/resources/requests/storage");
+            is_affected_pv(pv) && capacity < request
         };
         let awaits_deletion = |pv: &Value| {
             text(pv, "/spec/claimRef/namespace") == self.namespace

@@ -39,7 +39,7 @@ impl ScenarioContext<'_> {
     /// start the script is retried.
     pub async fn run_in_pod(&self, pod: &str, script: &Script) -> Result<Output> {
         let exec = || self.api.exec(&self.namespace, pod, script, SCRIPT_TIMEOUT);
-        wait::until(OBJECT_TIMEOUT, exec).await?
+        wait::until_with_slow_attempts(OBJECT_TIMEOUT, exec).await?
     }
 }
 

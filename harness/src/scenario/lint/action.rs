@@ -35,6 +35,10 @@ impl Linter {
             self.declare(NameKind::BlockClaim, &claim.name);
         }
 
+        if let Some(spec) = &claim.spec {
+            self.check_variables_in_object(spec);
+        }
+
         // With either field, the PVC can bind a PV that the scenario did not create.
         if let Some(spec) = &claim.spec
             && (spec.contains_key("volumeName") || spec.contains_key("storageClassName"))
@@ -147,6 +151,7 @@ impl Linter {
             "Pod" => self.declare(NameKind::Pod, name),
             "StorageClass" => self.declare(NameKind::Class, name),
             PVC => self.declare(NameKind::Claim, name),
+            "Event" => self.declare(NameKind::Reason, text(&object, "/reason")),
             "StatefulSet" => self.declare_replicas(name, &object),
             _ => {}
         }
@@ -180,6 +185,9 @@ impl Linter {
     pub(super) fn check_on_node(&mut self, on_node: &OnNode) {
         self.require_on_node(&on_node.node, Capability::Control);
         self.check_script(on_node.command());
+        if let Some(undo) = &on_node.undo {
+            self.check_script_variables(undo);
+        }
     }
 
     pub(super) fn check_as_agent(&mut self, request: &AsAgent) {
@@ -194,6 +202,9 @@ impl Linter {
             self.check_variables_in_object(object);
         } else {
             self.check_target(request.target());
+        }
+        if let Some(reason) = &request.denied {
+            self.check_not_empty(reason);
         }
         if let Some(patch) = &request.merge {
             self.check_variables_in_object(patch);

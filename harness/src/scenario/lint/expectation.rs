@@ -7,6 +7,7 @@ use crate::scenario::step::{
     ExpectAgent, ExpectClaim, ExpectCroft, ExpectEvent, ExpectMetric, ExpectObject, ExpectObjects,
     ExpectOutput, ExpectPod, ExpectPool, ExpectQuota, ExpectVolume,
 };
+use crate::scenario::value::Amount;
 
 impl Linter {
     pub(super) fn check_expect_claim(&mut self, expected: &ExpectClaim) {
@@ -35,20 +36,23 @@ impl Linter {
     pub(super) fn check_expect_volume(&mut self, expected: &ExpectVolume) {
         self.check_declared(NameKind::Claim, &expected.claim);
         self.check_any_field_set(&[
-            expected.exists.is_some(),
-            expected.phase.is_some(),
-            expected.capacity.is_some(),
-            expected.reclaim.is_some(),
+            expected.has_pv_fields(),
             expected.on_disk.is_some(),
             expected.loops.is_some(),
         ]);
+        self.check_count(&expected.loops);
+        if expected.disk_away && expected.on_disk != Some(false) {
+            self.report("`disk-away` goes with `on-disk: false`");
+        }
         self.check_timing(expected.timing());
     }
 
     pub(super) fn check_expect_event(&mut self, expected: &ExpectEvent) {
         if let Some(text) = &expected.contains {
-            self.check_variables(text);
+            self.check_search_text(text);
         }
+        self.check_reason(expected);
+        self.check_count(&expected.count);
         self.check_target(expected.target());
         self.check_any_field_set(&[
             expected.reason.is_some(),
@@ -80,6 +84,8 @@ impl Linter {
             self.require(Capability::Quotas);
         }
 
+        self.check_count(&expected.volumes);
+        self.check_count(&expected.promised);
         self.check_any_field_set(&[expected.volumes.is_some(), expected.promised.is_some()]);
         self.check_timing(expected.timing());
     }
@@ -87,6 +93,7 @@ impl Linter {
     pub(super) fn check_expect_metric(&mut self, expected: &ExpectMetric) {
         self.check_declared(NameKind::Node, &expected.node);
         self.check_declared_if_set(NameKind::Claim, &expected.claim);
+        self.check_metric(expected);
         if expected.value.is_some() == expected.absent {
             self.report("give either `value` or `absent: true`");
         }
@@ -112,6 +119,7 @@ impl Linter {
 
     pub(super) fn check_expect_objects(&mut self, expected: &ExpectObjects) {
         self.check_variables_in_object(&expected.matches);
+        self.check_count(&expected.count);
         self.check_timing(expected.timing());
     }
 
@@ -134,7 +142,7 @@ impl Linter {
     pub(super) fn check_expect_agent(&mut self, expected: &ExpectAgent) {
         self.check_declared(NameKind::Node, &expected.node);
         if let Some(text) = &expected.log {
-            self.check_variables(text);
+            self.check_search_text(text);
         }
         self.check_any_field_set(&[expected.ready.is_some(), expected.log.is_some()]);
         self.check_timing(expected.timing());
@@ -143,6 +151,13 @@ impl Linter {
     pub(super) fn check_expect_croft(&mut self, expected: &ExpectCroft) {
         self.check_plugin_call(expected.call());
         self.check_timing(expected.timing());
+    }
+
+    /// Reports bounds on a count that every count is within.
+    fn check_count(&mut self, count: &Option<Amount>) {
+        if count.as_ref().is_some_and(Amount::matches_all) {
+            self.report("every count is at least 0, so this checks nothing");
+        }
     }
 
     /// Reports an expectation that sets none of the fields it could compare, and so cannot fail.

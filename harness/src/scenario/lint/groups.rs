@@ -64,7 +64,10 @@ impl Linter {
             self.report("give `status` or `fails`, not both");
         }
         self.require_quotas_if_out_of_space(script.fails);
-        self.check_variables(script.run);
+        self.check_script_variables(script.run);
+        if let Some(text) = script.contains {
+            self.check_not_empty(text);
+        }
     }
 
     /// Requires quotas if a step expects to run out of space: without them, no volume fills up.
@@ -88,12 +91,17 @@ impl Linter {
         }
     }
 
-    /// Checks a text that a step searches for in the plugin's output.
+    /// Checks a text that a step searches for, after replacing its variables.
     pub(super) fn check_search_text(&mut self, text: &str) {
+        self.check_not_empty(text);
+        self.check_variables(text);
+    }
+
+    /// Reports a search for nothing, which cannot fail.
+    pub(super) fn check_not_empty(&mut self, text: &str) {
         if text.is_empty() {
             self.report("an empty text is in every output");
         }
-        self.check_variables(text);
     }
 
     pub(super) fn check_timing(&mut self, timing: Timing) {

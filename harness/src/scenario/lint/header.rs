@@ -34,8 +34,12 @@ impl Linter {
                 ExtraNeed::Machines => self.require(Capability::Machines),
             }
         }
-        if !scenario.images.is_empty() {
+        for image in &scenario.images {
             self.require(Capability::Control);
+            self.declare(NameKind::Image, image.name());
+        }
+        for reason in &scenario.reasons {
+            self.declare(NameKind::Reason, reason);
         }
 
         for class in LAB_CLASSES {
@@ -81,6 +85,7 @@ impl Linter {
         }
         let name = self.name_on_current_line(name);
         self.validate_and_declare(NameKind::Disk { node }, &name);
+        self.declare(NameKind::AnyDisk, &name);
 
         self.check_disk_size(&disk.size, disk.format);
         if let Some(path) = &disk.path {

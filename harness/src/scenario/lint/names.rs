@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Linter;
 use crate::scenario::step::Object;
 use crate::scenario::value::Name;
-use crate::yaml::unknown;
+use crate::suggest::unknown;
 
 const MAX_NAME_LENGTH: usize = 40;
 
@@ -27,6 +27,11 @@ pub(super) enum NameKind<'a> {
     File,
     /// An object that `apply` created, as `KIND/NAME`.
     Object,
+    /// An event reason that the header lists.
+    Reason,
+    Image,
+    /// A disk of any node. It is a `Disk` of its node too.
+    AnyDisk,
     Disk {
         node: &'a str,
     },
@@ -48,6 +53,9 @@ impl Display for NameKind<'_> {
             Self::BlockClaim => formatter.write_str("block claim"),
             Self::File => formatter.write_str("file"),
             Self::Object => formatter.write_str("object"),
+            Self::Reason => formatter.write_str("event reason"),
+            Self::Image => formatter.write_str("image"),
+            Self::AnyDisk => formatter.write_str("disk"),
             Self::Disk { node } => write!(formatter, "disk of {node}"),
             Self::ArmedCrashPoint { node } => write!(formatter, "armed crash point of {node}"),
         }
@@ -83,14 +91,19 @@ impl Linter {
         self.declared_names(kind).any(|declared| declared == name)
     }
 
+    /// Returns true if `name` is declared, or may have been by a part that did not parse.
+    pub(super) fn may_be_declared(&self, kind: NameKind, name: &str) -> bool {
+        self.is_declared(kind, name) || self.omissions.words.contains(name)
+    }
+
     fn declared_names(&self, kind: NameKind) -> impl Iterator<Item = &str> {
         let names = self.declared.get(&kind.to_string());
         names.into_iter().flatten().map(String::as_str)
     }
 
-    /// Reports `name` if it has not been declared, and suggests the most similar name that has.
+    /// Reports `name` if it has not been declared, and suggests a close name that has.
     pub(super) fn check_declared(&mut self, kind: NameKind, name: &Name) {
-        if !self.is_declared(kind, name) {
+        if !self.may_be_declared(kind, name) {
             let message = unknown(&kind.to_string(), name, self.declared_names(kind));
             self.report_at(name.line, message);
         }
@@ -117,8 +130,21 @@ impl Linter {
         self.check_variables(&json);
     }
 
-    /// Reports each `NODE_` or `VOLUME_` variable in `text` whose node or PVC is not declared.
+    /// Reports each variable in an object or an argument that stands for nothing declared. It would
+    /// be left in the text as it is, and then never be found.
     pub(super) fn check_variables(&mut self, text: &str) {
+        self.check_script_variables(text);
+
+        for used in text.split("$(").skip(1).map(leading_name) {
+            self.check_variable(used, "ADDRESS", NameKind::Node);
+            self.check_variable(used, "DISK", NameKind::AnyDisk);
+            self.check_variable(used, "IMAGE", NameKind::Image);
+        }
+    }
+
+    /// Reports each `NODE_` or `VOLUME_` variable whose node or PVC is not declared. A script may
+    /// define variables with the other prefixes itself, and fails if it uses one that is not set.
+    pub(super) fn check_script_variables(&mut self, text: &str) {
         for used in variables_in(text) {
             self.check_variable(used, "NODE", NameKind::Node);
             self.check_variable(used, "VOLUME", NameKind::Claim);
@@ -135,19 +161,25 @@ impl Linter {
             .declared_names(kind)
             .map(|name| variable(prefix, name))
             .collect();
-        if !valid.iter().any(|name| name == used) {
-            self.report(unknown("variable", used, valid.iter().map(String::as_str)));
+        let mut omitted = self.omissions.words.iter();
+        let was_omitted = omitted.any(|word| variable(prefix, word) == used);
+        if !valid.iter().any(|name| name == used) && !was_omitted {
+            let message = unknown("variable", used, valid.iter().map(String::as_str));
+            self.report_at(self.line, message);
         }
     }
 }
 
 /// Returns the name of each variable that `text` uses as `$NAME`, `${NAME}` or `$(NAME)`.
 fn variables_in(text: &str) -> impl Iterator<Item = &str> {
-    text.split('$').skip(1).map(|after_dollar| {
-        let rest = after_dollar.trim_start_matches(['(', '{']);
-        let end = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        &rest[..end.unwrap_or(rest.len())]
-    })
+    let after_dollars = text.split('$').skip(1);
+    after_dollars.map(|rest| leading_name(rest.trim_start_matches(['(', '{'])))
+}
+
+/// Returns the name of a variable that `text` starts with.
+fn leading_name(text: &str) -> &str {
+    let end = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    &text[..end.unwrap_or(text.len())]
 }
 
 /// Returns true if `name` is a DNS label of at most [`MAX_NAME_LENGTH`] characters.

@@ -66,15 +66,30 @@ fields! {
         /// With `true`, the volume's directory and record are both in the pool. With `false`,
         /// neither is.
         pub on_disk: Option<bool>,
+        /// With `true`, the pool's disk must be away. Otherwise `on-disk: false` holds only while
+        /// the disk is there.
+        #[serde(default)]
+        pub disk_away: bool,
         /// The number of loop devices on the backing file of a block or isolated volume.
         pub loops: Option<Amount>,
+    }
+}
+
+impl ExpectVolume {
+    /// Returns true if the step expects anything of the PV, as opposed to the volume on the node.
+    pub fn has_pv_fields(&self) -> bool {
+        self.exists.is_some()
+            || self.phase.is_some()
+            || self.capacity.is_some()
+            || self.reclaim.is_some()
     }
 }
 
 fields! {
     /// An event that is expected on an object.
     ExpectEvent + timing + target {
-        pub reason: Option<String>,
+        /// A reason of croft or of Kubernetes, or one that the scenario lists under `reasons`.
+        pub reason: Option<Name>,
         /// Text that the event's message must contain.
         pub contains: Option<String>,
         /// How many times such an event was reported. The default is at least once.
@@ -104,6 +119,10 @@ fields! {
         pub node: Name,
         /// The pool's name. The default is `default`.
         pub pool: Option<Name>,
+        /// With `true`, the pool's disk must be away. Otherwise it must be there, unless a step has
+        /// moved it to another node.
+        #[serde(default)]
+        pub disk_away: bool,
         /// The number of volume directories.
         pub volumes: Option<Amount>,
         /// The space allocated to the volumes: the sum of their byte limits, as `expect-quota`
@@ -118,7 +137,7 @@ fields! {
         pub node: Name,
         #[serde(default)]
         pub from: Exporter,
-        pub name: String,
+        pub name: Name,
         /// Selects the series that are labelled with this PVC and its namespace.
         pub claim: Option<Name>,
         /// Selects the series that have these labels.

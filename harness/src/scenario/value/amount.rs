@@ -50,6 +50,11 @@ impl Amount {
             }
         }
     }
+
+    /// Returns true for bounds that no number is outside.
+    pub fn matches_all(&self) -> bool {
+        self.matches(0) && self.matches(u128::MAX)
+    }
 }
 
 impl Display for Amount {

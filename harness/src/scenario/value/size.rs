@@ -2,8 +2,10 @@
 
 use std::str::FromStr;
 
+use serde_json::Value;
+
 use super::{impl_scalar, split_number};
-use crate::yaml;
+use crate::suggest;
 
 /// Each unit is 1024 times the one before.
 const BINARY_UNITS: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
@@ -110,7 +112,13 @@ fn unknown_unit_message(text: &str, number: &str) -> String {
         .chain(&BINARY_UNITS)
         .map(|unit| format!("{number}{unit}"))
         .collect();
-    yaml::unknown("size", text, candidates.iter().map(String::as_str))
+    suggest::unknown("size", text, candidates.iter().map(String::as_str))
+}
+
+/// Returns the value of the Kubernetes quantity at a JSON pointer.
+pub fn quantity_at(object: &Value, pointer: &str) -> Option<u128> {
+    let size: Size = object.pointer(pointer)?.as_str()?.parse().ok()?;
+    Some(size.value)
 }
 
 /// Formats `value` as a quantity, in the largest binary unit that divides it exactly.

@@ -1,6 +1,6 @@
 //! Checks of Kubernetes objects: PVCs, PVs, pods, events and objects of any other kind.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use kube::api::ListParams;
 use serde_json::Value;
 
@@ -10,7 +10,7 @@ use crate::runner::context::ScenarioContext;
 use crate::scenario::step::{
     ExpectClaim, ExpectEvent, ExpectObject, ExpectObjects, ExpectPod, ExpectVolume,
 };
-use crate::scenario::value::{Amount, Size};
+use crate::scenario::value::{Amount, quantity_at};
 
 /// How many of the objects that do not match are explained when `expect-objects` fails.
 const MAX_NON_MATCHING_SHOWN: usize = 6;
@@ -41,28 +41,34 @@ impl ScenarioContext<'_> {
     pub async fn check_pod(&self, expected: &ExpectPod) -> Result<()> {
         let pod = self.api.get(&self.id("Pod", &expected.name)).await?;
         let expected_node = expected.node.as_ref().map(|node| self.node(node));
-        let restarts: u64 = items(&pod, "/status/containerStatuses")
+        // A pod that no kubelet has reported on has no count, which is not a count of zero.
+        let restarts = items(&pod, "/status/containerStatuses")
             .iter()
             .filter_map(|status| status["restartCount"].as_u64())
-            .sum();
+            .reduce(|sum, count| sum + count);
 
         Mismatches::default()
             .variant("phase", expected.phase, text(&pod, "/status/phase"))
             .equal("ready", expected.ready, api::is_ready(&pod))
             .equal("node", expected_node, text(&pod, "/spec/nodeName"))
-            .amount("restarts", &expected.restarts, Some(restarts.into()))
+            .amount("restarts", &expected.restarts, restarts.map(u128::from))
             .finish()
     }
 
     /// Checks a PVC's PV and, if that matches, the volume on its node. While the API server is
-    /// stopped, the PV is taken as it was last seen.
+    /// stopped, only the volume can be checked.
     pub async fn check_volume(&self, expected: &ExpectVolume) -> Result<()> {
         let volume = self.volume_of(&expected.claim).await?;
-        let pv = if self.api_stopped {
-            volume.pv.clone()
-        } else {
-            self.api.find(&volume.id()).await?.unwrap_or_default()
-        };
+        if self.api_stopped {
+            ensure!(
+                !expected.has_pv_fields(),
+                "the PV cannot be read while the API server is stopped: \
+                 check only `on-disk` and `loops`"
+            );
+            return self.check_volume_on_node(expected, &volume).await;
+        }
+
+        let pv = self.api.find(&volume.id()).await?.unwrap_or_default();
         let reclaim_policy = text(&pv, "/spec/persistentVolumeReclaimPolicy");
         let capacity = quantity_at(&pv, "/spec/capacity/storage");
 
@@ -102,8 +108,12 @@ impl ScenarioContext<'_> {
     pub async fn check_events(&self, expected: &ExpectEvent) -> Result<()> {
         let id = self.resolve_target(expected.target()).await?;
         let events = self.events_of(&id).await?;
+        if events.is_empty() && expected.kind.is_some() {
+            // No step declares this name, so only the object itself shows that it is spelt right.
+            self.api.get(&id).await?;
+        }
 
-        let reason = expected.reason.as_deref();
+        let reason = expected.reason.as_deref().map(String::as_str);
         let substring = self.expand(expected.contains.as_deref().unwrap_or_default());
         let is_match = |event: &&Value| {
             reason.is_none_or(|reason| event["reason"] == reason)
@@ -139,6 +149,9 @@ impl ScenarioContext<'_> {
     pub async fn check_object(&self, expected: &ExpectObject, version: Option<&str>) -> Result<()> {
         let id = self.resolve_target(expected.target()).await?;
         let object = self.api.find(&id).await?;
+        if expected.absent {
+            self.check_namespace_exists(&expected.namespace).await?;
+        }
         Mismatches::default()
             .equal("exists", Some(!expected.absent), object.is_some())
             .finish()?;
@@ -157,6 +170,9 @@ impl ScenarioContext<'_> {
     pub async fn check_objects(&self, expected: &ExpectObjects) -> Result<()> {
         let namespace = expected.namespace.as_ref().unwrap_or(&self.namespace);
         let objects = self.api.list(&expected.kind, namespace).await?;
+        if objects.is_empty() {
+            self.check_namespace_exists(&expected.namespace).await?;
+        }
         let fields = self.expand_object(&expected.matches)?;
 
         let mut count = 0;
@@ -176,6 +192,15 @@ impl ScenarioContext<'_> {
         let explanations = non_matching.concat();
         bail!("objects   expected {wanted}, found {count}{explanations}")
     }
+
+    /// Fails if a step names a namespace that does not exist, where every object would be absent.
+    async fn check_namespace_exists(&self, namespace: &Option<String>) -> Result<()> {
+        // An empty name means all namespaces.
+        if let Some(name) = namespace.as_ref().filter(|name| !name.is_empty()) {
+            self.api.get(&Id::new("Namespace", "", name)).await?;
+        }
+        Ok(())
+    }
 }
 
 /// Returns how often an event was reported, which is at least once. Each of Kubernetes' two event
@@ -184,12 +209,6 @@ pub fn event_count(event: &Value) -> u64 {
     let series_count = event["series"]["count"].as_u64();
     let core_count = event["count"].as_u64();
     series_count.or(core_count).unwrap_or(1).max(1)
-}
-
-/// Returns the value of the Kubernetes quantity at a JSON pointer.
-fn quantity_at(object: &Value, pointer: &str) -> Option<u128> {
-    let size: Size = text(object, pointer).parse().ok()?;
-    Some(size.value)
 }
 
 /// Compares a count with a step's `count`, whose default is at least one.

@@ -1,12 +1,14 @@
 //! Checks of what is on a node or runs there: volumes, quotas, pools, the agent and metrics.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::agent::{self, NAMESPACE};
 use crate::matcher::Mismatches;
 use crate::node_state::{Backing, NodeState, Pool};
+use crate::prometheus::Series;
 use crate::runner::context::ScenarioContext;
 use crate::runner::volume::Volume;
+use crate::scenario::KUBELET_VOLUME_METRICS;
 use crate::scenario::step::{
     ExpectAgent, ExpectMetric, ExpectPool, ExpectQuota, ExpectVolume, Exporter,
 };
@@ -30,7 +32,11 @@ impl ScenarioContext<'_> {
             let mut has_directory = false;
             let mut has_record = false;
             for node in nodes {
-                for pool in self.node_state(&node).await?.pools.values() {
+                let state = self.node_state(&node).await?;
+                if expected.on_disk == Some(false) {
+                    self.check_pools_of_volume(&node, &state, volume, expected.disk_away)?;
+                }
+                for pool in state.pools.values() {
                     has_directory |= pool.volumes.contains_key(handle);
                     has_record |= pool.records.contains(handle);
                 }
@@ -47,6 +53,61 @@ impl ScenarioContext<'_> {
                 .filter(|file| Backing::of(file) == Backing::Volume(handle))
                 .count();
             mismatches.amount("loops", &expected.loops, Some(loop_devices as u128));
+        }
+        mismatches.finish()
+    }
+
+    /// Checks that the pools which could hold a volume can be read. Every volume is absent from the
+    /// empty directory that an unmounted disk leaves.
+    fn check_pools_of_volume(
+        &self,
+        node: &str,
+        state: &NodeState,
+        volume: &Volume,
+        disk_away: bool,
+    ) -> Result<()> {
+        if volume.pool_name().is_some() {
+            let path = self.pool_path(volume)?;
+            let is_there = pool_at(state, path)?.has_identity;
+            return self.check_disk_presence(node, &[(path, is_there)], disk_away);
+        }
+
+        // With no PV, the volume could be in any pool. A disk that the agent refused as a pool has
+        // no pool.json, so it is enough that it is mounted.
+        let mut pools = Vec::new();
+        for (path, pool) in &state.pools {
+            pools.push((
+                path.as_str(),
+                pool.has_identity || state.is_mount_point(path),
+            ));
+        }
+        self.check_disk_presence(node, &pools, disk_away)
+    }
+
+    /// Takes the path of each pool and whether its disk is there. Checks that all are there, or
+    /// with `disk_away`, that one is not.
+    fn check_disk_presence(
+        &self,
+        node: &str,
+        pools: &[(&str, bool)],
+        disk_away: bool,
+    ) -> Result<()> {
+        let missing = pools.iter().find(|(_, is_there)| !is_there);
+
+        let mut mismatches = Mismatches::default();
+        match missing {
+            None if disk_away => {
+                mismatches.add("disk", "away", "it in place");
+            }
+            // The step that moved the disk has already said that it is away.
+            Some((path, _)) if !disk_away && !self.nodes_with_moved_disks.contains(node) => {
+                mismatches.add(
+                    "disk",
+                    format!("the pool at {path} on {node}"),
+                    "no pool.json",
+                );
+            }
+            _ => {}
         }
         mismatches.finish()
     }
@@ -76,9 +137,12 @@ impl ScenarioContext<'_> {
 
     /// Checks how many volumes a pool has gained since the scenario began, and their total size.
     pub async fn check_pool(&self, expected: &ExpectPool) -> Result<()> {
-        let state = self.node_state(&self.node(&expected.node)).await?;
+        let node = self.node(&expected.node);
+        let state = self.node_state(&node).await?;
         let pool_name = expected.pool.as_deref().map_or("default", String::as_str);
-        let pool = pool_at(&state, &self.settings.pool(pool_name)?.path)?;
+        let path = &self.settings.pool(pool_name)?.path;
+        let pool = pool_at(&state, path)?;
+        self.check_disk_presence(&node, &[(path, pool.has_identity)], expected.disk_away)?;
 
         let handles: Vec<_> = pool
             .volumes
@@ -88,7 +152,8 @@ impl ScenarioContext<'_> {
         let mut allocated = 0;
         if expected.promised.is_some() {
             for handle in &handles {
-                allocated += pool.limit(handle)?.unwrap_or(0);
+                let limit = pool.limit(handle)?;
+                allocated += limit.with_context(|| format!("{handle} has no quota"))?;
             }
         }
 
@@ -120,6 +185,9 @@ impl ScenarioContext<'_> {
 
         let exposition = self.api.text(&path).await?;
         let mut matching = prometheus::series(&exposition, &expected.name);
+        if expected.absent {
+            check_absence_is_observable(expected, &labels, &exposition, &matching)?;
+        }
         for (key, value) in &labels {
             matching.retain(|series| series.labels.get(*key) == Some(value));
         }
@@ -160,6 +228,36 @@ impl ScenarioContext<'_> {
         }
         labels
     }
+}
+
+/// Fails if `absent` would hold whatever the exporter did. `series` are all that have the metric's
+/// name. The linter has checked the names and labels that it knows, and no others.
+fn check_absence_is_observable(
+    expected: &ExpectMetric,
+    labels: &[(&str, String)],
+    exposition: &str,
+    series: &[Series],
+) -> Result<()> {
+    let name = expected.name.as_str();
+    ensure!(
+        exposition.contains("# TYPE "),
+        "the page holds no metric at all"
+    );
+    if expected.from == Exporter::Agent || KUBELET_VOLUME_METRICS.contains(&name) {
+        return Ok(());
+    }
+
+    ensure!(
+        !series.is_empty(),
+        "kubelet has no metric {name}, with any labels"
+    );
+    for (label, _) in labels {
+        let is_known = series
+            .iter()
+            .any(|series| series.labels.contains_key(*label));
+        ensure!(is_known, "no series of {name} has the label {label}");
+    }
+    Ok(())
 }
 
 fn pool_at<'a>(state: &'a NodeState, path: &str) -> Result<&'a Pool> {

@@ -1,0 +1,128 @@
+# The names that scenarios may use of croft. `croft-lab check` refuses any other, since a misspelt
+# name would pass every check that expects it to be absent.
+
+# The reasons of croft's events, beyond those that Kubernetes itself uses.
+reasons:
+  - CloningProtection
+  - DiscoveryMisconfigured
+  - DiskWithheld
+  - NameClash
+  - PoolFull
+  - PoolRecovered
+  - PoolResizeFailed
+  - PoolUnusable
+  - Provisioning
+  - ReconcileFailed
+  - Resizing
+  - VolumeDataMissing
+  - VolumeDiskMissing
+  - VolumeFull
+  - VolumeOutOfInodes
+  - VolumeQuotaEscaped
+  - VolumeQuotaRepaired
+  - VolumeRecovered
+  - VolumeSetAside
+  - VolumeStranded
+
+# Each metric with its labels. A label lists the values that it can have, or none if any will do.
+metrics:
+  croft_volume_used_bytes: &volume { pool: [], volume: [], namespace: [], persistentvolumeclaim: [] }
+  croft_volume_limit_bytes: *volume
+  croft_volume_used_inodes: *volume
+  croft_volume_limit_inodes: *volume
+  croft_volume_condition:
+    <<: *volume
+    reason:
+      - VolumeDataMissing
+      - VolumeFull
+      - VolumeOutOfInodes
+      - VolumeQuotaEscaped
+      - VolumeQuotaRepaired
+      - VolumeSetAside
+  croft_pool_healthy: &pool { pool: [] }
+  croft_pool_size_bytes: *pool
+  croft_pool_used_bytes: *pool
+  croft_pool_promised_bytes: *pool
+  croft_pool_available_bytes: *pool
+  croft_pool_condition: { pool: [], reason: [PoolFull, PoolResizeFailed, PoolUnusable] }
+  croft_operation_failures_total:
+    operation: &operations [provision, grow, delete, reconcile, publish, unpublish, stats, expand]
+    reason: [refused, no_room, pool_unavailable, not_enforced, not_found, damaged, busy, io, api, precondition]
+  local_volume_provisioner_persistentvolume_capacity_bytes: &mode { mode: [] }
+  local_volume_provisioner_persistentvolume_discovery_total: *mode
+  local_volume_provisioner_persistentvolume_delete_total: &cleaning { mode: [], type: [job, process] }
+  local_volume_provisioner_persistentvolume_delete_failed_total: *cleaning
+  local_volume_provisioner_proctable_running: {}
+  local_volume_provisioner_proctable_succeeded: {}
+  local_volume_provisioner_proctable_failed: {}
+
+# Each of these stands for NAME_count, NAME_sum and NAME_bucket.
+histograms:
+  croft_operation_duration_seconds: { operation: *operations }
+  local_volume_provisioner_persistentvolume_discovery_duration_seconds: *mode
+  local_volume_provisioner_persistentvolume_delete_duration_seconds:
+    <<: *cleaning
+    capacity: []
+    cleanup_command: []
+
+# What `croft crash-points` lists.
+crash-points:
+  - create-admitted
+  - create-record-staged
+  - create-record-written
+  - create-limit-set
+  - create-directory-made
+  - create-directory-tagged
+  - create-directory-synced
+  - create-file-made
+  - create-file-formatted
+  - create-file-allocated
+  - create-root-owned
+  - create-completion-staged
+  - create-record-completed
+  - create-pv-created
+  - create-pv-uid-staged
+  - create-pv-recorded
+  - expand-announced
+  - expand-record-staged
+  - expand-record-written
+  - expand-limit-set
+  - expand-file-allocated
+  - expand-file-extended
+  - expand-filesystem-grown
+  - expand-pv-patched
+  - expand-claim-finished
+  - publish-device-attached
+  - publish-checked
+  - publish-target-made
+  - publish-mount-prepared
+  - publish-mounted
+  - unpublish-checked
+  - unpublish-unmounted
+  - unpublish-device-released
+  - unpublish-target-removed
+  - delete-confirmed
+  - delete-mark-staged
+  - delete-marked
+  - delete-tree-begun
+  - delete-tree-removed
+  - delete-limit-cleared
+  - delete-record-removed
+  - delete-pv-deleted
+  - clone-steered
+  - clone-source-protected
+  - clone-record-written
+  - clone-tree-begun
+  - clone-copied
+  - clone-completed
+  - clone-source-released
+  - clean-release-recorded
+  - clean-confirmed
+  - clean-tree-begun
+  - clean-emptied
+  - clean-device-wiped
+  - clean-synced
+  - clean-recorded
+  - clean-pv-deleted
+  - clean-offer-recorded
+  - clean-pv-created
