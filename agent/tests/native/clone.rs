@@ -9,15 +9,14 @@ use std::{
     thread,
 };
 
-use croft_model::volume::VolumeKind;
-use croft_pool::DeleteReason;
+use croft_model::{quantity::Bytes, volume::VolumeKind};
+use croft_pool::{DeleteReason, Fault};
 use rstest::rstest;
 use rustix::fs::statvfs;
 
 use crate::{
-    host::{
-        Host, MIB, assert_fails, file_backed_request, id, prepare_publish, request, wait_until,
-    },
+    failure::assert_fails,
+    host::{Host, MIB, file_backed_request, id, prepare_publish, request, wait_until},
     pod::Pod,
 };
 
@@ -89,7 +88,11 @@ fn a_directory_volume_is_cloned_once_it_is_unmounted(
     fs::write(pod.path.join("data"), &content).unwrap();
 
     let create_clone = || pool.create_from(&request("copy", 8), &pool, &id("source"));
-    assert_fails(create_clone(), "waits until its source is unmounted");
+    assert_fails!(
+        create_clone(),
+        Fault::SourceInUse(..),
+        "waits until its source is unmounted"
+    );
     assert_eq!(host.list("pool/records"), ["source.json"]);
 
     drop(pod);
@@ -116,7 +119,7 @@ fn an_unfinished_clone_cannot_be_published_and_is_copied_again() {
     create_clone().unwrap();
 
     host.edit_record("copy", "complete", "creating");
-    assert_fails(prepare_publish(&pool, "copy"), "still being created");
+    assert_fails!(prepare_publish(&pool, "copy"), Fault::Incomplete(_));
 
     fs::rename(source.join("old"), source.join("new")).unwrap();
     create_clone().unwrap();
@@ -129,9 +132,9 @@ fn a_source_that_outgrew_its_quota_leaves_no_clone() {
     let pool = host.pool(&["source"]);
     fs::write(host.path("pool/volumes/source/data"), vec![1; 20 << 20]).unwrap();
 
-    assert_fails(
+    assert_fails!(
         pool.create_from(&request("copy", 8), &pool, &id("source")),
-        "the smallest size that holds it is 20Mi",
+        Fault::TooSmall(_, smallest) if *smallest == Bytes(20 * MIB)
     );
     assert_eq!(host.list("pool/volumes").len(), 1);
     assert_eq!(host.list("pool/records").len(), 1);
@@ -216,7 +219,7 @@ fn an_isolated_clone_mounts_beside_its_source(#[case] name: &str, #[case] mkfs_o
     let clone_request = file_backed_request(&clone_name, VolumeKind::Image, 400);
     let create_clone = || pool.create_from(&clone_request, &pool, &id(name));
     if !has_reflink {
-        assert_fails(create_clone(), "waits until its source is unmounted");
+        assert_fails!(create_clone(), Fault::SourceInUse(..));
         drop(source);
         assert!(wait_until(|| create_clone().is_ok()));
         source = Pod::writer(&host, &pool, name, "source");

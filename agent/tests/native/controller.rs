@@ -21,6 +21,7 @@ use tonic::{Code, Status, transport::Channel};
 
 use crate::{
     agent::{Agent, CSI_SOCKET, connect, mount_capability},
+    failure::assert_contains,
     host::{EMPTY, Host, id},
 };
 
@@ -184,10 +185,8 @@ async fn the_controller_deletes_its_own_volume_only_once_no_pv_names_it() {
     let mut client = controller_client(&host).await;
 
     let status = delete(&mut client, "csi-1").await.unwrap_err();
-    assert!(
-        status.message().contains("the PV by-hand names it"),
-        "{status}"
-    );
+    assert_eq!(status.code(), Code::FailedPrecondition);
+    assert_contains(&status, "the PV by-hand names it");
     assert_eq!(host.list("pool/volumes"), ["csi-1"]);
 
     pv_exists.store(false, Ordering::Relaxed);

@@ -17,6 +17,7 @@ use crate::{
     agent::{
         Agent, CSI_SOCKET, REGISTRATION_SOCKET, connect, http_get, mount_capability, wait_for,
     },
+    failure::assert_contains,
     host::{EMPTY, Host, new_xfs_disk},
 };
 
@@ -177,7 +178,8 @@ async fn mounts_outlive_the_agent_and_unpublishing_needs_no_pool() {
     let unpublish = unpublish_request(&host, "a", "one");
     node.node_unpublish_volume(unpublish).await.unwrap();
     let status = node.node_publish_volume(publish.clone()).await.unwrap_err();
-    assert!(status.message().contains("the disk is missing"));
+    assert_eq!(status.code(), Code::FailedPrecondition);
+    assert_contains(&status, "the disk is missing");
     assert_eq!(host.list("kubelet/pods"), EMPTY);
 
     host.mount_original_disk();

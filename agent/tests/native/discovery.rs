@@ -23,7 +23,10 @@ use rstest::rstest;
 use rustix::fs::{Advice, fadvise};
 use uuid::Uuid;
 
-use crate::host::{Host, MIB, assert_fails, attach_loop_device, bind_mount, new_xfs_disk};
+use crate::{
+    failure::assert_fails_saying,
+    host::{Host, MIB, attach_loop_device, bind_mount, new_xfs_disk},
+};
 
 const DEVICE_SIZE: u64 = 320 * MIB;
 
@@ -187,13 +190,13 @@ fn cleaners_leave_no_signature(#[case] command: &[&str], #[case] expect_zeroed: 
 fn a_mounted_or_different_device_is_not_wiped() {
     let host = Host::new();
     let (device, disk) = used_device(&host);
-    assert_fails(
+    assert_fails_saying(
         clean_device(&disk.path, "device other", &[]),
         "is not the device other",
     );
 
     host.mount_disk(&device);
-    assert_fails(clean(&disk, &[]), "mounted or held open");
+    assert_fails_saying(clean(&disk, &[]), "mounted or held open");
     assert!(disk.overlaps(&disk_at(&host.path("pool"))));
     assert_eq!(disk.content().unwrap().holds, Some("XFS"));
 }
@@ -210,7 +213,7 @@ fn a_device_that_is_held_exclusively_is_not_wiped() {
         .open(&disk.path)
         .unwrap();
     assert!(disk.is_claimed());
-    assert_fails(clean(&disk, &[]), "mounted or held open");
+    assert_fails_saying(clean(&disk, &[]), "mounted or held open");
     assert_eq!(disk.content().unwrap().holds, Some("XFS"));
 }
 
@@ -238,7 +241,7 @@ fn a_filesystem_is_identified_by_its_uuid() {
     let (other_device, _) = used_device(&host);
     host.mount_disk(&other_device);
     fs::write(host.path("pool/kept"), "").unwrap();
-    assert_fails(clean(&original, &[]), "swapped");
+    assert_fails_saying(clean(&original, &[]), "swapped");
     assert_eq!(host.list("pool"), ["kept"]);
 }
 
@@ -247,14 +250,14 @@ fn a_cleaner_command_gets_the_disk_path_and_its_failure_is_reported() {
     let host = Host::new();
     let (_device, disk) = used_device(&host);
     let print_device = ["sh", "-c", "echo $LOCAL_PV_BLKDEVICE >&2; exit 3"];
-    assert_fails(clean(&disk, &print_device), "/link");
+    assert_fails_saying(clean(&disk, &print_device), "/link");
 
     let filesystem = disk_at(&host.path("pool"));
     let print_filesystem = ["sh", "-c", "echo $LOCAL_PV_FILESYSTEM; exit 3"];
-    assert_fails(clean(&filesystem, &print_filesystem), "/pool");
+    assert_fails_saying(clean(&filesystem, &print_filesystem), "/pool");
 
     let hanging = Cleaner::Command(vec!["sleep".into(), "1000".into()]);
-    assert_fails(
+    assert_fails_saying(
         hanging.clean(&disk, Duration::ZERO, &AtomicBool::new(false)),
         "killed unfinished",
     );
@@ -313,7 +316,7 @@ fn conflicting_signatures_are_an_error_until_wiped() {
     let (_device, disk) = blank_device(&directory.path().join("image"));
     run_script(&disk.path, "mkfs.minix $1");
     write_zfs_at_end(&disk);
-    assert_fails(disk.content(), "conflicting signatures");
+    assert_fails_saying(disk.content(), "conflicting signatures");
 
     run_script(&disk.path, "wipefs -a $1");
     assert_eq!(disk.content().unwrap().holds, None);
@@ -336,5 +339,5 @@ fn a_device_with_read_errors_is_not_blank(#[case] cached_offsets: &[u64], #[case
     }
     run_script(&host.path("pool"), "xfs_io -x -c shutdown $1");
 
-    assert_fails(disk.content(), expected);
+    assert_fails_saying(disk.content(), expected);
 }

@@ -14,12 +14,13 @@ use croft_model::{
     quantity::Bytes,
     volume::{Ownership, Request, VolumeKind},
 };
-use croft_pool::DeleteReason;
-use croft_sys::mount::Source;
+use croft_pool::{DeleteReason, Fault};
+use croft_sys::mount::{self, Source};
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
 use crate::{
-    host::{EMPTY, Host, MIB, assert_fails, file_backed_request, id, prepare_publish, wait_until},
+    failure::assert_fails,
+    host::{EMPTY, Host, MIB, file_backed_request, id, prepare_publish, wait_until},
     pod::{Access, Pod},
 };
 
@@ -70,19 +71,20 @@ fn a_block_volume_has_one_loop_device_that_grows_and_is_detached_after_use() {
 
     let restarted = host.pool(&[]);
     first_pod.publish(&restarted, Access::ReadWrite).unwrap();
-    assert_fails(
+    assert_fails!(
         first_pod.publish(&restarted, Access::ReadOnly),
-        "is mounted at",
+        mount::Error::Occupied(_)
     );
     let size = restarted.grow(&id("raw"), Bytes(16 * MIB)).unwrap();
     assert_eq!(size, Bytes(16 * MIB));
     assert!(wait_until(|| count_loop_devices("raw") == 1));
 
     let purged = DeleteReason::Purged(None);
-    assert_fails(pool.delete(&id("raw"), &purged), "still mounted");
-    assert_fails(
+    assert_fails!(pool.delete(&id("raw"), &purged), Fault::Mounted(..));
+    assert_fails!(
         pool.shrink(&id("raw"), Bytes(MIB)),
-        "only a directory volume can shrink",
+        Fault::Kept(..),
+        "only a directory volume can shrink"
     );
 
     drop(first_pod);
@@ -159,9 +161,10 @@ fn holes_and_leaked_loop_devices_are_repaired_but_a_lost_file_is_not() {
     assert!(wait_until(|| count_loop_devices("holes") == 0));
 
     fs::remove_file(&backing_file).unwrap();
-    assert_fails(
+    assert_fails!(
         prepare_publish(&pool, "holes"),
-        "is not replaced by a blank one",
+        Fault::FileMissing(_),
+        "is not replaced by a blank one"
     );
     assert_eq!(pool.status().unwrap().damaged.len(), 1);
     assert_eq!(host.list("pool/volumes/holes").len(), 0);
@@ -176,13 +179,14 @@ fn a_failed_preallocation_frees_all_that_it_took() {
     pool.create(&block_request("fits", 100)).unwrap();
     let available_before = pool.available().unwrap();
 
-    assert_fails(
+    assert_fails!(
         pool.create(&block_request("large", 200)),
-        "cannot preallocate 200Mi",
+        Fault::NotAllocated(_),
+        "cannot preallocate 200Mi"
     );
-    assert_fails(
+    assert_fails!(
         pool.grow(&id("fits"), Bytes(300 * MIB)),
-        "cannot preallocate 300Mi",
+        Fault::NotAllocated(size) if *size == Bytes(300 * MIB)
     );
 
     assert_eq!(host.list("pool/volumes"), ["fits"]);
@@ -222,7 +226,7 @@ fn an_isolated_volume_is_formatted_once_and_grows_mounted_or_not() {
     assert_eq!(error.kind(), ErrorKind::ReadOnlyFilesystem);
     writer.publish(&pool, Access::ReadWrite).unwrap();
     let purged = DeleteReason::Purged(None);
-    assert_fails(pool.delete(&id("own"), &purged), "still mounted");
+    assert_fails!(pool.delete(&id("own"), &purged), Fault::Mounted(..));
     drop(writer);
 
     // Grow the volume while it is mounted only read-only.

@@ -9,12 +9,15 @@ use croft_model::{
     quantity::Bytes,
     volume::{State, VolumeId},
 };
-use croft_pool::DeleteReason;
+use croft_pool::{DeleteReason, Fault};
 use croft_sys::mount::Source;
 use rustix::fs::{AtFlags, statat};
 use serde_json::{Value, json};
 
-use crate::host::{Host, MIB, assert_fails, id, request};
+use crate::{
+    failure::assert_fails,
+    host::{Host, MIB, id, request},
+};
 
 /// Creates a host, and copies these directories of `tests` over its root.
 fn host_with_fixtures(fixtures: &[&str]) -> Host {
@@ -122,7 +125,7 @@ fn a_pool_of_format_1_is_served_grown_finished_and_deleted() {
 
     pool.delete(&released, &DeleteReason::Resumed).unwrap();
     let bound_pv_released = DeleteReason::Released("11111111-1111-4111-8111-111111111111".into());
-    assert_fails(pool.delete(&retained, &bound_pv_released), "another PV");
+    assert_fails!(pool.delete(&retained, &bound_pv_released), Fault::Kept(..));
     pool.delete(&bound, &bound_pv_released).unwrap();
     assert_eq!(
         host.list("pool/volumes"),

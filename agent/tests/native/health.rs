@@ -6,14 +6,17 @@ use std::{
     process::Command,
 };
 
-use croft_pool::{Damage, MAX_DEPTH, Pool, Scan};
+use croft_pool::{Damage, Fault, MAX_DEPTH, Pool, Scan};
 use nix::{
     mount::{MsFlags, mount},
     sys::stat::{Mode, SFlag, makedev, mknod},
 };
 use rustix::fs::{FallocateFlags, fallocate};
 
-use crate::host::{Host, MIB, assert_fails, bind_mount, id, prepare_publish, request, wait_until};
+use crate::{
+    failure::assert_fails,
+    host::{Host, MIB, bind_mount, id, prepare_publish, request, wait_until},
+};
 
 /// What a scan does with files that are outside their volume's project.
 #[derive(Clone, Copy, PartialEq)]
@@ -59,15 +62,15 @@ fn a_read_only_or_shut_down_pool_fails_its_check_until_remounted() {
 
     let is_read_only = wait_until(|| remount_pool(&host, MsFlags::MS_RDONLY).is_ok());
     assert!(is_read_only);
-    assert_fails(pool.check(), "is read-only");
+    assert_fails!(pool.check(), Fault::ReadOnly, "is read-only");
     let error = pool.create(&request("b", 8)).unwrap_err();
     assert!(error.fault.rules_out_node());
     remount_pool(&host, MsFlags::empty()).unwrap();
     pool.check().unwrap();
 
     xfs_io(&host, "pool", "shutdown");
-    assert_fails(pool.check(), "has shut down");
-    assert_fails(prepare_publish(&pool, "a"), "has shut down");
+    assert_fails!(pool.check(), Fault::Failed(..), "has shut down");
+    assert_fails!(prepare_publish(&pool, "a"), Fault::Failed(..));
     host.unmount_disk();
     host.mount_original_disk();
     pool.check().unwrap();

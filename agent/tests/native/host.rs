@@ -255,13 +255,3 @@ pub fn file_backed_request(name: &str, kind: VolumeKind, mebibytes: u64) -> Requ
 pub fn prepare_publish(pool: &Pool, volume: &str) -> Result<(), Error> {
     pool.with_mount_source(&id(volume), |_| ())
 }
-
-/// Asserts that `result` is an error whose message contains `expected`.
-#[track_caller]
-pub fn assert_fails<T>(result: Result<T, impl ToString>, expected: &str) {
-    let message = result.err().expect("it succeeded").to_string();
-    assert!(
-        message.contains(expected),
-        "expected {expected:?} in: {message}"
-    );
-}

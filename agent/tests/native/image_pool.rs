@@ -14,11 +14,14 @@ use croft_model::{
     volume::{Ownership, Request},
 };
 use croft_monitor::{Pools, most_available};
-use croft_pool::Pool;
+use croft_pool::{Fault, Pool};
 use croft_sys::mount::table;
 use nix::mount::{MntFlags, umount2};
 
-use crate::host::{EMPTY, Host, MIB, assert_fails, bind_mount, prepare_publish, request};
+use crate::{
+    failure::assert_fails,
+    host::{EMPTY, Host, MIB, bind_mount, prepare_publish, request},
+};
 
 /// The image file of the pool `img`, under the host's root.
 const IMAGE: &str = "state/images/img.img";
@@ -103,7 +106,7 @@ fn an_image_stays_allocated_and_only_grows() {
     let host = Host::new();
     let pool = image_pool(&host, "/img", "320Mi");
     pool.create(&request("a", 8)).unwrap();
-    assert_fails(pool.create(&request("b", 250)), "not enough space");
+    assert_fails!(pool.create(&request("b", 250)), Fault::NoRoom { .. });
 
     // Trimming the pool must not punch holes in the image. Whether `fstrim` fails does not matter.
     Command::new("fstrim")
@@ -118,7 +121,7 @@ fn an_image_stays_allocated_and_only_grows() {
     // Neither a smaller configured size nor an impossible one changes the image.
     pool.grow_image().unwrap();
     let too_large = image_pool(&host, "/img", "1Pi");
-    assert_fails(too_large.grow_image(), "lacks the space");
+    assert_fails!(too_large.grow_image(), Fault::Image(..), "lacks the space");
     assert_fully_allocated(&host, 480);
 }
 
@@ -126,9 +129,13 @@ fn an_image_stays_allocated_and_only_grows() {
 fn an_image_is_never_mounted_over_data_or_created_smaller_than_configured() {
     let host = Host::new();
     let check = |path, size| image_pool(&host, path, size).check();
-    assert_fails(check("/pool", "320Mi"), "already a mount point");
-    assert_fails(check("/kubelet", "320Mi"), "not empty");
-    assert_fails(check("/img", "1Pi"), "lacks the space");
+    assert_fails!(
+        check("/pool", "320Mi"),
+        Fault::Image(..),
+        "already a mount point"
+    );
+    assert_fails!(check("/kubelet", "320Mi"), Fault::Image(..), "not empty");
+    assert_fails!(check("/img", "1Pi"), Fault::Image(..), "lacks the space");
     assert_eq!(host.list("state/images"), EMPTY);
 
     fs::write(host.path(&format!("{IMAGE}.tmp")), "interrupted").unwrap();
@@ -144,14 +151,14 @@ fn a_lost_or_damaged_image_is_never_recreated() {
 
     unmount_lazily(&host, "img");
     fs::remove_file(host.path(IMAGE)).unwrap();
-    assert_fails(pool.check(), "is missing");
+    assert_fails!(pool.check(), Fault::Image(..), "is missing");
     assert_eq!(host.list("state/images"), EMPTY);
 
     fs::remove_dir_all(host.path("state/pools")).unwrap();
     let damaged = File::create_new(host.path(IMAGE)).unwrap();
     damaged.write_all_at(b"precious", 0).unwrap();
     damaged.set_len(MIB).unwrap();
-    assert_fails(pool.check(), "cannot be mounted");
+    assert_fails!(pool.check(), Fault::Image(..), "cannot be mounted");
     assert!(fs::read(host.path(IMAGE)).unwrap().starts_with(b"precious"));
     assert_eq!(host.list("img"), EMPTY);
 }
@@ -191,7 +198,11 @@ fn a_pool_waits_for_its_mount_point_even_without_quotas() {
     let pool = open_pools(&host, yaml).remove(0);
 
     host.unmount_disk();
-    assert_fails(pool.check(), "nothing is mounted at its mountPoint /pool");
+    assert_fails!(
+        pool.check(),
+        Fault::NotMounted(_),
+        "nothing is mounted at its mountPoint /pool"
+    );
     assert_eq!(host.list("pool"), EMPTY);
 
     host.mount_original_disk();

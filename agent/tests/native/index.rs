@@ -3,9 +3,12 @@
 use std::{fs, mem};
 
 use croft_model::volume::{Request, VolumeKind};
-use croft_pool::{Damage, Pool};
+use croft_pool::{Damage, Fault, Pool};
 
-use crate::host::{Host, MIB, assert_fails, new_xfs_disk, request};
+use crate::{
+    failure::assert_fails,
+    host::{Host, MIB, new_xfs_disk, request},
+};
 
 fn damaged_volumes(pool: &Pool) -> Vec<(String, Damage)> {
     let damaged = pool.status().unwrap().damaged;
@@ -51,7 +54,7 @@ fn space_that_another_process_allocates_counts_at_once() {
     let half = pool.available().unwrap().0 / MIB / 2;
 
     let theirs = other_process.create(&request("b", half)).unwrap().record;
-    assert_fails(pool.create(&request("c", half)), "not enough space");
+    assert_fails!(pool.create(&request("c", half)), Fault::NoRoom { .. });
     let ours = pool.create(&request("c", 1)).unwrap().record;
     assert_ne!(ours.project_id, theirs.project_id);
 }

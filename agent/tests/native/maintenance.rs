@@ -20,7 +20,7 @@ use croft_model::{
     quantity::Bytes,
     volume::{Request, State},
 };
-use croft_pool::{DeleteReason, Error, Pool, Progress, Source};
+use croft_pool::{DeleteReason, Error, Fault, Pool, Progress, Source};
 use rstest::rstest;
 use rustix::fs::{CWD, FileType, Mode, XattrFlags, lgetxattr, lsetxattr, makedev, mknodat};
 use serde_json::{Value, json};
@@ -28,10 +28,8 @@ use uuid::Uuid;
 
 use crate::{
     agent::{Agent, wait_for},
-    host::{
-        EMPTY, Host, MIB, assert_fails, bind_mount, id, mount_xfs, new_xfs_disk, prepare_publish,
-        request,
-    },
+    failure::{assert_fails, assert_fails_saying},
+    host::{EMPTY, Host, MIB, bind_mount, id, mount_xfs, new_xfs_disk, prepare_publish, request},
 };
 
 /// An access control list that lets user 7 read.
@@ -178,16 +176,21 @@ fn an_imported_volume_is_unusable_until_sealed_and_never_rewritten_after() {
     let pool = host.pool(&["b"]);
     let source = create_source(&host);
     import(&host, &pool, Pass::Preliminary).unwrap();
-    assert_fails(prepare_publish(&pool, "a"), "still being created");
-    assert_fails(pool.cancel_deletion(&id("a")), "still being created");
-    assert_fails(pool.delete(&id("a"), &DeleteReason::Abandoned), "is kept");
+    assert_fails!(prepare_publish(&pool, "a"), Fault::Incomplete(_));
+    assert_fails!(pool.cancel_deletion(&id("a")), Fault::Incomplete(_));
+    assert_fails!(
+        pool.delete(&id("a"), &DeleteReason::Abandoned),
+        Fault::Kept(..),
+        "is kept"
+    );
 
     // Another directory takes the source's path.
     fs::rename(&source, host.path("old/away")).unwrap();
     fs::create_dir_all(source.join("stand-in")).unwrap();
-    assert_fails(
+    assert_fails!(
         import(&host, &pool, Pass::Final),
-        "not the folder that it was",
+        Fault::Kept(..),
+        "not the folder that it was"
     );
     fs::remove_dir_all(&source).unwrap();
     fs::rename(host.path("old/away"), &source).unwrap();
@@ -202,9 +205,10 @@ fn an_imported_volume_is_unusable_until_sealed_and_never_rewritten_after() {
     // The volume `b` was not made by an import, so no import may overwrite it.
     let opened = open_source(&host, "/old/v").unwrap();
     let seal = true;
-    assert_fails(
+    assert_fails!(
         pool.import(&request("b", 8), &opened, seal, &Progress::default()),
-        "not an import of this folder",
+        Fault::Kept(..),
+        "not an import of this folder"
     );
 }
 
@@ -219,7 +223,7 @@ fn an_import_reads_only_the_configured_directories(#[case] path: &str, #[case] e
     fs::create_dir_all(host.path("old/v")).unwrap();
     symlink("v", host.path("old/link")).unwrap();
 
-    assert_fails(open_source(&host, path), expected);
+    assert_fails_saying(open_source(&host, path), expected);
 }
 
 #[test]
@@ -229,13 +233,18 @@ fn an_import_fails_on_a_mount_point_or_too_deep_a_tree() {
     let source = create_source(&host);
 
     bind_mount(&host.path("kubelet"), &source.join("dir"));
-    assert_fails(
+    assert_fails!(
         import(&host, &pool, Pass::Final),
-        "\"./dir\": something is mounted on it",
+        Fault::Io { .. },
+        "\"./dir\": something is mounted on it"
     );
 
     fs::create_dir_all(source.join("a/".repeat(300))).unwrap();
-    assert_fails(import(&host, &pool, Pass::Final), "directories deep");
+    assert_fails!(
+        import(&host, &pool, Pass::Final),
+        Fault::Io { .. },
+        "directories deep"
+    );
 }
 
 #[test]
@@ -258,19 +267,27 @@ fn a_deleted_volume_is_kept_until_it_expires_and_restoring_it_cancels_the_deleti
     bind_and_release();
     let record = pool.find(&volume, None).unwrap().unwrap().record;
     let too_early = DeleteReason::Expired(record.expires_at().unwrap() - 1);
-    assert_fails(pool.delete(&volume, &too_early), "its time is not up");
+    assert_fails!(
+        pool.delete(&volume, &too_early),
+        Fault::Kept(..),
+        "its time is not up"
+    );
 
     // No decision to delete that was made before the volume was restored may still apply.
     pool.cancel_deletion(&volume).unwrap();
     let purged = DeleteReason::Purged(Some("v1".into()));
-    assert_fails(pool.delete(&volume, &long_expired), "its time is not up");
-    assert_fails(pool.delete(&volume, &released), "another PV");
-    assert_fails(pool.delete(&volume, &purged), "another PV");
+    assert_fails!(pool.delete(&volume, &long_expired), Fault::Kept(..));
+    assert_fails!(pool.delete(&volume, &released), Fault::Kept(..));
+    assert_fails!(
+        pool.delete(&volume, &purged),
+        Fault::Kept(..),
+        "another PV now"
+    );
 
     // Publishing the volume cancels its expiry too.
     bind_and_release();
     prepare_publish(&pool, "a").unwrap();
-    assert_fails(pool.delete(&volume, &long_expired), "its time is not up");
+    assert_fails!(pool.delete(&volume, &long_expired), Fault::Kept(..));
 
     bind_and_release();
     pool.delete(&volume, &long_expired).unwrap();
@@ -285,15 +302,19 @@ fn a_volume_shrinks_only_while_unmounted_and_never_below_its_bytes_or_inodes() {
     let shrink = |size| pool.shrink(&id("a"), size);
 
     fs::write(directory.join("file"), vec![1; 2 << 20]).unwrap();
-    assert_fails(shrink(Bytes(MIB)), "the smallest size that holds it is 2Mi");
+    assert_fails!(
+        shrink(Bytes(MIB)),
+        Fault::TooSmall(..),
+        "the smallest size that holds it is 2Mi"
+    );
 
     // With `file` and the directory, these make 2048 inodes. The volume has one for every 2Ki.
     for number in 0..2046 {
         File::create(directory.join(number.to_string())).unwrap();
     }
-    assert_fails(
+    assert_fails!(
         shrink(Bytes(3 * MIB)),
-        "the smallest size that holds it is 4Mi",
+        Fault::TooSmall(_, smallest) if *smallest == Bytes(4 * MIB)
     );
 
     let record = shrink(Bytes(6 * MIB)).unwrap().record;
@@ -302,7 +323,7 @@ fn a_volume_shrinks_only_while_unmounted_and_never_below_its_bytes_or_inodes() {
     assert_eq!(record.limit.bytes, Bytes(6 * MIB));
 
     bind_mount(&directory, &host.path("kubelet/pods"));
-    assert_fails(shrink(Bytes(5 * MIB)), "still mounted");
+    assert_fails!(shrink(Bytes(5 * MIB)), Fault::Mounted(..));
 }
 
 #[test]
@@ -311,10 +332,10 @@ fn a_disk_is_accepted_only_if_it_is_the_one_that_the_administrator_saw() {
     let pool = host.pool(&["a"]);
     let (original_uuid, _) = pool.identities().unwrap();
     let blank_disk = None;
-    assert_fails(pool.accept(blank_disk), "it has changed");
+    assert_fails!(pool.accept(blank_disk), Fault::Io { .. }, "it has changed");
 
     host.unmount_disk();
-    assert_fails(pool.accept(blank_disk), "nothing is mounted");
+    assert_fails!(pool.accept(blank_disk), Fault::NotMounted(_));
 
     host.mount_disk(&new_xfs_disk(&host.path("blank.img")));
     let new_uuid = pool.accept(blank_disk).unwrap();
@@ -323,7 +344,7 @@ fn a_disk_is_accepted_only_if_it_is_the_one_that_the_administrator_saw() {
 
     host.unmount_disk();
     host.mount_original_disk();
-    assert_fails(pool.check(), "a different disk");
+    assert_fails!(pool.check(), Fault::Swapped { .. });
     pool.accept(original_uuid).unwrap();
     assert_eq!(pool.handles().unwrap(), [id("a")].into());
 }

@@ -3,10 +3,13 @@
 use std::{fs, io::ErrorKind, os::unix::fs::symlink};
 
 use croft_model::mount_options::Options;
-use croft_pool::{DeleteReason, Pool};
+use croft_pool::{DeleteReason, Fault, Pool};
 use croft_sys::mount::{Error, Target, table};
 
-use crate::host::{EMPTY, Host, assert_fails, bind_mount, id, prepare_publish};
+use crate::{
+    failure::assert_fails,
+    host::{EMPTY, Host, bind_mount, id, prepare_publish},
+};
 
 fn resolve_target(host: &Host, pod: &str) -> Result<Target, Error> {
     Target::resolve(&host.path("kubelet"), &host.path("kubelet/pods").join(pod))
@@ -62,9 +65,10 @@ fn read_only_applies_to_one_mount() {
     fs::write(host.path("kubelet/pods/writer/data"), "").unwrap();
     let error = fs::write(host.path("kubelet/pods/reader/data"), "").unwrap_err();
     assert_eq!(error.kind(), ErrorKind::ReadOnlyFilesystem);
-    assert_fails(
+    assert_fails!(
         publish(&host, &pool, "a", "reader", "rw"),
-        "different options",
+        Error::DifferentOptions(_),
+        "different options"
     );
 }
 
@@ -73,11 +77,19 @@ fn a_target_that_holds_something_else_is_left_alone() {
     let host = Host::new();
     let pool = host.pool(&["a", "b"]);
     publish(&host, &pool, "a", "one", "rw").unwrap();
-    assert_fails(publish(&host, &pool, "b", "one", "rw"), "something other");
-    assert_fails(unpublish(&host, "b", "one"), "something other");
+    assert_fails!(
+        publish(&host, &pool, "b", "one", "rw"),
+        Error::Occupied(_),
+        "something other"
+    );
+    assert_fails!(unpublish(&host, "b", "one"), Error::Occupied(_));
 
     fs::create_dir_all(host.path("kubelet/pods/two/stray")).unwrap();
-    assert_fails(unpublish(&host, "a", "two"), "not empty");
+    assert_fails!(
+        unpublish(&host, "a", "two"),
+        Error::Io { cause, .. } if cause.kind() == ErrorKind::DirectoryNotEmpty,
+        "not empty"
+    );
 }
 
 #[test]
@@ -86,16 +98,23 @@ fn a_target_cannot_lead_out_of_the_kubelet_directory() {
     let pool = host.pool(&["a"]);
     symlink(host.path("pool"), host.path("kubelet/pods/link")).unwrap();
 
+    assert_fails!(
+        resolve_target(&host, "../../pool/x"),
+        Error::Outside(..),
+        "inside the kubelet directory"
+    );
     for path in [
-        "../../pool/x",
         "link/x",
         "..",
         host.path("kubelet-x/y").to_str().unwrap(),
         host.path("kubelet").to_str().unwrap(),
     ] {
-        assert_fails(resolve_target(&host, path), "inside the kubelet directory");
+        assert_fails!(resolve_target(&host, path), Error::Outside(..));
     }
-    assert_fails(publish(&host, &pool, "a", "link", "rw"), "Not a directory");
+    assert_fails!(
+        publish(&host, &pool, "a", "link", "rw"),
+        Error::Io { cause, .. } if cause.kind() == ErrorKind::NotADirectory
+    );
     assert_eq!(host.list("pool"), ["pool.json", "records", "volumes"]);
 }
 
@@ -113,7 +132,11 @@ fn a_volume_is_not_deleted_while_any_part_of_it_is_mounted() {
     bind_mount(&subdirectory, &target);
 
     let released = DeleteReason::Released("v1".into());
-    assert_fails(pool.delete(&id("a"), &released), "still mounted at");
+    assert_fails!(
+        pool.delete(&id("a"), &released),
+        Fault::Mounted(..),
+        "still mounted at"
+    );
     assert_eq!(host.list("pool/volumes/a"), ["inside"]);
     assert!(prepare_publish(&pool, "a").is_ok());
 }

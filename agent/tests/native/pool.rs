@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs::{self, File},
+    io::ErrorKind,
     os::unix::fs::{MetadataExt, symlink},
     path::Path,
     thread,
@@ -13,7 +14,7 @@ use croft_model::{
     quantity::Bytes,
 };
 use croft_monitor::Pools;
-use croft_pool::{DeleteReason, Pool};
+use croft_pool::{DeleteReason, Fault, Pool};
 use nix::{mount::umount, sys::stat, unistd::mkfifo};
 use rstest::rstest;
 use rustix::fs::{
@@ -21,8 +22,9 @@ use rustix::fs::{
 };
 use uuid::Uuid;
 
-use crate::host::{
-    EMPTY, Host, MIB, assert_fails, bind_mount, id, new_xfs_disk, prepare_publish, request,
+use crate::{
+    failure::{assert_contains, assert_fails},
+    host::{EMPTY, Host, MIB, bind_mount, id, new_xfs_disk, prepare_publish, request},
 };
 
 /// Gives the volume a PV with the UID `v1`. Returns the reason to delete the volume once that PV
@@ -70,7 +72,11 @@ fn a_volume_is_created_once_and_only_grows() {
     let grow = |bytes| pool.grow(&id("a"), Bytes(bytes));
     assert_eq!(grow(16 * MIB - 1).unwrap(), Bytes(16 * MIB));
     assert_eq!(grow(1).unwrap(), Bytes(16 * MIB));
-    assert_fails(grow(1 << 30), "not enough space for 1Gi");
+    assert_fails!(
+        grow(1 << 30),
+        Fault::NoRoom { .. },
+        "not enough space for 1Gi"
+    );
 
     let record = host.pool(&[]).create(&request("a", 8)).unwrap().record;
     assert_eq!(record.limit.bytes, Bytes(16 * MIB));
@@ -84,16 +90,22 @@ fn without_enforced_quotas_nothing_is_created_and_the_error_names_the_fix() {
     let host = Host::new();
     let pool = host.pool_at_startup("enforce: true");
     pool.set_expected_uuids(BTreeSet::new());
-    assert_fails(pool.create(&request("a", 8)), "with the option prjquota");
+    let error = pool.create(&request("a", 8)).unwrap_err();
+    assert!(matches!(error.fault, Fault::NotEnforced(_)), "{error:?}");
+    assert_contains(
+        &error,
+        "pool default at /pool: project quotas are not enforced",
+    );
+    assert_contains(&error, "with the option prjquota");
     assert_eq!(host.list("pool"), EMPTY);
 
     // An existing volume cannot grow, but can still be published.
     host.pool(&["old"]);
-    assert_fails(
-        pool.create(&request("a", 8)),
-        "pool default at /pool: project quotas are not enforced",
+    assert_fails!(pool.create(&request("a", 8)), Fault::NotEnforced(_));
+    assert_fails!(
+        pool.grow(&id("old"), Bytes(16 * MIB)),
+        Fault::NotEnforced(_)
     );
-    assert_fails(pool.grow(&id("old"), Bytes(16 * MIB)), "prjquota");
     assert!(prepare_publish(&pool, "old").is_ok());
 }
 
@@ -101,10 +113,10 @@ fn without_enforced_quotas_nothing_is_created_and_the_error_names_the_fix() {
 fn a_blank_disk_stays_blank_until_nothing_names_an_earlier_one() {
     let host = Host::new();
     let pool = host.pool_at_startup("enforce: false");
-    assert_fails(pool.check(), "not initialised until");
+    assert_fails!(pool.check(), Fault::Unconfirmed, "not initialised until");
 
     pool.set_expected_uuids([Uuid::from_u128(1)].into());
-    assert_fails(pool.check(), "the disk is missing");
+    assert_fails!(pool.check(), Fault::Missing(_));
     assert_eq!(host.list("pool"), EMPTY);
 
     pool.set_expected_uuids(BTreeSet::new());
@@ -120,23 +132,23 @@ fn every_operation_fails_while_the_disk_is_missing_or_swapped() {
     let host = Host::new();
     let pool = host.pool(&["a"]);
     let released = assign_pv(&pool, "a");
-    let assert_all_fail = |expected| {
-        assert_fails(pool.create(&request("b", 8)), expected);
-        assert_fails(prepare_publish(&pool, "a"), expected);
-        assert_fails(pool.grow(&id("a"), Bytes(16 * MIB)), expected);
-        assert_fails(pool.delete(&id("a"), &released), expected);
+    let assert_all_fail = |is_expected: fn(&Fault) -> bool| {
+        assert_fails!(pool.create(&request("b", 8)), fault if is_expected(fault));
+        assert_fails!(prepare_publish(&pool, "a"), fault if is_expected(fault));
+        assert_fails!(pool.grow(&id("a"), Bytes(16 * MIB)), fault if is_expected(fault));
+        assert_fails!(pool.delete(&id("a"), &released), fault if is_expected(fault));
     };
 
     host.unmount_disk();
-    assert_all_fail("the disk is missing");
+    assert_all_fail(|fault| matches!(fault, Fault::Missing(_)));
     assert_eq!(host.list("pool"), EMPTY);
 
     host.mount_disk(&new_xfs_disk(&host.path("other.img")));
-    assert_all_fail("the disk is missing");
+    assert_all_fail(|fault| matches!(fault, Fault::Missing(_)));
 
     let other_identity = format!(r#"{{"format": 1, "uuid": "{}"}}"#, Uuid::nil());
     fs::write(host.path("pool/pool.json"), other_identity).unwrap();
-    assert_all_fail("a different disk is mounted");
+    assert_all_fail(|fault| matches!(fault, Fault::Swapped { .. }));
 
     host.unmount_disk();
     host.mount_original_disk();
@@ -163,9 +175,10 @@ fn two_pools_cannot_share_a_filesystem() {
     }
 
     pools.named("one").unwrap().check().unwrap();
-    assert_fails(
+    assert_fails!(
         pools.named("two").unwrap().create(&request("a", 8)),
-        "shares a filesystem with pool one",
+        Fault::SharedFilesystem(_),
+        "shares a filesystem with pool one"
     );
 }
 
@@ -210,9 +223,13 @@ fn a_bad_record_blocks_only_its_own_volume(
     let released = assign_pv(&pool, "a");
     host.edit_record("a", from, to);
 
-    assert_fails(prepare_publish(&pool, "a"), expected);
-    assert_fails(pool.delete(&id("a"), &released), expected);
-    assert_fails(pool.create(&request("a", 8)), expected);
+    assert_fails!(prepare_publish(&pool, "a"), Fault::SetAside(..), expected);
+    assert_fails!(
+        pool.delete(&id("a"), &released),
+        Fault::SetAside(..),
+        expected
+    );
+    assert_fails!(pool.create(&request("a", 8)), Fault::SetAside(..), expected);
 
     let other = pool.create(&request("b", 8)).unwrap().record;
     assert_ne!(other.project_id, damaged.project_id);
@@ -226,10 +243,12 @@ fn a_lost_directory_or_record_is_never_recreated() {
     fs::remove_dir(host.path("pool/volumes/a")).unwrap();
     fs::remove_file(host.path("pool/records/b.json")).unwrap();
 
-    for (volume, expected) in [("a", "is gone"), ("b", "record is missing")] {
-        assert_fails(prepare_publish(&pool, volume), expected);
-        assert_fails(pool.create(&request(volume, 8)), expected);
-    }
+    assert_fails!(prepare_publish(&pool, "a"), Fault::DataMissing(_));
+    assert_fails!(pool.create(&request("a", 8)), Fault::DataMissing(_));
+
+    let reason = "record is missing";
+    assert_fails!(prepare_publish(&pool, "b"), Fault::SetAside(..), reason);
+    assert_fails!(pool.create(&request("b", 8)), Fault::SetAside(..), reason);
 }
 
 #[test]
@@ -240,8 +259,16 @@ fn interrupted_operations_are_finished_or_cleaned_up() {
     fs::remove_dir(host.path("pool/volumes/a")).unwrap();
     host.edit_record("b", "complete", "deleting");
     fs::write(host.path("pool/records/c.json.tmp"), "{").unwrap();
-    assert_fails(prepare_publish(&pool, "a"), "still being created");
-    assert_fails(prepare_publish(&pool, "b"), "being deleted");
+    assert_fails!(
+        prepare_publish(&pool, "a"),
+        Fault::Incomplete(_),
+        "still being created"
+    );
+    assert_fails!(
+        prepare_publish(&pool, "b"),
+        Fault::Deleting(_),
+        "being deleted"
+    );
 
     for handle in pool.handles().unwrap() {
         pool.repair(&handle).unwrap();
@@ -262,14 +289,31 @@ fn deleting_needs_a_reason_that_matches_the_record() {
 
     let delete = |volume, reason| pool.delete(&id(volume), &reason);
     let other_pv_released = DeleteReason::Released("v2".into());
-    assert_fails(delete("bound", other_pv_released), "another PV");
-    assert_fails(delete("bound", DeleteReason::Resumed), "never released");
-    assert_fails(delete("bound", DeleteReason::Abandoned), "has been in use");
-    assert_fails(
-        delete("published", DeleteReason::Abandoned),
-        "has been in use",
+    assert_fails!(
+        delete("bound", other_pv_released),
+        Fault::Kept(..),
+        "another PV"
     );
-    assert_fails(delete("filled", DeleteReason::Abandoned), "holds data");
+    assert_fails!(
+        delete("bound", DeleteReason::Resumed),
+        Fault::Kept(..),
+        "never released"
+    );
+    assert_fails!(
+        delete("bound", DeleteReason::Abandoned),
+        Fault::Kept(..),
+        "has been in use"
+    );
+    assert_fails!(
+        delete("published", DeleteReason::Abandoned),
+        Fault::Kept(..),
+        "has been in use"
+    );
+    assert_fails!(
+        delete("filled", DeleteReason::Abandoned),
+        Fault::Kept(..),
+        "holds data"
+    );
 
     delete("unused", DeleteReason::Abandoned).unwrap();
     assert_eq!(host.list("pool/volumes"), ["bound", "filled", "published"]);
@@ -297,9 +341,10 @@ fn deleting_removes_any_tree_and_nothing_outside_it() {
     let mount_point = volume.join("mounted");
     fs::create_dir(&mount_point).unwrap();
     bind_mount(&host.path("pool/volumes/neighbour"), &mount_point);
-    assert_fails(
+    assert_fails!(
         pool.delete(&id("a"), &released),
-        "something is mounted on \"mounted\"",
+        Fault::Io { .. },
+        "something is mounted on \"mounted\""
     );
 
     umount(&mount_point).unwrap();
@@ -315,7 +360,10 @@ fn a_volume_on_a_full_disk_can_be_published_and_deleted() {
     let pool = host.pool(&["a"]);
     let released = assign_pv(&pool, "a");
     fill_disk(&host.path("pool/volumes/a/filler"));
-    assert_fails(pool.adopt(&id("a"), "v1"), "No space left");
+    assert_fails!(
+        pool.adopt(&id("a"), "v1"),
+        Fault::Io { cause, .. } if cause.kind() == ErrorKind::StorageFull
+    );
 
     prepare_publish(&pool, "a").unwrap();
     pool.delete(&id("a"), &released).unwrap();
