@@ -21,13 +21,19 @@ use nix::{
 use tokio::net::UnixStream;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::host::Host;
+use crate::host::{Host, cargo_path};
 
 /// The socket of the CSI services, under the host's root.
 pub const CSI_SOCKET: &str = "kubelet/plugins/croft.local/csi.sock";
 
 /// The socket of the plugin registration service, under the host's root.
 pub const REGISTRATION_SOCKET: &str = "kubelet/plugins_registry/croft.local@reg.sock";
+
+/// Returns a command that runs the `croft` binary.
+pub fn croft_command() -> Command {
+    let compiled_in = env!("CARGO_BIN_EXE_croft");
+    Command::new(cargo_path("CARGO_BIN_EXE_croft", compiled_in))
+}
 
 /// A running agent, which logs to the host's file `log`. Dropping it kills the process.
 pub struct Agent(Child);
@@ -44,7 +50,7 @@ impl Agent {
         let config = host.config().replacen('{', &format!("{{{setting}, "), 1);
         fs::write(host.path("config.yaml"), config).unwrap();
 
-        let mut command = Command::new(env!("CARGO_BIN_EXE_croft"));
+        let mut command = croft_command();
         command
             .env_clear()
             .env("MY_NODE_NAME", "node1")

@@ -73,17 +73,17 @@ fn read_counters(backing_file: &Path) -> [u64; 2] {
 }
 
 #[rstest]
-#[case::by_reflink(&[], 4, true)]
-#[case::by_copy(NO_REFLINK, 4, false)]
-#[case::too_full_to_overwrite_shared_blocks(&[], 8, false)]
+#[case::by_reflink(&[], 4096, true)]
+#[case::by_copy(NO_REFLINK, 4096, false)]
+#[case::too_full_to_overwrite_shared_blocks(&[], 7680, false)]
 fn a_directory_volume_is_cloned_once_it_is_unmounted(
     #[case] mkfs_options: &[&str],
-    #[case] data_mebibytes: usize,
+    #[case] data_kibibytes: usize,
     #[case] expect_shared: bool,
 ) {
     let host = Host::with_disk(320, mkfs_options);
     let pool = host.pool(&["source"]);
-    let content = vec![7; data_mebibytes << 20];
+    let content = vec![7; data_kibibytes << 10];
     let pod = Pod::writer(&host, &pool, "source", "pod");
     fs::write(pod.path.join("data"), &content).unwrap();
 
@@ -130,7 +130,10 @@ fn an_unfinished_clone_cannot_be_published_and_is_copied_again() {
 fn a_source_that_outgrew_its_quota_leaves_no_clone() {
     let host = Host::new();
     let pool = host.pool(&["source"]);
+    host.remount_disk_without_quotas();
     fs::write(host.path("pool/volumes/source/data"), vec![1; 20 << 20]).unwrap();
+    host.unmount_disk();
+    host.mount_original_disk();
 
     assert_fails!(
         pool.create_from(&request("copy", 8), &pool, &id("source")),

@@ -18,7 +18,7 @@ use crate::{
         Agent, CSI_SOCKET, REGISTRATION_SOCKET, connect, http_get, mount_capability, wait_for,
     },
     failure::assert_contains,
-    host::{EMPTY, Host, new_xfs_disk},
+    host::{EMPTY, Host, has_quotas, new_xfs_disk},
 };
 
 async fn node_client(host: &Host) -> NodeClient<Channel> {
@@ -146,12 +146,21 @@ async fn check_expand_codes(host: &Host, node: &mut NodeClient<Channel>) {
 
 /// Asks for the statistics of the volume `a`, which is published for `one` and not for `three`.
 async fn check_stats_codes(host: &Host, node: &mut NodeClient<Channel>) {
-    // Without quota counters the volume's usage is unknown, and the whole disk's would mislead.
-    for (pod, expected) in [("one", Code::FailedPrecondition), ("three", Code::NotFound)] {
-        let request = stats_request(host, "a", pod);
-        let status = node.node_get_volume_stats(request).await.unwrap_err();
-        assert_eq!(status.code(), expected);
+    let request = stats_request(host, "a", "one");
+    let response = node.node_get_volume_stats(request).await;
+    if has_quotas() {
+        // The volume has been expanded to 16Mi, and its directory is its only inode.
+        let usage = response.unwrap().into_inner().usage;
+        let figures: Vec<_> = usage.iter().map(|unit| (unit.used, unit.total)).collect();
+        assert_eq!(figures, [(0, 16 << 20), (1, 8192)]);
+    } else {
+        // Without quota counters the volume's usage is unknown, and the whole disk's would mislead.
+        assert_eq!(response.unwrap_err().code(), Code::FailedPrecondition);
     }
+
+    let request = stats_request(host, "a", "three");
+    let status = node.node_get_volume_stats(request).await.unwrap_err();
+    assert_eq!(status.code(), Code::NotFound);
 }
 
 #[tokio::test]
@@ -361,10 +370,9 @@ async fn metrics_show_unmounted_volumes_failures_and_a_missing_disk() {
     ] {
         assert!(page.contains(line), "expected {line} in: {page}");
     }
-    assert!(
-        !page.contains("croft_volume_used_bytes{"),
-        "this filesystem counts nothing: {page}"
-    );
+    // Only a filesystem with quotas counts a volume's usage.
+    let shows_usage = page.contains("croft_volume_used_bytes{");
+    assert_eq!(shows_usage, has_quotas(), "{page}");
 
     host.unmount_disk();
     let page = wait_for_metric(&host, r#"croft_pool_healthy{pool="default"} 0"#).await;

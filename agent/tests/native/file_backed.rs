@@ -20,7 +20,9 @@ use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
 use crate::{
     failure::assert_fails,
-    host::{EMPTY, Host, MIB, file_backed_request, id, prepare_publish, wait_until},
+    host::{
+        EMPTY, Host, MIB, enforce_setting, file_backed_request, id, prepare_publish, wait_until,
+    },
     pod::{Access, Pod},
 };
 
@@ -174,7 +176,7 @@ fn holes_and_leaked_loop_devices_are_repaired_but_a_lost_file_is_not() {
 fn a_failed_preallocation_frees_all_that_it_took() {
     let host = Host::new();
     // With overcommit, the pool admits sizes that the disk cannot hold.
-    let pool = host.pool_at_startup("overcommit: 4, enforce: false");
+    let pool = host.pool_at_startup(&format!("overcommit: 4, {}", enforce_setting()));
     pool.set_expected_uuids(BTreeSet::new());
     pool.create(&block_request("fits", 100)).unwrap();
     let available_before = pool.available().unwrap();

@@ -16,15 +16,16 @@ use serde_json::{Value, json};
 
 use crate::{
     failure::assert_fails,
-    host::{Host, MIB, id, request},
+    host::{Host, MIB, cargo_path, enforce_setting, has_quotas, id, request},
 };
 
 /// Creates a host, and copies these directories of `tests` over its root.
 fn host_with_fixtures(fixtures: &[&str]) -> Host {
     let host = Host::new();
+    let package = cargo_path("CARGO_MANIFEST_DIR", env!("CARGO_MANIFEST_DIR"));
     let directories = fixtures
         .iter()
-        .map(|name| format!("{}/tests/{name}/.", env!("CARGO_MANIFEST_DIR")));
+        .map(|name| package.join(format!("tests/{name}/.")));
     let status = Command::new("cp")
         .arg("-r")
         .args(directories)
@@ -32,7 +33,22 @@ fn host_with_fixtures(fixtures: &[&str]) -> Host {
         .status()
         .unwrap();
     assert!(status.success());
+
+    if has_quotas() {
+        restore_project_ids(&host);
+    }
     host
+}
+
+/// Puts each volume's directory into the project that its record names. Git keeps no project IDs,
+/// and a pool with quotas refuses a directory that is outside its project.
+fn restore_project_ids(host: &Host) {
+    for name in host.list("pool/volumes") {
+        let project = &read_record(host, &id(&name))["projectId"];
+        let directory = format!("pool/volumes/{name}");
+        host.xfs_io(&directory, &format!("chproj -R {project}"));
+        host.xfs_io(&directory, "chattr -D +P");
+    }
 }
 
 /// Returns the handle of one of the fixtures' numbered volumes.
@@ -48,7 +64,7 @@ fn read_record(host: &Host, volume: &VolumeId) -> Value {
 #[test]
 fn the_file_backed_volumes_of_format_1_are_understood() {
     let host = host_with_fixtures(&["format-1", "format-1-files"]);
-    let status = host.pool_at_startup("enforce: false").status().unwrap();
+    let status = host.pool_at_startup(&enforce_setting()).status().unwrap();
 
     // The first four volumes are the directories of `format-1`.
     let found: Vec<_> = status.volumes[4..]
@@ -70,7 +86,7 @@ fn a_pool_of_format_1_is_served_grown_finished_and_deleted() {
     let retained = fixture_volume(2);
     let unfinished = fixture_volume(3);
     let released = fixture_volume(4);
-    let pool = host.pool_at_startup("enforce: false");
+    let pool = host.pool_at_startup(&enforce_setting());
 
     let status = pool.status().unwrap();
     let found: Vec<_> = status

@@ -3,7 +3,6 @@
 use std::{
     fs::{self, File},
     os::unix::fs::symlink,
-    process::Command,
 };
 
 use croft_pool::{Damage, Fault, MAX_DEPTH, Pool, Scan};
@@ -38,17 +37,6 @@ fn scan_volume(pool: &Pool, mode: ScanMode) -> Scan {
     scan
 }
 
-/// Runs an `xfs_io` command on a path under the host's root, and returns its output.
-fn xfs_io(host: &Host, path: &str, command: &str) -> String {
-    let output = Command::new("xfs_io")
-        .args(["-x", "-r", "-c", command])
-        .arg(host.path(path))
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
-}
-
 fn remount_pool(host: &Host, flags: MsFlags) -> nix::Result<()> {
     let target = host.path("pool");
     let flags = MsFlags::MS_REMOUNT | flags;
@@ -68,7 +56,7 @@ fn a_read_only_or_shut_down_pool_fails_its_check_until_remounted() {
     remount_pool(&host, MsFlags::empty()).unwrap();
     pool.check().unwrap();
 
-    xfs_io(&host, "pool", "shutdown");
+    host.xfs_io("pool", "shutdown");
     assert_fails!(pool.check(), Fault::Failed(..), "has shut down");
     assert_fails!(prepare_publish(&pool, "a"), Fault::Failed(..));
     host.unmount_disk();
@@ -124,12 +112,12 @@ fn a_scan_finds_and_repairs_files_outside_the_project_and_stays_inside_the_volum
     assert_eq!(scan.seen, 307);
     assert_eq!(scan.strays, 0);
 
-    xfs_io(&host, "pool/volumes/a/d1/f298", "chproj 0");
+    host.xfs_io("pool/volumes/a/d1/f298", "chproj 0");
     let scan = scan_volume(&pool, ScanMode::Report);
     assert_eq!(scan.example.as_deref(), Some("d1/f298"));
 
     // Without the inherit flag, a directory's new files are outside the project.
-    xfs_io(&host, "pool/volumes/a/d2", "chattr -P");
+    host.xfs_io("pool/volumes/a/d2", "chattr -P");
     fs::write(volume.join("d2/new"), "").unwrap();
     let scan = scan_volume(&pool, ScanMode::Report);
     assert_eq!(scan.strays, 3);
@@ -139,7 +127,7 @@ fn a_scan_finds_and_repairs_files_outside_the_project_and_stays_inside_the_volum
     assert_eq!(scan.strays, 3);
     assert_eq!(scan.repaired, 3);
     fs::write(volume.join("d2/newer"), "").unwrap();
-    let project_of = |path: &str| xfs_io(&host, &format!("pool/volumes/{path}"), "lsproj");
+    let project_of = |path: &str| host.xfs_io(&format!("pool/volumes/{path}"), "lsproj");
     for path in ["a/d1/f298", "a/d2/new", "a/d2/newer"] {
         assert_eq!(project_of(path), project_of("a"), "{path}");
     }

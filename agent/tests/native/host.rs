@@ -3,13 +3,14 @@
 
 use std::{
     collections::BTreeSet,
+    env,
     fs::{self, File},
     io,
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use croft_model::{
@@ -32,6 +33,27 @@ pub const EMPTY: [&str; 0] = [];
 
 /// The usual size of a test's disk. XFS keeps 64Mi of it for its log, which leaves about 256Mi.
 const DISK_MEBIBYTES: u64 = 320;
+
+/// Returns whether this run uses project quotas. Only `CROFT_TEST_QUOTAS=1` turns them on, so that
+/// a kernel without them fails the run and cannot weaken it.
+pub fn has_quotas() -> bool {
+    let Some(value) = env::var_os("CROFT_TEST_QUOTAS") else {
+        return false;
+    };
+    assert_eq!(value, "1", "CROFT_TEST_QUOTAS must be 1 or unset");
+    true
+}
+
+/// Returns the YAML field that makes a pool require enforced quotas exactly if this run has them.
+pub fn enforce_setting() -> String {
+    format!("enforce: {}", has_quotas())
+}
+
+/// Returns the path in one of cargo's variables, or else the value that it had at compile time.
+/// `ci/test-on-node` sets the variables, because a node has the files at other paths.
+pub fn cargo_path(variable: &str, compiled_in: &str) -> PathBuf {
+    env::var_os(variable).map_or_else(|| compiled_in.into(), PathBuf::from)
+}
 
 /// A node with one pool, whose disk is mounted at `pool`. Kubelet's directory is `kubelet`.
 pub struct Host {
@@ -79,6 +101,12 @@ impl Host {
         self.mount_disk(&self.device);
     }
 
+    /// Mounts the node's disk anew without quotas, even in a run that has them.
+    pub fn remount_disk_without_quotas(&self) {
+        self.unmount_disk();
+        mount_xfs_with(&self.device, &self.path("pool"), None);
+    }
+
     /// Unmounts the pool's disk. The unmount is not lazy, so it fails if the agent holds a
     /// descriptor.
     pub fn unmount_disk(&self) {
@@ -101,9 +129,9 @@ impl Host {
         names
     }
 
-    /// Returns the agent's configuration as YAML. The pool does not require enforced quotas.
+    /// Returns the agent's configuration as YAML.
     pub fn config(&self) -> String {
-        self.config_with("enforce: false")
+        self.config_with(&enforce_setting())
     }
 
     fn config_with(&self, pool_settings: &str) -> String {
@@ -125,7 +153,7 @@ impl Host {
     /// Opens the pool as an agent on a node without PVs does, and creates these volumes of 8Mi.
     /// Each call shares only the disk with earlier ones, like a restarted agent.
     pub fn pool(&self, volumes: &[&str]) -> Arc<Pool> {
-        let pool = self.pool_at_startup("enforce: false");
+        let pool = self.pool_at_startup(&enforce_setting());
         pool.set_expected_uuids(BTreeSet::new());
         for name in volumes {
             pool.create(&request(name, 8)).unwrap();
@@ -139,6 +167,17 @@ impl Host {
         let text = fs::read_to_string(&path).unwrap();
         assert!(text.contains(from), "{text}");
         fs::write(path, text.replace(from, to)).unwrap();
+    }
+
+    /// Runs an `xfs_io` command on a path under the node's root, and returns its output.
+    pub fn xfs_io(&self, relative: &str, command: &str) -> String {
+        let output = Command::new("xfs_io")
+            .args(["-x", "-r", "-c", command])
+            .arg(self.path(relative))
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
     }
 
     fn last_mount_point(&self) -> Option<PathBuf> {
@@ -196,11 +235,16 @@ pub fn attach_loop_device(image: &Path) -> LoopDevice {
     attach().unwrap()
 }
 
-/// Mounts the XFS on `device` at `target`, without quotas.
+/// Mounts the XFS on `device` at `target`, with project quotas if this run has them.
 pub fn mount_xfs(device: &LoopDevice, target: &Path) {
+    mount_xfs_with(device, target, has_quotas().then_some("prjquota"));
+}
+
+fn mount_xfs_with(device: &LoopDevice, target: &Path, options: Option<&str>) {
     let source = device.path().unwrap();
     let flags = MsFlags::empty();
-    mount(Some(&source), target, Some("xfs"), flags, None::<&str>).unwrap();
+    mount(Some(&source), target, Some("xfs"), flags, options)
+        .unwrap_or_else(|error| panic!("cannot mount XFS with the options {options:?}: {error}"));
 }
 
 /// Bind-mounts `source` at `target`.
@@ -209,12 +253,14 @@ pub fn bind_mount(source: &Path, target: &Path) {
     mount(Some(source), target, None::<&str>, flags, None::<&str>).unwrap();
 }
 
-/// Polls `condition` for about five seconds, and returns whether it became true.
+/// Polls `condition` for a minute, which is enough for an emulated node. Returns whether it became
+/// true.
 ///
 /// Whatever needs a descriptor to be closed may take a moment: a process that another test is
 /// starting holds copies of all our descriptors until it calls `exec`.
 pub fn wait_until(condition: impl Fn() -> bool) -> bool {
-    for _ in 0..500 {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while Instant::now() < deadline {
         if condition() {
             return true;
         }

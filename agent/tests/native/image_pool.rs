@@ -20,7 +20,7 @@ use nix::mount::{MntFlags, umount2};
 
 use crate::{
     failure::assert_fails,
-    host::{EMPTY, Host, MIB, bind_mount, prepare_publish, request},
+    host::{EMPTY, Host, MIB, bind_mount, enforce_setting, prepare_publish, request},
 };
 
 /// The image file of the pool `img`, under the host's root.
@@ -39,7 +39,8 @@ fn open_pools(host: &Host, pools_yaml: &str) -> Vec<Arc<Pool>> {
 
 /// Opens the image pool `img`, which is to be mounted at `path`.
 fn image_pool(host: &Host, path: &str, size: &str) -> Arc<Pool> {
-    let yaml = format!("{{name: img, type: image, path: {path}, size: {size}, enforce: false}}");
+    let enforce = enforce_setting();
+    let yaml = format!("{{name: img, type: image, path: {path}, size: {size}, {enforce}}}");
     open_pools(host, &yaml).remove(0)
 }
 
@@ -166,12 +167,13 @@ fn a_lost_or_damaged_image_is_never_recreated() {
 #[test]
 fn the_usable_pool_with_the_most_available_space_is_chosen() {
     let host = Host::new();
-    let pools = open_pools(
-        &host,
-        "{name: gone, type: filesystem, path: /gone}, \
-         {name: disk, type: filesystem, path: /pool, enforce: false}, \
-         {name: img, type: image, path: /img, size: 400Mi, enforce: false}",
+    let enforce = enforce_setting();
+    let yaml = format!(
+        "{{name: gone, type: filesystem, path: /gone}}, \
+         {{name: disk, type: filesystem, path: /pool, {enforce}}}, \
+         {{name: img, type: image, path: /img, size: 400Mi, {enforce}}}"
     );
+    let pools = open_pools(&host, &yaml);
     assert_eq!(most_available(&pools).unwrap().name(), "img");
 
     let large_request = Request {

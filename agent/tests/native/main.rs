@@ -1,6 +1,9 @@
 //! Tests the agent against real XFS on loop devices. These tests need root and `mkfs.xfs`.
 //!
-//! They mount without `prjquota`, so that they run on any kernel. The scenarios test the limits.
+//! By default they mount without `prjquota`, so that they run on any kernel. With
+//! `CROFT_TEST_QUOTAS=1` they mount with it, and the pools require enforced quotas.
+//! `ci/test-on-node` runs them that way on a lab node, along with the ignored tests of `quota`.
+//!
 //! The modules `agent`, `failure`, `host` and `pod` hold the helpers, and the others the tests.
 
 mod agent;
@@ -19,3 +22,4 @@ mod maintenance;
 mod mount;
 mod pod;
 mod pool;
+mod quota;

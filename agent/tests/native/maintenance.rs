@@ -27,7 +27,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::{
-    agent::{Agent, wait_for},
+    agent::{Agent, croft_command, wait_for},
     failure::{assert_fails, assert_fails_saying},
     host::{EMPTY, Host, MIB, bind_mount, id, mount_xfs, new_xfs_disk, prepare_publish, request},
 };
@@ -135,7 +135,7 @@ fn describe_tree(root: &Path) -> String {
 
 /// Sends a request to the running agent with `croft admin`, and returns what the command prints.
 fn run_admin_command(host: &Host, request: &Value) -> String {
-    let output = Command::new(env!("CARGO_BIN_EXE_croft"))
+    let output = croft_command()
         .args(["admin", &request.to_string(), "--config"])
         .arg(host.path("config.yaml"))
         .output()

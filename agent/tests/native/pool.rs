@@ -24,7 +24,9 @@ use uuid::Uuid;
 
 use crate::{
     failure::{assert_contains, assert_fails},
-    host::{EMPTY, Host, MIB, bind_mount, id, new_xfs_disk, prepare_publish, request},
+    host::{
+        EMPTY, Host, MIB, bind_mount, enforce_setting, id, new_xfs_disk, prepare_publish, request,
+    },
 };
 
 /// Gives the volume a PV with the UID `v1`. Returns the reason to delete the volume once that PV
@@ -45,12 +47,11 @@ fn create_nested_directories(root: &Path, depth: usize) {
     }
 }
 
-/// Creates a file that takes every free block of its filesystem.
-fn fill_disk(path: &Path) {
-    let file = File::create(path).unwrap();
+/// Extends an empty file until its filesystem or its quota has no block left.
+fn fill(file: &File) {
     let mut length = 0;
     for step in [MIB, 4096] {
-        while fallocate(&file, FallocateFlags::empty(), length, step).is_ok() {
+        while fallocate(file, FallocateFlags::empty(), length, step).is_ok() {
             length += step;
         }
     }
@@ -88,6 +89,7 @@ fn a_volume_is_created_once_and_only_grows() {
 #[test]
 fn without_enforced_quotas_nothing_is_created_and_the_error_names_the_fix() {
     let host = Host::new();
+    host.remount_disk_without_quotas();
     let pool = host.pool_at_startup("enforce: true");
     pool.set_expected_uuids(BTreeSet::new());
     let error = pool.create(&request("a", 8)).unwrap_err();
@@ -100,7 +102,9 @@ fn without_enforced_quotas_nothing_is_created_and_the_error_names_the_fix() {
     assert_eq!(host.list("pool"), EMPTY);
 
     // An existing volume cannot grow, but can still be published.
-    host.pool(&["old"]);
+    let unenforced = host.pool_at_startup("enforce: false");
+    unenforced.set_expected_uuids(BTreeSet::new());
+    unenforced.create(&request("old", 8)).unwrap();
     assert_fails!(pool.create(&request("a", 8)), Fault::NotEnforced(_));
     assert_fails!(
         pool.grow(&id("old"), Bytes(16 * MIB)),
@@ -112,7 +116,7 @@ fn without_enforced_quotas_nothing_is_created_and_the_error_names_the_fix() {
 #[test]
 fn a_blank_disk_stays_blank_until_nothing_names_an_earlier_one() {
     let host = Host::new();
-    let pool = host.pool_at_startup("enforce: false");
+    let pool = host.pool_at_startup(&enforce_setting());
     assert_fails!(pool.check(), Fault::Unconfirmed, "not initialised until");
 
     pool.set_expected_uuids([Uuid::from_u128(1)].into());
@@ -359,7 +363,13 @@ fn a_volume_on_a_full_disk_can_be_published_and_deleted() {
     let host = Host::new();
     let pool = host.pool(&["a"]);
     let released = assign_pv(&pool, "a");
-    fill_disk(&host.path("pool/volumes/a/filler"));
+
+    // With quotas the first file stops at the volume's limit, and the second takes the rest.
+    let inside_volume = File::create(host.path("pool/volumes/a/filler")).unwrap();
+    let outside_volume = File::create(host.path("pool/filler")).unwrap();
+    for file in [inside_volume, outside_volume] {
+        fill(&file);
+    }
     assert_fails!(
         pool.adopt(&id("a"), "v1"),
         Fault::Io { cause, .. } if cause.kind() == ErrorKind::StorageFull
