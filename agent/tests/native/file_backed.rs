@@ -199,7 +199,7 @@ fn a_failed_preallocation_frees_all_that_it_took() {
 
 #[test]
 fn an_isolated_volume_is_formatted_once_and_grows_mounted_or_not() {
-    let host = Host::with_disk(1024, &[]);
+    let host = Host::with_disk(1280, &[]);
     let pool = host.pool(&[]);
     let request = Request {
         ownership: Ownership {
