@@ -11,24 +11,35 @@ use kube::api::ListParams;
 use serde_json::Value;
 
 pub use self::installer::{Installer, crash_point_values};
-pub use self::settings::Settings;
+pub use self::settings::{DEFAULT_KUBELET_DIR, Settings};
 use crate::api::{self, Api, Id, items, text};
-use crate::process::tail;
+use crate::driver::{Driver, NodePlugin};
+use crate::process::{Script, tail};
 use crate::wait;
 
-/// The namespace that the agent is installed in.
-pub const NAMESPACE: &str = "croft";
-/// The name of the CSI driver and of the provisioner.
-pub const DRIVER: &str = "croft.local";
 /// A node with this label runs no agent, because the lab's node affinity excludes it.
 pub const STOPPED_LABEL: &str = "lab.croft.local/agent-stopped";
 /// How long a pod, such as the agent's, may take to become Ready.
 pub const STARTUP_TIMEOUT: Duration = Duration::from_secs(180);
 
+fn node_plugin() -> &'static NodePlugin {
+    &Driver::current().node_plugin
+}
+
+/// Returns the namespace that the agent is installed in.
+pub fn namespace() -> &'static str {
+    &node_plugin().namespace
+}
+
+/// Returns a script for a node, with the name of the agent's process in `$AGENT`.
+pub fn script(source: &str) -> Script {
+    Script::new(source).env([("AGENT", &node_plugin().process)])
+}
+
 /// Lists the pods of the agent's DaemonSet, including those that are terminating.
 pub async fn pods(api: &Api) -> Result<Vec<Value>> {
-    let selector = ListParams::default().labels("app.kubernetes.io/name=croft");
-    let mut pods = api.select("Pod", NAMESPACE, selector).await?;
+    let selector = ListParams::default().labels(&node_plugin().selector);
+    let mut pods = api.select("Pod", namespace(), selector).await?;
     pods.retain(|pod| text(pod, "/metadata/ownerReferences/0/kind") == "DaemonSet");
     Ok(pods)
 }
@@ -46,24 +57,36 @@ pub async fn pod(api: &Api, node: &str) -> Result<Value> {
         .with_context(|| format!("{node} has no agent pod"))
 }
 
+/// Returns the agent's own entry in one of a pod's lists of containers, or null if there is none.
+pub fn container<'a>(pod: &'a Value, list_pointer: &str) -> &'a Value {
+    let mut containers = items(pod, list_pointer).iter();
+    let found = containers.find(|container| container["name"] == node_plugin().container);
+    found.unwrap_or(&Value::Null)
+}
+
 /// Returns the ID of the agent's container, which changes whenever the agent's process is started.
 /// The ID is empty before the first start.
 pub fn container_id(pod: &Value) -> &str {
-    text(pod, "/status/containerStatuses/0/containerID")
+    text(container(pod, "/status/containerStatuses"), "/containerID")
 }
 
 /// Returns the restart count of the agent's container.
 pub fn restarts(pod: &Value) -> u64 {
-    pod.pointer("/status/containerStatuses/0/restartCount")
-        .and_then(Value::as_u64)
-        .unwrap_or(0)
+    let status = container(pod, "/status/containerStatuses");
+    status["restartCount"].as_u64().unwrap_or(0)
 }
 
 /// Fetches the log of an agent's pod. `query` holds options of the pod log API, such as
 /// `previous=true`.
 pub async fn log(api: &Api, pod: &Value, query: &str) -> Result<String> {
     let pod_name = api::name(pod);
-    let path = format!("/api/v1/namespaces/{NAMESPACE}/pods/{pod_name}/log?{query}");
+    let NodePlugin {
+        namespace,
+        container,
+        ..
+    } = node_plugin();
+    let path =
+        format!("/api/v1/namespaces/{namespace}/pods/{pod_name}/log?container={container}&{query}");
     api.text(&path).await
 }
 
@@ -77,17 +100,22 @@ pub async fn check_ready(api: &Api, node: &str) -> Result<()> {
     let pod = pod(api, node).await?;
     ensure!(api::is_ready(&pod), "the agent on {node} is not Ready");
 
+    let driver_name = &Driver::current().name;
     let csi_node = api.get(&Id::new("CSINode", "", node)).await?;
     let registered = items(&csi_node, "/spec/drivers")
         .iter()
-        .any(|driver| driver["name"] == DRIVER);
-    ensure!(registered, "kubelet on {node} has not registered {DRIVER}");
+        .any(|driver| driver["name"] == *driver_name);
+    ensure!(
+        registered,
+        "kubelet on {node} has not registered {driver_name}"
+    );
     Ok(())
 }
 
 /// Checks that a node's agent comes from the DaemonSet's current template, and has been started.
 pub async fn check_up_to_date(api: &Api, node: &str) -> Result<()> {
-    let daemon_set = api.get(&Id::new("DaemonSet", NAMESPACE, "croft")).await?;
+    let id = Id::new("DaemonSet", namespace(), &node_plugin().daemon_set);
+    let daemon_set = api.get(&id).await?;
     let pod = pod(api, node).await?;
 
     let status = &daemon_set["status"];

@@ -138,7 +138,7 @@ impl Auditor {
     ) -> Result<Vec<String>> {
         let no_pools = Settings {
             kubelet_dir: String::new(),
-            state_dir: String::new(),
+            state_dir: None,
             pools: Vec::new(),
         };
         let state = NodeState::read(cluster, node, &no_pools).await?;

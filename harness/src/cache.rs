@@ -33,6 +33,11 @@ impl Cache {
         self.root.join(kind).join(key.short_hex())
     }
 
+    /// Returns a path relative to the cache, or `None` if it is outside the cache.
+    pub fn relative_path<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        path.strip_prefix(&self.root).ok()
+    }
+
     /// Returns the directory of an entry, first calling `build` to fill it if it does not exist.
     /// The entry is built under a temporary name, so it appears whole or not at all. `description`
     /// is the progress message for the build.

@@ -10,14 +10,18 @@ use anyhow::{Context, Result};
 
 use crate::bench::Benchmarks;
 use crate::cluster::LabOptions;
+use crate::cluster::qemu::api_proxy::{self, ProxyFiles};
 use crate::cluster::qemu::forwarder;
+use crate::driver::Driver;
+use crate::everything::Everything;
 use crate::image::Image;
 use crate::interrupt::Interrupt;
+use crate::kind_in_vm::KindInVm;
 use crate::lab::{Lab, PathOptions};
 use crate::process::Script;
 use crate::scenario::{self, load};
 use crate::soak::Soak;
-use crate::suite::Suite;
+use crate::suite::{Part, Suite};
 use crate::{doctor, host, matrix, plugin, progress};
 
 /// Starts a Kubernetes lab and proves croft's storage promises with YAML scenarios.
@@ -42,23 +46,35 @@ enum Command {
         paths: Vec<PathBuf>,
         #[command(flatten)]
         suite: Box<Suite>,
+        #[command(flatten)]
+        driver: DriverOption,
     },
     /// Kills the agent at each of its crash points, and cuts the power at each that follows a write
     Matrix(Box<Suite>),
     /// Interleaves random operations with faults, and checks the outcome against a model
     Soak(Box<Soak>),
+    /// Runs every scenario, the crash matrix and a soak. Leaves out what has passed with this build
+    All(Box<Everything>),
+    /// Runs scenarios on the kind backend, inside a virtual machine that has Docker and quotas
+    KindInVm(KindInVm),
     /// Measures a StorageClass against baselines of the same run
     Bench(Box<Benchmarks>),
     /// Checks scenario files, with no cluster
     Check {
         #[arg(default_value = "scenarios")]
         paths: Vec<PathBuf>,
+        #[command(flatten)]
+        driver: DriverOption,
     },
     /// Lists scenarios with their promises
     List {
         #[arg(default_value = "scenarios")]
         paths: Vec<PathBuf>,
+        #[command(flatten)]
+        driver: DriverOption,
     },
+    /// Builds and fetches what a QEMU lab needs besides the agent, and starts nothing
+    Prepare(LabOptions),
     /// Starts a lab and leaves it running. On a running lab, rolls out a changed agent
     Up(LabOptions),
     /// Removes the lab and every trace of it
@@ -99,14 +115,40 @@ enum Command {
     // Relays connections to the API server. The QEMU backend starts this as a daemon.
     #[command(hide = true)]
     Forward { namespace: String },
+    // Leaves some of a node's API requests unanswered. The QEMU backend starts this as a daemon.
+    #[command(hide = true, name = api_proxy::SUBCOMMAND)]
+    ApiProxy {
+        pki_dir: PathBuf,
+        files_dir: PathBuf,
+    },
+}
+
+#[derive(clap::Args)]
+struct DriverOption {
+    /// The profile of another CSI driver to test, which you have installed [default: croft's]
+    #[arg(long = "driver", value_name = "FILE")]
+    profile: Option<PathBuf>,
+}
+
+impl DriverOption {
+    /// Chooses the driver under test. Scenarios are checked against it, so load them afterwards.
+    fn apply(&self) -> Result<()> {
+        self.profile.as_deref().map_or(Ok(()), Driver::choose)
+    }
 }
 
 impl Cli {
     /// Runs the subcommand, and returns the exit status for the process.
     pub fn run(self) -> Result<ExitCode> {
         match &self.command {
-            Command::Check { paths } => outln!("{} scenarios are sound", load::all(paths)?.len()),
-            Command::List { paths } => list_scenarios(paths)?,
+            Command::Check { paths, driver } => {
+                driver.apply()?;
+                outln!("{} scenarios are sound", load::all(paths)?.len());
+            }
+            Command::List { paths, driver } => {
+                driver.apply()?;
+                list_scenarios(paths)?;
+            }
             Command::Schema => outln!("{:#}", scenario::schema()),
             Command::Forward { namespace } => forwarder::run(namespace)?,
             Command::Kubectl { args } => exec_kubectl(&Lab::new(&self.path_options)?, args)?,
@@ -125,10 +167,21 @@ impl Cli {
     async fn run_async(&self) -> Result<ExitCode> {
         let lab = Lab::new(&self.path_options)?;
         match &self.command {
-            Command::Run { paths, suite } => return Ok(suite.run(&lab, paths).await?.status),
+            Command::Run {
+                paths,
+                suite,
+                driver,
+            } => {
+                driver.apply()?;
+                let summary = suite.run(&lab, &[Part::load(paths)?], None).await?;
+                return Ok(summary.status);
+            }
+            Command::All(everything) => return everything.run(&lab).await,
             Command::Matrix(suite) => return matrix::run(&lab, suite).await,
             Command::Soak(soak) => return soak.run(&lab).await,
             Command::Bench(benchmarks) => return benchmarks.run(&lab).await,
+            Command::KindInVm(kind_in_vm) => return kind_in_vm.run(&lab).await,
+            Command::Prepare(shape) => lab.prepare(shape).await?,
             Command::Up(shape) => start_lab(&lab, shape).await?,
             Command::Down => {
                 let _lock = lab.lock()?;
@@ -145,6 +198,9 @@ impl Cli {
                 load_into_docker_if_running(&image).await?;
                 outln!("{}", image.archive.display());
             }
+            Command::ApiProxy { pki_dir, files_dir } => {
+                api_proxy::run(pki_dir, ProxyFiles::new(files_dir.clone())).await?;
+            }
             Command::Helm => outln!("{}", lab.builder.helm().await?.display()),
             Command::Doctor => {
                 let default_backend_works = doctor::report(&lab).await?;
@@ -158,7 +214,7 @@ impl Cli {
     }
 }
 
-/// Prints the name, tags and description of each scenario.
+/// Prints the name, tags and description of each scenario, and why the driver cannot serve it.
 fn list_scenarios(paths: &[PathBuf]) -> Result<()> {
     for file in load::all(paths)? {
         let scenario = &file.scenario;
@@ -168,6 +224,9 @@ fn list_scenarios(paths: &[PathBuf]) -> Result<()> {
             .map(|tag| format!(" [{tag}]"))
             .collect();
         outln!("{}{tags}\n    {}", file.name(), scenario.about.trim());
+        if let Some(reason) = &file.requirements.unserved {
+            outln!("    It is skipped: {reason}.");
+        }
     }
     Ok(())
 }

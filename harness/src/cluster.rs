@@ -63,6 +63,12 @@ pub enum Fault {
     CutNetwork,
     /// Reconnects the node to the cluster's network.
     RestoreNetwork,
+    /// Silently drops the packets of the connections that the node's pods have to the API server.
+    DropApiConnections,
+    /// Leaves unanswered each API request of the node's pods whose first line has all these texts.
+    HoldApiRequests(Vec<String>),
+    /// Waits until a request has been held, and then has new ones answered.
+    AnswerApiRequests,
     /// Shuts the machine down cleanly, and boots it again.
     Reboot,
     /// Stops the machine at once, losing whatever it had not flushed to its disks.

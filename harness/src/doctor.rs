@@ -7,7 +7,8 @@ use anyhow::Result;
 use crate::cluster::Backend;
 use crate::cluster::qemu::accelerator::Accelerator;
 use crate::disk;
-use crate::host::{find_problems, require_root};
+use crate::host::{find_problems, missing_programs, require_root};
+use crate::image::BUILD_PROGRAMS;
 use crate::lab::Lab;
 use crate::process::is_on_path;
 
@@ -18,8 +19,9 @@ const PROBLEM_SEPARATOR: &str = "\n              ";
 /// backend can run.
 pub async fn report(lab: &Lab) -> Result<bool> {
     require_root()?;
-    let qemu_problems = find_problems(Backend::Qemu);
-    let kind_problems = find_problems(Backend::Kind);
+    let build_problems = missing_programs(&BUILD_PROGRAMS);
+    let qemu_problems = [build_problems.clone(), find_problems(Backend::Qemu)].concat();
+    let kind_problems = [build_problems, find_problems(Backend::Kind)].concat();
 
     if qemu_problems.is_empty() {
         report_qemu_support(lab).await?;
@@ -72,7 +74,8 @@ async fn report_kind_support() {
     if let Some(capability) = missing_docker_capability() {
         outln!(
             "          Docker lacks capability {capability}, \
-             so it may be unable to start kind's privileged nodes"
+             so it may be unable to start kind's privileged nodes: \
+             `just test-kind` runs them in a VM"
         );
     }
     if !is_on_path("kind") {

@@ -10,20 +10,13 @@ use crate::cluster::qemu::accelerator::QEMU;
 use crate::cluster::qemu::disk_server::NBDKIT;
 use crate::process::is_on_path;
 
-/// The programs that every lab needs, each with the Debian package that provides it.
-const COMMON_PROGRAMS: &[(&str, &str)] = &[
-    ("mmdebstrap", "mmdebstrap"),
-    ("mkfs.xfs", "xfsprogs"),
-    ("unshare", "util-linux"),
-    ("tar", "tar"),
-];
-
 const QEMU_PREREQUISITES: Prerequisites = Prerequisites {
     programs: &[
         (QEMU, "qemu-system-x86"),
         ("qemu-img", "qemu-utils"),
         (NBDKIT, "nbdkit"),
         ("mke2fs", "e2fsprogs"),
+        ("mkfs.xfs", "xfsprogs"),
         ("ip", "iproute2"),
         ("nsenter", "util-linux"),
         ("setsid", "util-linux"),
@@ -34,12 +27,12 @@ const QEMU_PREREQUISITES: Prerequisites = Prerequisites {
 };
 
 const KIND_PREREQUISITES: Prerequisites = Prerequisites {
-    programs: &[("docker", "docker.io"), ("jq", "jq")],
+    programs: &[("docker", "docker.io"), ("mkfs.xfs", "xfsprogs")],
     device: "/dev/loop-control",
     kernel_module: "loop",
 };
 
-/// What one backend needs on the host, besides [`COMMON_PROGRAMS`].
+/// What one backend needs on the host once its images are built.
 struct Prerequisites {
     /// Programs, each with the Debian package that provides it.
     programs: &'static [(&'static str, &'static str)],
@@ -86,14 +79,7 @@ pub fn find_problems(backend: Backend) -> Vec<String> {
         Backend::Existing => return Vec::new(),
     };
 
-    let mut problems = Vec::new();
-    for (program, package) in COMMON_PROGRAMS.iter().chain(programs) {
-        if !is_on_path(program) {
-            problems.push(format!(
-                "{program} is missing: sudo apt-get install {package}"
-            ));
-        }
-    }
+    let mut problems = missing_programs(programs);
     if !Path::new(device).exists() {
         problems.push(format!(
             "{device} is missing: sudo modprobe {kernel_module}"
@@ -106,4 +92,13 @@ pub fn find_problems(backend: Backend) -> Vec<String> {
         problems.push("the Docker engine does not answer: sudo systemctl start docker".into());
     }
     problems
+}
+
+/// Takes programs with their Debian packages, and returns a message for each that is missing.
+pub fn missing_programs(programs: &[(&str, &str)]) -> Vec<String> {
+    programs
+        .iter()
+        .filter(|(program, _)| !is_on_path(program))
+        .map(|(program, package)| format!("{program} is missing: sudo apt-get install {package}"))
+        .collect()
 }

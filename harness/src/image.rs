@@ -1,6 +1,7 @@
 //! Builds the definitions in `images/`, and downloads Kubernetes and Helm. Every result is cached.
 
 pub mod archive;
+mod kernel;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -9,9 +10,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+pub use self::kernel::Kernel;
 use crate::cache::Cache;
 use crate::digest::Key;
-use crate::process::{command, run, run_with_timeout};
+use crate::process::{command, is_on_path, run, run_with_timeout};
 
 /// The image that scenarios' pods run. Every node of a lab has it.
 pub const TOOLS_IMAGE: &str = "lab.local/tools:1";
@@ -34,6 +36,13 @@ const KUBERNETES_PROGRAMS: [&str; 5] = [
     "kube-scheduler",
     "kubelet",
     "kubectl",
+];
+
+/// The programs that the build scripts run, each with the Debian package that provides it.
+pub const BUILD_PROGRAMS: [(&str, &str); 3] = [
+    ("mmdebstrap", "mmdebstrap"),
+    ("unshare", "util-linux"),
+    ("tar", "tar"),
 ];
 
 /// A container image in an archive file.
@@ -110,13 +119,14 @@ impl Builder {
 
     /// Returns the Debian root filesystem that the other images copy their programs from.
     pub async fn debian_root(&self) -> Result<PathBuf> {
-        let key = self.definition_key("base")?;
-        let build = async |out_dir: &Path| self.run_build_script("base", [out_dir]).await;
-        let entry = self
-            .cache
-            .get_or_build("base", key, "building the Debian root", build)
-            .await?;
+        let entry = self.plain_build("base", "building the Debian root").await?;
         Ok(entry.join("root"))
+    }
+
+    /// Returns a tar archive of Docker's programs, to unpack over a QEMU node's root.
+    pub async fn docker(&self) -> Result<PathBuf> {
+        let entry = self.plain_build("docker", "fetching Docker").await?;
+        Ok(entry.join("docker.tar"))
     }
 
     /// Builds the image of scenarios' pods, under the name `reference`.
@@ -153,7 +163,7 @@ impl Builder {
     }
 
     /// Returns a directory with a QEMU node's `kernel`, `initrd` and `root.img`.
-    pub async fn qemu_node_image(&self, kubernetes_dir: &Path) -> Result<PathBuf> {
+    pub async fn qemu_node_image(&self, kubernetes_dir: &Path, kernel: &Kernel) -> Result<PathBuf> {
         let pause_spec = ContainerSpec {
             entrypoint: &["/bin/sleep", "2147483647"],
             ..ContainerSpec::new("pause", PAUSE_IMAGE)
@@ -162,6 +172,7 @@ impl Builder {
         let debian_root = self.debian_root().await?;
         let tools = self.tools_image(TOOLS_IMAGE).await?.archive;
         let kubelet = kubernetes_dir.join("kubelet");
+        let kernel = self.kernel(kernel).await?;
 
         // An archive's path holds its cache key, so hashing the path is enough.
         let key = self
@@ -169,8 +180,18 @@ impl Builder {
             .with(pause.as_os_str().as_encoded_bytes())
             .with(tools.as_os_str().as_encoded_bytes())
             .with_contents(&kubelet)?;
+        let key = kernel.add_to(key)?;
+        let modules = kernel.modules.unwrap_or_default();
         let build = async |out_dir: &Path| {
-            let args = [&debian_root, &kubelet, out_dir, &pause, &tools];
+            let args = [
+                &debian_root,
+                &kubelet,
+                &kernel.vmlinuz,
+                &modules,
+                out_dir,
+                &pause,
+                &tools,
+            ];
             self.run_build_script("node", args).await
         };
         self.cache
@@ -190,6 +211,15 @@ impl Builder {
         };
         self.cache
             .get_or_build("kind-node", key, "building a node image for kind", build)
+            .await
+    }
+
+    /// Builds a definition whose script takes only its output directory, and returns that.
+    async fn plain_build(&self, definition: &str, description: &str) -> Result<PathBuf> {
+        let key = self.definition_key(definition)?;
+        let build = async |out_dir: &Path| self.run_build_script(definition, [out_dir]).await;
+        self.cache
+            .get_or_build(definition, key, description, build)
             .await
     }
 
@@ -274,6 +304,13 @@ impl Builder {
         definition: &str,
         args: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> Result<()> {
+        for (program, package) in BUILD_PROGRAMS {
+            ensure!(
+                is_on_path(program),
+                "{program} is missing: sudo apt-get install {package}"
+            );
+        }
+
         let script = self.definition_path(definition).join("build");
         let mut unshare = command(
             "unshare",

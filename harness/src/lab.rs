@@ -1,6 +1,7 @@
 //! The lifecycle of a lab: a local cluster with the agent installed. Each checkout has at most one.
 //! `up` starts it, later commands find it again, and `down` removes it.
 
+mod beside;
 mod paths;
 mod state;
 
@@ -22,8 +23,10 @@ use crate::cluster::kind::Kind;
 use crate::cluster::qemu::Qemu;
 use crate::cluster::{Backend, Capability, Cluster, LabOptions};
 use crate::digest::Key;
+use crate::driver::Driver;
 use crate::image::{Builder, Image};
 use crate::ledger::{HostResource, Ledger};
+use crate::report::relative_to_current_dir;
 use crate::{caller, host, progress, wait};
 
 /// Holds one directory for each lab on this machine, named by the hash of its checkout's path.
@@ -35,6 +38,8 @@ const DEFAULT_KUBERNETES_VERSION: &str = "1.34.3";
 pub struct Lab {
     /// Builds the lab's images from the checkout.
     pub builder: Builder,
+    /// The agent's static binary.
+    pub agent_binary: PathBuf,
     /// The name of the lab's network namespace, or of its kind cluster and Docker network.
     name: String,
     /// The directory of the lab's state, disks and logs.
@@ -54,7 +59,12 @@ impl Lab {
 
         let id = Key::of(checkout.as_os_str().as_encoded_bytes()).short_hex();
         let cache = Cache::new(std::path::absolute(&options.cache)?);
+        let agent_binary = match &options.agent {
+            Some(binary) => binary.clone(),
+            None => release_binary(&checkout),
+        };
         Ok(Self {
+            agent_binary,
             builder: Builder { checkout, cache },
             name: format!("croft-{id}"),
             dir: Path::new(LABS_DIR).join(id),
@@ -66,20 +76,33 @@ impl Lab {
         self.builder.checkout.join("target")
     }
 
-    /// Returns the path of the agent's release binary, as `just build` makes it.
-    pub fn agent_binary(&self) -> PathBuf {
-        let target_dir = match std::env::var_os("CARGO_TARGET_DIR") {
-            Some(dir) => PathBuf::from(dir),
-            None => self.target(),
-        };
-        target_dir.join("x86_64-unknown-linux-gnu/release/croft")
-    }
-
     /// Builds the image of [`Self::agent_binary`]. Unless `reference` names the image, its tag is
     /// the hash of its content.
     pub async fn agent_image(&self, reference: Option<&str>) -> Result<Image> {
-        let binary = self.agent_binary();
-        self.builder.agent_image(&binary, reference).await
+        self.builder
+            .agent_image(&self.agent_binary, reference)
+            .await
+    }
+
+    /// Returns the directory of the Kubernetes programs that `shape` asks for.
+    pub async fn kubernetes_dir(&self, shape: &LabOptions) -> Result<PathBuf> {
+        self.builder.kubernetes(kubernetes_version(shape)).await
+    }
+
+    /// Builds and downloads all that a QEMU lab needs but the agent's image.
+    pub async fn prepare(&self, shape: &LabOptions) -> Result<()> {
+        host::require_root()?;
+        let (kubernetes_dir, ..) = futures::try_join!(
+            self.kubernetes_dir(shape),
+            self.builder.helm(),
+            self.builder.debian_root(),
+        )?;
+
+        let kernel = shape.kernel.clone().unwrap_or_default();
+        self.builder
+            .qemu_node_image(&kubernetes_dir, &kernel)
+            .await?;
+        Ok(())
     }
 
     /// Writes generated scenarios, each a name and its YAML, into `target/scenarios/SUBDIR`. Any
@@ -92,8 +115,7 @@ impl Lab {
         let dir = self.target().join("scenarios").join(subdir);
         remove_dir_if_exists(&dir)?;
 
-        // Relative paths are shorter in reports.
-        let dir = dir.strip_prefix(std::env::current_dir()?).unwrap_or(&dir);
+        let dir = relative_to_current_dir(&dir);
         let mut paths = Vec::new();
         for (name, yaml) in scenarios {
             let path = dir.join(format!("{name}.yaml"));
@@ -129,6 +151,31 @@ impl Lab {
             .context("no lab is running: start one with `just up`")
     }
 
+    /// Describes the running lab, or else the one that `shape` would start.
+    pub fn describe(&self, shape: &LabOptions) -> Result<String> {
+        let (backend, node_count, version, kernel) = match self.find()? {
+            Some(running) => {
+                running.check_matches(shape)?;
+                let node_count = running.cluster.nodes().len();
+                (
+                    running.backend,
+                    node_count,
+                    running.kubernetes_version,
+                    running.kernel,
+                )
+            }
+            None => (
+                shape.backend.unwrap_or(Backend::Qemu),
+                shape.node_count().into(),
+                kubernetes_version(shape).into(),
+                shape.kernel.clone().unwrap_or_default(),
+            ),
+        };
+        Ok(format!(
+            "{backend:?} with {node_count} nodes, Kubernetes {version} and the kernel {kernel}"
+        ))
+    }
+
     /// Starts the lab unless it is running, and installs the current agent unless it is installed.
     /// `crash_points` turns the agent's crash points on.
     pub async fn up(
@@ -136,10 +183,14 @@ impl Lab {
         shape: &LabOptions,
         crash_points: bool,
     ) -> Result<(RunningLab, Installer)> {
+        let chart = Driver::current().chart.as_ref();
+        let chart = chart.context("the driver's profile has no `chart` to install")?;
+
         let running = self.find_or_start(shape).await?;
         let cluster = running.cluster.as_ref();
         let installer = Installer {
             helm: self.builder.helm().await?,
+            release: chart.release.clone(),
             chart: self.builder.checkout.join("agent/deploy/chart"),
             kubeconfig: cluster.kubeconfig(),
             image: self.agent_image(None).await?,
@@ -168,6 +219,20 @@ impl Lab {
         Ok((running, installer))
     }
 
+    /// Returns the running lab, once a driver that the user has installed is ready on each node.
+    pub async fn with_installed_driver(&self, shape: &LabOptions) -> Result<RunningLab> {
+        let running = self.find()?.with_context(|| {
+            let driver = &Driver::current().name;
+            format!("no lab is running: start one with `just up`, and install {driver} in it")
+        })?;
+        running.check_matches(shape)?;
+        running.cluster.end_outages().await?;
+
+        let api = Api::connect(&running.cluster.kubeconfig()).await?;
+        await_driver_ready(&api, &*running.cluster).await?;
+        Ok(running)
+    }
+
     async fn find_or_start(&self, shape: &LabOptions) -> Result<RunningLab> {
         if let Some(running) = self.find()? {
             running.check_matches(shape)?;
@@ -185,19 +250,13 @@ impl Lab {
         // Remove whatever a killed harness or a reboot of the host left behind.
         self.down().await?;
 
-        let version = shape
-            .kubernetes
-            .as_deref()
-            .unwrap_or(DEFAULT_KUBERNETES_VERSION);
-        let kubernetes_dir = self.builder.kubernetes(version).await?;
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&self.dir)?;
+        let kubernetes_dir = self.kubernetes_dir(shape).await?;
+        create_private_dir(&self.dir)?;
 
         let saved = SavedLab {
             cluster: self.start_cluster(shape, &kubernetes_dir).await?,
-            kubernetes_version: version.to_owned(),
+            kubernetes_version: kubernetes_version(shape).to_owned(),
+            kernel: shape.kernel.clone().unwrap_or_default(),
             kubectl: kubernetes_dir.join("kubectl"),
         };
         saved.write(&self.dir)?;
@@ -214,7 +273,9 @@ impl Lab {
         shape: &LabOptions,
         kubernetes_dir: &Path,
     ) -> Result<SavedCluster> {
-        let Self { builder, name, dir } = self;
+        let Self {
+            builder, name, dir, ..
+        } = self;
         match shape.backend.unwrap_or(Backend::Qemu) {
             Backend::Qemu => {
                 let qemu = Qemu::start(dir, name, shape, kubernetes_dir, builder).await?;
@@ -230,38 +291,11 @@ impl Lab {
         }
     }
 
-    /// Returns the directory of the second control plane, which benchmarks use. [`Self::down`]
-    /// removes that control plane if it is still there.
-    pub fn bench_cluster_dir(&self) -> PathBuf {
-        self.dir.join("annex")
-    }
-
-    /// Starts a second control plane, of the running lab's version and with no nodes. Any earlier
-    /// one is removed first.
-    pub async fn start_bench_cluster(&self) -> Result<Qemu> {
-        self.remove_bench_cluster().await?;
-        let version = self.running()?.kubernetes_version;
-        let kubernetes_dir = self.builder.kubernetes(&version).await?;
-
-        let dir = self.bench_cluster_dir();
-        fs::create_dir(&dir)?;
-        let name = format!("{}-annex", self.name);
-        let no_nodes = LabOptions {
-            nodes: Some(0),
-            ..LabOptions::default()
-        };
-        Qemu::start(&dir, &name, &no_nodes, &kubernetes_dir, &self.builder).await
-    }
-
-    /// Stops and removes the second control plane, if there is one.
-    pub async fn remove_bench_cluster(&self) -> Result<()> {
-        tear_down(&self.bench_cluster_dir()).await
-    }
-
     /// Stops the lab, and removes everything that it created on the host but the cache.
     pub async fn down(&self) -> Result<()> {
         host::require_root()?;
         self.remove_bench_cluster().await?;
+        self.remove_standalone_machine().await?;
         tear_down(&self.dir).await?;
 
         // These directories may hold other files or labs, so they are removed only if empty.
@@ -269,6 +303,22 @@ impl Lab {
         fs::remove_dir(LABS_DIR).ok();
         Ok(())
     }
+}
+
+/// Returns the path of the agent's release binary, as `just build` makes it.
+fn release_binary(checkout: &Path) -> PathBuf {
+    let target_dir = match std::env::var_os("CARGO_TARGET_DIR") {
+        Some(dir) => PathBuf::from(dir),
+        None => checkout.join("target"),
+    };
+    target_dir.join("x86_64-unknown-linux-gnu/release/croft")
+}
+
+fn kubernetes_version(shape: &LabOptions) -> &str {
+    shape
+        .kubernetes
+        .as_deref()
+        .unwrap_or(DEFAULT_KUBERNETES_VERSION)
 }
 
 /// Returns the nearest checkout of croft that is `dir` or contains it.
@@ -287,11 +337,11 @@ async fn remove_stopped_labels(api: &Api) -> Result<()> {
     Ok(())
 }
 
-/// Waits until every node's agent is ready and the built-in StorageClass exists.
+/// Waits until every node's agent is ready and the driver's StorageClass exists.
 async fn await_driver_ready(api: &Api, cluster: &dyn Cluster) -> Result<()> {
     agent::await_ready(api, &cluster.nodes()).await?;
 
-    let storage_class = Id::new("StorageClass", "", "local");
+    let storage_class = Id::new("StorageClass", "", &Driver::current().storage_class);
     wait::until(agent::STARTUP_TIMEOUT, || api.get(&storage_class)).await?;
     Ok(())
 }
@@ -300,6 +350,15 @@ async fn await_driver_ready(api: &Api, cluster: &dyn Cluster) -> Result<()> {
 async fn tear_down(dir: &Path) -> Result<()> {
     Ledger::new(dir).undo_all().await?;
     remove_dir_if_exists(dir)
+}
+
+/// Creates a directory that only root can enter, since it will hold a cluster's keys.
+fn create_private_dir(dir: &Path) -> Result<()> {
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(dir)?;
+    Ok(())
 }
 
 fn remove_dir_if_exists(dir: &Path) -> Result<()> {

@@ -6,8 +6,11 @@
 //!                             |  \---> cluster ------> qemu | kind | existing
 //!                             \------> audit, node_state
 //! matrix, soak --> scenario files
+//! suite, everything, kind_in_vm --> lab, runner
 //! lab (up, down) --> image, cache, ledger, agent
 //! ```
+//!
+//! `driver` holds the names of the driver under test.
 //!
 //! The harness shares no code with the agent and reads quotas with `xfs_quota`, so that a bug in
 //! the agent cannot be hidden by the same bug in the check.
@@ -41,9 +44,11 @@ mod digest;
 mod disk;
 mod doctor;
 mod driver;
+mod everything;
 mod host;
 mod image;
 mod interrupt;
+mod kind_in_vm;
 mod lab;
 mod ledger;
 mod matcher;

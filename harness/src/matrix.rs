@@ -13,6 +13,7 @@
 //! | Other words in capitals | See [`VolumeKind::placeholders`] |
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
@@ -21,7 +22,7 @@ use serde::Deserialize;
 use crate::lab::Lab;
 use crate::process::{self, command};
 use crate::scenario::is_valid_crash_point_name;
-use crate::suite::Suite;
+use crate::suite::{Part, Suite};
 
 /// An entry in the output of `croft crash-points`.
 #[derive(Debug, Deserialize)]
@@ -166,18 +167,22 @@ struct Cell {
     yaml: String,
 }
 
-/// Asks the agent's binary for its crash points, writes their scenarios, and runs them.
+/// Writes the scenarios of the matrix, and runs them.
 pub async fn run(lab: &Lab, suite: &Suite) -> Result<ExitCode> {
-    let points_json = process::run(&mut command(lab.agent_binary(), ["crash-points"]))
+    let part = Part::load(&generate(lab).await?)?.by_node();
+    let summary = suite.run(lab, &[part], None).await?;
+    Ok(summary.status)
+}
+
+/// Asks the agent's binary for its crash points, writes their scenarios, and returns the paths.
+pub async fn generate(lab: &Lab) -> Result<Vec<PathBuf>> {
+    let points_json = process::run(&mut command(&lab.agent_binary, ["crash-points"]))
         .await
         .context("asking the agent, which `just build` builds, for its crash points")?;
 
     let cells = generate_cells(&points_json)?;
     let files = cells.into_iter().map(|cell| (cell.name, cell.yaml));
-    let paths = lab.generate("matrix", files)?;
-
-    let summary = suite.by_node().run(lab, &paths).await?;
-    Ok(summary.status)
+    lab.generate("matrix", files)
 }
 
 /// Generates the scenarios for the output of `croft crash-points`. Fails if any point cannot be

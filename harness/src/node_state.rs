@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::agent::Settings;
 use crate::cluster::Cluster;
+use crate::driver::Driver;
 use crate::matcher::Mismatches;
 use crate::process::Script;
 use crate::scenario::value::format_size;
@@ -185,12 +186,14 @@ impl Pool {
                 self.records.insert(name.into());
             }
             "volumes" => {
-                self.volumes.insert(line.into(), None);
+                if Driver::current().layout.is_volume(line) {
+                    self.volumes.insert(line.into(), None);
+                }
             }
             "projects" => {
-                // The line is `project flags volumes/name`. Names that are not in the `volumes`
+                // The line is `project flags directory/name`. Names that are not in the `volumes`
                 // section are skipped: `.`, `..` and directories that were created since.
-                let (_, name) = line.split_once(" volumes/")?;
+                let (_, name) = line.rsplit_once('/')?;
                 if let Some(project) = self.volumes.get_mut(name) {
                     let id = line.split_whitespace().next()?.parse().ok()?;
                     *project = Some(id);
@@ -220,7 +223,15 @@ impl Pool {
 /// Returns the script that reports a node's state, for the pools in `settings`.
 pub fn script(settings: &Settings) -> Script {
     let pool_paths = settings.pools.iter().map(|pool| &pool.path);
-    Script::new(include_str!("node_state.sh")).args(pool_paths)
+    let layout = &Driver::current().layout;
+    let names = [
+        ("VOLUMES", layout.volumes.as_str()),
+        ("RECORDS", layout.records.as_deref().unwrap_or_default()),
+        ("IDENTITY", layout.identity.as_deref().unwrap_or_default()),
+    ];
+    Script::new(include_str!("node_state.sh"))
+        .args(pool_paths)
+        .env(names)
 }
 
 impl NodeState {

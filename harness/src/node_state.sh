@@ -5,7 +5,8 @@
 # and kernel log. Each section starts with a line "@name". node_state.rs parses the output.
 #
 # The script fails if it cannot read something, so that an error is not mistaken for an empty node.
-# The node's files are under $ROOT, which may be empty.
+# The node's files are under $ROOT, which may be empty. $VOLUMES, $RECORDS and $IDENTITY are the
+# driver's names within a pool. The last two are empty for a driver that has no such thing.
 
 for tool in xfs_quota lsattr dmesg; do
     if ! command -v "$tool" >/dev/null; then
@@ -29,10 +30,10 @@ list_dir() {
 # Prints the name, length, block count and block size of each block or isolated volume's file, for
 # the pool in the current directory. A missing file is reported as empty.
 list_backing_files() {
-    grep -lsE '"mode": *"(block|image)"' records/*.json | while read -r record; do
-        name=${record#records/}
+    grep -lsE '"mode": *"(block|image)"' "$RECORDS"/*.json | while read -r record; do
+        name=${record##*/}
         name=${name%.json}
-        sizes=$(stat -c '%s %b %B' "volumes/$name/image" 2>/dev/null || echo 0 0 0)
+        sizes=$(stat -c '%s %b %B' "$VOLUMES/$name/image" 2>/dev/null || echo 0 0 0)
         echo "$name $sizes"
     done
 }
@@ -56,20 +57,22 @@ for pool; do
     cd "$ROOT$pool" || exit
 
     echo @identity
-    [ ! -e pool.json ] || echo pool.json
-
-    echo @records
-    list_dir records
+    [ ! -e "./$IDENTITY" ] || echo present
 
     echo @volumes
-    list_dir volumes
+    list_dir "./$VOLUMES"
 
     echo @projects
     # Errors are ignored, since a volume may be deleted while lsattr runs.
-    lsattr -pa volumes 2>/dev/null
+    lsattr -pa "./$VOLUMES" 2>/dev/null
 
-    echo @files
-    list_backing_files
+    if [ -n "$RECORDS" ]; then
+        echo @records
+        list_dir "$RECORDS"
+
+        echo @files
+        list_backing_files
+    fi
 
     echo @quotas
     report_quotas "$pool"

@@ -11,16 +11,17 @@ use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
+use crate::driver::Driver;
 use crate::process::{Output, command, exit_code, tail};
 use crate::yaml;
-
-const PROGRAM: &str = "kubectl-croft";
 
 /// The message for when [`find`] finds nothing.
 pub const MISSING: &str = "kubectl-croft is neither beside croft-lab nor on the PATH";
 
 /// Returns the absolute path of the plugin, searching beside `croft-lab` and then on the `PATH`.
 pub fn find() -> Option<PathBuf> {
+    let name = Driver::current().plugin.as_ref()?;
+
     let mut dirs = Vec::new();
     if let Ok(harness) = env::current_exe()
         && let Some(dir) = harness.parent()
@@ -30,7 +31,7 @@ pub fn find() -> Option<PathBuf> {
     let search_path = env::var_os("PATH").unwrap_or_default();
     dirs.extend(env::split_paths(&search_path));
 
-    let mut candidates = dirs.iter().map(|dir| dir.join(PROGRAM));
+    let mut candidates = dirs.iter().map(|dir| dir.join(name));
     let program = candidates.find(|candidate| candidate.is_file())?;
     std::path::absolute(program).ok()
 }

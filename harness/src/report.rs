@@ -18,6 +18,8 @@ pub struct Outcome {
     pub path: PathBuf,
     pub verdict: Verdict,
     pub duration: Duration,
+    /// How many faults were injected while the agent had work left to do.
+    pub overlaps: usize,
 }
 
 /// How a scenario ended.
@@ -112,7 +114,7 @@ impl Failure {
 }
 
 /// Shortens a path that is under the current directory, and returns any other as it is.
-fn relative_to_current_dir(path: &Path) -> &Path {
+pub fn relative_to_current_dir(path: &Path) -> &Path {
     let Ok(current_dir) = std::env::current_dir() else {
         return path;
     };

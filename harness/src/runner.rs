@@ -70,6 +70,10 @@ pub struct Options {
     /// A static build of csi-sanity, without which the scenario that runs it is skipped
     #[arg(long, value_name = "PATH", value_parser = existing_file)]
     pub csi_sanity: Option<PathBuf>,
+    /// The earlier release that scenarios with `upgrade: true` start on: a folder with its static
+    /// `croft` and its `chart`
+    #[arg(long, value_name = "DIR", value_parser = release_dir)]
+    pub upgrade_from: Option<PathBuf>,
 }
 
 fn existing_file(path: &str) -> Result<PathBuf, &'static str> {
@@ -81,12 +85,22 @@ fn existing_file(path: &str) -> Result<PathBuf, &'static str> {
     }
 }
 
+fn release_dir(path: &str) -> Result<PathBuf, &'static str> {
+    let dir = PathBuf::from(path);
+    if dir.join("croft").is_file() && dir.join("chart").is_dir() {
+        Ok(dir)
+    } else {
+        Err("the folder must hold the program `croft` and the folder `chart`")
+    }
+}
+
 /// The state that every scenario of a run shares.
 #[derive(Clone)]
 pub struct RunContext {
     cluster: Arc<dyn Cluster>,
     api: Arc<Api>,
-    /// Absent on an existing cluster, where the harness does not install the agent.
+    /// Absent where the harness does not install the agent: on an existing cluster, and for another
+    /// driver.
     installer: Option<Installer>,
     builder: Builder,
     auditor: Arc<Auditor>,
@@ -99,8 +113,6 @@ pub struct RunContext {
     cluster_lock: Arc<RwLock<()>>,
     /// Once this reason is set, no further scenario is started.
     stop_reason: Arc<OnceLock<String>>,
-    /// How many faults were injected while the agent had work left to do.
-    overlaps: Arc<AtomicUsize>,
 }
 
 impl RunContext {
@@ -127,13 +139,7 @@ impl RunContext {
             interrupt,
             cluster_lock: Arc::default(),
             stop_reason: Arc::default(),
-            overlaps: Arc::default(),
         })
-    }
-
-    /// Returns how many faults were injected while the agent had work left to do.
-    pub fn overlaps(&self) -> usize {
-        self.overlaps.load(Ordering::Relaxed)
     }
 
     /// Returns why the run ended early, if it did.
@@ -248,12 +254,14 @@ impl RunContext {
     /// Times a scenario and reports its outcome. With `--keep`, a failure stops the run.
     async fn run_and_report(&self, entry: &Entry<'_>, on_outcome: &impl Fn(&Outcome)) -> Outcome {
         let started = Instant::now();
-        let verdict = self.run_or_skip(entry).await;
+        let overlaps = AtomicUsize::new(0);
+        let verdict = self.run_or_skip(entry, &overlaps).await;
         let outcome = Outcome {
             label: entry.label.clone(),
             path: entry.file.path.clone(),
             verdict,
             duration: started.elapsed(),
+            overlaps: overlaps.into_inner(),
         };
 
         if matches!(outcome.verdict, Verdict::Failed(_)) && self.options.keep {
@@ -264,7 +272,7 @@ impl RunContext {
         outcome
     }
 
-    async fn run_or_skip(&self, entry: &Entry<'_>) -> Verdict {
+    async fn run_or_skip(&self, entry: &Entry<'_>, overlaps: &AtomicUsize) -> Verdict {
         let file = entry.file;
         if self.interrupt.was_received() {
             return Verdict::Skipped("interrupted".into());
@@ -280,11 +288,21 @@ impl RunContext {
         let Some(nodes) = plan::assign_nodes(&file.scenario, &self.cluster.nodes(), offset) else {
             return Verdict::Skipped(format!("it needs {} nodes", file.scenario.nodes.len()));
         };
-        Box::pin(lifecycle::run_scenario(self, file, &entry.label, nodes)).await
+        Box::pin(lifecycle::run_scenario(
+            self,
+            file,
+            &entry.label,
+            nodes,
+            overlaps,
+        ))
+        .await
     }
 
     /// Returns why this backend or host cannot run a scenario, if it cannot.
     fn unmet_requirement(&self, requirements: &Requirements) -> Option<String> {
+        if let Some(reason) = &requirements.unserved {
+            return Some(reason.clone());
+        }
         for need in &requirements.needs {
             if let Some(reason) = self.cluster.why_unsupported(*need) {
                 return Some(reason);
@@ -295,6 +313,9 @@ impl RunContext {
         }
         if requirements.csi_sanity && self.options.csi_sanity.is_none() {
             return Some(steps::CSI_SANITY_MISSING.into());
+        }
+        if requirements.earlier_release && self.options.upgrade_from.is_none() {
+            return Some(steps::EARLIER_RELEASE_MISSING.into());
         }
         None
     }

@@ -47,6 +47,10 @@ pub struct Scenario {
     pub nodes: Vec<(Name, Node)>,
     /// Chart values to install for this scenario. They override the lab's values.
     pub agent: Option<Object>,
+    /// With `true`, the scenario starts on the earlier release given as `--upgrade-from`. Its first
+    /// `install` step upgrades to this build.
+    #[serde(default)]
+    pub upgrade: bool,
     /// More container images to build and load on the scenario's nodes. The variable
     /// `IMAGE_postgres` holds the reference of the image `postgres`.
     #[serde(default)]

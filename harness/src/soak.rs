@@ -12,6 +12,7 @@ mod model;
 mod round;
 mod volume;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
@@ -19,7 +20,8 @@ use anyhow::{Result, ensure};
 use self::fault::{Fault, FaultPicker};
 use self::round::Round;
 use crate::lab::Lab;
-use crate::suite::Suite;
+use crate::report::Verdict;
+use crate::suite::{Part, Suite, Summary};
 
 /// A soak has as many rounds as it takes to plan at most this many operations for each.
 const OPERATIONS_PER_ROUND: usize = 225;
@@ -39,12 +41,27 @@ pub struct Soak {
     #[arg(long, value_name = "N", default_value_t = 100)]
     faults: u32,
     #[command(flatten)]
-    suite: Suite,
+    pub suite: Suite,
+}
+
+/// The rounds of a soak, written out as scenarios.
+pub struct Rounds {
+    rounds: Vec<Round>,
+    /// The file of each round.
+    pub paths: Vec<PathBuf>,
 }
 
 impl Soak {
     /// Generates the rounds, runs them, and prints how much they covered.
     pub async fn run(&self, lab: &Lab) -> Result<ExitCode> {
+        let rounds = self.generate(lab)?;
+        let part = Part::load(&rounds.paths)?.by_node();
+        let summary = self.suite.run(lab, &[part], None).await?;
+        Ok(rounds.report(&summary))
+    }
+
+    /// Generates the rounds, and writes their scenarios.
+    pub fn generate(&self, lab: &Lab) -> Result<Rounds> {
         let seed = self.suite.seed();
         let rounds = generate_rounds(seed, self.operations.try_into()?, self.faults.try_into()?)?;
 
@@ -54,17 +71,26 @@ impl Soak {
             .zip(1..)
             .map(|(round, number)| (format!("round-{number:0digits$}"), round.yaml.clone()));
         let paths = lab.generate(&format!("soak/seed-{seed}"), files)?;
-        let summary = self.suite.by_node().run(lab, &paths).await?;
+        Ok(Rounds { rounds, paths })
+    }
+}
 
+impl Rounds {
+    /// Prints how much the rounds covered in a run, and returns the exit status for that run.
+    pub fn report(&self, summary: &Summary) -> ExitCode {
         let mut operations = 0;
         let mut faults = 0;
-        for passed_path in &summary.passed {
-            if let Some(index) = paths.iter().position(|path| path == passed_path) {
-                operations += rounds[index].operations;
-                faults += rounds[index].faults;
+        let mut overlaps = 0;
+        for outcome in &summary.outcomes {
+            let Some(index) = self.paths.iter().position(|path| *path == outcome.path) else {
+                continue;
+            };
+            overlaps += outcome.overlaps;
+            if matches!(outcome.verdict, Verdict::Passed) {
+                operations += self.rounds[index].operations;
+                faults += self.rounds[index].faults;
             }
         }
-        let overlaps = summary.overlaps;
         outln!("The rounds that passed had {operations} operations and {faults} faults.");
         outln!(
             "In all rounds, {overlaps} faults found a volume still to be made, grown or deleted."
@@ -72,9 +98,9 @@ impl Soak {
 
         if overlaps == 0 && faults >= MIN_FAULTS_TO_REQUIRE_OVERLAP {
             outln!("No fault interrupted any work, so this soak proves little.");
-            return Ok(ExitCode::FAILURE);
+            return ExitCode::FAILURE;
         }
-        Ok(summary.status)
+        summary.status
     }
 }
 
@@ -169,6 +195,7 @@ mod tests {
             "- stop-api:",
             "- cut-network:",
             "- restart-kubelet:",
+            "fallocate",
         ];
         let kinds = ["block: true", "class: isolated", "from:"];
 

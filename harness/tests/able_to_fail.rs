@@ -51,8 +51,8 @@ const WRONG_STEPS: &[WrongStep] = &[
         message: "reclaim   expected Retain, found Delete",
     },
     WrongStep {
-        step: "expect-event: { claim: data, reason: Imagined, within: 0 }",
-        message: "expected at least 1 Imagined, found 0",
+        step: "expect-event: { claim: data, reason: VolumeFull, within: 0 }",
+        message: "expected at least 1 VolumeFull, found 0",
     },
     WrongStep {
         step: "expect-quota: { claim: data, limit: { at-most: 7Mi }, within: 0 }",
@@ -126,6 +126,25 @@ const WRONG_STEPS: &[WrongStep] = &[
     WrongStep {
         step: "expect-croft: { args: [--help], status: 1, within: 0 }",
         message: "expected exit status 1, found exit status 0",
+    },
+    // Each of these would pass if the harness took "nothing was seen" for "nothing is there".
+    WrongStep {
+        step: "expect-metric: { node: a, from: kubelet, name: kubelet_nod_name, absent: true, \
+               within: 0 }",
+        message: "kubelet has no metric kubelet_nod_name",
+    },
+    WrongStep {
+        step: "expect-metric: { node: a, from: kubelet, name: kubelet_node_name, \
+               labels: { nod: x }, absent: true, within: 0 }",
+        message: "has the label nod",
+    },
+    WrongStep {
+        step: "expect-event: { kind: Node, name: nod1, count: 0, within: 0 }",
+        message: "nod1 does not exist",
+    },
+    WrongStep {
+        step: "expect-object: { kind: Pod, name: x, namespace: crofd, absent: true, within: 0 }",
+        message: "crofd does not exist",
     },
     WrongStep {
         step: "as-agent: { on: a, kind: Namespace, name: croft }",

@@ -83,7 +83,7 @@ steps:
     "5: unknown claim `date`; did you mean `data`?"
 )]
 #[case::pod("- delete: { pod: ap }", "5: unknown pod `ap`; did you mean `app`?")]
-#[case::node("- kill-agent: { node: b }", "5: unknown node `b`; did you mean `a`?")]
+#[case::node("- kill-agent: { node: b }", "5: unknown node `b`; choose from `a`")]
 #[case::class(
     "- claim: { name: b, size: 1, class: locl }",
     "5: unknown class `locl`; did you mean `local`?"
@@ -161,6 +161,51 @@ steps:
     "- croft: { args: [x], status: 0, interrupt-at: y }",
     "5: give `status` or `interrupt-at`"
 )]
+#[case::reason(
+    "- expect-event: { claim: data, reason: ProvisionFailed, count: 0 }",
+    "5: unknown event reason `ProvisionFailed`"
+)]
+#[case::metric(
+    "- expect-metric: { node: a, name: croft_pool_helthy, absent: true }",
+    "5: unknown metric `croft_pool_helthy`; did you mean `croft_pool_healthy`?"
+)]
+#[case::kubelet_metric(
+    "- expect-metric: { node: a, from: kubelet, name: kubelet_volume_stats_x, absent: true }",
+    "5: unknown metric `kubelet_volume_stats_x`"
+)]
+#[case::label(
+    "- expect-metric: { node: a, name: croft_pool_healthy, labels: { pol: x }, absent: true }",
+    "5: unknown label `pol`; did you mean `pool`?"
+)]
+#[case::label_value(
+    "- expect-metric:\n    { node: a, name: croft_pool_condition, labels: { reason: PoolFul },\n      \
+     absent: true }",
+    "5: unknown reason `PoolFul`; did you mean `PoolFull`?"
+)]
+#[case::crash_point(
+    "- arm-crash: { node: a, point: delete-markd }",
+    "5: unknown crash point `delete-markd`; did you mean `delete-marked`?"
+)]
+#[case::blank_bound(
+    "- expect-quota: { claim: data, used: { at-least: , at-most: 1 } }",
+    "5: `at-least` has no value"
+)]
+#[case::any_count(
+    "- expect-pool: { node: a, volumes: { at-least: 0 } }",
+    "5: every count is at least 0"
+)]
+#[case::empty_log_text(
+    "- expect-agent: { node: a, log: '' }",
+    "5: an empty text is in every output"
+)]
+#[case::disk_variable(
+    "- expect-object: { kind: PersistentVolume, name: $(DISK_x), absent: true }",
+    "5: unknown variable `DISK_x`"
+)]
+#[case::nothing_held(
+    "- answer-requests: { node: a }",
+    "5: unknown node with held requests `a`"
+)]
 #[case::repeated_key(
     "- resize: { claim: data, size: 1, size: 2 }",
     "5: duplicate mapping key"
@@ -175,6 +220,74 @@ fn a_mistake_is_reported_with_its_line_and_remedy(#[case] step: &str, #[case] ex
         output.starts_with(&format!("x.yaml:{expected}")),
         "{output}"
     );
+}
+
+/// Steps that are valid after [`PREAMBLE`], each with a spelling that has one mistake.
+const RIGHT_AND_WRONG: [(&str, &str); 8] = [
+    ("stop-api: {}", "stop-apy: {}"),
+    (
+        "resize: { claim: data, size: 1Gi }",
+        "resize: { claim: data, size: 1GB }",
+    ),
+    (
+        "resize: { claim: data, size: 1Gi }",
+        "resize: { claim: dta, size: 1Gi }",
+    ),
+    (
+        "resize: { claim: data, size: 1Gi }",
+        "resize: { claim: data }",
+    ),
+    (
+        "delete: { pod: app, wait: false }",
+        "delete: { pod: app, wayt: false }",
+    ),
+    (
+        "expect-pod: { name: app, ready: true }",
+        "expect-pod: { name: app, ready: maybe }",
+    ),
+    (
+        "expect-pod: { name: app, ready: true }",
+        "expect-pod: { name: app, ready: }",
+    ),
+    (
+        "arm-crash: { node: a, point: clean-synced }",
+        "arm-crash: { node: a, point: x }",
+    ),
+];
+
+#[test]
+fn every_wrong_step_is_reported_and_no_other() {
+    for seed in 0..20 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut content = PREAMBLE.to_owned();
+        let mut wrong_lines = Vec::new();
+        for line in 5..17 {
+            let (right, wrong) = rng.choice(RIGHT_AND_WRONG).unwrap();
+            if rng.bool() {
+                content += &format!("  - {right}\n");
+            } else {
+                content += &format!("  - {wrong}\n");
+                wrong_lines.push(line);
+            }
+        }
+
+        let output = run_on_file("check", &content).output;
+
+        let reported_lines: Vec<u32> = output
+            .lines()
+            .filter_map(|line| line.split(':').nth(1)?.parse().ok())
+            .collect();
+        assert_eq!(reported_lines, wrong_lines, "{content}\n{output}");
+    }
+}
+
+#[test]
+fn a_name_is_suggested_only_if_it_is_close() {
+    let content = format!("{PREAMBLE}  - expect-metric: {{ node: a, name: croft_fans, value: 1 }}");
+
+    let output = run_on_file("check", content).output;
+
+    assert_eq!(output, "x.yaml:5: unknown metric `croft_fans`\n");
 }
 
 /// A scenario whose only mistake is on its last line. That mistake is reported only if everything

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{NAMESPACE, STOPPED_LABEL};
+use super::STOPPED_LABEL;
 use crate::api;
 use crate::digest::Key;
 use crate::image::Image;
@@ -18,6 +18,8 @@ use crate::process::{COMMAND_TIMEOUT, command, output, run};
 pub struct Installer {
     /// The `helm` program.
     pub helm: PathBuf,
+    /// The name of the Helm release.
+    pub release: String,
     /// The directory of the chart.
     pub chart: PathBuf,
     /// The kubeconfig of the cluster to install into.
@@ -134,12 +136,12 @@ impl Installer {
         Ok(key.short_hex())
     }
 
-    /// Builds a `helm` command that acts on the release `croft` in the lab's cluster.
+    /// Builds a `helm` command that acts on the release in the lab's cluster.
     fn helm_command(&self, args: &[&str]) -> tokio::process::Command {
         let mut helm = command(&self.helm, args);
-        helm.args(["--namespace", NAMESPACE]);
+        helm.args(["--namespace", super::namespace()]);
         helm.arg("--kubeconfig").arg(&self.kubeconfig);
-        helm.arg("croft");
+        helm.arg(&self.release);
         // A context that the user chose for another cluster does not exist in the lab's kubeconfig.
         helm.env_remove("HELM_KUBECONTEXT");
         helm

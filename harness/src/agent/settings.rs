@@ -1,11 +1,14 @@
-//! Reads the installed agent's configuration from its ConfigMap.
+//! Finds out where the installed agent keeps its files on a node.
 
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 
-use super::NAMESPACE;
 use crate::api::{Api, Id, text};
+use crate::driver::{Driver, Feature};
 use crate::{suggest, yaml};
+
+/// kubelet's root directory, unless a scenario or a chart value moves it.
+pub const DEFAULT_KUBELET_DIR: &str = "/var/lib/kubelet";
 
 /// The part of the agent's configuration that says where its files are on a node.
 #[derive(Debug, Clone, Deserialize)]
@@ -14,7 +17,7 @@ pub struct Settings {
     /// kubelet's root directory.
     pub kubelet_dir: String,
     /// The directory where the agent keeps its state, outside any pool.
-    pub state_dir: String,
+    pub state_dir: Option<String>,
     pub pools: Vec<Pool>,
 }
 
@@ -29,12 +32,19 @@ pub struct Pool {
 }
 
 impl Settings {
-    /// Fetches and parses the configuration. Fails if croft is not installed.
+    /// Fetches and parses the configuration, and fails if croft is not installed. For a driver
+    /// with no chart, the profile says it all.
     pub async fn read(api: &Api) -> Result<Self> {
+        let driver = Driver::current();
+        let Some(chart) = &driver.chart else {
+            return Ok(Self::from_profile(driver));
+        };
+
+        let namespace = super::namespace();
         let config_map = api
-            .find(&Id::new("ConfigMap", NAMESPACE, "croft"))
+            .find(&Id::new("ConfigMap", namespace, &chart.config_map))
             .await?
-            .with_context(|| format!("croft is not installed in the namespace {NAMESPACE}"))?;
+            .with_context(|| format!("croft is not installed in the namespace {namespace}"))?;
 
         yaml::parse(text(&config_map, "/data/config.yaml")).map_err(|problem| {
             anyhow!(
@@ -43,6 +53,19 @@ impl Settings {
                 problem.message
             )
         })
+    }
+
+    fn from_profile(driver: &Driver) -> Self {
+        let pools = driver.pools.iter().map(|(name, path)| Pool {
+            name: name.clone(),
+            path: path.clone(),
+            enforce: Some(driver.features.contains(&Feature::Quotas)),
+        });
+        Self {
+            kubelet_dir: DEFAULT_KUBELET_DIR.into(),
+            state_dir: None,
+            pools: pools.collect(),
+        }
     }
 
     /// Returns the pool with this name, and fails if none is configured.

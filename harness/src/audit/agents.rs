@@ -9,6 +9,7 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use crate::api::{Api, text};
+use crate::driver::Driver;
 use crate::{agent, wait};
 
 /// How much further back than necessary the logs are read, so that no line is missed. The overlap
@@ -122,9 +123,10 @@ async fn read_panics(api: &Api, pod: &Value, period: Duration) -> Result<Vec<Str
     }
 
     let node = text(pod, "/spec/nodeName");
+    let panic_text = &Driver::current().node_plugin.panic_text;
     let messages = log
         .lines()
-        .filter(|line| line.contains("panicked at"))
+        .filter(|line| line.contains(panic_text))
         .map(|line| format!("the agent on {node} panicked: {line}"));
     Ok(messages.collect())
 }

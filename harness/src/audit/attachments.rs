@@ -181,7 +181,10 @@ fn component_after<'a>(path: &'a str, marker: &str) -> Option<&'a str> {
 /// Returns true if a backing file is in the agent's state directory. Only the directory's last
 /// component is compared, since the kernel reports the path as the agent's container saw it.
 fn is_in_state_dir(path: &str, settings: &Settings) -> bool {
-    let dir_name = settings.state_dir.rsplit('/').next().unwrap_or_default();
+    let Some(state_dir) = &settings.state_dir else {
+        return false;
+    };
+    let dir_name = state_dir.rsplit('/').next().unwrap_or_default();
     path.contains(&format!("/{dir_name}/"))
 }
 
@@ -230,7 +233,7 @@ mod tests {
         };
         let settings = Settings {
             kubelet_dir: "/k".into(),
-            state_dir: "/state".into(),
+            state_dir: Some("/state".into()),
             pools: Vec::new(),
         };
 

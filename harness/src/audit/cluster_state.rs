@@ -8,9 +8,10 @@ use serde_json::Value;
 
 use super::attachments::Attachments;
 use super::finding::Finding;
-use crate::agent::{DRIVER, Settings};
+use crate::agent::Settings;
 use crate::api::{self, Api, PV, PVC, items, text};
 use crate::cluster::Cluster;
+use crate::driver::Driver;
 use crate::node_state::{NodeState, Pool};
 
 /// Text in the kernel log that always means a bug or damage. `orrupt` matches either case of `c`.
@@ -89,11 +90,11 @@ impl ClusterState {
         findings
     }
 
-    /// Returns the PVs of croft's CSI driver.
+    /// Returns the PVs of the driver under test.
     fn dynamic_pvs(&self) -> impl Iterator<Item = &Value> {
         self.pvs
             .iter()
-            .filter(|pv| text(pv, "/spec/csi/driver") == DRIVER)
+            .filter(|pv| text(pv, "/spec/csi/driver") == Driver::current().name)
     }
 
     /// Finds the driver's PVs whose PVC no longer exists.
@@ -153,7 +154,8 @@ fn pool_leaks(
     let mut findings = Vec::new();
     for volume in pool.volumes.keys() {
         if !has_pv_or_pvc(volume) {
-            let message = format!("leaked directory on {node}: {path}/volumes/{volume}");
+            let directory = Driver::current().layout.volume_path(path, volume);
+            let message = format!("leaked directory on {node}: {directory}");
             findings.push(Finding::for_volume(volume, message));
         }
     }
@@ -231,7 +233,7 @@ pvc-1
         };
         let settings = Settings {
             kubelet_dir: "/k".into(),
-            state_dir: "/state".into(),
+            state_dir: Some("/state".into()),
             pools: Vec::new(),
         };
 
@@ -303,7 +305,7 @@ pvc-1
     fn a_pv_without_a_pvc_is_found(#[case] metadata: Value, #[case] expected: &str) {
         let pv = json!({
             "metadata": metadata,
-            "spec": { "csi": { "driver": DRIVER } },
+            "spec": { "csi": { "driver": Driver::current().name } },
             "status": { "phase": "Released" },
         });
         assert_eq!(finding_messages("", Some(pv)), [expected]);

@@ -11,16 +11,20 @@ use futures::future::join_all;
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
+use super::Benchmarks;
 use super::results::{Figure, Skip};
 use super::watch::Watcher;
-use super::{Benchmarks, floor};
-use crate::agent::{DRIVER, Installer};
+use crate::agent::Installer;
 use crate::api::{self, Api, Id, PV, PVC, items, text};
 use crate::cluster::Cluster;
+use crate::driver::Driver;
 use crate::lab::Lab;
 use crate::objects;
 use crate::process::Script;
 use crate::wait;
+
+/// The provisioner name in the floor's StorageClass, and the CSI driver name in its PVs.
+pub const FLOOR_PROVISIONER: &str = "floor.lab.croft.local";
 
 /// How long a command in a pod may run.
 const EXEC_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -121,7 +125,7 @@ impl<'a> BenchContext<'a> {
         self.create_class(&self.class, class_copy).await?;
 
         let floor_class = json!({
-            "provisioner": floor::PROVISIONER,
+            "provisioner": FLOOR_PROVISIONER,
             "volumeBindingMode": self.original_class["volumeBindingMode"],
         });
         self.create_class(&self.floor_class, floor_class).await?;
@@ -143,7 +147,7 @@ impl<'a> BenchContext<'a> {
     /// Fails with [`Skip`] for another driver or an existing cluster.
     pub fn require_croft_lab(&self) -> Result<&LabAccess> {
         ensure!(
-            self.provisioner() == DRIVER,
+            self.provisioner() == Driver::croft().name,
             Skip(format!("the class {} is not croft's", self.options.class))
         );
         match &self.lab {
@@ -322,7 +326,7 @@ impl<'a> BenchContext<'a> {
         remaining.retain(|pv| text(pv, "/spec/claimRef/namespace") == self.namespace);
 
         for pv in &remaining {
-            if text(pv, "/spec/csi/driver") == floor::PROVISIONER {
+            if text(pv, "/spec/csi/driver") == FLOOR_PROVISIONER {
                 self.api.delete(&Id::of(pv)).await?;
             }
         }

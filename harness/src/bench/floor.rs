@@ -10,12 +10,10 @@ use futures::future::try_join_all;
 use futures::{TryStreamExt, stream};
 use serde_json::{Value, json};
 
-use super::context::BenchContext;
+use super::context::{BenchContext, FLOOR_PROVISIONER};
 use super::pvcs::{CONCURRENT_REQUESTS, PROVISIONER_ANNOTATION};
 use crate::api::{self, Id, PV, PVC, text};
 
-/// The provisioner name in the floor's StorageClass, and the CSI driver name in its PVs.
-pub const PROVISIONER: &str = "floor.lab.croft.local";
 /// The name of the floor as a baseline in the results.
 pub const BASELINE_NAME: &str = "the floor";
 
@@ -67,7 +65,7 @@ fn needs_action(object: &Value, class: &str) -> bool {
         return false;
     }
     if object["kind"] == PVC {
-        object["metadata"]["annotations"][PROVISIONER_ANNOTATION] == PROVISIONER
+        object["metadata"]["annotations"][PROVISIONER_ANNOTATION] == FLOOR_PROVISIONER
     } else {
         object["status"]["phase"] == "Released"
     }
@@ -96,14 +94,14 @@ pub fn pv_manifest(pvc: &Value) -> Value {
             // croft's own PVs have this label. Without it, disk discovery in every agent would
             // read the PV and slow the floor down.
             "labels": { "croft.local/dynamic": "true" },
-            "annotations": { "pv.kubernetes.io/provisioned-by": PROVISIONER },
+            "annotations": { "pv.kubernetes.io/provisioned-by": FLOOR_PROVISIONER },
         },
         "spec": {
             "storageClassName": spec["storageClassName"],
             "accessModes": spec["accessModes"],
             "capacity": spec["resources"]["requests"],
             "persistentVolumeReclaimPolicy": "Delete",
-            "csi": { "driver": PROVISIONER, "volumeHandle": name },
+            "csi": { "driver": FLOOR_PROVISIONER, "volumeHandle": name },
             "claimRef": {
                 "apiVersion": "v1",
                 "kind": PVC,
@@ -130,7 +128,7 @@ mod tests {
         assert!(!needs_action(&pvc, "floor"));
         assert!(!needs_action(&pv, "floor"));
 
-        pvc["metadata"]["annotations"] = json!({ PROVISIONER_ANNOTATION: PROVISIONER });
+        pvc["metadata"]["annotations"] = json!({ PROVISIONER_ANNOTATION: FLOOR_PROVISIONER });
         pv["status"] = json!({ "phase": "Released" });
         assert!(needs_action(&pvc, "floor"));
         assert!(needs_action(&pv, "floor"));

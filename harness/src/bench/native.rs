@@ -18,8 +18,8 @@ use super::pvcs::{CONCURRENT_REQUESTS, PROVISIONER_ANNOTATION};
 use super::results::Figure;
 use super::watch::Change;
 use super::{floor, watch};
-use crate::agent::DRIVER;
 use crate::api::{self, text};
+use crate::driver::Driver;
 use crate::objects::SELECTED_NODE;
 
 /// How long to wait for the agent to finish the background work that follows a start or a burst.
@@ -223,7 +223,8 @@ async fn time_restart(agent: &NativeAgent, bench: &BenchContext<'_>) -> Result<f
     agent.kill().await?;
 
     let mut manifest = bench.pvc_manifest(&bench.class, bench.options.size);
-    manifest["metadata"]["annotations"][PROVISIONER_ANNOTATION] = DRIVER.into();
+    manifest["metadata"]["annotations"][PROVISIONER_ANNOTATION] =
+        Driver::croft().name.as_str().into();
     let pvc = bench.api.create(&bench.namespace, &manifest).await?;
     let pv_name = format!("pvc-{}", text(&pvc, "/metadata/uid"));
 
@@ -243,7 +244,7 @@ async fn create_foreign_pvc_and_pv(bench: &BenchContext<'_>) -> Result<()> {
         "metadata": {
             "annotations": {
                 SELECTED_NODE: FOREIGN_NODE,
-                PROVISIONER_ANNOTATION: DRIVER,
+                PROVISIONER_ANNOTATION: Driver::croft().name,
                 "pv.kubernetes.io/bind-completed": "yes",
             },
         },
@@ -260,7 +261,7 @@ async fn create_foreign_pvc_and_pv(bench: &BenchContext<'_>) -> Result<()> {
     let pv_overrides = json!({
         "metadata": { "name": pv_name },
         "spec": {
-            "csi": { "driver": DRIVER },
+            "csi": { "driver": Driver::croft().name },
             "nodeAffinity": {
                 "required": { "nodeSelectorTerms": [{ "matchExpressions": [on_foreign_node] }] },
             },

@@ -14,7 +14,7 @@ use super::context::BenchContext;
 use super::cpu_clock::CpuClock;
 use super::results::Skip;
 use super::{Benchmarks, procfs};
-use crate::agent::NAMESPACE;
+use crate::agent;
 use crate::api::{Api, Id};
 use crate::cluster::qemu::Qemu;
 use crate::cluster::{Capability, Cluster};
@@ -88,7 +88,7 @@ impl NativeAgent {
         let agent = Self {
             control_plane,
             dir: lab.bench_cluster_dir(),
-            binary: lab.agent_binary(),
+            binary: lab.agent_binary.clone(),
             enforces_quotas,
         };
         let pool_path = agent.create_pool(pool_bytes).await?;
@@ -96,7 +96,8 @@ impl NativeAgent {
 
         let api = Api::connect(&agent.control_plane.kubeconfig()).await?;
         let node = json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": NODE } });
-        api.create("", &objects::namespace(NAMESPACE)).await?;
+        api.create("", &objects::namespace(agent::namespace()))
+            .await?;
         api.create("", &node).await?;
 
         agent.start().await?;

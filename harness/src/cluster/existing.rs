@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::{Capability, Cluster, Fault};
 use crate::agent::{self, Settings};
 use crate::api::{self, Api, Id};
+use crate::driver::Driver;
 use crate::image::Image;
 use crate::objects;
 use crate::process::{Output, Script};
@@ -54,7 +55,8 @@ impl Existing {
         }
         ensure!(
             !nodes.is_empty(),
-            "no untainted node of this cluster has a Ready croft agent"
+            "no untainted node of this cluster has a Ready agent of {}",
+            Driver::current().name
         );
 
         Ok(Self {

@@ -63,6 +63,10 @@ impl Kind {
         kubernetes_dir: &Path,
         builder: &Builder,
     ) -> Result<Self> {
+        ensure!(
+            shape.kernel.is_none(),
+            "kind nodes run this machine's kernel, so --kernel cannot choose it"
+        );
         let release = choose_release(shape, kubernetes_dir, builder).await?;
         let cluster = Self {
             dir: dir.into(),
@@ -240,13 +244,22 @@ async fn choose_release(
     );
     let node_image = match (&shape.kind_image, &shape.kubernetes) {
         (Some(image), _) => Some(image.clone()),
-        (None, Some(version)) => Some(format!("kindest/node:v{version}")),
+        (None, Some(version)) => Some(standard_node_image(version)?),
         (None, None) => None,
     };
     Ok(KindRelease {
         program: "kind".into(),
         node_image,
     })
+}
+
+/// Returns the name of kind's own node image for a value of `--kubernetes`.
+fn standard_node_image(version: &str) -> Result<String> {
+    ensure!(
+        !version.contains('/'),
+        "kind's own node images cannot run a folder of programs: add --kind-image local"
+    );
+    Ok(format!("kindest/node:v{}", version.trim_start_matches('v')))
 }
 
 /// Assembles a node image and its `kind` program from packages, and imports the image into Docker
@@ -335,5 +348,20 @@ impl Cluster for Kind {
             ("kubelet", self.journal(node, "kubelet").await),
             ("containerd", self.journal(node, "containerd").await),
         ]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case("1.33.4", Some("kindest/node:v1.33.4"))]
+    #[case("v1.33.4", Some("kindest/node:v1.33.4"))]
+    #[case("./bin", None)]
+    fn a_version_names_a_node_image(#[case] version: &str, #[case] image: Option<&str>) {
+        assert_eq!(standard_node_image(version).ok().as_deref(), image);
     }
 }

@@ -3,6 +3,7 @@
 //! The doc comments of the fields are the text of `--help`.
 
 use super::Backend;
+use crate::image::Kernel;
 
 /// The kind of lab to start. A lab that is already running must match every option that is given.
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -16,6 +17,9 @@ pub struct LabOptions {
     /// A Kubernetes version, or a folder of its programs [default: 1.34.3]
     #[arg(long, value_name = "VERSION")]
     pub kubernetes: Option<String>,
+    /// The nodes' kernel: 6.12, 6.1, or the path of a vmlinuz file [default: 6.12]
+    #[arg(long, value_name = "KERNEL")]
+    pub kernel: Option<Kernel>,
     /// The node image for kind, or `local` to assemble one from packages [default: kind's own]
     #[arg(long, value_name = "IMAGE")]
     pub kind_image: Option<String>,

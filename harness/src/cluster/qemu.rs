@@ -10,6 +10,8 @@
 //! ```
 
 pub mod accelerator;
+mod api_faults;
+pub mod api_proxy;
 mod control_plane;
 pub mod disk_server;
 mod disks;
@@ -63,6 +65,9 @@ pub struct Qemu {
     /// In a view of a single node, that node's number.
     #[serde(skip)]
     selected_node: Option<u8>,
+    /// The extra disk of a standalone machine.
+    #[serde(skip)]
+    payload: Option<PathBuf>,
 }
 
 impl Qemu {
@@ -75,8 +80,62 @@ impl Qemu {
         kubernetes_dir: &Path,
         builder: &Builder,
     ) -> Result<Self> {
+        let cluster = Self::create_network(dir, name, shape, kubernetes_dir, builder).await?;
+        let Self {
+            node_count,
+            accelerator,
+            ..
+        } = cluster;
+
+        let description =
+            format!("starting the control plane and {node_count} nodes ({accelerator})");
+        let create_machines = cluster
+            .machines()
+            .map(|machine| async move { machine.recreate().await });
+        let start_all = try_join(
+            control_plane::start(&cluster),
+            try_join_all(create_machines),
+        );
+        progress::step(&description, start_all).await?;
+        Ok(cluster)
+    }
+
+    /// Boots one large machine, `node1`, with no control plane. `payload` is the image of a disk
+    /// that the guest finds as `/dev/vdc`.
+    pub async fn start_standalone(
+        dir: &Path,
+        name: &str,
+        shape: &LabOptions,
+        kubernetes_dir: &Path,
+        builder: &Builder,
+        payload: &Path,
+    ) -> Result<Self> {
+        let shape = LabOptions {
+            nodes: Some(1),
+            direct_disks: true,
+            ..shape.clone()
+        };
+        let cluster = Self {
+            payload: Some(payload.into()),
+            ..Self::create_network(dir, name, &shape, kubernetes_dir, builder).await?
+        };
+
+        let description = format!("booting a machine ({})", cluster.accelerator);
+        progress::step(&description, cluster.machine("node1")?.recreate()).await?;
+        Ok(cluster)
+    }
+
+    /// Builds the nodes' image, and creates the network and the credentials. Boots nothing.
+    async fn create_network(
+        dir: &Path,
+        name: &str,
+        shape: &LabOptions,
+        kubernetes_dir: &Path,
+        builder: &Builder,
+    ) -> Result<Self> {
         let node_count = shape.node_count();
-        let node_image = builder.qemu_node_image(kubernetes_dir).await?;
+        let kernel = shape.kernel.clone().unwrap_or_default();
+        let node_image = builder.qemu_node_image(kubernetes_dir, &kernel).await?;
         let etcd = builder.debian_root().await?.join("usr/bin/etcd");
         let accelerator = Accelerator::choose(&builder.cache, &node_image).await?;
         let cluster = Self {
@@ -91,6 +150,7 @@ impl Qemu {
             accelerator,
             volatile_disks: !shape.direct_disks,
             selected_node: None,
+            payload: None,
         };
 
         let ledger = cluster.ledger();
@@ -103,17 +163,6 @@ impl Qemu {
             &cluster.kubeconfig(),
         )?;
         ssh::generate_key(&cluster.pki_dir()).await?;
-
-        let description =
-            format!("starting the control plane and {node_count} nodes ({accelerator})");
-        let create_machines = cluster
-            .machines()
-            .map(|machine| async move { machine.recreate().await });
-        let start_all = try_join(
-            control_plane::start(&cluster),
-            try_join_all(create_machines),
-        );
-        progress::step(&description, start_all).await?;
         Ok(cluster)
     }
 
@@ -237,6 +286,9 @@ impl Cluster for Qemu {
             Fault::MoveKubelet(root_dir) => machine.move_kubelet(&root_dir).await,
             Fault::CutNetwork => self.network.disconnect_node(machine.number).await,
             Fault::RestoreNetwork => self.network.connect_node(machine.number).await,
+            Fault::DropApiConnections => machine.drop_api_connections().await,
+            Fault::HoldApiRequests(texts) => machine.hold_api_requests(&texts).await,
+            Fault::AnswerApiRequests => machine.answer_api_requests().await,
             Fault::Reboot => machine.reboot().await,
             Fault::PowerCut => machine.cut_power().await,
             Fault::PowerOn => machine.power_on().await,
@@ -273,7 +325,8 @@ impl Cluster for Qemu {
         let recoveries = self.machines().map(|machine| async move {
             self.network.connect_node(machine.number).await?;
             machine.heal_disks().await?;
-            machine.power_on().await
+            machine.power_on().await?;
+            machine.end_api_faults().await
         });
         try_join_all(recoveries).await?;
         Ok(())

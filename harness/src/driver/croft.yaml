@@ -1,5 +1,34 @@
-# The names that scenarios may use of croft. `croft-lab check` refuses any other, since a misspelt
-# name would pass every check that expects it to be absent.
+# croft's driver profile. docs/drivers.md describes the format.
+name: croft.local
+storage-class: local
+topology-key: topology.croft.local/node
+
+node-plugin:
+  namespace: croft
+  daemon-set: croft
+  selector: app.kubernetes.io/name=croft
+  container: croft
+  process: croft
+  socket: plugins/croft.local/csi.sock
+  panic-text: panicked at
+
+chart:
+  release: croft
+  config-map: croft
+
+layout:
+  volumes: volumes
+  records: records
+  identity: pool.json
+  block-file: image
+  pool-attribute: pool
+
+features: [quotas, expansion, block, clones, static-disks, admission-policy, messages]
+class-parameters: [pool, mode, uid, gid, isolation, bytesPerInode, keepDeletedFor]
+plugin: kubectl-croft
+
+# `croft-lab check` refuses any reason, metric or crash point that is not listed below, since a
+# misspelt name would pass every check that expects it to be absent.
 
 # The reasons of croft's events, beyond those that Kubernetes itself uses.
 reasons:
@@ -65,6 +94,7 @@ histograms:
     capacity: []
     cleanup_command: []
 
+crash-dir: /run/croft-crash
 # What `croft crash-points` lists.
 crash-points:
   - create-admitted

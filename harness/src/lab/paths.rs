@@ -4,13 +4,16 @@
 
 use std::path::PathBuf;
 
-/// The directories that a lab is built from and cached in.
+/// The paths that a lab is built from and cached in.
 #[derive(Debug, Clone, clap::Args)]
 pub struct PathOptions {
     /// The checkout of croft that the lab is built from [default: the one around the working
     /// directory]
     #[arg(long, global = true, value_name = "DIR")]
     pub(super) checkout: Option<PathBuf>,
+    /// The agent's static binary [default: the one that `just build` makes]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(super) agent: Option<PathBuf>,
     /// Where built images and fetched programs are kept
     #[arg(
         long,

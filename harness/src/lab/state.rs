@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::kind::Kind;
 use crate::cluster::qemu::Qemu;
 use crate::cluster::{Backend, Capability, Cluster, LabOptions};
+use crate::image::Kernel;
 
 const STATE_FILE: &str = "lab.json";
 
@@ -23,6 +24,8 @@ pub struct SavedLab {
     /// The value of `--kubernetes`: a version, or a directory of programs.
     #[serde(rename = "version")]
     pub kubernetes_version: String,
+    #[serde(default)]
+    pub kernel: Kernel,
     pub kubectl: PathBuf,
 }
 
@@ -47,7 +50,8 @@ pub struct RunningLab {
     /// The `kubectl` program of the cluster's version.
     pub kubectl: PathBuf,
     pub(super) kubernetes_version: String,
-    backend: Backend,
+    pub(super) kernel: Kernel,
+    pub(super) backend: Backend,
 }
 
 impl RunningLab {
@@ -69,6 +73,7 @@ impl RunningLab {
             cluster,
             kubectl: saved.kubectl,
             kubernetes_version: saved.kubernetes_version,
+            kernel: saved.kernel,
             backend,
         }))
     }
@@ -80,7 +85,7 @@ impl RunningLab {
             .is_none()
     }
 
-    /// Fails if the options ask for another backend, node count or version than this lab has.
+    /// Fails if the options ask for another backend, node count, version or kernel than this lab has.
     pub(super) fn check_matches(&self, shape: &LabOptions) -> Result<()> {
         let node_count = self.cluster.nodes().len();
         let backend_matches = shape.backend.is_none_or(|wanted| wanted == self.backend);
@@ -95,6 +100,12 @@ impl RunningLab {
         ensure!(
             !(shape.direct_disks && self.has_volatile_disks()),
             "a lab without --direct-disks is running: stop it first with `just down`"
+        );
+
+        ensure!(
+            shape.kernel.iter().all(|wanted| *wanted == self.kernel),
+            "a lab with the kernel {} is running: stop it first with `just down`",
+            self.kernel
         );
 
         let backend = self

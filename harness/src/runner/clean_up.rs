@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use super::OBJECT_TIMEOUT;
 use super::context::{NodeDisk, ScenarioContext, UndoPatch, UndoScript};
 use super::steps::WaitUntil;
+use crate::agent::DEFAULT_KUBELET_DIR;
 use crate::api::{Id, PV, PVC, text};
 use crate::cluster::{Capability, Fault};
+use crate::driver::Driver;
 use crate::process::Script;
 use crate::scenario::Requirements;
-use crate::{agent, wait};
-
-const DEFAULT_KUBELET_DIR: &str = "/var/lib/kubelet";
+use crate::wait;
 
 /// Unmounts the image pools that are kept in the state directory `$1`, and removes the directory.
 /// A loop device's backing file has the path that the agent's container saw, so only the end of
@@ -112,7 +112,7 @@ impl ScenarioContext<'_> {
 
         (own_cluster || created_during_scenario)
             && text(pv, "/spec/claimRef/namespace") == self.namespace
-            && text(pv, "/spec/csi/driver") == agent::DRIVER
+            && text(pv, "/spec/csi/driver") == Driver::current().name
     }
 
     /// Patches a PV that the scenario retained, so that the agent deletes it once its PVC is gone.

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
@@ -15,6 +16,7 @@ use crate::agent::Settings;
 use crate::api::{Api, Id, PVC, text};
 use crate::audit::agents::Restarts;
 use crate::cluster::Cluster;
+use crate::driver::{DEFAULT_CLASS, Driver};
 use crate::node_state::NodeState;
 use crate::objects;
 use crate::plugin::User;
@@ -57,6 +59,8 @@ pub struct ScenarioContext<'a> {
     pub chart_values: Value,
     /// Problems that the audit must report, read from logs that a step has since destroyed.
     pub saved_findings: Vec<String>,
+    /// How many faults were injected while the agent had work left to do.
+    pub overlaps: &'a AtomicUsize,
 
     /// Objects for clean-up to delete, in the order of their creation.
     pub created_objects: Vec<Id>,
@@ -108,6 +112,7 @@ impl<'a> ScenarioContext<'a> {
         scenario: &'a Scenario,
         name: &str,
         nodes: BTreeMap<String, String>,
+        overlaps: &'a AtomicUsize,
     ) -> Result<Self> {
         let api = &*run.api;
         let (settings, restarts) = futures::try_join!(Settings::read(api), Restarts::note(api))?;
@@ -134,6 +139,7 @@ impl<'a> ScenarioContext<'a> {
             preexisting_volumes: BTreeSet::new(),
             chart_values: Value::Object(scenario.agent.clone().unwrap_or_default()),
             saved_findings: Vec::new(),
+            overlaps,
             created_objects: Vec::new(),
             undo_scripts: Vec::new(),
             undo_patches: Vec::new(),
@@ -159,9 +165,13 @@ impl<'a> ScenarioContext<'a> {
         self.nodes[name].clone()
     }
 
-    /// Returns the StorageClass that a `class` step created under this name, or else the name.
+    /// Returns the StorageClass that a scenario's name stands for.
     pub fn class<'s>(&'s self, name: &'s str) -> &'s str {
-        self.classes.get(name).map_or(name, String::as_str)
+        match self.classes.get(name) {
+            Some(created) => created,
+            None if name == DEFAULT_CLASS => &Driver::current().storage_class,
+            None => name,
+        }
     }
 
     /// Identifies the object that a step is about.

@@ -141,7 +141,7 @@ async fn dump_objects(context: &ScenarioContext<'_>) -> Result<String> {
         (PVC, scenario_namespace),
         (PV, ""),
         ("StorageClass", ""),
-        ("Pod", agent::NAMESPACE),
+        ("Pod", agent::namespace()),
         ("Node", ""),
         ("CSINode", ""),
     ];

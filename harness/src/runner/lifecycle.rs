@@ -1,6 +1,7 @@
 //! One scenario from start to finish: set up, run the steps, clean up, audit.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicUsize;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -17,8 +18,11 @@ pub async fn run_scenario(
     file: &ScenarioFile,
     label: &str,
     nodes: BTreeMap<String, String>,
+    overlaps: &AtomicUsize,
 ) -> Verdict {
-    let mut context = match ScenarioContext::new(run, &file.scenario, &file.name(), nodes).await {
+    let name = file.name();
+    let mut context = match ScenarioContext::new(run, &file.scenario, &name, nodes, overlaps).await
+    {
         Ok(context) => context,
         Err(error) => return Verdict::Failed(Failure::new(file, FailedAt::SetUp, &error).into()),
     };

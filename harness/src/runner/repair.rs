@@ -10,6 +10,7 @@ use super::RunContext;
 use crate::agent::{self, Installer, STARTUP_TIMEOUT};
 use crate::api::{self, Api, Id, PV, PVC, text};
 use crate::cluster::{Capability, Fault};
+use crate::driver::Driver;
 use crate::objects::{self, PV_NODE_POINTER, SELECTED_NODE};
 use crate::{progress, wait};
 
@@ -103,7 +104,7 @@ async fn check_provisioning(api: &Api, node: &str, timeout: Duration) -> Result<
         "kind": PVC,
         "metadata": { "generateName": "lab-canary-", "annotations": { SELECTED_NODE: node } },
         "spec": {
-            "storageClassName": "local",
+            "storageClassName": Driver::current().storage_class,
             "accessModes": ["ReadWriteOnce"],
             "resources": { "requests": { "storage": "1Mi" } },
         },

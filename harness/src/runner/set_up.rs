@@ -8,6 +8,7 @@ use super::context::ScenarioContext;
 use crate::api::{self, Id, PV, items, text};
 use crate::cluster::Fault;
 use crate::disk::Disk;
+use crate::driver::Driver;
 use crate::image::{IMPORT_SCRIPT, Image};
 use crate::plugin::User;
 use crate::process::Script;
@@ -27,6 +28,10 @@ impl ScenarioContext<'_> {
             api::merge(&mut self.chart_values, &agent::crash_point_values());
         }
 
+        if requirements.earlier_release {
+            // This build must not be the first to see the scenario's disks.
+            self.uninstall().await?;
+        }
         for (name, declared) in &self.scenario.nodes {
             self.record_node_address(name).await?;
             self.set_up_node(&self.node(name), declared).await?;
@@ -38,8 +43,12 @@ impl ScenarioContext<'_> {
             let mut values = json!({ "stateDir": self.own_state_dir() });
             api::merge(&mut values, &self.chart_values);
             self.chart_values = values;
-            self.roll_out_scenario_values().await?;
-        } else if requirements.crash_points && !self.run.crash_points_always_on() {
+        }
+        let must_turn_on_crash_points =
+            requirements.crash_points && !self.run.crash_points_always_on();
+        if requirements.earlier_release {
+            self.roll_out_earlier_release().await?;
+        } else if self.has_own_agent() || must_turn_on_crash_points {
             self.roll_out_scenario_values().await?;
         }
 
@@ -61,12 +70,13 @@ impl ScenarioContext<'_> {
         format!("/var/lib/{}", self.namespace)
     }
 
-    /// Fails if the `local` StorageClass has an unreserved PV. Kubernetes would bind a scenario's
+    /// Fails if the driver's StorageClass has an unreserved PV. Kubernetes would bind a scenario's
     /// PVC to that PV, and clean-up would then erase someone else's data.
     async fn ensure_no_bindable_pv(&self) -> Result<()> {
+        let class = &Driver::current().storage_class;
         for pv in self.api.list(PV, "").await? {
             let bindable =
-                pv["spec"]["claimRef"].is_null() && text(&pv, "/spec/storageClassName") == "local";
+                pv["spec"]["claimRef"].is_null() && text(&pv, "/spec/storageClassName") == class;
             ensure!(
                 !bindable,
                 "a scenario's claim could bind {}: reserve it with a claimRef",

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-pub use self::agent::WaitUntil;
+pub use self::agent::{EARLIER_RELEASE_MISSING, WaitUntil};
 pub use self::expect::event_count;
 use self::expect::poll;
 pub use self::programs::CSI_SANITY_MISSING;
@@ -72,6 +72,9 @@ impl ScenarioContext<'_> {
             Step::WipeEtcd(_) => self.wipe_etcd().await,
             Step::CutNetwork(step) => self.cut_network(&self.node(&step.node)).await,
             Step::RestoreNetwork(step) => self.restore_network(&self.node(&step.node)).await,
+            Step::DropConnections(step) => self.drop_connections(&self.node(&step.node)).await,
+            Step::HoldRequests(step) => self.hold_requests(step).await,
+            Step::AnswerRequests(step) => self.answer_requests(&self.node(&step.node)).await,
             Step::Reboot(step) => self.reboot(&self.node(&step.node)).await,
             Step::PowerCut(step) => self.power_cut(step).await,
             Step::PowerOn(step) => self.power_on(&self.node(&step.node)).await,

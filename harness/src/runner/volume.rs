@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::api::{Id, PV};
+use crate::driver::{DEFAULT_POOL, Driver};
 
 /// A PVC's volume, as it was last seen.
 #[derive(Debug, Clone, Default)]
@@ -31,7 +32,11 @@ impl Volume {
 
     /// Returns the pool that the PV names, or `None` if there has been no PV of a pool.
     pub fn pool_name(&self) -> Option<&str> {
-        self.pv["spec"]["csi"]["volumeAttributes"]["pool"].as_str()
+        let csi = self.pv["spec"].get("csi")?;
+        match &Driver::current().layout.pool_attribute {
+            Some(key) => csi["volumeAttributes"][key].as_str(),
+            None => Some(DEFAULT_POOL),
+        }
     }
 
     /// Returns the volume's node, or an error if none has been chosen.

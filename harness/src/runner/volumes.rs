@@ -8,9 +8,9 @@ use serde_json::Value;
 use super::context::ScenarioContext;
 use super::volume::Volume;
 use crate::api::{self, PVC, items, text};
+use crate::driver::Driver;
 use crate::objects::{self, SELECTED_NODE};
 
-const TOPOLOGY_LABEL: &str = "topology.croft.local/node";
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
 impl ScenarioContext<'_> {
@@ -78,12 +78,13 @@ impl ScenarioContext<'_> {
 
     /// Returns the node that a PV's node affinity selects.
     pub async fn node_of_pv(&self, pv: &Value) -> Result<Option<String>> {
+        let topology_key = &Driver::current().topology_key;
         let expressions = items(
             pv,
             "/spec/nodeAffinity/required/nodeSelectorTerms/0/matchExpressions",
         );
         let node_expression = expressions.iter().find(|expression| {
-            expression["key"] == TOPOLOGY_LABEL || expression["key"] == HOSTNAME_LABEL
+            expression["key"] == *topology_key || expression["key"] == HOSTNAME_LABEL
         });
         let Some(node_expression) = node_expression else {
             return Ok(None);
@@ -95,7 +96,7 @@ impl ScenarioContext<'_> {
         }
 
         // The topology label differs from the node's name where that is not a valid label value.
-        let selector = ListParams::default().labels(&format!("{TOPOLOGY_LABEL}={value}"));
+        let selector = ListParams::default().labels(&format!("{topology_key}={value}"));
         let labelled_nodes = self.api.select("Node", "", selector).await?;
         Ok(labelled_nodes.first().map(|node| api::name(node).into()))
     }

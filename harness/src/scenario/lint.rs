@@ -5,6 +5,7 @@
 //! that were declared above it.
 
 mod action;
+mod driver_features;
 mod driver_names;
 mod expectation;
 mod fault;
@@ -20,6 +21,7 @@ pub use self::names::variable;
 use super::Scenario;
 use super::step::Step;
 use crate::cluster::Capability;
+use crate::driver::Feature;
 use crate::yaml::Problem;
 
 /// What a scenario needs in order to run.
@@ -35,6 +37,10 @@ pub struct Requirements {
     pub plugin: bool,
     /// The scenario runs csi-sanity.
     pub csi_sanity: bool,
+    /// The scenario starts from an earlier release of the agent.
+    pub earlier_release: bool,
+    /// Why the driver under test cannot serve the scenario, if it cannot.
+    pub unserved: Option<String>,
 }
 
 /// What was taken out of a scenario so that the rest would parse. The linter stays silent about
@@ -56,9 +62,11 @@ pub fn check(scenario: &Scenario, omissions: &Omissions) -> Result<Requirements,
     };
 
     linter.check_header(scenario);
+    linter.check_driver_serves_header(scenario);
     for step in &scenario.steps {
         linter.line = step.line;
         linter.check_step(step);
+        linter.check_driver_serves_step(step);
     }
 
     if linter.problems.is_empty() {
@@ -113,8 +121,11 @@ impl Linter {
             }
             Step::CutNetwork(fault)
             | Step::RestoreNetwork(fault)
+            | Step::DropConnections(fault)
             | Step::Reboot(fault)
             | Step::PowerOn(fault) => self.require_on_node(&fault.node, Capability::Machines),
+            Step::HoldRequests(hold) => self.check_hold_requests(hold),
+            Step::AnswerRequests(answer) => self.check_answer_requests(answer),
             Step::PowerCut(cut) => self.check_power_cut(cut),
             Step::AttachDisk(attach) => self.check_attach_disk(attach),
             Step::DetachDisk(fault) | Step::ReplaceDisk(fault) => self.check_disk_fault(fault),
@@ -142,7 +153,9 @@ impl Linter {
     /// lets it affect other scenarios, so it must then run alone.
     fn require(&mut self, need: Capability) {
         self.require_shared(need);
-        if need != Capability::Quotas {
+        if need == Capability::Quotas {
+            self.require_feature(Feature::Quotas);
+        } else {
             self.requirements.alone = true;
         }
     }

@@ -9,6 +9,8 @@ use anyhow::{Context, Result, ensure};
 use super::lint::{self, Omissions};
 use super::recovery::Recovery;
 use super::{Requirements, Scenario};
+use crate::digest::Key;
+use crate::driver::Driver;
 use crate::yaml::{self, MAX_BYTES, Problem};
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
@@ -41,12 +43,18 @@ impl ScenarioFile {
             .replace("\r\n", "\n")
             .replace('\r', "\n");
 
-        let (scenario, requirements) = parse_and_lint(&text).map_err(|mut problems| {
+        let (scenario, mut requirements) = parse_and_lint(&text).map_err(|mut problems| {
             for problem in &mut problems {
                 problem.point_out_no_break_space(&text);
             }
             problems
         })?;
+
+        // Scripts and objects are free text, so only a search shows that one is written for croft.
+        if !Driver::current().is_croft() && names_croft(&text) {
+            let reason = "its steps name croft's own files or objects".into();
+            requirements.unserved.get_or_insert(reason);
+        }
 
         Ok(Self {
             path: path.into(),
@@ -65,6 +73,11 @@ impl ScenarioFile {
             None => &path,
         };
         name.trim_start_matches("./").to_owned()
+    }
+
+    /// Returns a hash of the file's content.
+    pub fn hash(&self) -> String {
+        Key::of(&self.text).short_hex()
     }
 
     /// Returns the YAML of the step at `index` as it was written, without its indentation.
@@ -106,6 +119,13 @@ impl ScenarioFile {
     }
 }
 
+/// Returns true if a scenario mentions croft outside its comments and its `about`.
+fn names_croft(text: &str) -> bool {
+    text.lines()
+        .filter(|line| !line.trim_start().starts_with('#') && !line.starts_with("about:"))
+        .any(|line| line.contains("croft"))
+}
+
 /// Returns the length in bytes of the white space that `line` starts with.
 fn indentation(line: &str) -> usize {
     line.len() - line.trim_start().len()
@@ -114,8 +134,15 @@ fn indentation(line: &str) -> usize {
 /// Returns a file's scenario and what it needs in order to run, or every problem in the file.
 fn parse_and_lint(text: &str) -> Result<(Scenario, Requirements), Vec<Problem>> {
     // Nothing past an error of YAML's syntax can be read with any certainty.
-    let tree = yaml::parse(text).map_err(|problem| vec![problem])?;
-    let recovery = Recovery::new(tree);
+    let recovery = match yaml::parse(text) {
+        Ok(tree) => Recovery::new(tree),
+        Err(syntax_problem) => {
+            // The cause may be a mistake on an earlier line, which is valid as plain YAML.
+            let earlier = yaml::parse::<Scenario>(text).err();
+            let earlier = earlier.filter(|problem| problem.line < syntax_problem.line);
+            return Err(earlier.into_iter().chain([syntax_problem]).collect());
+        }
+    };
 
     match yaml::parse(text) {
         Ok(_) if recovery.has_blank_fields() => Err(recovery.find_problems()),

@@ -77,6 +77,13 @@ pub enum Step {
     CutNetwork(NodeFault),
     /// Reconnects a node to the cluster.
     RestoreNetwork(NodeFault),
+    /// Silently drops the packets of the agent's open connections to the API server. New
+    /// connections work.
+    DropConnections(NodeFault),
+    /// Leaves some of the agent's API requests unanswered for ever, on connections that stay open.
+    HoldRequests(HoldRequests),
+    /// Waits until a request has been held, and then has the agent's new requests answered.
+    AnswerRequests(NodeFault),
     /// Shuts a node down cleanly, and boots it.
     Reboot(NodeFault),
     /// Stops a node's machine at once. Its disks lose what was not flushed.

@@ -1,14 +1,22 @@
 //! The faults that a soak injects, and how often each is picked. No I/O.
 
 /// How many faults of each kind a batch of twenty has. The slow kinds are rare.
-const BATCH: [(Fault, usize); 6] = [
+const BATCH: [(Fault, usize); 7] = [
     (Fault::KillAgent, 8),
-    (Fault::Partition, 8),
+    (Fault::Partition, 7),
+    (Fault::FullPool, 1),
     (Fault::LongPartition, 1),
     (Fault::KubeletRestart, 1),
     (Fault::ApiOutage, 1),
     (Fault::PowerCut, 1),
 ];
+
+/// Allocates ever smaller pieces, until not even one block is left.
+const FILL_POOL: &str = "on-node: { node: a, undo: rm -f /var/lib/croft/filler, run: '\
+    cd /var/lib/croft; : >filler; piece=$((1 << 34)); \
+    while [ $piece -ge 4096 ]; do \
+    fallocate -o $(stat -c %s filler) -l $piece filler 2>/dev/null || piece=$((piece / 2)); \
+    done' }";
 
 /// A fault on the round's node, or in the control plane.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,6 +26,8 @@ pub enum Fault {
     Partition,
     /// The node loses its network until the agent's API requests have timed out.
     LongPartition,
+    /// A file outside any volume takes every free block of the pool's filesystem.
+    FullPool,
     KubeletRestart,
     ApiOutage,
     PowerCut,
@@ -29,6 +39,7 @@ impl Fault {
         match self {
             Self::KillAgent => "kill-agent: { node: a, wait: false }",
             Self::Partition | Self::LongPartition => "cut-network: { node: a }",
+            Self::FullPool => FILL_POOL,
             Self::KubeletRestart => "restart-kubelet: { node: a }",
             Self::ApiOutage => "stop-api: {}",
             Self::PowerCut => "power-cut: { node: a }",
@@ -40,6 +51,7 @@ impl Fault {
         match self {
             Self::KillAgent | Self::KubeletRestart => None,
             Self::Partition | Self::LongPartition => Some("restore-network: { node: a }"),
+            Self::FullPool => Some("on-node: { node: a, run: rm /var/lib/croft/filler }"),
             Self::ApiOutage => Some("start-api: {}"),
             Self::PowerCut => Some("power-on: { node: a }"),
         }

@@ -141,7 +141,7 @@ fn start_work_before_fault(model: &mut Model, fault: Fault) {
     let start_pod = match fault {
         Fault::KubeletRestart | Fault::PowerCut => true,
         Fault::KillAgent => model.one_in(8),
-        Fault::Partition | Fault::LongPartition | Fault::ApiOutage => false,
+        Fault::Partition | Fault::LongPartition | Fault::FullPool | Fault::ApiOutage => false,
     };
     if start_pod {
         model.try_operation(Operation::StartPod);
@@ -156,8 +156,11 @@ fn start_work_before_fault(model: &mut Model, fault: Fault) {
 }
 
 fn start_work_during_fault(model: &mut Model, fault: Fault) {
-    if fault != Fault::PowerCut {
-        try_random_operations(model, 3, &NODE_LOCAL_OPERATIONS);
+    match fault {
+        Fault::PowerCut => {}
+        // A directory volume's free space is not set aside on the disk, so a write could fail.
+        Fault::FullPool => try_random_operations(model, 3, &[(Operation::Verify, 1)]),
+        _ => try_random_operations(model, 3, &NODE_LOCAL_OPERATIONS),
     }
     if fault != Fault::ApiOutage {
         try_random_operations(model, 2, &ASYNC_OPERATIONS);
@@ -166,5 +169,8 @@ fn start_work_during_fault(model: &mut Model, fault: Fault) {
     }
     if fault == Fault::LongPartition {
         model.expect_pending_past_api_timeout();
+    }
+    if fault == Fault::FullPool {
+        model.expect_large_pvc_refused();
     }
 }

@@ -1,7 +1,7 @@
 //! Creates, boots and stops one node's virtual machine.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -143,7 +143,13 @@ impl Machine<'_> {
     fn qemu_args(&self) -> Result<Vec<String>> {
         let cluster = self.cluster;
         let mut args = cluster.accelerator.boot_args(&cluster.node_image, "");
-        args.extend(option("-m", 3072));
+        if cluster.payload.is_some() {
+            // A standalone machine holds a whole cluster.
+            args.extend(option("-m", 8192));
+            args.extend(option("-smp", 2));
+        } else {
+            args.extend(option("-m", 3072));
+        }
 
         // A comma separates QEMU's options, so one in a path must be doubled.
         let socket = self.qmp_socket().display().to_string().replace(',', ",,");
@@ -152,9 +158,12 @@ impl Machine<'_> {
         args.extend(self.network_interface_args("cluster", 77));
         args.extend(self.network_interface_args("shell", 79));
 
-        // The guest finds these two disks by their order.
+        // The guest finds these disks by their order.
         args.extend(self.system_disk_args("root", "qcow2", "root.qcow2"));
         args.extend(self.system_disk_args("identity", "raw", "identity.tar"));
+        if let Some(payload) = &cluster.payload {
+            args.extend(self.system_disk_args("payload", "raw", payload));
+        }
 
         for disk in self.attached_disks()? {
             args.extend(option("-blockdev", disk.blockdev));
@@ -175,7 +184,7 @@ impl Machine<'_> {
 
     /// Returns QEMU's arguments for a system disk. Unlike a data disk's, its flushes do not reach
     /// the host's disk.
-    fn system_disk_args(&self, name: &str, format: &str, file: &str) -> Vec<String> {
+    fn system_disk_args(&self, name: &str, format: &str, file: impl AsRef<Path>) -> Vec<String> {
         let blockdev = json!({
             "driver": format,
             "node-name": name,

@@ -5,17 +5,20 @@ use serde_json::{Value, json};
 
 use crate::agent::{self, Installer, STARTUP_TIMEOUT, STOPPED_LABEL, Settings};
 use crate::api::{self, Id};
-use crate::process::Script;
 use crate::runner::context::ScenarioContext;
 use crate::scenario::step::{Install, KillAgent};
 use crate::wait;
 
+/// The reason for skipping a scenario that starts on an earlier release.
+pub const EARLIER_RELEASE_MISSING: &str =
+    "it starts on an earlier release: run `just test-upgrade`, or give --upgrade-from";
+
 /// Kills the agent's process, and prints its PID.
-const KILL_AGENT: &str = r#"old=$(pidof croft) && kill -KILL $old && printf %s "$old""#;
+const KILL_AGENT: &str = r#"old=$(pidof "$AGENT") && kill -KILL $old && printf %s "$old""#;
 
 /// Waits for an agent process whose PID is not `$1`.
 const WAIT_FOR_NEW_AGENT: &str =
-    r#"while new=$(pidof croft); [ -z "$new" ] || [ "$new" = "$1" ]; do sleep 0.3; done"#;
+    r#"while new=$(pidof "$AGENT"); [ -z "$new" ] || [ "$new" = "$1" ]; do sleep 0.3; done"#;
 
 /// The state that a roll-out waits for the agents to reach.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,6 +61,31 @@ impl ScenarioContext<'_> {
     /// Installs the chart with `values` over the lab's, and waits for every agent that can run.
     pub async fn roll_out(&mut self, values: &Value, wait_until: WaitUntil) -> Result<()> {
         self.installer()?.install(values).await?;
+        self.wait_for_roll_out(wait_until).await
+    }
+
+    /// Installs the release given as `--upgrade-from`, with the values that the scenario starts
+    /// from, and waits until the agents on the scenario's nodes are Ready.
+    pub async fn roll_out_earlier_release(&mut self) -> Result<()> {
+        let release_dir = self.run.options.upgrade_from.as_ref();
+        let release_dir = release_dir.context(EARLIER_RELEASE_MISSING)?;
+        let binary = release_dir.join("croft");
+        let installer = Installer {
+            chart: release_dir.join("chart"),
+            image: self.run.builder.agent_image(&binary, None).await?,
+            ..self.installer()?.clone()
+        };
+        ensure!(
+            installer.image.reference != self.installer()?.image.reference,
+            "--upgrade-from names this same build"
+        );
+
+        self.cluster.load(&installer.image).await?;
+        installer.install(&self.chart_values).await?;
+        self.wait_for_roll_out(WaitUntil::Ready).await
+    }
+
+    async fn wait_for_roll_out(&mut self, wait_until: WaitUntil) -> Result<()> {
         self.uninstalled = false;
         self.settings = Settings::read(self.api).await?;
 
@@ -130,7 +158,7 @@ impl ScenarioContext<'_> {
         let old_container = self.expect_agent_restart(node).await?;
         let old_pid = self
             .cluster
-            .run(node, Script::new(KILL_AGENT))
+            .run(node, agent::script(KILL_AGENT))
             .await
             .context("killing the agent")?;
         self.count_overlap(Some(node)).await?;
@@ -139,7 +167,7 @@ impl ScenarioContext<'_> {
         }
 
         self.cluster
-            .run(node, Script::new(WAIT_FOR_NEW_AGENT).args([old_pid]))
+            .run(node, agent::script(WAIT_FOR_NEW_AGENT).args([old_pid]))
             .await
             .context("awaiting a new agent")?;
         self.wait_for_agent_restart(node, old_container).await

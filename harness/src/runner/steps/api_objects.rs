@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::manifests;
 use crate::api::{self, Api, Id, PV, PVC, StatusError, items, text};
+use crate::driver::DEFAULT_CLASS;
 use crate::matcher::Mismatches;
 use crate::process::Script;
 use crate::runner::OBJECT_TIMEOUT;
@@ -27,7 +28,7 @@ impl ScenarioContext<'_> {
 
     /// Creates a PVC, which may be a clone or may bind the PV of an earlier PVC.
     pub async fn create_pvc(&mut self, claim: &Claim) -> Result<()> {
-        let class = self.class(claim.class.as_deref().map_or("local", String::as_str));
+        let class = self.class(claim.class.as_deref().map_or(DEFAULT_CLASS, String::as_str));
         let node = claim.node.as_ref().map(|node| self.node(node));
         let template = manifests::pvc(claim, class, node.as_deref());
         let mut pvc: Value = serde_json::from_str(&self.expand(&template.to_string()))?;

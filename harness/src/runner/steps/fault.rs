@@ -10,13 +10,12 @@ use crate::agent::{self, STARTUP_TIMEOUT};
 use crate::api::{self, Id, PV, PVC, text};
 use crate::cluster::Fault;
 use crate::objects::{self, PV_NODE_POINTER, SELECTED_NODE};
-use crate::process::Script;
 use crate::runner::context::ScenarioContext;
-use crate::scenario::step::PowerCut;
+use crate::scenario::step::{HoldRequests, PowerCut};
 use crate::scenario::value::quantity_at;
 use crate::wait;
 
-const WAIT_FOR_AGENT_EXIT: &str = "while pidof croft >/dev/null; do sleep 0.3; done";
+const WAIT_FOR_AGENT_EXIT: &str = r#"while pidof "$AGENT" >/dev/null; do sleep 0.3; done"#;
 
 impl ScenarioContext<'_> {
     /// Stops a node's machine at once, or as soon as its agent has halted at a crash point.
@@ -73,6 +72,24 @@ impl ScenarioContext<'_> {
     /// Reconnects a node to the cluster.
     pub async fn restore_network(&self, node: &str) -> Result<()> {
         self.cluster.inject(node, Fault::RestoreNetwork).await
+    }
+
+    /// Silently drops the packets of the agent's open connections to the API server.
+    pub async fn drop_connections(&self, node: &str) -> Result<()> {
+        self.cluster.inject(node, Fault::DropApiConnections).await?;
+        self.count_overlap(Some(node)).await
+    }
+
+    /// Leaves the agent's matching API requests unanswered.
+    pub async fn hold_requests(&self, step: &HoldRequests) -> Result<()> {
+        let texts = step.matching.0.iter().map(|text| self.expand(text));
+        let fault = Fault::HoldApiRequests(texts.collect());
+        self.cluster.inject(&self.node(&step.node), fault).await
+    }
+
+    /// Waits until a request has been held, and then has the agent's new requests answered.
+    pub async fn answer_requests(&self, node: &str) -> Result<()> {
+        self.cluster.inject(node, Fault::AnswerApiRequests).await
     }
 
     /// Restarts kubelet, and waits until the agent has registered with it again.
@@ -142,7 +159,7 @@ impl ScenarioContext<'_> {
         wait::until(STARTUP_TIMEOUT, node_is_ready).await?;
 
         self.cluster
-            .run(node, Script::new(WAIT_FOR_AGENT_EXIT))
+            .run(node, agent::script(WAIT_FOR_AGENT_EXIT))
             .await
             .context("awaiting the old agent's end")?;
         Ok(())
@@ -192,7 +209,7 @@ impl ScenarioContext<'_> {
         };
 
         if pvcs.iter().any(awaits_provisioning_or_expansion) || pvs.iter().any(awaits_deletion) {
-            self.run.overlaps.fetch_add(1, Ordering::Relaxed);
+            self.overlaps.fetch_add(1, Ordering::Relaxed);
         }
         Ok(())
     }

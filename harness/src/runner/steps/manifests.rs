@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::agent::DRIVER;
 use crate::api::{self, PVC};
+use crate::driver::Driver;
 use crate::objects::{SELECTED_NODE, idle_pod};
 use crate::scenario::step::{Access, Claim, Class, Device, Mount, Pod, ReclaimPolicy};
 use crate::scenario::value::{ShortOrLong, Size};
@@ -16,7 +16,7 @@ pub fn storage_class(name: &str, class: &Class) -> Value {
         "apiVersion": "storage.k8s.io/v1",
         "kind": "StorageClass",
         "metadata": { "name": name },
-        "provisioner": DRIVER,
+        "provisioner": Driver::current().name,
         "volumeBindingMode": "WaitForFirstConsumer",
         "allowVolumeExpansion": true,
         "reclaimPolicy": class.reclaim.unwrap_or(ReclaimPolicy::Delete),
@@ -114,10 +114,8 @@ fn pod_volume_name(claim: &str) -> String {
 fn mounted_volume(pod: &Pod, mount: &Mount) -> Value {
     let name = pod_volume_name(&mount.claim);
     if let Some(size) = &mount.ephemeral {
-        return json!({
-            "name": name,
-            "ephemeral": { "volumeClaimTemplate": { "spec": pvc_spec("local", size, None) } },
-        });
+        let spec = pvc_spec(&Driver::current().storage_class, size, None);
+        return json!({ "name": name, "ephemeral": { "volumeClaimTemplate": { "spec": spec } } });
     }
 
     let always_read_only = pod

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::time::timeout;
 
 use super::SCRIPT_TIMEOUT;
-use crate::agent::DRIVER;
+use crate::driver::Driver;
 use crate::matcher::Mismatches;
 use crate::plugin;
 use crate::process::{self, Script, tail};
@@ -18,11 +18,11 @@ pub const CSI_SANITY_MISSING: &str =
 
 const INSTALL_CSI_SANITY: &str = "cat >/run/csi-sanity && chmod +x /run/csi-sanity";
 
-/// Takes kubelet's directory, the driver's name, a seed and the access type. The mounts are made
+/// Takes kubelet's directory, the socket's path below it, a seed and the access type. The mounts are made
 /// under kubelet's directory, since the agent sees no other.
 const RUN_CSI_SANITY: &str = r#"mkdir -p "$1/csi-sanity" || exit
     /run/csi-sanity --ginkgo.no-color --ginkgo.seed "$3" \
-        --csi.endpoint "unix://$1/plugins/$2/csi.sock" \
+        --csi.endpoint "unix://$1/$2" \
         --csi.mountdir "$1/csi-sanity/mount" --csi.stagingdir "$1/csi-sanity/staging" \
         --csi.testvolumesize 16777216 --csi.testvolumeexpandsize 33554432 \
         --csi.testvolumeaccesstype "$4""#;
@@ -107,7 +107,8 @@ impl ScenarioContext<'_> {
 
         let seed = (options.seed % (1 << 31)).to_string();
         let access_type = if step.block { "block" } else { "mount" };
-        let script = Script::new(RUN_CSI_SANITY).args([&kubelet_dir, DRIVER, &seed, access_type]);
+        let socket = &Driver::current().node_plugin.socket;
+        let script = Script::new(RUN_CSI_SANITY).args([&kubelet_dir, socket, &seed, access_type]);
         let output = self.cluster.execute(&node, &script, SCRIPT_TIMEOUT).await?;
 
         // csi-sanity also reports success when it ran no test at all.

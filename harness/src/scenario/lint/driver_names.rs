@@ -1,11 +1,14 @@
-//! Lints the names that come from the driver or from Kubernetes: event reasons and metrics.
+//! Lints the names that come from the driver or from Kubernetes: event reasons, metrics and crash
+//! points.
 //!
-//! A misspelt one would pass every check that expects it to be absent.
+//! A misspelt one would pass every check that expects it to be absent. A name of croft's that
+//! the driver under test lacks is no mistake, and has the scenario skipped.
 
 use super::Linter;
 use super::names::NameKind;
 use crate::driver::{Driver, Labels};
 use crate::scenario::step::{ExpectEvent, ExpectMetric, Exporter};
+use crate::scenario::value::Name;
 use crate::suggest::{closest, unknown};
 
 /// The kinds whose events come only from the driver and from [`KUBERNETES_REASONS`]. An object of
@@ -46,10 +49,14 @@ impl Linter {
             .filter(|line| !line.starts_with('#'))
             .flat_map(str::split_whitespace);
         let known: Vec<_> = kubernetes
-            .chain(Driver::croft().reasons.iter().map(String::as_str))
+            .chain(Driver::current().reasons.iter().map(String::as_str))
             .collect();
         if known.contains(&reason.as_str()) || self.may_be_declared(NameKind::Reason, reason) {
             return;
+        }
+
+        if Driver::croft().reasons.contains(reason.as_str()) {
+            return self.skip_for_lack_of(format!("the event reason {}", reason.value));
         }
 
         let kind = expected.kind.as_deref();
@@ -66,6 +73,21 @@ impl Linter {
         }
     }
 
+    /// Reports a crash point that the driver does not have.
+    pub(super) fn check_crash_point_exists(&mut self, point: &Name) {
+        let known = &Driver::current().crash_points;
+        if known.contains(&point.value) || self.omissions.words.contains(&point.value) {
+            return;
+        }
+
+        if Driver::croft().crash_points.contains(&point.value) {
+            self.skip_for_lack_of(format!("the crash point {}", point.value));
+        } else {
+            let known = known.iter().map(String::as_str);
+            self.report_at(point.line, unknown("crash point", point, known));
+        }
+    }
+
     /// Reports a metric, a label or a label's value that the exporter does not have.
     pub(super) fn check_metric(&mut self, expected: &ExpectMetric) {
         let name = &expected.name;
@@ -74,9 +96,12 @@ impl Linter {
             return;
         }
 
-        let series = Driver::croft().series();
+        let series = Driver::current().series();
         match series.get(name.as_str()) {
             Some(labels) => self.check_labels(expected, labels),
+            None if Driver::croft().series().contains_key(name.as_str()) => {
+                self.skip_for_lack_of(format!("the metric {}", name.value));
+            }
             None => {
                 let message = unknown("metric", name, series.keys().map(String::as_str));
                 self.report_at(name.line, message);

@@ -3,10 +3,10 @@
 use super::Linter;
 use super::names::NameKind;
 use crate::cluster::Capability;
-use crate::driver::Driver;
-use crate::scenario::step::{ArmCrash, AttachDisk, DiskFault, KillAgent, PowerCut};
+use crate::scenario::step::{
+    ArmCrash, AttachDisk, DiskFault, HoldRequests, KillAgent, NodeFault, PowerCut,
+};
 use crate::scenario::value::Name;
-use crate::suggest::unknown;
 
 impl Linter {
     /// Checks that `node` is declared, and records the capability that acting on it needs.
@@ -18,17 +18,10 @@ impl Linter {
     pub(super) fn check_arm_crash(&mut self, arm: &ArmCrash) {
         self.require_on_node(&arm.node, Capability::Control);
 
-        let known_points = &Driver::croft().crash_points;
-        if !is_valid_crash_point_name(&arm.point) {
+        if is_valid_crash_point_name(&arm.point) {
+            self.check_crash_point_exists(&arm.point);
+        } else {
             self.report("a crash point's name is made of letters, digits, `-`, `_` and `.`");
-        } else if !known_points.contains(&arm.point.value)
-            && !self.omissions.words.contains(&*arm.point)
-        {
-            let known_points = known_points.iter().map(String::as_str);
-            self.report_at(
-                arm.point.line,
-                unknown("crash point", &arm.point, known_points),
-            );
         }
         self.declare(NameKind::ArmedCrashPoint { node: &arm.node }, &arm.point);
         self.requirements.crash_points = true;
@@ -43,6 +36,18 @@ impl Linter {
         self.require_on_node(&cut.node, Capability::Machines);
         self.require(Capability::VolatileDisks);
         self.check_declared_if_set(NameKind::ArmedCrashPoint { node: &cut.node }, &cut.at);
+    }
+
+    pub(super) fn check_hold_requests(&mut self, hold: &HoldRequests) {
+        self.require_on_node(&hold.node, Capability::Machines);
+        for text in &hold.matching.0 {
+            self.check_variables(text);
+        }
+        self.declare(NameKind::NodeWithHeldRequests, &hold.node);
+    }
+
+    pub(super) fn check_answer_requests(&mut self, answer: &NodeFault) {
+        self.check_declared(NameKind::NodeWithHeldRequests, &answer.node);
     }
 
     pub(super) fn check_attach_disk(&mut self, attach: &AttachDisk) {

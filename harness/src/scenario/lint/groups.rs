@@ -3,6 +3,7 @@
 use super::Linter;
 use super::names::NameKind;
 use crate::cluster::Capability;
+use crate::driver::DEFAULT_CLASS;
 use crate::scenario::step::{Command, PluginCall, Target, Timing};
 use crate::scenario::value::Errno;
 
@@ -54,7 +55,7 @@ impl Linter {
             return !self.is_declared(NameKind::Object, &format!("{kind}/{}", name.value));
         }
         if let Some(class) = target.class {
-            return class.value == "local" || self.is_declared(NameKind::BuiltInClass, class);
+            return class.value == DEFAULT_CLASS || self.is_declared(NameKind::BuiltInClass, class);
         }
         target.node.is_some()
     }

@@ -1,14 +1,13 @@
 //! Lints a scenario's header, which is everything but its steps.
 
 use super::Linter;
+use super::driver_features::STATIC_CLASSES;
 use super::names::NameKind;
 use crate::cluster::Capability;
 use crate::disk::{Format, POOL};
+use crate::driver::{DEFAULT_CLASS, DEFAULT_POOL, Driver};
 use crate::scenario::value::{Name, Size};
 use crate::scenario::{ExtraDisk, ExtraNeed, Node, Scenario};
-
-/// The StorageClasses that the lab installs, which a scenario can use without declaring them.
-const LAB_CLASSES: [&str; 3] = ["local", "local-disks", "local-blocks"];
 
 const MIB: u128 = 1 << 20;
 const MIN_DISK_BYTES: u128 = 16 * MIB;
@@ -42,10 +41,18 @@ impl Linter {
             self.declare(NameKind::Reason, reason);
         }
 
-        for class in LAB_CLASSES {
+        self.declare(NameKind::Class, DEFAULT_CLASS);
+        for class in STATIC_CLASSES {
             self.declare(NameKind::Class, class);
         }
-        self.declare(NameKind::Pool, "default");
+        self.declare(NameKind::Pool, DEFAULT_POOL);
+        for pool in Driver::current().pools.keys() {
+            self.declare(NameKind::Pool, pool);
+        }
+        if scenario.upgrade {
+            self.require(Capability::Control);
+            self.requirements.earlier_release = true;
+        }
         if let Some(values) = &scenario.agent {
             self.record_install(values);
         }

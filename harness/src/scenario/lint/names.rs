@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Linter;
 use crate::scenario::step::Object;
 use crate::scenario::value::Name;
-use crate::suggest::unknown;
+use crate::suggest::{closest, unknown};
 
 const MAX_NAME_LENGTH: usize = 40;
 
@@ -15,6 +15,8 @@ const MAX_NAME_LENGTH: usize = 40;
 #[derive(Clone, Copy)]
 pub(super) enum NameKind<'a> {
     Node,
+    /// A node that `hold-requests` has named. It is a `Node` too.
+    NodeWithHeldRequests,
     Pool,
     Pod,
     Class,
@@ -45,6 +47,7 @@ impl Display for NameKind<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Node => formatter.write_str("node"),
+            Self::NodeWithHeldRequests => formatter.write_str("node with held requests"),
             Self::Pool => formatter.write_str("pool"),
             Self::Pod => formatter.write_str("pod"),
             Self::Class => formatter.write_str("class"),
@@ -104,7 +107,10 @@ impl Linter {
     /// Reports `name` if it has not been declared, and suggests a close name that has.
     pub(super) fn check_declared(&mut self, kind: NameKind, name: &Name) {
         if !self.may_be_declared(kind, name) {
-            let message = unknown(&kind.to_string(), name, self.declared_names(kind));
+            // The name that was meant may be in a part that did not parse.
+            let omitted = closest(name, self.omissions.words.iter().map(String::as_str));
+            let valid = omitted.into_iter().chain(self.declared_names(kind));
+            let message = unknown(&kind.to_string(), name, valid);
             self.report_at(name.line, message);
         }
     }

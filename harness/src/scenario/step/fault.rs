@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::fields;
-use crate::scenario::value::Name;
+use crate::scenario::value::{Name, Texts};
 
 fields! {
     /// The node that a verb acts on.
@@ -21,6 +21,17 @@ fields! {
         pub node: Name,
         /// With `false`, the step does not wait for the agent to be Ready.
         pub wait: Option<bool>,
+    }
+}
+
+fields! {
+    /// The API requests to leave unanswered.
+    HoldRequests {
+        pub node: Name,
+        /// Texts that the request's method and URL must all hold, such as
+        /// `POST /api/v1/persistentvolumes`. The default is every request.
+        #[serde(default)]
+        pub matching: Texts,
     }
 }
 

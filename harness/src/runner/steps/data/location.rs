@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::api::{items, text};
+use crate::driver::Driver;
 use crate::process::{Output, Script};
 use crate::runner::context::ScenarioContext;
 use crate::runner::steps::SCRIPT_TIMEOUT;
@@ -76,13 +77,14 @@ impl ScenarioContext<'_> {
 
     async fn locate_on_node(&self, claim: &str, path: Option<&str>) -> Result<Location> {
         let volume = self.volume_of(claim).await?;
+        let layout = &Driver::current().layout;
         let spec = &volume.pv["spec"];
         let static_path = spec["local"]["path"]
             .as_str()
             .or(spec["hostPath"]["path"].as_str());
         let volume_dir = match static_path {
             Some(path) => path.into(),
-            None => format!("{}/volumes/{}", self.pool_path(&volume)?, volume.handle()),
+            None => layout.volume_path(self.pool_path(&volume)?, volume.handle()),
         };
 
         let is_block = spec["volumeMode"] == "Block";
@@ -92,7 +94,10 @@ impl ScenarioContext<'_> {
         );
 
         // A static block PV's path is the device itself. A pool keeps a block volume in a file.
-        let device_path = if static_path.is_some() { "" } else { "/image" };
+        let device_path = match (static_path, &layout.block_file) {
+            (None, Some(file)) => format!("/{file}"),
+            _ => String::new(),
+        };
         let file_path = path.map(normalize_path);
         let file_path = file_path.as_deref();
         Ok(Location {
@@ -100,7 +105,7 @@ impl ScenarioContext<'_> {
                 name: volume.node()?.into(),
                 volume_dir,
             },
-            path: file_path.unwrap_or(device_path).into(),
+            path: file_path.unwrap_or(&device_path).into(),
             key: FileKey::new(volume.handle(), file_path.unwrap_or(WHOLE_DEVICE)),
             claim: Some(claim.into()),
         })

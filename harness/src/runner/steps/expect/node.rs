@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::agent::{self, NAMESPACE};
+use crate::driver::{DEFAULT_POOL, Driver};
 use crate::matcher::Mismatches;
 use crate::node_state::{Backing, NodeState, Pool};
 use crate::prometheus::Series;
@@ -12,7 +12,7 @@ use crate::scenario::KUBELET_VOLUME_METRICS;
 use crate::scenario::step::{
     ExpectAgent, ExpectMetric, ExpectPool, ExpectQuota, ExpectVolume, Exporter,
 };
-use crate::{api, prometheus};
+use crate::{agent, api, prometheus};
 
 impl ScenarioContext<'_> {
     /// Checks the `on-disk` and `loops` fields of an `expect-volume` step.
@@ -42,7 +42,9 @@ impl ScenarioContext<'_> {
                 }
             }
             mismatches.equal("directory", expected.on_disk, has_directory);
-            mismatches.equal("record", expected.on_disk, has_record);
+            if Driver::current().layout.records.is_some() {
+                mismatches.equal("record", expected.on_disk, has_record);
+            }
         }
 
         if expected.loops.is_some() {
@@ -139,7 +141,10 @@ impl ScenarioContext<'_> {
     pub async fn check_pool(&self, expected: &ExpectPool) -> Result<()> {
         let node = self.node(&expected.node);
         let state = self.node_state(&node).await?;
-        let pool_name = expected.pool.as_deref().map_or("default", String::as_str);
+        let pool_name = expected
+            .pool
+            .as_deref()
+            .map_or(DEFAULT_POOL, String::as_str);
         let path = &self.settings.pool(pool_name)?.path;
         let pool = pool_at(&state, path)?;
         self.check_disk_presence(&node, &[(path, pool.has_identity)], expected.disk_away)?;
@@ -208,9 +213,10 @@ impl ScenarioContext<'_> {
             Exporter::Agent => {
                 let pod = agent::pod(self.api, node).await?;
                 let name = api::name(&pod);
-                let port = &pod["spec"]["containers"][0]["ports"][0]["containerPort"];
+                let namespace = agent::namespace();
+                let port = &agent::container(&pod, "/spec/containers")["ports"][0]["containerPort"];
                 Ok(format!(
-                    "/api/v1/namespaces/{NAMESPACE}/pods/{name}:{port}/proxy/metrics"
+                    "/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/metrics"
                 ))
             }
         }
