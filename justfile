@@ -9,8 +9,8 @@ default:
     @just --list --unsorted
 
 # Starts a lab, and narrates a PVC being provisioned, filled, expanded and deleted
-demo: build
-    @{{ lab }} run --narrate scenarios/demo.yaml
+demo:
+    @ci/demo
 
 # Runs lint, the unit and integration tests, and every scenario not tagged slow
 test:
@@ -27,6 +27,25 @@ matrix *ARGS: build
 # Interleaves random operations with faults, and checks the outcome against a model
 soak *ARGS: build
     @{{ lab }} soak "$@"
+
+# Runs every scenario, the crash matrix and a soak. Goes on from what has passed with this build
+test-all *ARGS: build
+    @{{ lab }} all "$@"
+
+# Runs scenarios on kind, inside a virtual machine. By default, those of the basic operations
+test-kind *ARGS: build
+    #!/bin/bash
+    set -euo pipefail
+    [ $# -gt 0 ] || set -- scenarios/{provision,quota,mount,expand,reclaim,refuse} -- --skip-tag slow
+    {{ lab }} kind-in-vm "$@"
+
+# Builds each released commit, and upgrades from it to this build under running pods
+test-upgrade *ARGS:
+    @ci/test-upgrade "$@"
+
+# Runs the agent's native tests on a lab node, where quotas are real. Leaves the lab running
+test-on-node *FILTERS: up
+    @ci/test-on-node "$@"
 
 # Runs all benchmarks, or those named. Reuses a running lab, or else starts and stops one
 bench *ARGS: agent
