@@ -159,6 +159,13 @@ impl Kind {
             "featureGates": { "KubeletCrashLoopBackOffMax": true },
             "crashLoopBackOff": { "maxContainerRestartPeriod": "1s" },
         });
+        // There is one control plane, and on a slow machine it would lose its own leases.
+        let no_election = json!({ "extraArgs": { "leader-elect": "false" } });
+        let cluster_patch = json!({
+            "kind": "ClusterConfiguration",
+            "controllerManager": no_election,
+            "scheduler": no_election,
+        });
         let nodes: Vec<_> = self
             .nodes()
             .iter()
@@ -168,7 +175,7 @@ impl Kind {
             "kind": "Cluster",
             "apiVersion": "kind.x-k8s.io/v1alpha4",
             "networking": { "apiServerAddress": "127.0.0.1" },
-            "kubeadmConfigPatches": [kubelet_patch.to_string()],
+            "kubeadmConfigPatches": [kubelet_patch.to_string(), cluster_patch.to_string()],
             "nodes": nodes,
         })
     }
