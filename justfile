@@ -128,6 +128,10 @@ generate: harness
 build: harness agent
 
 [private]
+prepare: harness
+    @{{ lab }} prepare
+
+[private]
 agent:
     @RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --package croft-agent --bin croft --no-default-features --target x86_64-unknown-linux-gnu
 

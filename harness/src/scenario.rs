@@ -117,6 +117,13 @@ fields! {
     }
 }
 
+impl ExtraDisk {
+    /// Returns where the disk of this name is mounted.
+    pub fn mount_path(&self, name: &str) -> String {
+        self.path.clone().unwrap_or(format!("/mnt/{name}"))
+    }
+}
+
 /// Returns the nodes of a scenario that declares none: a single node named `a`.
 fn default_nodes() -> Vec<(Name, Node)> {
     let name = Name {

@@ -139,7 +139,7 @@ impl ScenarioContext<'_> {
                 name: name.clone(),
                 bytes: disk.size.value.try_into()?,
                 format: disk.format,
-                path: disk.path.clone().unwrap_or(format!("/mnt/{name}")),
+                path: disk.mount_path(name),
             };
             self.cluster.inject(node, Fault::AddDisk(disk)).await?;
         }

@@ -1,5 +1,7 @@
 //! Checks of what is on a node or runs there: volumes, quotas, pools, the agent and metrics.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
 
 use crate::driver::{DEFAULT_POOL, Driver};
@@ -78,12 +80,25 @@ impl ScenarioContext<'_> {
         // no pool.json, so it is enough that it is mounted.
         let mut pools = Vec::new();
         for (path, pool) in &state.pools {
-            pools.push((
-                path.as_str(),
-                pool.has_identity || state.is_mount_point(path),
-            ));
+            if !self.is_on_other_nodes_only(node, path) {
+                let is_there = pool.has_identity || state.is_mount_point(path);
+                pools.push((path.as_str(), is_there));
+            }
         }
         self.check_disk_presence(node, &pools, disk_away)
+    }
+
+    /// Returns true if the scenario gives a disk for the pool at `path` to some nodes, and not to
+    /// `node`. Every agent has the same list of pools, whatever disks its node has.
+    fn is_on_other_nodes_only(&self, node: &str, path: &str) -> bool {
+        let mut owners = Vec::new();
+        for (name, declared) in &self.scenario.nodes {
+            let mut disks = declared.disks.iter();
+            if disks.any(|(name, disk)| Path::new(path).starts_with(disk.mount_path(name))) {
+                owners.push(self.node(name));
+            }
+        }
+        !owners.is_empty() && !owners.iter().any(|owner| owner == node)
     }
 
     /// Takes the path of each pool and whether its disk is there. Checks that all are there, or
