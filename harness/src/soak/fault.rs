@@ -18,6 +18,9 @@ const FILL_POOL: &str = "on-node: { node: a, undo: rm -f /var/lib/croft/filler, 
     fallocate -o $(stat -c %s filler) -l $piece filler 2>/dev/null || piece=$((piece / 2)); \
     done' }";
 
+/// Truncates the file first, since XFS frees the blocks of a removed file only in the background.
+const FREE_POOL: &str = "on-node: { node: a, run: 'cd /var/lib/croft; : >filler; rm filler' }";
+
 /// A fault on the round's node, or in the control plane.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
@@ -51,7 +54,7 @@ impl Fault {
         match self {
             Self::KillAgent | Self::KubeletRestart => None,
             Self::Partition | Self::LongPartition => Some("restore-network: { node: a }"),
-            Self::FullPool => Some("on-node: { node: a, run: rm /var/lib/croft/filler }"),
+            Self::FullPool => Some(FREE_POOL),
             Self::ApiOutage => Some("start-api: {}"),
             Self::PowerCut => Some("power-on: { node: a }"),
         }

@@ -143,13 +143,12 @@ impl Model {
         self.steps.push(step);
     }
 
-    /// Creates a PVC that is larger than all that the operations in flight could free, expects it
-    /// to be refused for lack of space, and deletes it.
-    pub fn expect_large_pvc_refused(&mut self) {
+    /// Creates a small PVC, expects it to be refused for lack of space, and deletes it.
+    pub fn expect_pvc_refused(&mut self) {
         let pvc = self.next_pvc_name();
         self.operations += 1;
         self.steps.extend([
-            format!("claim: {{ name: {pvc}, size: 8Gi, node: a }}"),
+            format!("claim: {{ name: {pvc}, size: 64Mi, node: a }}"),
             format!("expect-event: {{ claim: {pvc}, contains: not enough space, within: 2m }}"),
             format!("expect-claim: {{ name: {pvc}, phase: Pending }}"),
             format!("delete: {{ claim: {pvc} }}"),

@@ -36,6 +36,15 @@ const ASYNC_OPERATIONS: [Weighted; 5] = [
 /// Operations that need neither the API server nor the cluster's network.
 const NODE_LOCAL_OPERATIONS: [Weighted; 2] = [(Operation::Write, 1), (Operation::Verify, 1)];
 
+/// Operations that need no free space. A directory volume's unused space is not set aside on the
+/// disk, so even a write below its limit could fail.
+const FULL_POOL_OPERATIONS: [Weighted; 4] = [
+    (Operation::Verify, 2),
+    (Operation::Delete, 3),
+    (Operation::ReclaimPolicy, 2),
+    (Operation::StopPod, 1),
+];
+
 /// A generated scenario.
 pub struct Round {
     /// The contents of the scenario file.
@@ -59,8 +68,10 @@ impl Round {
             while model.operations < target_operations {
                 try_normal_operation(&mut model);
             }
-            if let Some(&fault) = faults.get(index) {
-                inject_fault(&mut model, fault);
+            match faults.get(index) {
+                Some(Fault::FullPool) => fill_pool(&mut model),
+                Some(&fault) => inject_fault(&mut model, fault),
+                None => {}
             }
         }
         model.check_pool();
@@ -137,6 +148,24 @@ fn inject_fault(model: &mut Model, fault: Fault) {
     }
 }
 
+/// Fills the pool, and checks that it then refuses a PVC, keeps its data and still deletes volumes.
+/// Then frees the space, and checks that it provisions again.
+fn fill_pool(model: &mut Model) {
+    // A refused PVC goes back to the scheduler, which would not place one that has no pod.
+    model.wait_for_pending();
+
+    model.steps.push(Fault::FullPool.start_step().into());
+    model.expect_pvc_refused();
+    try_random_operations(model, 4, &FULL_POOL_OPERATIONS);
+    model.check_pool();
+
+    model
+        .steps
+        .extend(Fault::FullPool.end_step().map(String::from));
+    model.try_operation(Operation::Create);
+    model.check_pool();
+}
+
 fn start_work_before_fault(model: &mut Model, fault: Fault) {
     let start_pod = match fault {
         Fault::KubeletRestart | Fault::PowerCut => true,
@@ -156,11 +185,8 @@ fn start_work_before_fault(model: &mut Model, fault: Fault) {
 }
 
 fn start_work_during_fault(model: &mut Model, fault: Fault) {
-    match fault {
-        Fault::PowerCut => {}
-        // A directory volume's free space is not set aside on the disk, so a write could fail.
-        Fault::FullPool => try_random_operations(model, 3, &[(Operation::Verify, 1)]),
-        _ => try_random_operations(model, 3, &NODE_LOCAL_OPERATIONS),
+    if fault != Fault::PowerCut {
+        try_random_operations(model, 3, &NODE_LOCAL_OPERATIONS);
     }
     if fault != Fault::ApiOutage {
         try_random_operations(model, 2, &ASYNC_OPERATIONS);
@@ -169,8 +195,5 @@ fn start_work_during_fault(model: &mut Model, fault: Fault) {
     }
     if fault == Fault::LongPartition {
         model.expect_pending_past_api_timeout();
-    }
-    if fault == Fault::FullPool {
-        model.expect_large_pvc_refused();
     }
 }
