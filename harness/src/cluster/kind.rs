@@ -187,10 +187,12 @@ impl Kind {
             "node1" => ("control-plane", "InitConfiguration"),
             _ => ("worker", "JoinConfiguration"),
         };
-        let registration_patch = json!({
-            "kind": kubeadm_kind,
-            "nodeRegistration": { "name": node, "taints": [] },
-        });
+        let mut registration = json!({ "name": node });
+        // kind itself removes the taint of a cluster's only node, and fails if there is none.
+        if self.node_count > 1 {
+            registration["taints"] = json!([]);
+        }
+        let registration_patch = json!({ "kind": kubeadm_kind, "nodeRegistration": registration });
         json!({
             "role": role,
             "kubeadmConfigPatches": [registration_patch.to_string()],
