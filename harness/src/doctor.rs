@@ -7,10 +7,10 @@ use anyhow::Result;
 use crate::cluster::Backend;
 use crate::cluster::qemu::accelerator::Accelerator;
 use crate::disk;
-use crate::host::{find_problems, missing_programs, require_root};
+use crate::host::{find_problems, require_root};
 use crate::image::BUILD_PROGRAMS;
 use crate::lab::Lab;
-use crate::process::is_on_path;
+use crate::process::{is_on_path, missing_programs};
 
 /// Separates a backend's problems in the report, so that they line up in a column.
 const PROBLEM_SEPARATOR: &str = "\n              ";

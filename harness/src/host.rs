@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use crate::cluster::Backend;
 use crate::cluster::qemu::accelerator::QEMU;
 use crate::cluster::qemu::disk_server::NBDKIT;
-use crate::process::is_on_path;
+use crate::process::{is_on_path, missing_programs};
 
 const QEMU_PREREQUISITES: Prerequisites = Prerequisites {
     programs: &[
@@ -92,13 +92,4 @@ pub fn find_problems(backend: Backend) -> Vec<String> {
         problems.push("the Docker engine does not answer: sudo systemctl start docker".into());
     }
     problems
-}
-
-/// Takes programs with their Debian packages, and returns a message for each that is missing.
-pub fn missing_programs(programs: &[(&str, &str)]) -> Vec<String> {
-    programs
-        .iter()
-        .filter(|(program, _)| !is_on_path(program))
-        .map(|(program, package)| format!("{program} is missing: sudo apt-get install {package}"))
-        .collect()
 }

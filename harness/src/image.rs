@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 pub use self::kernel::Kernel;
 use crate::cache::Cache;
 use crate::digest::Key;
-use crate::process::{command, is_on_path, run, run_with_timeout};
+use crate::process::{command, missing_programs, run, run_with_timeout};
 
 /// The image that scenarios' pods run. Every node of a lab has it.
 pub const TOOLS_IMAGE: &str = "lab.local/tools:1";
@@ -304,12 +304,8 @@ impl Builder {
         definition: &str,
         args: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> Result<()> {
-        for (program, package) in BUILD_PROGRAMS {
-            ensure!(
-                is_on_path(program),
-                "{program} is missing: sudo apt-get install {package}"
-            );
-        }
+        let missing = missing_programs(&BUILD_PROGRAMS);
+        ensure!(missing.is_empty(), "{}", missing.join("\n"));
 
         let script = self.definition_path(definition).join("build");
         let mut unshare = command(

@@ -298,9 +298,8 @@ impl Lab {
         self.remove_standalone_machine().await?;
         tear_down(&self.dir).await?;
 
-        // These directories may hold other files or labs, so they are removed only if empty.
+        // This directory may hold other files, so it is removed only if empty.
         fs::remove_dir(self.target().join("lab")).ok();
-        fs::remove_dir(LABS_DIR).ok();
         Ok(())
     }
 }
@@ -346,10 +345,17 @@ async fn await_driver_ready(api: &Api, cluster: &dyn Cluster) -> Result<()> {
     Ok(())
 }
 
-/// Undoes everything in a directory's ledger, and then removes the directory.
+/// Undoes everything in a directory's ledger, and then removes the directory. The directories
+/// above it, up to [`LABS_DIR`], are removed too if that leaves them empty.
 async fn tear_down(dir: &Path) -> Result<()> {
     Ledger::new(dir).undo_all().await?;
-    remove_dir_if_exists(dir)
+    remove_dir_if_exists(dir)?;
+
+    let parents = dir.ancestors().skip(1);
+    for parent in parents.take_while(|parent| parent.starts_with(LABS_DIR)) {
+        fs::remove_dir(parent).ok();
+    }
+    Ok(())
 }
 
 /// Creates a directory that only root can enter, since it will hold a cluster's keys.

@@ -116,6 +116,15 @@ pub fn is_on_path(program: &str) -> bool {
     std::env::split_paths(&path).any(|dir| dir.join(program).is_file())
 }
 
+/// Takes programs with their Debian packages, and returns a message for each that is missing.
+pub fn missing_programs(programs: &[(&str, &str)]) -> Vec<String> {
+    programs
+        .iter()
+        .filter(|(program, _)| !is_on_path(program))
+        .map(|(program, package)| format!("{program} is missing: sudo apt-get install {package}"))
+        .collect()
+}
+
 fn program_name(command: &Command) -> String {
     command.as_std().get_program().display().to_string()
 }

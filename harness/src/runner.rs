@@ -37,7 +37,6 @@ use crate::image::Builder;
 use crate::interrupt::Interrupt;
 use crate::plugin;
 use crate::report::{Outcome, Verdict};
-use crate::scenario::Requirements;
 use crate::scenario::load::ScenarioFile;
 use crate::scenario::step::Step;
 use crate::scenario::value::TimeSpan;
@@ -280,7 +279,7 @@ impl RunContext {
         if let Some(reason) = self.stop_reason() {
             return Verdict::Skipped(reason.clone());
         }
-        if let Some(reason) = self.unmet_requirement(&file.requirements) {
+        if let Some(reason) = self.unmet_requirement(file) {
             return Verdict::Skipped(reason);
         }
 
@@ -299,7 +298,8 @@ impl RunContext {
     }
 
     /// Returns why this backend or host cannot run a scenario, if it cannot.
-    fn unmet_requirement(&self, requirements: &Requirements) -> Option<String> {
+    fn unmet_requirement(&self, file: &ScenarioFile) -> Option<String> {
+        let requirements = &file.requirements;
         if let Some(reason) = &requirements.unserved {
             return Some(reason.clone());
         }
@@ -314,7 +314,7 @@ impl RunContext {
         if requirements.csi_sanity && self.options.csi_sanity.is_none() {
             return Some(steps::CSI_SANITY_MISSING.into());
         }
-        if requirements.earlier_release && self.options.upgrade_from.is_none() {
+        if file.scenario.upgrade && self.options.upgrade_from.is_none() {
             return Some(steps::EARLIER_RELEASE_MISSING.into());
         }
         None

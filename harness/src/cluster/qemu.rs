@@ -80,7 +80,7 @@ impl Qemu {
         kubernetes_dir: &Path,
         builder: &Builder,
     ) -> Result<Self> {
-        let cluster = Self::create_network(dir, name, shape, kubernetes_dir, builder).await?;
+        let cluster = Self::create_unbooted(dir, name, shape, kubernetes_dir, builder).await?;
         let Self {
             node_count,
             accelerator,
@@ -117,7 +117,7 @@ impl Qemu {
         };
         let cluster = Self {
             payload: Some(payload.into()),
-            ..Self::create_network(dir, name, &shape, kubernetes_dir, builder).await?
+            ..Self::create_unbooted(dir, name, &shape, kubernetes_dir, builder).await?
         };
 
         let description = format!("booting a machine ({})", cluster.accelerator);
@@ -126,7 +126,7 @@ impl Qemu {
     }
 
     /// Builds the nodes' image, and creates the network and the credentials. Boots nothing.
-    async fn create_network(
+    async fn create_unbooted(
         dir: &Path,
         name: &str,
         shape: &LabOptions,

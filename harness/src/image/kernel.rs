@@ -30,7 +30,7 @@ impl FromStr for Kernel {
         match text {
             "6.12" => Ok(Self::Debian13),
             "6.1" => Ok(Self::Debian12),
-            // A link such as /vmlinuz is followed, since the file's name says where its modules are.
+            // A link such as /vmlinuz is followed, since the file's name locates its modules.
             path => match fs::canonicalize(path) {
                 Ok(file) if file.is_file() => Ok(Self::File(file)),
                 _ => Err("it is neither 6.12, 6.1 nor the path of a file"),

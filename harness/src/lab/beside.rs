@@ -59,12 +59,7 @@ impl Lab {
 
     /// Stops and removes the standalone machine, if there is one.
     pub async fn remove_standalone_machine(&self) -> Result<()> {
-        tear_down(&self.standalone_dir()).await?;
-
-        // These directories are removed only if they are empty, as they are when no lab runs.
-        fs::remove_dir(&self.dir).ok();
-        fs::remove_dir(super::LABS_DIR).ok();
-        Ok(())
+        tear_down(&self.standalone_dir()).await
     }
 
     fn standalone_dir(&self) -> PathBuf {

@@ -28,7 +28,7 @@ impl ScenarioContext<'_> {
             api::merge(&mut self.chart_values, &agent::crash_point_values());
         }
 
-        if requirements.earlier_release {
+        if self.scenario.upgrade {
             // This build must not be the first to see the scenario's disks.
             self.uninstall().await?;
         }
@@ -46,7 +46,7 @@ impl ScenarioContext<'_> {
         }
         let must_turn_on_crash_points =
             requirements.crash_points && !self.run.crash_points_always_on();
-        if requirements.earlier_release {
+        if self.scenario.upgrade {
             self.roll_out_earlier_release().await?;
         } else if self.has_own_agent() || must_turn_on_crash_points {
             self.roll_out_scenario_values().await?;

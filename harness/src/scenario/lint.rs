@@ -37,8 +37,6 @@ pub struct Requirements {
     pub plugin: bool,
     /// The scenario runs csi-sanity.
     pub csi_sanity: bool,
-    /// The scenario starts from an earlier release of the agent.
-    pub earlier_release: bool,
     /// Why the driver under test cannot serve the scenario, if it cannot.
     pub unserved: Option<String>,
 }

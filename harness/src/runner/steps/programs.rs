@@ -18,8 +18,8 @@ pub const CSI_SANITY_MISSING: &str =
 
 const INSTALL_CSI_SANITY: &str = "cat >/run/csi-sanity && chmod +x /run/csi-sanity";
 
-/// Takes kubelet's directory, the socket's path below it, a seed and the access type. The mounts are made
-/// under kubelet's directory, since the agent sees no other.
+/// Takes kubelet's directory, the socket's path below it, a seed and the access type. The mounts
+/// are made under kubelet's directory, since the agent sees no other.
 const RUN_CSI_SANITY: &str = r#"mkdir -p "$1/csi-sanity" || exit
     /run/csi-sanity --ginkgo.no-color --ginkgo.seed "$3" \
         --csi.endpoint "unix://$1/$2" \

@@ -51,7 +51,6 @@ impl Linter {
         }
         if scenario.upgrade {
             self.require(Capability::Control);
-            self.requirements.earlier_release = true;
         }
         if let Some(values) = &scenario.agent {
             self.record_install(values);
