@@ -96,6 +96,8 @@ pub struct Chart {
 pub struct Layout {
     /// The directory with one entry for each volume, named by its handle. Empty for the pool's own.
     pub volumes: String,
+    /// Whether a volume's handle is the name of its PV, and so is known before the PV exists.
+    pub handle_is_pv_name: bool,
     /// The endings of the names in that directory that are not volumes.
     pub other_files: Vec<String>,
     /// The directory with one `HANDLE.json` for each volume.

@@ -37,6 +37,7 @@ impl Everything {
 
         let path = lab.target().join("harness/passed.json");
         let mut journal = Journal::open(&path, build_hash(lab, suite)?)?;
+        journal.programs = suite.hash_programs(lab)?;
         if self.restart {
             journal.forget_passes()?;
         }

@@ -135,12 +135,22 @@ impl Builder {
             .await
     }
 
-    /// Builds an image that only some scenarios need. Its tag is the hash of its definition.
+    /// Builds an image that only some scenarios need.
     pub async fn extra(&self, definition: &str) -> Result<Image> {
-        let tag = self.container_key(definition, None)?.short_hex();
-        let reference = format!("lab.local/{definition}:{tag}");
+        let reference = self.content_reference(definition)?;
         self.container_image(ContainerSpec::new(definition, &reference))
             .await
+    }
+
+    /// Builds the image that the pods of Kubernetes' storage suites run.
+    pub async fn storage_suites_image(&self) -> Result<Image> {
+        let definition = "storage-suites";
+        let reference = self.content_reference(definition)?;
+        let spec = ContainerSpec {
+            entrypoint: &["/entrypoint"],
+            ..ContainerSpec::new(definition, &reference)
+        };
+        self.container_image(spec).await
     }
 
     /// Builds the agent's image. Unless `reference` names it, its tag is the hash of its content.
@@ -272,6 +282,12 @@ impl Builder {
             reference: reference.to_owned(),
             archive: entry.join("image.tar"),
         })
+    }
+
+    /// Returns a name for a definition's image, with the hash of the definition as its tag.
+    fn content_reference(&self, definition: &str) -> Result<String> {
+        let tag = self.container_key(definition, None)?.short_hex();
+        Ok(format!("lab.local/{definition}:{tag}"))
     }
 
     /// Hashes everything that decides the files of a container image.

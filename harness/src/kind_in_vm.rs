@@ -23,10 +23,13 @@ use crate::{caller, host, plugin, progress};
 /// The standalone machine's name.
 const MACHINE: &str = "node1";
 
-/// Mounts the payload at `/payload`, and starts Docker on the machine's own containerd.
+/// Stops the machine's own kubelet for good, mounts the payload at `/payload`, and starts Docker on
+/// the machine's containerd.
 const START_DOCKER: &str = r#"set -e
     touch /run/kubelet.stopped
-    pkill kubelet || true
+    sed -i /kubelet/d /etc/inittab
+    kill -HUP 1
+    pkill -f '^(kubelet |/bin/sh /usr/sbin/lab-service kubelet)' || true
     mount --mkdir /dev/vdc /payload
     tar -C / --keep-directory-symlink --skip-old-files -xf /payload/docker.tar
 

@@ -24,7 +24,7 @@ use crate::cluster::qemu::Qemu;
 use crate::cluster::{Backend, Capability, Cluster, LabOptions};
 use crate::digest::Key;
 use crate::driver::Driver;
-use crate::image::{Builder, Image};
+use crate::image::{Builder, Image, Kernel};
 use crate::ledger::{HostResource, Ledger};
 use crate::report::relative_to_current_dir;
 use crate::{caller, host, progress, wait};
@@ -171,6 +171,11 @@ impl Lab {
                 shape.kernel.clone().unwrap_or_default(),
             ),
         };
+        // A kernel of the user's can be rebuilt in place.
+        let kernel = match &kernel {
+            Kernel::File(path) => Key::of("").with_contents(path)?.short_hex(),
+            _ => kernel.to_string(),
+        };
         Ok(format!(
             "{backend:?} with {node_count} nodes, Kubernetes {version} and the kernel {kernel}"
         ))
@@ -189,6 +194,7 @@ impl Lab {
         let running = self.find_or_start(shape).await?;
         let cluster = running.cluster.as_ref();
         let installer = Installer {
+            kubectl: running.kubectl.clone(),
             helm: self.builder.helm().await?,
             release: chart.release.clone(),
             chart: self.builder.checkout.join("agent/deploy/chart"),

@@ -44,6 +44,9 @@ use crate::scenario::value::TimeSpan;
 /// How long a pod may take to start, or an object to be deleted, on a busy emulated node.
 const OBJECT_TIMEOUT: Duration = Duration::from_secs(150);
 
+/// The directory that describes croft to e2e.test, relative to the checkout.
+pub const E2E_DRIVER_DEFINITION: &str = "agent/deploy/e2e-test";
+
 /// The command-line options that say how scenarios are run.
 #[derive(Debug, Clone, clap::Args)]
 pub struct Options {
@@ -69,6 +72,9 @@ pub struct Options {
     /// A static build of csi-sanity, without which the scenario that runs it is skipped
     #[arg(long, value_name = "PATH", value_parser = existing_file)]
     pub csi_sanity: Option<PathBuf>,
+    /// Kubernetes' e2e.test, without which the scenarios that run its storage suites are skipped
+    #[arg(long, value_name = "PATH", value_parser = existing_file)]
+    pub e2e_test: Option<PathBuf>,
     /// The earlier release that scenarios with `upgrade: true` start on: a folder with its static
     /// `croft` and its `chart`
     #[arg(long, value_name = "DIR", value_parser = release_dir)]
@@ -313,6 +319,9 @@ impl RunContext {
         }
         if requirements.csi_sanity && self.options.csi_sanity.is_none() {
             return Some(steps::CSI_SANITY_MISSING.into());
+        }
+        if requirements.e2e_test && self.options.e2e_test.is_none() {
+            return Some(steps::E2E_TEST_MISSING.into());
         }
         if file.scenario.upgrade && self.options.upgrade_from.is_none() {
             return Some(steps::EARLIER_RELEASE_MISSING.into());

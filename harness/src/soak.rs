@@ -91,6 +91,10 @@ impl Rounds {
                 faults += self.rounds[index].faults;
             }
         }
+        // The run ended before any round had anything to show.
+        if operations == 0 && overlaps == 0 {
+            return summary.status;
+        }
         outln!("The rounds that passed had {operations} operations and {faults} faults.");
         outln!(
             "In all rounds, {overlaps} faults found a volume still to be made, grown or deleted."

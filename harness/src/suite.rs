@@ -16,13 +16,15 @@ use anyhow::{Result, bail, ensure};
 
 use self::execution::{Plan, Results, Run};
 pub use self::journal::Journal;
+use self::journal::ProgramHashes;
 use self::resume::Resumable;
 use crate::cluster::{Backend, LabOptions};
+use crate::digest::Key;
 use crate::interrupt::Interrupt;
 use crate::lab::Lab;
 use crate::report::{self, Outcome, Reporter};
-use crate::runner::Options;
 use crate::runner::plan::Selection;
+use crate::runner::{E2E_DRIVER_DEFINITION, Options};
 use crate::scenario::load::{self, ScenarioFile};
 use crate::suggest::unknown;
 
@@ -103,7 +105,25 @@ impl Suite {
     /// Describes the lab and the options that can change a scenario's verdict.
     pub fn describe_cluster(&self, lab: &Lab) -> Result<String> {
         let lab = lab.describe(&self.shape)?;
-        Ok(format!("{lab}, seed {}", self.options.seed))
+        let Options {
+            seed, tools_image, ..
+        } = &self.options;
+        let kind_image = &self.shape.kind_image;
+        Ok(format!("{lab}, seed {seed}, {tools_image}, {kind_image:?}"))
+    }
+
+    /// Hashes the outside programs that were given, e2e.test together with the driver definition.
+    pub fn hash_programs(&self, lab: &Lab) -> Result<ProgramHashes> {
+        let mut hashes = ProgramHashes::default();
+        if let Some(program) = &self.options.csi_sanity {
+            hashes.csi_sanity = Key::of("").with_contents(program)?.short_hex();
+        }
+        if let Some(program) = &self.options.e2e_test {
+            let definition = lab.builder.checkout.join(E2E_DRIVER_DEFINITION);
+            let key = Key::of("").with_contents(program)?;
+            hashes.e2e_test = key.with_contents(&definition)?.short_hex();
+        }
+        Ok(hashes)
     }
 
     /// Runs the selected scenarios, and prints their verdicts. With a journal, those that it lists

@@ -152,6 +152,7 @@ fn a_step_that_the_driver_cannot_serve_is_a_skip(#[case] step: &str, #[case] rea
 
 #[rstest]
 #[case("", "kill-agent: { node: a }")]
+#[case("", "kill-agent: { node: a } # as croft would be")]
 #[case("features: [expansion]", "resize: { claim: data, size: 2 }")]
 #[case("reasons: [Tidied]", "expect-event: { node: a, reason: Tidied }")]
 fn a_step_that_the_driver_serves_is_not_skipped(#[case] addition: &str, #[case] step: &str) {

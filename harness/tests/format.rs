@@ -206,6 +206,14 @@ steps:
     "- answer-requests: { node: a }",
     "5: unknown node with held requests `a`"
 )]
+#[case::never_answered(
+    "- hold-requests: { node: a, matching: POST }",
+    "5: an `answer-requests` must follow"
+)]
+#[case::pool_label(
+    "- expect-metric: { node: a, name: croft_pool_healthy, labels: { pool: defualt }, absent: true }",
+    "5: unknown pool `defualt`; did you mean `default`?"
+)]
 #[case::repeated_key(
     "- resize: { claim: data, size: 1, size: 2 }",
     "5: duplicate mapping key"
@@ -220,6 +228,14 @@ fn a_mistake_is_reported_with_its_line_and_remedy(#[case] step: &str, #[case] ex
         output.starts_with(&format!("x.yaml:{expected}")),
         "{output}"
     );
+}
+
+#[test]
+fn an_upgrade_needs_a_step_that_upgrades() {
+    let Outcome { status, output } = run_on_file("check", format!("{PREAMBLE}upgrade: true\n"));
+
+    assert_eq!(status, 2, "{output}");
+    assert!(output.contains("needs an `install` step"), "{output}");
 }
 
 /// Steps that are valid after [`PREAMBLE`], each with a spelling that has one mistake.

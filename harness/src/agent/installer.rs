@@ -18,6 +18,8 @@ use crate::process::{COMMAND_TIMEOUT, command, output, run};
 pub struct Installer {
     /// The `helm` program.
     pub helm: PathBuf,
+    /// The `kubectl` program of the cluster's version.
+    pub kubectl: PathBuf,
     /// The name of the Helm release.
     pub release: String,
     /// The directory of the chart.

@@ -18,6 +18,7 @@ chart:
 
 layout:
   volumes: volumes
+  handle-is-pv-name: true
   records: records
   identity: pool.json
   block-file: image

@@ -38,6 +38,10 @@ impl ScenarioContext<'_> {
                 .with_context(|| format!("running `undo` on {node}"))?;
         }
 
+        if requirements.e2e_test {
+            self.delete_storage_suite_namespaces().await?;
+        }
+
         for node in self.deleted_nodes.clone() {
             self.register_node(&node).await?;
         }

@@ -76,8 +76,8 @@ pub struct ScenarioContext<'a> {
     pub powered_off_nodes: BTreeSet<String>,
     /// Disks that a step has detached or replaced.
     pub disks_to_reattach: BTreeSet<NodeDisk>,
-    /// Nodes whose own disk a step has moved to another node.
-    pub nodes_with_moved_disks: BTreeSet<String>,
+    /// Disks that a step has moved to another node, each with its own node.
+    pub moved_disks: BTreeSet<NodeDisk>,
     /// True once a step has pulled or failed a disk. The audit then accepts I/O errors.
     pub expects_io_errors: bool,
     /// True while the API server is stopped.
@@ -147,7 +147,7 @@ impl<'a> ScenarioContext<'a> {
             deleted_nodes: BTreeSet::new(),
             powered_off_nodes: BTreeSet::new(),
             disks_to_reattach: BTreeSet::new(),
-            nodes_with_moved_disks: BTreeSet::new(),
+            moved_disks: BTreeSet::new(),
             expects_io_errors: false,
             api_stopped: false,
             uninstalled: false,

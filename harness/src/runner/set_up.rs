@@ -100,7 +100,8 @@ impl ScenarioContext<'_> {
         Ok(())
     }
 
-    async fn load_image_if_absent(&self, node: &str, image: &Image) -> Result<()> {
+    /// Loads an image on a node, unless the node has one of that name.
+    pub async fn load_image_if_absent(&self, node: &str, image: &Image) -> Result<()> {
         let Image { reference, archive } = image;
         let list_images = Script::new("ctr -n k8s.io images list --quiet");
         let loaded = self.cluster.run(node, list_images).await?;

@@ -10,6 +10,7 @@ mod fault;
 mod manifests;
 mod programs;
 mod scripts;
+mod storage_suites;
 
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ pub use self::agent::{EARLIER_RELEASE_MISSING, WaitUntil};
 pub use self::expect::event_count;
 use self::expect::poll;
 pub use self::programs::CSI_SANITY_MISSING;
+pub use self::storage_suites::E2E_TEST_MISSING;
 use super::context::ScenarioContext;
 use crate::cluster::{DiskTrouble, Fault};
 use crate::scenario::step::Step;
@@ -44,6 +46,7 @@ impl ScenarioContext<'_> {
                 return self.run_plugin(step.call(), interrupt_at).await;
             }
             Step::CsiSanity(step) => return self.run_csi_sanity(step).await,
+            Step::StorageSuites(step) => return self.run_storage_suites(step).await,
 
             // Other actions.
             Step::Class(step) => self.create_storage_class(step).await,

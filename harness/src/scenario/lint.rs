@@ -37,6 +37,8 @@ pub struct Requirements {
     pub plugin: bool,
     /// The scenario runs csi-sanity.
     pub csi_sanity: bool,
+    /// The scenario runs Kubernetes' e2e.test.
+    pub e2e_test: bool,
     /// Why the driver under test cannot serve the scenario, if it cannot.
     pub unserved: Option<String>,
 }
@@ -66,6 +68,7 @@ pub fn check(scenario: &Scenario, omissions: &Omissions) -> Result<Requirements,
         linter.check_step(step);
         linter.check_driver_serves_step(step);
     }
+    linter.check_steps_that_must_follow(scenario);
 
     if linter.problems.is_empty() {
         Ok(linter.requirements)
@@ -104,6 +107,7 @@ impl Linter {
             Step::AsAgent(request) => self.check_as_agent(request),
             Step::Croft(croft) => self.check_croft(croft),
             Step::CsiSanity(sanity) => self.check_csi_sanity(sanity),
+            Step::StorageSuites(suites) => self.check_storage_suites(suites),
             Step::Install(install) => self.record_install(&install.values),
             Step::Uninstall(_) => self.require(Capability::Control),
 
@@ -144,6 +148,37 @@ impl Linter {
             Step::ExpectOutput(expected) => self.check_expect_output(expected),
             Step::ExpectAgent(expected) => self.check_expect_agent(expected),
             Step::ExpectCroft(expected) => self.check_expect_croft(expected),
+        }
+    }
+
+    /// Reports what proves nothing unless a certain step comes after it.
+    fn check_steps_that_must_follow(&mut self, scenario: &Scenario) {
+        // The step may be in a part that did not parse.
+        if !self.omissions.words.is_empty() {
+            return;
+        }
+
+        let steps = &scenario.steps;
+        if scenario.upgrade
+            && !steps
+                .iter()
+                .any(|step| matches!(step.value, Step::Install(_)))
+        {
+            let message = "`upgrade: true` needs an `install` step, which upgrades";
+            self.report_at(1, message.into());
+        }
+
+        for (index, step) in steps.iter().enumerate() {
+            let Step::HoldRequests(hold) = &step.value else {
+                continue;
+            };
+            let is_answered = steps[index..].iter().any(|later| {
+                matches!(&later.value, Step::AnswerRequests(answer) if *answer.node == *hold.node)
+            });
+            if !is_answered {
+                let message = "an `answer-requests` must follow, to show that a request was held";
+                self.report_at(step.line, message.into());
+            }
         }
     }
 

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::lint::{self, Omissions};
 use super::recovery::Recovery;
+use super::step::Object;
 use super::{Requirements, Scenario};
 use crate::digest::Key;
 use crate::driver::Driver;
@@ -121,9 +122,11 @@ impl ScenarioFile {
 
 /// Returns true if a scenario mentions croft outside its comments and its `about`.
 fn names_croft(text: &str) -> bool {
-    text.lines()
-        .filter(|line| !line.trim_start().starts_with('#') && !line.starts_with("about:"))
-        .any(|line| line.contains("croft"))
+    let mut fields: Object = yaml::parse(text).unwrap_or_default();
+    fields.remove("about");
+    serde_json::Value::Object(fields)
+        .to_string()
+        .contains("croft")
 }
 
 /// Returns the length in bytes of the white space that `line` starts with.

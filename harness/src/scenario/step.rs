@@ -51,6 +51,8 @@ pub enum Step {
     Croft(Croft),
     /// Runs the program given as --csi-sanity on a node, against the CSI socket of its agent.
     CsiSanity(CsiSanity),
+    /// Runs storage suites of the program given as --e2e-test, side by side.
+    StorageSuites(StorageSuites),
     /// Installs or upgrades the chart.
     Install(Install),
     /// Uninstalls the chart, and waits until the agents are gone.

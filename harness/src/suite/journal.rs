@@ -17,6 +17,15 @@ use crate::scenario::load::ScenarioFile;
 pub struct Journal {
     path: PathBuf,
     content: Content,
+    /// The hashes of the outside programs, each of which matters only to the scenarios that run it.
+    pub programs: ProgramHashes,
+}
+
+/// The hash of each outside program, or an empty text for one that was not given.
+#[derive(Default)]
+pub struct ProgramHashes {
+    pub csi_sanity: String,
+    pub e2e_test: String,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -32,7 +41,7 @@ struct Content {
 /// One scenario that has passed.
 #[derive(Serialize, Deserialize)]
 pub struct Pass {
-    /// The hash of the scenario's file. An edited scenario must run again.
+    /// The hash of the scenario's file and programs. An edited scenario must run again.
     file_hash: String,
     /// How many of its faults were injected while the agent had work left to do.
     pub overlaps: usize,
@@ -52,7 +61,12 @@ impl Journal {
             content.passed.clear();
         }
         let path = path.into();
-        Ok(Self { path, content })
+        let programs = ProgramHashes::default();
+        Ok(Self {
+            path,
+            content,
+            programs,
+        })
     }
 
     /// Forgets every pass, and keeps the durations.
@@ -64,7 +78,7 @@ impl Journal {
     /// Returns the pass of a scenario, if it has passed with this build as it is now written.
     pub fn pass_of(&self, file: &ScenarioFile) -> Option<&Pass> {
         let pass = self.content.passed.get(&file.name())?;
-        (pass.file_hash == file.hash()).then_some(pass)
+        (pass.file_hash == self.hash_of(file)).then_some(pass)
     }
 
     /// Returns how long a scenario took when it last passed.
@@ -79,13 +93,25 @@ impl Journal {
             return Ok(());
         }
         let pass = Pass {
-            file_hash: file.hash(),
+            file_hash: self.hash_of(file),
             overlaps: outcome.overlaps,
         };
         self.content.passed.insert(file.name(), pass);
         let seconds = outcome.duration.as_secs();
         self.content.seconds.insert(file.name(), seconds);
         self.save()
+    }
+
+    /// Hashes a scenario's file, and the outside programs that the scenario runs.
+    fn hash_of(&self, file: &ScenarioFile) -> String {
+        let mut hash = file.hash();
+        if file.requirements.csi_sanity {
+            hash += &self.programs.csi_sanity;
+        }
+        if file.requirements.e2e_test {
+            hash += &self.programs.e2e_test;
+        }
+        hash
     }
 
     /// Replaces the file in one step, so that a killed run leaves a whole journal.
@@ -139,6 +165,23 @@ mod tests {
 
         let pass = reopened.pass_of(&scenario(size));
         assert_eq!(pass.map(|pass| pass.overlaps), expected_overlaps);
+    }
+
+    #[test]
+    fn another_outside_program_undoes_only_the_passes_that_ran_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let text = b"about: x\nsteps: [csi-sanity: {node: a}]";
+        let with_program = ScenarioFile::parse("y.yaml".as_ref(), text).unwrap();
+        let without = scenario("1Mi");
+        let mut journal = Journal::open(&dir.path().join("journal.json"), "build".into()).unwrap();
+        for file in [&with_program, &without] {
+            journal.record(file, &outcome(Verdict::Passed)).unwrap();
+        }
+
+        journal.programs.csi_sanity = "other".into();
+
+        assert!(journal.pass_of(&with_program).is_none());
+        assert!(journal.pass_of(&without).is_some());
     }
 
     #[test]

@@ -41,6 +41,9 @@ impl Suite {
         if let Some(path) = &self.options.csi_sanity {
             add_flag("--csi-sanity", &path.to_string_lossy());
         }
+        if let Some(path) = &self.options.e2e_test {
+            add_flag("--e2e-test", &path.to_string_lossy());
+        }
         if let Some(dir) = &self.options.upgrade_from {
             add_flag("--upgrade-from", &dir.to_string_lossy());
         }

@@ -36,13 +36,14 @@ const DROP_CONNECTIONS: &str = r#"sockets=$(api_sockets | awk '{ print $3 }')
     done"#;
 
 /// Sends pods' new connections to the proxy at `$2`, and closes the open ones, which bypass it.
-const DIVERT_CONNECTIONS: &str = r#"iptables -t nat -A PREROUTING -d "$service" -p tcp --dport 443 \
-        -j DNAT --to-destination "$2"
+const DIVERT_CONNECTIONS: &str = r#"touch /run/api-diverted
+    iptables -t nat -A PREROUTING -d "$service" -p tcp --dport 443 -j DNAT --to-destination "$2"
     api_sockets --kill >/dev/null"#;
 
 /// Undoes both faults. The open connections are closed, since some will never be answered.
 const END_FAULTS: &str = r#"while ip rule del priority 100 2>/dev/null; do :; done
-    [ ! -d /sys/module/nft_chain_nat ] || iptables -t nat -F PREROUTING
+    [ ! -e /run/api-diverted ] || iptables -t nat -F PREROUTING
+    rm -f /run/api-diverted
     api_sockets --kill >/dev/null"#;
 
 impl Machine<'_> {

@@ -32,8 +32,12 @@ impl ScenarioContext<'_> {
             node: step.node.clone(),
             disk: step.disk.clone(),
         };
+        let disk_of = |node| NodeDisk {
+            node,
+            disk: disk_name(&target).into(),
+        };
         let Some(from) = &step.from else {
-            self.nodes_with_moved_disks.remove(&self.node(&step.node));
+            self.moved_disks.remove(&disk_of(self.node(&step.node)));
             return self.change_disk(&target, Fault::AttachDisk).await;
         };
 
@@ -44,13 +48,12 @@ impl ScenarioContext<'_> {
             from: old_node.clone(),
         };
         self.change_disk(&target, move_disk).await?;
-        self.nodes_with_moved_disks.insert(old_node.clone());
+        self.moved_disks.insert(disk_of(old_node.clone()));
 
         // The disk stays on the new node until after the audit, since the PVs of its volumes may by
         // then name that node.
         for node in [old_node, new_node] {
-            let disk = disk_name(&target).into();
-            self.disks_to_reattach.remove(&NodeDisk { node, disk });
+            self.disks_to_reattach.remove(&disk_of(node));
         }
         Ok(())
     }

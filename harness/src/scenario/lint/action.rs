@@ -7,8 +7,8 @@ use super::names::NameKind;
 use crate::api::{PVC, items, text};
 use crate::cluster::Capability;
 use crate::scenario::step::{
-    AsAgent, Claim, Class, Croft, CsiSanity, Exec, Object, OnNode, Patch, Pod, Resize, Verify,
-    Write,
+    AsAgent, Claim, Class, Croft, CsiSanity, Exec, Object, OnNode, Patch, Pod, Resize,
+    StorageSuites, Verify, Write,
 };
 use crate::scenario::value::Name;
 
@@ -225,6 +225,18 @@ impl Linter {
     pub(super) fn check_csi_sanity(&mut self, sanity: &CsiSanity) {
         self.require_on_node(&sanity.node, Capability::Control);
         self.requirements.csi_sanity = true;
+    }
+
+    pub(super) fn check_storage_suites(&mut self, suites: &StorageSuites) {
+        self.require(Capability::Control);
+        self.requirements.e2e_test = true;
+
+        if suites.names.0.is_empty() {
+            self.report("`names` must name a suite");
+        }
+        for text in suites.names.0.iter().chain(&suites.except.0) {
+            self.check_not_empty(text);
+        }
     }
 
     /// Records an installation of the chart, and declares the pools and StorageClasses in `values`.

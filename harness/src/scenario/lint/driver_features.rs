@@ -40,6 +40,9 @@ impl Linter {
             | Step::WipeEtcd(_)
             | Step::StopAgent(_)
             | Step::StartAgent(_) => self.require_chart(),
+            Step::StorageSuites(_) if Driver::current().chart.is_none() => {
+                self.skip_for_lack_of("a driver definition for e2e.test");
+            }
             Step::Croft(_) | Step::ExpectCroft(_) if Driver::current().plugin.is_none() => {
                 self.skip_for_lack_of("a kubectl plugin");
             }

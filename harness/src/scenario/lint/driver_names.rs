@@ -36,6 +36,7 @@ pub const KUBELET_VOLUME_METRICS: [&str; 7] = [
 ];
 const KUBELET_VOLUME_PREFIX: &str = "kubelet_volume_stats_";
 
+const POOL_LABEL: &str = "pool";
 const PVC_LABEL: &str = "persistentvolumeclaim";
 
 impl Linter {
@@ -135,6 +136,17 @@ impl Linter {
             if !values.is_empty() && !values.contains(value) {
                 self.report(unknown(label, value, values.iter().map(String::as_str)));
             }
+            if label == POOL_LABEL && expected.absent {
+                self.check_pool_label(value);
+            }
+        }
+    }
+
+    /// Reports a name that is close to a pool's. Any other may be a pool of an existing cluster.
+    fn check_pool_label(&mut self, value: &str) {
+        let is_close = closest(value, self.declared_names(NameKind::Pool)).is_some();
+        if is_close {
+            self.check_declared(NameKind::Pool, &self.name_on_current_line(value));
         }
     }
 }

@@ -99,7 +99,7 @@ impl Linter {
         self.is_declared(kind, name) || self.omissions.words.contains(name)
     }
 
-    fn declared_names(&self, kind: NameKind) -> impl Iterator<Item = &str> {
+    pub(super) fn declared_names(&self, kind: NameKind) -> impl Iterator<Item = &str> {
         let names = self.declared.get(&kind.to_string());
         names.into_iter().flatten().map(String::as_str)
     }

@@ -227,6 +227,17 @@ fields! {
 }
 
 fields! {
+    /// A run of some of Kubernetes' storage suites.
+    StorageSuites {
+        /// The suites, as the names of their specs give them, such as `subPath`.
+        pub names: Texts,
+        /// A spec whose name holds one of these texts is not run.
+        #[serde(default)]
+        pub except: Texts,
+    }
+}
+
+fields! {
     /// An installation or upgrade of the chart.
     Install {
         /// Chart values. They override the values in the scenario's `agent`.

@@ -4,11 +4,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::api::{PV, text};
+use crate::disk::{Disk, POOL};
 use crate::driver::{DEFAULT_POOL, Driver};
 use crate::matcher::Mismatches;
 use crate::node_state::{Backing, NodeState, Pool};
 use crate::prometheus::Series;
-use crate::runner::context::ScenarioContext;
+use crate::runner::context::{NodeDisk, ScenarioContext};
 use crate::runner::volume::Volume;
 use crate::scenario::KUBELET_VOLUME_METRICS;
 use crate::scenario::step::{
@@ -38,9 +40,11 @@ impl ScenarioContext<'_> {
                 if expected.on_disk == Some(false) {
                     self.check_pools_of_volume(&node, &state, volume, expected.disk_away)?;
                 }
-                for pool in state.pools.values() {
-                    has_directory |= pool.volumes.contains_key(handle);
-                    has_record |= pool.records.contains(handle);
+                for handle in self.possible_handles(volume, &state).await? {
+                    for pool in state.pools.values() {
+                        has_directory |= pool.volumes.contains_key(&handle);
+                        has_record |= pool.records.contains(&handle);
+                    }
                 }
             }
             mismatches.equal("directory", expected.on_disk, has_directory);
@@ -59,6 +63,22 @@ impl ScenarioContext<'_> {
             mismatches.amount("loops", &expected.loops, Some(loop_devices as u128));
         }
         mismatches.finish()
+    }
+
+    /// Returns the handles that a volume may have on a node. Where a driver makes up its handles, a
+    /// volume that has had no PV may be any that no PV names.
+    async fn possible_handles(&self, volume: &Volume, state: &NodeState) -> Result<Vec<String>> {
+        if !volume.pv.is_null() || Driver::current().layout.handle_is_pv_name {
+            return Ok(vec![volume.handle().into()]);
+        }
+
+        let pvs = self.api.list(PV, "").await?;
+        let has_pv = |handle: &str| {
+            pvs.iter()
+                .any(|pv| text(pv, "/spec/csi/volumeHandle") == handle)
+        };
+        let handles = state.pools.values().flat_map(|pool| pool.volumes.keys());
+        Ok(handles.filter(|handle| !has_pv(handle)).cloned().collect())
     }
 
     /// Checks that the pools which could hold a volume can be read. Every volume is absent from the
@@ -101,6 +121,28 @@ impl ScenarioContext<'_> {
         !owners.is_empty() && !owners.iter().any(|owner| owner == node)
     }
 
+    /// Returns true if `path` is on a disk that a step has moved from the scenario's node `name`.
+    fn is_on_moved_disk(&self, name: &str, path: &str) -> bool {
+        let mut mount_paths = vec![(POOL, Disk::pool().path)];
+        for (_, node) in self
+            .scenario
+            .nodes
+            .iter()
+            .filter(|(node, _)| node.value == name)
+        {
+            let disks = node.disks.iter();
+            mount_paths.extend(disks.map(|(name, disk)| (name.as_str(), disk.mount_path(name))));
+        }
+
+        mount_paths.into_iter().any(|(disk, mount_path)| {
+            let disk = NodeDisk {
+                node: self.node(name),
+                disk: disk.into(),
+            };
+            self.moved_disks.contains(&disk) && Path::new(path).starts_with(mount_path)
+        })
+    }
+
     /// Takes the path of each pool and whether its disk is there. Checks that all are there, or
     /// with `disk_away`, that one is not.
     fn check_disk_presence(
@@ -116,8 +158,7 @@ impl ScenarioContext<'_> {
             None if disk_away => {
                 mismatches.add("disk", "away", "it in place");
             }
-            // The step that moved the disk has already said that it is away.
-            Some((path, _)) if !disk_away && !self.nodes_with_moved_disks.contains(node) => {
+            Some((path, _)) if !disk_away => {
                 mismatches.add(
                     "disk",
                     format!("the pool at {path} on {node}"),
@@ -162,7 +203,10 @@ impl ScenarioContext<'_> {
             .map_or(DEFAULT_POOL, String::as_str);
         let path = &self.settings.pool(pool_name)?.path;
         let pool = pool_at(&state, path)?;
-        self.check_disk_presence(&node, &[(path, pool.has_identity)], expected.disk_away)?;
+        // A step that has moved the pool's disk has already said that it is away.
+        let is_moved = !pool.has_identity && self.is_on_moved_disk(&expected.node, path);
+        let disk_away = expected.disk_away || is_moved;
+        self.check_disk_presence(&node, &[(path, pool.has_identity)], disk_away)?;
 
         let handles: Vec<_> = pool
             .volumes
