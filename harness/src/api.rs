@@ -18,7 +18,7 @@ use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 pub use self::object::{Id, is_ready, items, merge, name, reverse_patch, text};
-use crate::suggest;
+use crate::{suggest, wait};
 
 /// The kind of a PVC.
 pub const PVC: &str = "PersistentVolumeClaim";
@@ -189,6 +189,30 @@ impl Api {
         let request = endpoint.requests.delete(&id.name, &params)?;
         let response = self.send_allowing_not_found(request).await?;
         Ok(response.is_some())
+    }
+
+    /// Deletes every object of a kind that matches `params`, and waits until none is left.
+    pub async fn delete_all(
+        &self,
+        kind: &str,
+        namespace: &str,
+        params: ListParams,
+        timeout: Duration,
+    ) -> Result<()> {
+        let delete_remaining = || async {
+            let remaining = self.select(kind, namespace, params.clone()).await?;
+            for object in &remaining {
+                if object["metadata"]["deletionTimestamp"].is_null() {
+                    self.delete(&Id::of(object)).await?;
+                }
+            }
+
+            if let Some(object) = remaining.first() {
+                bail!("{} cannot be deleted", Id::of(object));
+            }
+            Ok(())
+        };
+        wait::until(timeout, delete_remaining).await
     }
 
     /// Returns the kinds that the server has. Only the first successful call asks the server.

@@ -269,19 +269,10 @@ impl<'a> BenchContext<'a> {
     /// Deletes every object of a kind in the run's namespace, and waits until all are gone. For
     /// pods, this also waits for their volumes to be unmounted.
     pub async fn delete_all(&self, kind: &str) -> Result<()> {
-        let delete_remaining = || async {
-            let remaining = self.api.list(kind, &self.namespace).await?;
-            for object in &remaining {
-                if object["metadata"]["deletionTimestamp"].is_null() {
-                    self.api.delete(&Id::of(object)).await?;
-                }
-            }
-            if let Some(object) = remaining.first() {
-                bail!("{} cannot be deleted", Id::of(object));
-            }
-            Ok(())
-        };
-        wait::until(self.timeout(), delete_remaining).await
+        let all = ListParams::default();
+        self.api
+            .delete_all(kind, &self.namespace, all, self.timeout())
+            .await
     }
 
     /// Returns the namespace's Warning events that match all of `field_selectors`, oldest first.

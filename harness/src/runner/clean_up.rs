@@ -1,7 +1,8 @@
 //! Undoes a scenario after its last step: ends its faults, deletes its objects, and puts the lab's
 //! own agent and disks back.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
+use kube::api::ListParams;
 use serde_json::{Value, json};
 
 use super::OBJECT_TIMEOUT;
@@ -13,7 +14,6 @@ use crate::cluster::{Capability, Fault};
 use crate::driver::Driver;
 use crate::process::Script;
 use crate::scenario::Requirements;
-use crate::wait;
 
 /// Unmounts the image pools that are kept in the state directory `$1`, and removes the directory.
 /// A loop device's backing file has the path that the agent's container saw, so only the end of
@@ -81,30 +81,22 @@ impl ScenarioContext<'_> {
         for id in self.created_objects.iter().rev() {
             self.api.delete(id).await?;
         }
-        wait::until(OBJECT_TIMEOUT, || self.delete_remaining("Pod")).await?;
+        self.delete_all("Pod").await?;
 
         for pv in self.api.list(PV, "").await? {
             if self.owns_pv(&pv) {
                 self.make_pv_reclaimable(&pv).await?;
             }
         }
-        wait::until(OBJECT_TIMEOUT, || self.delete_remaining(PVC)).await
+        self.delete_all(PVC).await
     }
 
-    /// Deletes every object of a kind in the scenario's namespace. Succeeds only if there was none
-    /// left, so that polling this waits until all are gone.
-    async fn delete_remaining(&self, kind: &str) -> Result<()> {
-        let remaining = self.api.list(kind, &self.namespace).await?;
-        for object in &remaining {
-            if object["metadata"]["deletionTimestamp"].is_null() {
-                self.api.delete(&Id::of(object)).await?;
-            }
-        }
-
-        if let Some(object) = remaining.first() {
-            bail!("{} cannot be deleted", Id::of(object));
-        }
-        Ok(())
+    /// Deletes every object of a kind in the scenario's namespace, and waits until all are gone.
+    async fn delete_all(&self, kind: &str) -> Result<()> {
+        let all = ListParams::default();
+        self.api
+            .delete_all(kind, &self.namespace, all, OBJECT_TIMEOUT)
+            .await
     }
 
     /// Returns true if clean-up may delete this PV's data. On a cluster that is not the harness's

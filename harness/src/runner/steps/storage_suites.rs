@@ -13,12 +13,11 @@ use kube::api::ListParams;
 use tokio::process::Command;
 
 use self::report::Tally;
-use crate::api::Id;
 use crate::process::{self, Script, command, tail};
 use crate::runner::context::ScenarioContext;
 use crate::runner::{E2E_DRIVER_DEFINITION, OBJECT_TIMEOUT};
 use crate::scenario::step::StorageSuites;
-use crate::{caller, progress, wait};
+use crate::{caller, progress};
 
 /// The reason for skipping a scenario that needs e2e.test.
 pub const E2E_TEST_MISSING: &str = "e2e.test is an outside program: give its path as --e2e-test";
@@ -70,19 +69,10 @@ impl ScenarioContext<'_> {
 
     /// Deletes the namespaces that e2e.test leaves when it is interrupted.
     pub async fn delete_storage_suite_namespaces(&self) -> Result<()> {
-        let selector = || ListParams::default().labels(NAMESPACE_LABEL);
-        let delete_remaining = || async {
-            let remaining = self.api.select("Namespace", "", selector()).await?;
-            for namespace in &remaining {
-                self.api.delete(&Id::of(namespace)).await?;
-            }
-            ensure!(
-                remaining.is_empty(),
-                "a namespace of e2e.test cannot be deleted"
-            );
-            Ok(())
-        };
-        wait::until(OBJECT_TIMEOUT, delete_remaining).await
+        let selector = ListParams::default().labels(NAMESPACE_LABEL);
+        self.api
+            .delete_all("Namespace", "", selector, OBJECT_TIMEOUT)
+            .await
     }
 
     /// Loads the lab's image on every node, under each name that the suites' pods ask for.
