@@ -91,9 +91,11 @@ async fn start_api_server(host: &Host, pv: Value, pv_exists: Arc<AtomicBool>) {
 
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let server = format!("http://{}", listener.local_addr().unwrap());
+    // Without a CA of its own, the client loads the system's, and a lab node has none.
+    let cluster = json!({ "server": server, "certificate-authority-data": "" });
     let kubeconfig = json!({
         "current-context": "c",
-        "clusters": [{ "name": "c", "cluster": { "server": server } }],
+        "clusters": [{ "name": "c", "cluster": cluster }],
         "contexts": [{ "name": "c", "context": { "cluster": "c" } }],
     });
     fs::write(host.path("kubeconfig"), kubeconfig.to_string()).unwrap();
