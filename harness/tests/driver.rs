@@ -110,6 +110,10 @@ fn list(profile: &str, step: &str) -> String {
 
 #[rstest]
 #[case("resize: { claim: data, size: 2 }", "lacks volume expansion")]
+#[case(
+    "expect-event: { claim: data, reason: FileSystemResizeSuccessful }",
+    "lacks volume expansion"
+)]
 #[case("claim: { name: b, size: 1, block: true }", "lacks block volumes")]
 #[case("claim: { name: b, size: 1, from: data }", "lacks clones")]
 #[case(

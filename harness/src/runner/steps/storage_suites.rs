@@ -103,7 +103,7 @@ impl ScenarioContext<'_> {
 
         let mut e2e_test = self.e2e_test(home.path())?;
         e2e_test
-            .args(["--ginkgo.no-color", "--ginkgo.v", "--ginkgo.silence-skips"])
+            .args(["--ginkgo.no-color", "--ginkgo.v"])
             .arg(format!("--ginkgo.timeout={}s", SUITE_TIMEOUT.as_secs()))
             .arg(format!(
                 "--ginkgo.focus={}.*{}",

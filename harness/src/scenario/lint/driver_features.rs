@@ -3,7 +3,7 @@
 use super::Linter;
 use crate::driver::{DEFAULT_CLASS, Driver, Feature};
 use crate::scenario::Scenario;
-use crate::scenario::step::{Claim, Class, Step};
+use crate::scenario::step::{Claim, Class, ExpectEvent, Step};
 
 /// The StorageClasses of the lab's static discovery.
 pub const STATIC_CLASSES: [&str; 2] = ["local-disks", "local-blocks"];
@@ -27,6 +27,9 @@ impl Linter {
             Step::AsAgent(_) => self.require_feature(Feature::AdmissionPolicy),
             Step::ExpectEvent(expected) if expected.contains.is_some() => {
                 self.require_feature(Feature::Messages);
+            }
+            Step::ExpectEvent(expected) if is_about_expansion(expected) => {
+                self.require_feature(Feature::Expansion);
             }
             Step::ExpectAgent(expected) if expected.log.is_some() => {
                 self.require_feature(Feature::Messages);
@@ -90,4 +93,10 @@ impl Linter {
         let reason = format!("{} lacks {what}", Driver::current().name);
         self.requirements.unserved.get_or_insert(reason);
     }
+}
+
+/// Returns true for a reason such as `FileSystemResizeSuccessful`.
+fn is_about_expansion(expected: &ExpectEvent) -> bool {
+    let reason = expected.reason.as_ref();
+    reason.is_some_and(|reason| reason.contains("Resize"))
 }

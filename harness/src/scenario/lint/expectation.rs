@@ -3,6 +3,7 @@
 use super::Linter;
 use super::names::NameKind;
 use crate::cluster::Capability;
+use crate::driver::Driver;
 use crate::scenario::step::{
     ExpectAgent, ExpectClaim, ExpectCroft, ExpectEvent, ExpectMetric, ExpectObject, ExpectObjects,
     ExpectOutput, ExpectPod, ExpectPool, ExpectQuota, ExpectVolume,
@@ -41,6 +42,10 @@ impl Linter {
             expected.loops.is_some(),
         ]);
         self.check_count(&expected.loops);
+        // With no known handle, a volume of a scenario beside this one could be taken for its own.
+        if expected.on_disk.is_some() && !Driver::current().layout.handle_is_pv_name {
+            self.requirements.alone = true;
+        }
         if expected.disk_away && expected.on_disk != Some(false) {
             self.report("`disk-away` goes with `on-disk: false`");
         }
