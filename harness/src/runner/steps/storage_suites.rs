@@ -98,7 +98,7 @@ impl ScenarioContext<'_> {
     async fn run_suite(&self, name: &str, except: &[&str]) -> Result<Tally> {
         let home = tempfile::tempdir()?;
         let report_file = home.path().join("report.json");
-        let definition = path::absolute(self.run.builder.checkout.join(E2E_DRIVER_DEFINITION))?;
+        let definition = self.run.builder.checkout.join(E2E_DRIVER_DEFINITION);
         let marker = report::suite_marker(name);
 
         let mut e2e_test = self.e2e_test(home.path())?;
@@ -108,12 +108,12 @@ impl ScenarioContext<'_> {
             .arg(format!(
                 "--ginkgo.focus={}.*{}",
                 report::PREFIX,
-                quote(&marker)
+                regex::escape(&marker)
             ))
             .args(
                 except
                     .iter()
-                    .map(|text| format!("--ginkgo.skip={}", quote(text))),
+                    .map(|text| format!("--ginkgo.skip={}", regex::escape(text))),
             )
             .arg("--ginkgo.json-report")
             .arg(&report_file)
@@ -172,26 +172,4 @@ fn is_replaced(reference: &str) -> bool {
     REPLACED_IMAGES
         .iter()
         .any(|name| reference.contains(&format!("/{name}:")))
-}
-
-/// Returns a regular expression, in Go's syntax, that matches just this text.
-fn quote(text: &str) -> String {
-    let mut expression = String::new();
-    for character in text.chars() {
-        if character.is_ascii_punctuation() {
-            expression.push('\\');
-        }
-        expression.push(character);
-    }
-    expression
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_quoted_text_has_no_operators() {
-        assert_eq!(quote("[a] (b) c.*"), r"\[a\] \(b\) c\.\*");
-    }
 }

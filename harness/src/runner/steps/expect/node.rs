@@ -123,24 +123,20 @@ impl ScenarioContext<'_> {
 
     /// Returns true if `path` is on a disk that a step has moved from the scenario's node `name`.
     fn is_on_moved_disk(&self, name: &str, path: &str) -> bool {
-        let mut mount_paths = vec![(POOL, Disk::pool().path)];
-        for (_, node) in self
-            .scenario
-            .nodes
-            .iter()
-            .filter(|(node, _)| node.value == name)
-        {
-            let disks = node.disks.iter();
-            mount_paths.extend(disks.map(|(name, disk)| (name.as_str(), disk.mount_path(name))));
-        }
-
-        mount_paths.into_iter().any(|(disk, mount_path)| {
+        let holds_path = |disk: &str, mount_path: String| {
             let disk = NodeDisk {
                 node: self.node(name),
                 disk: disk.into(),
             };
             self.moved_disks.contains(&disk) && Path::new(path).starts_with(mount_path)
-        })
+        };
+
+        let nodes = self.scenario.nodes.iter();
+        let mut extra_disks = nodes
+            .filter(|(node, _)| node.value == name)
+            .flat_map(|(_, node)| &node.disks);
+        holds_path(POOL, Disk::pool().path)
+            || extra_disks.any(|(disk, declared)| holds_path(disk, declared.mount_path(disk)))
     }
 
     /// Takes the path of each pool and whether its disk is there. Checks that all are there, or
