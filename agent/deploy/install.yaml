@@ -108,7 +108,7 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [create, patch, delete]
-  # Patching a claim hands it back to the scheduler, takes a clone, or protects its source.
+  # Patching a claim hands it back to the scheduler, takes a clone or a restore, or protects its source.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [patch]
@@ -121,6 +121,23 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csidrivers]
     verbs: [create, patch, delete]
+  # These rules may name kinds that the cluster does not have. The agent watches for their CRD.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [volumesnapshotcontents.snapshot.storage.k8s.io]
+    verbs: [list, watch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [get]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents/status]
+    verbs: [patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotclasses]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles, clusterrolebindings]
     verbs: [get, list, watch, create, delete]
@@ -220,6 +237,8 @@ spec:
       serviceAccountName: croft
       priorityClassName: "system-node-critical"
       enableServiceLinks: false
+      # The process that resumes paused pods must outlive this pod.
+      hostPID: true
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -339,6 +358,10 @@ spec:
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
         resources: ["clusterroles","clusterrolebindings"]
+      - apiGroups: ["snapshot.storage.k8s.io"]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: ["volumesnapshotclasses"]
       - apiGroups: [""]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
@@ -377,8 +400,9 @@ spec:
       message: an agent may touch only objects labelled croft.local/builtin=true
     - expression: 'variables.written in ['''', ''Namespace''] || variables.changedLabels.all(key,
         key == ''croft.local/builtin'') && variables.changedAnnotations.all(key, key ==
-        ''storageclass.kubernetes.io/is-default-class'') && (request.operation == ''CREATE''
-        ? !has(variables.new.metadata.finalizers) : variables.new.?metadata.?finalizers
+        ''storageclass.kubernetes.io/is-default-class'' || variables.written == ''VolumeSnapshotClass''
+        && key == ''snapshot.storage.kubernetes.io/is-default-class'') && (request.operation
+        == ''CREATE'' ? !has(variables.new.metadata.finalizers) : variables.new.?metadata.?finalizers
         == variables.old.?metadata.?finalizers)'
       message: an agent may give a built-in object no other label, annotation or finalizer
     - expression: variables.written != 'ClusterRole' || variables.new.metadata.name ==
@@ -403,6 +427,10 @@ spec:
         == "local" && variables.new.reclaimPolicy == "Delete" && variables.new.?parameters.orValue({})
         == {} && variables.new.?mountOptions.orValue([]) == [])
       message: the only built-in classes are the chart's storageClasses
+    - expression: variables.written != 'VolumeSnapshotClass' || variables.new.metadata.name
+        == 'local' && variables.new.driver == 'croft.local' && variables.new.deletionPolicy
+        == 'Delete' && variables.new.?parameters.orValue({}) == {}
+      message: the only built-in VolumeSnapshotClass is local, with no parameters
     - expression: variables.kind != 'Namespace' || request.operation == 'UPDATE' && variables.new.?metadata.?annotations
         == variables.old.?metadata.?annotations && variables.new.?metadata.?finalizers
         == variables.old.?metadata.?finalizers && variables.new.?metadata.?ownerReferences
@@ -467,8 +495,10 @@ spec:
     - expression: variables.new.metadata.?annotations[?'volume.kubernetes.io/selected-node'].orValue('')
       name: selecting
     - expression: variables.selecting == variables.node && variables.provisioner in ['croft.local',
-        ''] && variables.old.spec.?dataSourceRef.?kind.orValue('') == 'PersistentVolumeClaim'
+        ''] && (variables.old.spec.?dataSourceRef.?kind.orValue('') == 'PersistentVolumeClaim'
         && variables.old.spec.?dataSourceRef.?apiGroup.orValue('') in [dyn(''), dyn(null)]
+        || variables.old.spec.?dataSourceRef.?kind.orValue('') == 'VolumeSnapshot' &&
+        variables.old.spec.?dataSourceRef.?apiGroup.orValue('') == 'snapshot.storage.k8s.io')
       name: steers
     - expression: 'variables.status ? ''volume.kubernetes.io/node-expansion-not-required''
         : variables.boundTo == '''' ? ''volume.kubernetes.io/selected-node'' : '''''
@@ -501,7 +531,7 @@ spec:
         && variables.new.?spec.?storageClassName == variables.old.?spec.?storageClassName
         && variables.new.?spec.?mountOptions == variables.old.?spec.?mountOptions && variables.new.?spec.?volumeAttributesClassName
         == variables.old.?spec.?volumeAttributesClassName && variables.both.all(it, it.metadata.?finalizers.orValue([]).all(name,
-        name == ''external-provisioner.volume.kubernetes.io/finalizer'' || variables.both.all(other,
+        name in [''external-provisioner.volume.kubernetes.io/finalizer''] || variables.both.all(other,
         name in other.metadata.?finalizers.orValue([]))))'
       message: an agent may change only a PV's size and its own finalizer
     - expression: 'variables.kind != ''PersistentVolumeClaim'' || request.operation ==
@@ -522,10 +552,10 @@ spec:
         && (variables.selecting in [variables.selected, ''''] || variables.steers) &&
         (variables.boundTo == '''' || variables.status ? variables.new.?metadata.?finalizers
         == variables.old.?metadata.?finalizers : variables.both.all(it, it.metadata.?finalizers.orValue([]).all(name,
-        name == ''provisioner.storage.kubernetes.io/cloning-protection'' || variables.both.all(other,
+        name in [''provisioner.storage.kubernetes.io/cloning-protection''] || variables.both.all(other,
         name in other.metadata.?finalizers.orValue([])))))'
-      message: an agent may only hand a claim back, report on its growth, take a clone,
-        or protect a source
+      message: an agent may only hand a claim back, report on its growth, take a clone
+        or a restore, or protect a source
     - expression: 'variables.kind != ''CSIStorageCapacity'' || variables.both.all(it,
         [it.?nodeTopology.?matchLabels[?''topology.croft.local/node''].orValue(''''),
         it.metadata.?labels[?''topology.croft.local/node''].orValue('''')].all(value,
@@ -536,6 +566,70 @@ spec:
     - expression: variables.kind != 'Event' || variables.both.all(it, it.?source.?component.orValue('')
         == 'croft.local' && it.?source.?host.orValue('') == variables.node)
       message: an agent's events must name croft and its own node as their source
+---
+# Source: croft/templates/policy-snapshots.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: croft-snapshots
+  labels:
+    app.kubernetes.io/instance: croft
+    app.kubernetes.io/name: croft
+    app.kubernetes.io/version: 0.1.0
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["snapshot.storage.k8s.io"]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: ["volumesnapshotcontents","volumesnapshotcontents/status"]
+  matchConditions:
+    - name: agent
+      expression: request.userInfo.username == 'system:serviceaccount:croft:croft'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
+    - name: kind
+      expression: request.kind.kind
+    - name: new
+      expression: dyn(object)
+    - name: old
+      expression: dyn(oldObject)
+    - name: both
+      expression: "[variables.old, variables.new].filter(it, it != null)"
+    - expression: 'variables.both.map(it, it.spec.source.?snapshotHandle.orValue(it.?status.?snapshotHandle.orValue('''')))
+        .map(handle, handle == '''' ? '''' : handle.contains(''@'') ? handle.split(''@'',
+        2)[1] : ''@'')'
+      name: places
+    - expression: variables.both.map(it, it.metadata.?annotations[?'croft.local/node'].orValue(''))
+      name: owners
+    - expression: variables.places[0] == '' && variables.owners[0] == ''
+      name: unclaimed
+  validations:
+    - message: the agent's token must be bound to a pod on a node
+      expression: variables.node != ''
+    - expression: request.operation == 'UPDATE' && variables.old.spec.driver == 'croft.local'
+      message: an agent may change only contents of the driver croft.local
+    - expression: 'variables.places.all(value, value == '''' || (size(variables.node)
+        <= 63 ? value == variables.node : value.matches(''^.{1,46}-[0-9a-f]{16}$'') &&
+        variables.node.startsWith(value.substring(0, size(value) - 17)) && variables.node.substring(size(value)
+        - 17, 46).matches(''^[-.]*$''))) && (variables.unclaimed ? request.?subResource.orValue('''')
+        == '''' && variables.owners[1] == (has(variables.old.metadata.deletionTimestamp)
+        ? '''' : variables.node) : variables.owners[0] == variables.owners[1] && (variables.places[0]
+        != '''' || variables.owners[0] == variables.node))'
+      message: an agent may change only its own node's snapshots
+    - expression: variables.new.?spec == variables.old.?spec && variables.new.?metadata.?labels
+        == variables.old.?metadata.?labels && variables.new.?metadata.?ownerReferences
+        == variables.old.?metadata.?ownerReferences && variables.new.?status.?volumeGroupSnapshotHandle
+        == variables.old.?status.?volumeGroupSnapshotHandle && variables.both.all(it,
+        it.metadata.?annotations.orValue({}).all(key, key == 'croft.local/node' || variables.new.metadata.?annotations[?key]
+        == variables.old.metadata.?annotations[?key])) && variables.both.all(it, it.metadata.?finalizers.orValue([]).all(name,
+        name in ['snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection']
+        || variables.both.all(other, name in other.metadata.?finalizers.orValue([]))))
+        && variables.old.?status.?snapshotHandle.orValue('') in ['', string(variables.new.?status.?snapshotHandle.orValue(''))]
+      message: an agent may only claim a content, report its snapshot once, and change
+        its finalizer
 ---
 # Source: croft/templates/policy-built-in.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -562,4 +656,18 @@ metadata:
     app.kubernetes.io/version: 0.1.0
 spec:
   policyName: croft-own-node
+  validationActions: [Deny]
+
+---
+# Source: croft/templates/policy-snapshots.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: croft-snapshots
+  labels:
+    app.kubernetes.io/instance: croft
+    app.kubernetes.io/name: croft
+    app.kubernetes.io/version: 0.1.0
+spec:
+  policyName: croft-snapshots
   validationActions: [Deny]

@@ -30,17 +30,18 @@ use tokio::{
     time::timeout,
 };
 
-use self::protocol::{Failure, Line, Repair, Request};
+use self::protocol::{Failure, Line, Repair, Request, SnapshotWork};
 use crate::{agent::Agent, csi::socket};
 
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
 /// How often the caller is told that its request is still running.
 const PROGRESS_PERIOD: Duration = Duration::from_secs(2);
 
-/// A request of either type.
+/// A request of any type.
 enum AnyRequest {
     Ordinary(Request),
     Repair(Repair),
+    Snapshot(SnapshotWork),
 }
 
 fn socket_path(config: &Config) -> PathBuf {
@@ -107,6 +108,9 @@ async fn read_request(stream: &mut UnixStream) -> Result<AnyRequest> {
     if let Ok(repair) = serde_json::from_str(&line) {
         return Ok(AnyRequest::Repair(repair));
     }
+    if let Ok(work) = serde_json::from_str(&line) {
+        return Ok(AnyRequest::Snapshot(work));
+    }
     let version = env!("CARGO_PKG_VERSION");
     serde_json::from_str(&line)
         .map(AnyRequest::Ordinary)
@@ -118,6 +122,10 @@ async fn execute(agent: Arc<Agent>, request: AnyRequest, progress: Arc<Progress>
         AnyRequest::Ordinary(request) => request,
         AnyRequest::Repair(request) => {
             blocking(move || repair::execute(&agent.pools, request)).await?;
+            return Ok(Value::Null);
+        }
+        AnyRequest::Snapshot(work) => {
+            blocking(move || repair::execute_on_snapshot(&agent.pools, work)).await?;
             return Ok(Value::Null);
         }
     };

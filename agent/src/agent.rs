@@ -6,6 +6,7 @@ use croft_discovery::WithheldDisks;
 use croft_kube::{client::SharedClient, readiness::Readiness};
 use croft_model::{config::Config, names::Node};
 use croft_monitor::Pools;
+use croft_snapshot::SnapshotApi;
 use tokio::sync::watch;
 
 use crate::classes::Classes;
@@ -36,6 +37,7 @@ pub struct Agent {
     pub client: SharedClient,
     /// The cluster's StorageClasses, for the tasks that subscribe to them.
     pub classes: watch::Sender<Classes>,
+    pub snapshots: SnapshotApi,
     /// Which tasks are not ready, and why.
     pub readiness: Readiness,
     /// The static disks that discovery gives no PV, which an administrator can list and clean.
@@ -49,6 +51,7 @@ impl Agent {
             pools: Arc::new(Pools::new(&config)),
             client: SharedClient::default(),
             classes: watch::Sender::default(),
+            snapshots: SnapshotApi::default(),
             readiness: Readiness::default(),
             withheld_disks: Arc::default(),
             config,

@@ -16,7 +16,12 @@ use croft_model::{
     config::{Config, LogFormat},
     names::Node,
 };
-use croft_sys::{crash, kernel::share_heap};
+use croft_sys::{
+    cgroup::Cgroup,
+    crash,
+    kernel::share_heap,
+    pause::{self, watchdog},
+};
 use nix::sys::stat::{Mode, umask};
 use tokio::runtime::{self, Runtime};
 
@@ -47,6 +52,14 @@ enum Command {
     /// List the crash points, as JSON.
     #[command(hide = true)]
     CrashPoints,
+    /// Freeze pods for one snapshot, and thaw them even if the agent dies. The agent runs this.
+    #[command(hide = true, name = watchdog::COMMAND)]
+    PauseWatchdog {
+        /// The longest pause, in microseconds.
+        limit: u64,
+        /// The pods' cgroups.
+        cgroups: Vec<PathBuf>,
+    },
     /// Erase a released device. Cleaning Jobs run this.
     #[command(hide = true)]
     Clean {
@@ -74,6 +87,14 @@ struct RunArguments {
     /// For tests: an operation stops at a crash point if this directory has a file of that name.
     #[arg(long, value_name = "DIR", hide = true)]
     crash_points: Option<PathBuf>,
+    /// For tests: the cgroup below which the pods are.
+    #[arg(
+        long,
+        value_name = "DIR",
+        hide = true,
+        default_value = "/sys/fs/cgroup"
+    )]
+    cgroup_root: PathBuf,
 }
 
 /// Runs the command that the arguments name, and prints its error if it fails.
@@ -95,7 +116,11 @@ fn execute(command: Command) -> Result<()> {
             tracing_subscriber::fmt().with_target(false).init();
             new_runtime()?.block_on(unattended::run(rules))
         }
-        Command::CrashPoints => Ok(writeln!(io::stdout(), "{:#}", crash::list())?),
+        Command::CrashPoints => Ok(writeln!(io::stdout(), "{:#}", crash::list_all())?),
+        Command::PauseWatchdog { limit, cgroups } => {
+            let pods: Vec<_> = cgroups.into_iter().map(Cgroup).collect();
+            Ok(watchdog::run(Duration::from_micros(limit), &pods)?)
+        }
         Command::Clean {
             device,
             identity,
@@ -124,6 +149,7 @@ fn run_agent(arguments: RunArguments) -> Result<()> {
     if let Some(directory) = arguments.crash_points {
         crash::enable(directory);
     }
+    pause::enable(arguments.cgroup_root, "/proc/self/exe".into());
 
     let runtime = new_runtime().context("cannot start the runtime")?;
     let node = Node::new(arguments.node_name);

@@ -39,13 +39,10 @@ use tonic::service::Routes;
 
 pub(crate) use self::registration::register;
 use self::{
-    controller::ControllerService,
+    controller::{ControllerServer, ControllerService},
     identity::IdentityService,
     node::NodeService,
-    proto::{
-        controller_server::ControllerServer, identity_server::IdentityServer,
-        node_server::NodeServer,
-    },
+    proto::{identity_server::IdentityServer, node_server::NodeServer},
 };
 use crate::agent::Agent;
 

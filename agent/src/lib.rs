@@ -12,6 +12,8 @@
 //! | `pool NAME` | `croft-monitor` | Checks one pool's health and available space |
 //! | `scan NAME` | `croft-monitor` | Searches one pool for files that have left their quota |
 //! | `pool events` | `croft-monitor` | Reports the health of pools and volumes as events |
+//! | `snapshots` | `croft-snapshot` | Takes and deletes this node's VolumeSnapshots |
+//! | `snapshot API` | `croft-snapshot` | Notices when the snapshot CRDs come or go |
 //! | `discovery` | `croft-discovery` | Publishes and cleans disks that an administrator prepared |
 //! | `admin` | [`admin`] | Serves the requests of `kubectl croft` |
 //! | `health` | `health`, `metrics` | Serves `/healthz`, `/readyz` and `/metrics` |
@@ -25,6 +27,7 @@
 //! | `croft-pool` | Is the only writer of volumes. It is synchronous, with no API client or gRPC |
 //! | `croft-kube` | Reads, watches and changes Kubernetes API objects |
 //! | `croft-monitor` | Holds a node's pools, and tracks their health |
+//! | `croft-snapshot` | Serves the VolumeSnapshot API |
 //! | `croft-discovery` | Publishes and cleans static disks |
 //! | `croft-ctl` | Implements the kubectl plugin |
 //!
@@ -69,6 +72,7 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
     tasks.start("classes", classes::watch);
     tasks.start("provisioner", provisioner::run);
     tasks.start("admin", admin::serve);
+    start_snapshots(&mut tasks);
     start_discovery(&mut tasks, &agent);
     for kind in reconciler::Kind::ALL {
         tasks.start(&format!("reconciler {kind:?}"), move |agent, status| {
@@ -105,6 +109,17 @@ fn start_monitoring(tasks: &mut Supervisor, agent: &Agent) {
     tasks.start("pool events", |agent, status| {
         let client = agent.client.clone();
         emit_health_events(client, agent.node.clone(), agent.pools.clone(), status)
+    });
+}
+
+/// Starts the tasks of VolumeSnapshots. They rest until the cluster has the CRDs.
+fn start_snapshots(tasks: &mut Supervisor) {
+    tasks.start("snapshot API", async |agent: Arc<Agent>, status| {
+        agent.snapshots.detect(agent.client.clone(), status).await
+    });
+    tasks.start("snapshots", async |agent: Arc<Agent>, status| {
+        let client = agent.client.clone();
+        croft_snapshot::run(&agent.snapshots, client, &agent.node, &agent.pools, status).await
     });
 }
 

@@ -1,37 +1,7 @@
-//! Counts the agent's operations, and renders the page of all Prometheus metrics.
+//! Renders the page of all Prometheus metrics.
 
-use std::{sync::LazyLock, time::Instant};
-
-use croft_monitor::Pools;
-use prometheus_client::{
-    encoding::text,
-    metrics::{
-        counter::Counter,
-        family::Family,
-        histogram::{Histogram, exponential_buckets},
-    },
-    registry::Registry,
-};
-
-/// Label values are static strings, so that the number of series is bounded.
-type Labels<const N: usize> = [(&'static str, &'static str); N];
-
-static DURATIONS: LazyLock<Family<Labels<1>, Histogram>> = LazyLock::new(|| {
-    Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 10)))
-});
-static FAILURES: LazyLock<Family<Labels<2>, Counter>> = LazyLock::new(Family::default);
-
-/// Counts an operation that has just ended, with the reason if it failed.
-pub fn observe(operation: &'static str, started: Instant, failure: Option<&'static str>) {
-    DURATIONS
-        .get_or_create(&[("operation", operation)])
-        .observe(started.elapsed().as_secs_f64());
-    if let Some(reason) = failure {
-        FAILURES
-            .get_or_create(&[("operation", operation), ("reason", reason)])
-            .inc();
-    }
-}
+use croft_monitor::{Pools, operations};
+use prometheus_client::{encoding::text, registry::Registry};
 
 /// Returns the metrics of discovery, of operations, and of pools and volumes, as OpenMetrics text.
 pub fn render(pools: &Pools) -> String {
@@ -39,16 +9,7 @@ pub fn render(pools: &Pools) -> String {
     croft_discovery::metrics::register(&mut registry);
 
     let croft = registry.sub_registry_with_prefix("croft");
-    croft.register(
-        "operation_duration_seconds",
-        "How long operations took",
-        DURATIONS.clone(),
-    );
-    croft.register(
-        "operation_failures",
-        "Operations that failed",
-        FAILURES.clone(),
-    );
+    operations::register(croft);
     croft_monitor::register_gauges(croft, pools);
 
     let mut page = String::new();

@@ -7,9 +7,8 @@
 //! |---|---|
 //! | `cache` | Keeps this node's PVCs and PVs, and says which handles a change concerns |
 //! | `plan` | Makes every decision, with no I/O |
-//! | `pacing` | Spaces out failed copies, and PVCs that keep coming back to this node |
 //! | `worker` | Reconciles one handle, by carrying out the planned steps |
-//! | `provision`, `clone`, `expand`, `reclaim`, `orphan`, `unplaced` | The effects of those steps |
+//! | The others | Each has the effects of one kind of step |
 //!
 //! The cache may be stale, so a step that creates or deletes data first reads the live objects.
 
@@ -18,33 +17,27 @@ mod cached_pv;
 mod clone;
 mod expand;
 mod orphan;
-mod pacing;
 mod plan;
 mod provision;
 mod reclaim;
+mod restore;
 mod unplaced;
 mod worker;
 
 use std::{
-    collections::HashMap,
     pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
-use croft_kube::{
-    queue::Queue, readiness::TaskStatus, request::is_conflict, watch::follow_trimmed,
-};
-use croft_model::{
-    clock,
-    volume::{Record, VolumeId},
-};
+use croft_kube::{readiness::TaskStatus, watch::follow_trimmed, workers::Workers};
+use croft_model::{clock, volume::Record};
 use croft_pool::Pool;
 use futures::StreamExt;
 use kube::runtime::watcher;
 use tokio::{
-    task::{self, JoinError, JoinSet},
+    task::JoinSet,
     time::{MissedTickBehavior, interval, sleep_until},
 };
 
@@ -64,6 +57,8 @@ pub(crate) async fn run(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
     let mut pvs = pin!(follow_trimmed(client.clone(), unfiltered()));
     let mut classes = agent.classes.subscribe();
     classes.mark_changed();
+    let mut snapshots = agent.snapshots.watch_local();
+    snapshots.mark_changed();
 
     let provisioner = Arc::new(Provisioner::new(&agent, client));
     let mut workers = Workers::default();
@@ -79,7 +74,7 @@ pub(crate) async fn run(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
             status.set_unready(problem);
         } else {
             status.set_ready();
-            workers.start_due(&provisioner);
+            workers.start_due(|id| provisioner.clone().work_on(id));
             next_due = workers.queue.next_due();
         }
         let requeue = sleep_until(next_due.unwrap_or_else(Instant::now).into());
@@ -91,10 +86,11 @@ pub(crate) async fn run(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
                 let classes = classes.borrow_and_update().clone();
                 provisioner.cache().observe_classes(classes)
             }
-            Some(joined) = workers.running.join_next_with_id() => {
-                workers.finish(joined);
-                continue;
+            Ok(()) = snapshots.changed() => {
+                let local = snapshots.borrow_and_update().clone();
+                provisioner.cache().observe_snapshots(local)
             }
+            Some(()) = workers.finish_next() => continue,
             _ = resync.tick(), if is_current => {
                 for pool in agent.pools.iter().cloned() {
                     record_reads.spawn_blocking(move || read_records(pool));
@@ -118,38 +114,4 @@ pub(crate) async fn run(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
 fn read_records(pool: Arc<Pool>) -> (Arc<Pool>, Vec<Record>) {
     let records = pool.probe(Pool::records).unwrap_or_default();
     (pool, records)
-}
-
-/// The volume handles that wait to be reconciled, and those that are being reconciled.
-#[derive(Default)]
-struct Workers {
-    queue: Queue,
-    running: JoinSet<Result<()>>,
-    /// The handle that each running task works on.
-    handles: HashMap<task::Id, VolumeId>,
-}
-
-impl Workers {
-    fn start_due(&mut self, provisioner: &Arc<Provisioner>) {
-        for id in self.queue.start_due(Instant::now()) {
-            let task = self.running.spawn(provisioner.clone().work_on(id.clone()));
-            self.handles.insert(task.id(), id);
-        }
-    }
-
-    /// Records the outcome of a task, and requeues its handle with backoff if it failed.
-    fn finish(&mut self, joined: Result<(task::Id, Result<()>), JoinError>) {
-        let (task, outcome) = joined.unwrap_or_else(|panic| (panic.id(), Err(panic.into())));
-        let Some(id) = self.handles.remove(&task) else {
-            return;
-        };
-        let failures = self.queue.finish(&id, outcome.is_ok(), Instant::now());
-        // A conflict is routine. Any other lasting failure is logged ever more rarely.
-        if let Err(error) = outcome
-            && !is_conflict(&error)
-            && failures.is_power_of_two()
-        {
-            tracing::warn!(volume = %id, failures, "{error:#}");
-        }
-    }
 }

@@ -36,8 +36,18 @@ use crate::agent::Agent;
 /// The name of the chart's ConfigMap, and of the ClusterRole that owns the built-in objects.
 const CHART_NAME: &str = "croft";
 
-/// Runs a pass whenever something changes. While a watch is down, the task is not ready.
+/// Keeps the objects of one kind as declared, whenever the cluster has that kind.
 pub async fn run(kind: Kind, agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
+    let task = || run_passes(kind, &agent, &status);
+    if kind == Kind::SnapshotClass {
+        agent.snapshots.while_served(&status, task).await
+    } else {
+        task().await
+    }
+}
+
+/// Runs a pass whenever something changes. While a watch is down, the task is not ready.
+async fn run_passes(kind: Kind, agent: &Arc<Agent>, status: &TaskStatus) -> Result<()> {
     let reconciler = Reconciler::connect(kind, agent.clone()).await?;
     let is_enabled = kind.is_enabled(&agent.config);
     // For a feature that is off, passes only remove what an earlier configuration declared.

@@ -91,6 +91,10 @@ scan:
   # Moves such files back into the quota, besides reporting them.
   repair: false
 
+# Snapshots pause the pods of a directory volume only with this, since the process that resumes them
+# must outlive the agent's pod. Without it, such a snapshot waits for an unmount. See docs/backup.md.
+hostPID: true
+
 # Serves the CSI Controller service too, for tools such as csi-sanity. Kubernetes does not need it.
 csiController: false
 

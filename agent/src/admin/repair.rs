@@ -1,11 +1,12 @@
-//! Carries out the administrator's requests about a damaged volume. Every function here blocks.
+//! Carries out the administrator's requests about a damaged volume or a snapshot. Every function
+//! here blocks.
 
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use croft_model::{
     parameters::{self, Parameters},
-    protocol::{Address, Rebuild, Repair},
+    protocol::{Address, Rebuild, Repair, SnapshotWork},
 };
 use croft_monitor::Pools;
 use croft_pool::Pool;
@@ -19,6 +20,18 @@ pub fn execute(pools: &Pools, repair: Repair) -> Result<()> {
         Repair::PurgeDamaged(volume) => pool_of(pools, &volume)?.purge_damaged(&volume.handle)?,
         Repair::CheckPurgeDamaged(volume) => {
             pool_of(pools, &volume)?.check_purge_damaged(&volume.handle)?;
+        }
+        other => bail!("this agent cannot do {other:?}"),
+    }
+    pools.refresh();
+    Ok(())
+}
+
+/// Like [`execute`], for a snapshot.
+pub fn execute_on_snapshot(pools: &Pools, work: SnapshotWork) -> Result<()> {
+    match work {
+        SnapshotWork::PurgeSnapshot(address) => {
+            pool_of(pools, &address)?.purge_snapshot(&address.handle)?;
         }
         other => bail!("this agent cannot do {other:?}"),
     }

@@ -4,12 +4,20 @@ use std::sync::Arc;
 
 use croft_kube::task::blocking;
 use croft_model::protocol::{
-    Address, Diagnosis, FullReport, Notice, PoolReport, Report, Space, Topic, Volume,
+    Address, Diagnosis, FullReport, Notice, PoolReport, Report, ReportedSnapshot, Space, Topic,
+    Volume,
 };
 use croft_pool::{Error, Pool};
 use futures::future::join_all;
 
 use crate::agent::Agent;
+
+/// What a pool holds beyond the fields of its [`PoolReport`].
+#[derive(Default)]
+struct Extras {
+    diagnosis: Diagnosis,
+    snapshots: Vec<ReportedSnapshot>,
+}
 
 /// Returns the node's report. Pools are read in parallel, so the timeouts of hung disks overlap.
 pub async fn read(agent: &Agent) -> FullReport {
@@ -24,7 +32,7 @@ pub async fn read(agent: &Agent) -> FullReport {
         let pool = pool.clone();
         reads.push(blocking(move || probe_pool(&pool, settings)));
     }
-    let (pools, diagnoses): (_, Vec<_>) = join_all(reads).await.into_iter().unzip();
+    let (pools, extras): (_, Vec<_>) = join_all(reads).await.into_iter().unzip();
 
     let mut full = FullReport::default();
     full.report = Report {
@@ -34,9 +42,13 @@ pub async fn read(agent: &Agent) -> FullReport {
         withheld: agent.withheld_disks.withheld(),
     };
     let diagnosis = &mut full.diagnosis;
-    for of_pool in diagnoses {
-        diagnosis.notices.extend(of_pool.notices);
-        diagnosis.unusable_records.extend(of_pool.unusable_records);
+    let snapshots = full.snapshots.get_or_insert_default();
+    for of_pool in extras {
+        diagnosis.notices.extend(of_pool.diagnosis.notices);
+        diagnosis
+            .unusable_records
+            .extend(of_pool.diagnosis.unusable_records);
+        snapshots.extend(of_pool.snapshots);
     }
     // Only the monitors know what a scan has found.
     for (pool, health) in agent.pools.watch_health().borrow().iter() {
@@ -47,29 +59,51 @@ pub async fn read(agent: &Agent) -> FullReport {
 }
 
 /// Completes a report that holds only the pool's settings, or says that the disk does not respond.
-fn probe_pool(pool: &Arc<Pool>, mut settings: PoolReport) -> (PoolReport, Diagnosis) {
+fn probe_pool(pool: &Arc<Pool>, mut settings: PoolReport) -> (PoolReport, Extras) {
     let report = settings.clone();
     let probed = pool.probe(move |pool| Ok(read_pool(pool, report)));
     probed.unwrap_or_else(|error| {
         settings.problem = Some(error.to_string());
-        (settings, Diagnosis::default())
+        (settings, Extras::default())
     })
 }
 
-fn read_pool(pool: &Pool, mut report: PoolReport) -> (PoolReport, Diagnosis) {
+fn read_pool(pool: &Pool, mut report: PoolReport) -> (PoolReport, Extras) {
     report.problem = pool.check().err().map(|error| error.to_string());
     let (expected, found) = pool.identities().unwrap_or_default();
     report.expected = expected;
     report.found = found;
 
-    let diagnosis = add_space_and_volumes(pool, &mut report).unwrap_or_else(|error| {
+    let extras = read_contents(pool, &mut report).unwrap_or_else(|error| {
         // A partial list would make the remaining volumes look lost.
         report.problem = Some(error.to_string());
         report.space = None;
         report.volumes.clear();
-        Diagnosis::default()
+        Extras::default()
     });
-    (report, diagnosis)
+    (report, extras)
+}
+
+fn read_contents(pool: &Pool, report: &mut PoolReport) -> Result<Extras, Error> {
+    let mut extras = Extras {
+        diagnosis: add_space_and_volumes(pool, report)?,
+        snapshots: Vec::new(),
+    };
+
+    for (handle, found) in pool.snapshots()? {
+        let found = found.map_err(|error| error.to_string());
+        if let Err(problem) = &found {
+            let notice = Notice::warning(Topic::Pool, &handle, problem);
+            extras.diagnosis.notices.push(notice);
+        }
+        let address = Address {
+            pool: report.name.clone(),
+            pool_uuid: report.found.unwrap_or_default(),
+            handle,
+        };
+        extras.snapshots.push(ReportedSnapshot::new(address, found));
+    }
+    Ok(extras)
 }
 
 fn add_space_and_volumes(pool: &Pool, report: &mut PoolReport) -> Result<Diagnosis, Error> {

@@ -1,8 +1,12 @@
 //! The CSI Controller service, for standard CSI tools. Kubernetes never calls it.
 //!
-//! The service lists every volume, but changes only standalone ones: those that it created and that
-//! have no PV. This file has the gRPC methods, and `volumes` has their work on the pools.
+//! The service lists every volume and snapshot, but changes only standalone ones: those that it
+//! created and that no API object names. This file has the gRPC methods. `volumes` and `snapshots`
+//! have their work on the pools.
 
+mod page;
+mod proto;
+mod snapshots;
 mod volumes;
 
 use std::sync::Arc;
@@ -14,22 +18,33 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::{Api, ResourceExt};
 use tonic::{Code, Request, Response, Result, Status};
 
-use super::proto::{
-    ControllerExpandVolumeRequest, ControllerGetCapabilitiesResponse, ControllerServiceCapability,
-    CreateVolumeRequest, CreateVolumeResponse, DeleteVolumeRequest, Empty, Expanded,
-    GetCapacityRequest, GetCapacityResponse, ListVolumesRequest, ListVolumesResponse,
+pub use self::proto::controller_server::ControllerServer;
+use self::proto::{
+    ControllerExpandVolumeRequest, ControllerGetCapabilitiesResponse, CreateSnapshotRequest,
+    CreateSnapshotResponse, CreateVolumeRequest, CreateVolumeResponse, DeleteSnapshotRequest,
+    DeleteVolumeRequest, Empty, Expanded, GetCapacityRequest, GetCapacityResponse,
+    ListSnapshotsRequest, ListSnapshotsResponse, ListVolumesRequest, ListVolumesResponse,
     ValidateVolumeCapabilitiesRequest, ValidateVolumeCapabilitiesResponse,
     controller_server::Controller,
+};
+use super::proto::{
+    ControllerServiceCapability,
     controller_service_capability::{Kind, Rpc},
 };
 use crate::agent::Agent;
 
-const CAPABILITIES: [Kind; 5] = [
-    Kind::CreateDeleteVolume,
-    Kind::ListVolumes,
-    Kind::GetCapacity,
-    Kind::ExpandVolume,
-    Kind::SingleNodeMultiWriter,
+/// The specification's numbers for two capabilities that the released [`Kind`] lacks.
+const CREATE_DELETE_SNAPSHOT: i32 = 5;
+const LIST_SNAPSHOTS: i32 = 6;
+
+const CAPABILITIES: [i32; 7] = [
+    Kind::CreateDeleteVolume as i32,
+    Kind::ListVolumes as i32,
+    Kind::GetCapacity as i32,
+    Kind::ExpandVolume as i32,
+    Kind::SingleNodeMultiWriter as i32,
+    CREATE_DELETE_SNAPSHOT,
+    LIST_SNAPSHOTS,
 ];
 
 /// Answers the calls of the Controller service.
@@ -131,12 +146,34 @@ impl Controller for ControllerService {
         self.handle(request, volumes::expand).await
     }
 
+    async fn create_snapshot(
+        &self,
+        request: Request<CreateSnapshotRequest>,
+    ) -> Result<Response<CreateSnapshotResponse>> {
+        self.handle(request, snapshots::create).await
+    }
+
+    async fn delete_snapshot(
+        &self,
+        request: Request<DeleteSnapshotRequest>,
+    ) -> Result<Response<Empty>> {
+        snapshots::delete(self.agent.clone(), request.into_inner()).await?;
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn list_snapshots(
+        &self,
+        request: Request<ListSnapshotsRequest>,
+    ) -> Result<Response<ListSnapshotsResponse>> {
+        self.handle(request, snapshots::list).await
+    }
+
     async fn controller_get_capabilities(
         &self,
         _: Request<Empty>,
     ) -> Result<Response<ControllerGetCapabilitiesResponse>> {
-        let capability = |kind: Kind| ControllerServiceCapability {
-            rpc: Some(Rpc { kind: kind.into() }),
+        let capability = |kind| ControllerServiceCapability {
+            rpc: Some(Rpc { kind }),
         };
         let capabilities = CAPABILITIES.map(capability).into();
         Ok(Response::new(ControllerGetCapabilitiesResponse {

@@ -2,11 +2,12 @@
 
 use std::{path::Path, sync::Arc, time::Instant};
 
-use croft_kube::task::blocking;
+use croft_kube::{pvc::READ_ONLY_MANY, task::blocking};
 use croft_model::{
     location::{LocatedVolume, PoolRef},
     volume::VolumeId,
 };
+use croft_monitor::operations;
 use croft_pool::Pool;
 use croft_sys::{
     locks::{VolumeGuard, VolumeLocks},
@@ -18,14 +19,15 @@ use super::{
     proto::{
         Empty, Expanded, NodeExpandVolumeRequest, NodeGetCapabilitiesResponse, NodeGetInfoResponse,
         NodeGetVolumeStatsRequest, NodeGetVolumeStatsResponse, NodePublishVolumeRequest,
-        NodeServiceCapability, NodeUnpublishVolumeRequest,
+        NodeServiceCapability, NodeUnpublishVolumeRequest, VolumeCapability,
         node_server::Node,
         node_service_capability::{Kind, Rpc},
+        volume_capability::Mode,
     },
     request::{self, Access, check_volume_and_path, missing, to_i64},
     stats,
 };
-use crate::{agent::Agent, metrics};
+use crate::agent::Agent;
 
 const CAPABILITIES: [Kind; 4] = [
     Kind::GetVolumeStats,
@@ -60,7 +62,7 @@ impl NodeService {
         let started = Instant::now();
         let outcome = blocking(move || handler(&service, request.get_ref())).await;
 
-        metrics::observe(call, started, outcome.as_ref().err().map(failure_reason));
+        operations::observe(call, started, outcome.as_ref().err().map(failure_reason));
         if let Err(status) = &outcome {
             tracing::warn!(call, code = ?status.code(), "{}", status.message());
         }
@@ -73,9 +75,13 @@ impl NodeService {
         let Some(capability) = &request.volume_capability else {
             return Err(missing("the volume capability"));
         };
-        let access = Access::parse(capability, request.readonly)?;
         let pool_ref = PoolRef::parse(|key| request.volume_context.get(key))
             .map_err(Status::invalid_argument)?;
+        let access = if self.is_read_only_many(&id, &pool_ref, capability) {
+            Access::read_only_many(capability)?
+        } else {
+            Access::parse(capability, request.readonly)?
+        };
 
         let _guard = self.lock_volume(&id)?;
         let target = Target::resolve(&self.agent.config.kubelet_dir, path)?;
@@ -122,6 +128,19 @@ impl NodeService {
         Ok(Expanded {
             capacity_bytes: to_i64(size.0),
         })
+    }
+
+    /// Returns true if ReadOnlyMany is asked of a volume that was restored with that access mode.
+    fn is_read_only_many(
+        &self,
+        id: &VolumeId,
+        pool_ref: &PoolRef,
+        capability: &VolumeCapability,
+    ) -> bool {
+        capability.access_mode.unwrap_or_default().mode() == Mode::MultiNodeReaderOnly
+            && self
+                .locate(id, pool_ref)
+                .is_ok_and(|(_, volume)| volume.record.origin.access_modes == [READ_ONLY_MANY])
     }
 
     fn lock_volume(&self, id: &VolumeId) -> Result<VolumeGuard<'_>> {

@@ -51,6 +51,14 @@ impl Access {
             is_exclusive,
         })
     }
+
+    /// Like [`parse`](Self::parse), for a volume whose PV has the access mode ReadOnlyMany.
+    pub fn read_only_many(capability: &VolumeCapability) -> Result<Self> {
+        let mut on_one_node = capability.clone();
+        let mode = on_one_node.access_mode.get_or_insert_default();
+        mode.set_mode(Mode::SingleNodeMultiWriter);
+        Self::parse(&on_one_node, true)
+    }
 }
 
 /// Checks a capability's access type, and returns its mount flags. A block device has none.

@@ -13,6 +13,7 @@ use croft_model::{
     volume::{ClaimRef, PvcMetadata, Record, VolumeId},
 };
 use croft_monitor::{Binding, Pools};
+use croft_snapshot::LocalSnapshots;
 use k8s_openapi::api::{
     core::v1::{PersistentVolume, PersistentVolumeClaim},
     storage::v1::StorageClass,
@@ -37,6 +38,7 @@ pub struct Cache {
     /// A PV is marked once the agent has deleted it.
     pvs: Store<CachedPv>,
     classes: Classes,
+    snapshots: LocalSnapshots,
     /// The deletions of the PVCs of the cached PVs, by the UID of the PV.
     deletions: BTreeMap<String, Deletion>,
 }
@@ -55,6 +57,7 @@ impl Cache {
             pvcs: Store::default(),
             pvs: Store::default(),
             classes: Classes::default(),
+            snapshots: LocalSnapshots::new(),
             deletions: BTreeMap::new(),
         }
     }
@@ -109,6 +112,14 @@ impl Cache {
         let old = mem::replace(&mut self.classes, classes).own;
         let has_changed = |pvc: &&_| class_of(pvc, &old) != class_of(pvc, &self.classes.own);
         self.handles_of(self.pvcs.iter().filter(has_changed))
+    }
+
+    /// Replaces the VolumeSnapshots of this node. A new one concerns the PVCs that restore it.
+    pub fn observe_snapshots(&mut self, snapshots: LocalSnapshots) -> Vec<VolumeId> {
+        let old = mem::replace(&mut self.snapshots, snapshots);
+        let is_new =
+            |pvc: &&_| restores_one_of(pvc, &self.snapshots) && !restores_one_of(pvc, &old);
+        self.handles_of(self.pvcs.iter().filter(is_new))
     }
 
     /// Applies a change to a PV, and tells the pools. It also concerns the clones of that PV.
@@ -213,7 +224,8 @@ impl Cache {
         let class = pvc.and_then(|pvc| class_of(pvc, &self.classes.own));
         let source_is_here = pvc.is_some_and(|pvc| {
             let is_source = |pv: &CachedPv| pv.is_bound || self.may_be_deleted_source(pv, pvc);
-            pvc::is_waiting_clone(pvc) && self.pvs_named_by(pvc).any(is_source)
+            let has_source_pv = pvc::is_waiting_clone(pvc) && self.pvs_named_by(pvc).any(is_source);
+            has_source_pv || restores_one_of(pvc, &self.snapshots)
         });
 
         let source = self
@@ -363,8 +375,13 @@ fn may_need_work(pvc: &PersistentVolumeClaim, node: &Node) -> bool {
     pvc::waits_for_node(pvc, node)
         || pvc::waits_without_node(pvc)
         || pvc::needs_expansion(pvc)
-        || pvc::is_waiting_clone(pvc)
+        || pvc::is_waiting_copy(pvc)
         || pvc::has_clone_finalizer(pvc)
+}
+
+fn restores_one_of(pvc: &PersistentVolumeClaim, snapshots: &LocalSnapshots) -> bool {
+    let namespace = pvc.namespace().unwrap_or_default();
+    pvc::snapshot_name(pvc).is_some_and(|name| snapshots.contains(&(namespace, name.into())))
 }
 
 fn class_of<'a>(

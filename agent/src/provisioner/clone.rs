@@ -13,7 +13,7 @@ use croft_kube::{
     pvc::{self, CLONE_FINALIZER},
     task::blocking,
 };
-use croft_model::volume::{Record, Request, VolumeId};
+use croft_model::volume::{Record, VolumeId};
 use croft_monitor::most_available;
 use croft_pool::Pool;
 use croft_sys::crash::Point;
@@ -21,7 +21,7 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{Api, ResourceExt};
 
 use super::{
-    plan::{self, clone::Step, deleted_source},
+    plan::{self, clone::Step, deleted_source, provision::NewVolume},
     worker::{Found, Provisioner},
 };
 
@@ -55,7 +55,7 @@ impl Provisioner {
     pub async fn copy_source(
         &self,
         clone: &PersistentVolumeClaim,
-        request: Request,
+        new: NewVolume,
         pools: Vec<Arc<Pool>>,
     ) -> Result<Option<Found>> {
         let Some(source) = self.find_source(clone).await? else {
@@ -65,7 +65,7 @@ impl Provisioner {
             return Ok(None);
         };
 
-        let step = plan::clone::step(clone, &request, source.pvc.as_ref(), &source.record)?;
+        let step = plan::clone::step(clone, &new.request, source.pvc.as_ref(), &source.record)?;
         if let (Step::ProtectThenCopy, Some(pvc)) = (step, &source.pvc) {
             let api = self.pvc_api(pvc);
             finalizer::add(&api, pvc, CLONE_FINALIZER, Precondition::Unchanged).await?;
@@ -78,12 +78,9 @@ impl Provisioner {
         self.events.normal(clone, "Provisioning", &message).await;
 
         blocking(move || {
-            // Prefer the source's pool, because reflinks work only within one filesystem.
-            let same_pool = pools.iter().find(|pool| Arc::ptr_eq(pool, &source.pool));
-            let pool = same_pool
-                .or_else(|| most_available(&pools))
-                .context("the class names no pool")?;
-            let copy = pool.create_from(&request, &source.pool, &source.record.handle)?;
+            let pool = pool_for_copy(&pools, &source.pool)?;
+            let id = &source.record.handle;
+            let copy = pool.create_from_live(&new.request, &source.pool, id, new.max_pause)?;
             Ok(Some((pool.clone(), copy)))
         })
         .await
@@ -201,4 +198,13 @@ impl Provisioner {
         let record = volume.record;
         Ok(Some(Source { pvc, pool, record }))
     }
+}
+
+/// Chooses one of `pools` for a copy. It prefers the source's, because reflinks work only within
+/// one filesystem.
+pub fn pool_for_copy<'a>(pools: &'a [Arc<Pool>], of_source: &Arc<Pool>) -> Result<&'a Arc<Pool>> {
+    let same_pool = pools.iter().find(|pool| Arc::ptr_eq(pool, of_source));
+    same_pool
+        .or_else(|| most_available(pools))
+        .context("the class names no pool")
 }

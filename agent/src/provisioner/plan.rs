@@ -29,7 +29,8 @@ pub struct Observed {
     pub pvc: Option<PersistentVolumeClaim>,
     /// The StorageClass of `pvc`, if it is one of croft's.
     pub class: Option<StorageClass>,
-    /// True if `pvc` is a waiting clone, and its source has or had a PV on this node.
+    /// True if `pvc` is a clone whose source has or had a PV on this node, or restores a snapshot
+    /// that is on this node.
     pub source_is_here: bool,
     /// The volume's PVC, if it has the finalizer of a clone's source.
     pub protected_source: Option<PersistentVolumeClaim>,
@@ -47,9 +48,9 @@ pub enum Permit {
 /// A piece of work on one volume handle.
 #[derive(Debug, PartialEq)]
 pub enum Step<'a> {
-    /// Create a volume and its PV for this PVC, empty or as a clone.
+    /// Create a volume and its PV for this PVC, empty or as a copy.
     Provision(&'a PersistentVolumeClaim),
-    /// Assign this clone to the node, because its source is here.
+    /// Assign this clone or restore to the node, because its source is here.
     SelectSourceNode(&'a PersistentVolumeClaim),
     /// Grow the PV's volume to the size that the PVC requests.
     Expand(&'a PersistentVolume, &'a PersistentVolumeClaim),

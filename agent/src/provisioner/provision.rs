@@ -57,7 +57,7 @@ impl Provisioner {
                 self.warn_if_slow(&pvc, PROVISIONING_FAILED, work).await
             }
             // A copy may rightly take hours, so there is no warning that it is slow.
-            Step::Clone(new) => measured("provision", self.provision_clone(&pvc, new)).await,
+            Step::Copy(new) => measured("provision", self.provision_copy(&pvc, new)).await,
         };
 
         // The scheduler does not remember a refusal. Only a lower capacity sends a pod elsewhere.
@@ -81,7 +81,7 @@ impl Provisioner {
         let pv_exists = async {
             // The first attempt saves this request. If the cache has missed a PV, the cost is only
             // an empty volume, which is rolled back.
-            if is_first_attempt && pvc::source_name(cached).is_none() {
+            if is_first_attempt && !pvc::is_copy(cached) {
                 return Ok(false);
             }
             let pv = objects::read(&self.pv_api(), id.as_str()).await?;
@@ -128,7 +128,7 @@ impl Provisioner {
         self.create_pv(pvc, blocking(create).await?).await
     }
 
-    async fn provision_clone(&self, pvc: &PersistentVolumeClaim, new: NewVolume) -> Result<()> {
+    async fn provision_copy(&self, pvc: &PersistentVolumeClaim, new: NewVolume) -> Result<()> {
         let pools = match self.earlier_attempt(&new).await {
             // A finished copy no longer needs its source.
             Some((pool, volume)) if volume.record.state == State::Complete => {
@@ -137,7 +137,11 @@ impl Provisioner {
             Some((pool, _)) => vec![pool],
             None => self.suitable_pools(&new).await?,
         };
-        match self.copy_source(pvc, new.request, pools).await? {
+        let copy = match pvc::snapshot_name(pvc) {
+            Some(_) => self.restore(pvc, new.request, pools).await?,
+            None => self.copy_source(pvc, new, pools).await?,
+        };
+        match copy {
             Some(copy) => self.create_pv(pvc, copy).await,
             None => Ok(()),
         }
@@ -208,8 +212,7 @@ impl Provisioner {
         pvc: &PersistentVolumeClaim,
         error: anyhow::Error,
     ) -> Result<()> {
-        let is_clone = pvc::source_name(pvc).is_some();
-        let next = plan::failure::after_provision(&error, is_clone);
+        let next = plan::failure::after_provision(&error, pvc::is_copy(pvc));
         if ![AfterProvision::FinishRollback, AfterProvision::RetryRarely].contains(&next) {
             self.events.warning(pvc, PROVISIONING_FAILED, &error).await;
         }
@@ -229,7 +232,7 @@ impl Provisioner {
 
     async fn report_failed_copy(&self, clone: &PersistentVolumeClaim, cause: &str) {
         let error = anyhow!(
-            "the copy failed, and is tried ever more rarely; to try at once, create this clone \
+            "the copy failed, and is tried ever more rarely; to try at once, create this claim \
              again: {cause}"
         );
         self.events

@@ -8,14 +8,16 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use croft_kube::{events::Events, objects, pv, request::is_conflict, retry, task::blocking};
+use croft_kube::{
+    events::Events, objects, pacing::Pacer, pv, pvc, request::is_conflict, retry, task::blocking,
+};
 use croft_model::{
     location::{LocatedVolume, PoolRef},
     names::Node,
     sync::lock,
     volume::{ClaimRef, VolumeId},
 };
-use croft_monitor::Pools;
+use croft_monitor::{Pools, operations};
 use croft_pool::Pool;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{Api, Client};
@@ -23,10 +25,9 @@ use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
     cache::Cache,
-    pacing::Pacer,
     plan::{self, Permit, Step},
 };
-use crate::{agent::Agent, metrics};
+use crate::agent::Agent;
 
 /// The number of volumes that are reconciled at once, apart from deletions.
 const WORKERS: usize = 8;
@@ -46,7 +47,7 @@ pub struct Provisioner {
     pub node: Node,
     pub pools: Arc<Pools>,
     pub events: Events,
-    /// The clones whose copy has failed.
+    /// The clones and restores whose copy has failed.
     pub failed_copies: Mutex<Pacer>,
     /// The PVCs that were handed back to the scheduler, which may choose this node again.
     pub hand_backs: Mutex<Pacer>,
@@ -115,6 +116,9 @@ impl Provisioner {
     ) -> Result<()> {
         match step {
             Step::Provision(pvc) => self.provision(id, pvc).await?,
+            Step::SelectSourceNode(pvc) if pvc::snapshot_name(pvc).is_some() => {
+                self.select_snapshots_node(pvc).await?;
+            }
             Step::SelectSourceNode(clone) => self.select_source_node(clone).await?,
             Step::Expand(pv, pvc) => self.expand(id, pv, pvc).await?,
             Step::ReconcilePv(pv) => self.reconcile_pv(id, pv, pvs).await?,
@@ -207,7 +211,7 @@ pub async fn measured<T>(
     let started = Instant::now();
     let outcome = work.await;
     let failure = outcome.as_ref().err().filter(|error| !is_conflict(error));
-    metrics::observe(operation, started, failure.map(plan::failure::metric_label));
+    operations::observe(operation, started, failure.map(plan::failure::metric_label));
     outcome
 }
 

@@ -31,10 +31,16 @@ pub const IS_DEFAULT: &str = "storageclass.kubernetes.io/is-default-class";
 pub const DECLARED_ANNOTATIONS: &str = "croft.local/declared-annotations";
 const IS_DEFAULT_BETA: &str = "storageclass.beta.kubernetes.io/is-default-class";
 
+/// The annotation that marks a driver's default VolumeSnapshotClass.
+const IS_DEFAULT_SNAPSHOT_CLASS: &str = "snapshot.storage.kubernetes.io/is-default-class";
+
+/// The name of the built-in VolumeSnapshotClass.
+const SNAPSHOT_CLASS: &str = "local";
+
 /// What the declared objects depend on, besides the configuration.
 #[derive(Default)]
 pub struct Facts {
-    /// The cluster's live StorageClasses.
+    /// The cluster's live StorageClasses, or its VolumeSnapshotClasses for that kind.
     pub classes: Vec<Value>,
     /// The UID of the chart's ClusterRole. Uninstalling deletes that role, and Kubernetes then
     /// deletes the objects that it owns.
@@ -69,6 +75,7 @@ pub fn desired_objects(kind: Kind, agent: &Agent, facts: &Facts) -> Vec<Value> {
     let mut objects = match kind {
         Kind::Driver => vec![csi_driver(agent)],
         Kind::Class => storage_classes(agent, &facts.classes),
+        Kind::SnapshotClass => vec![snapshot_class(&facts.classes)],
         Kind::Role => vec![view_role()],
         Kind::Binding => vec![view_binding(agent)],
         Kind::Namespace => vec![namespace(agent)],
@@ -170,6 +177,22 @@ fn storage_classes(agent: &Agent, live_classes: &[Value]) -> Vec<Value> {
         })
     });
     classes.collect()
+}
+
+/// Returns the VolumeSnapshotClass. It yields the default to any other class of croft's driver,
+/// since the snapshot controller refuses to choose between two.
+fn snapshot_class(live_classes: &[Value]) -> Value {
+    let has_other_default = live_classes.iter().any(|class| {
+        let is_default = class["metadata"]["annotations"][IS_DEFAULT_SNAPSHOT_CLASS] == "true";
+        is_default && class["driver"] == DRIVER && name_of(class) != SNAPSHOT_CLASS
+    });
+
+    let annotations = json!({ IS_DEFAULT_SNAPSHOT_CLASS: (!has_other_default).to_string() });
+    json!({
+        "metadata": { "name": SNAPSHOT_CLASS, "annotations": annotations },
+        "driver": DRIVER,
+        "deletionPolicy": "Delete",
+    })
 }
 
 fn class_annotations(class: &ClassConfig, is_default: bool) -> BTreeMap<String, String> {

@@ -1,5 +1,6 @@
 //! The kinds of built-in object, and which objects and fields of each kind concern croft. No I/O.
 
+use croft_kube::snapshot::VolumeSnapshotClass;
 use croft_model::{
     config::Config,
     names::{BUILTIN_LABEL, TOPOLOGY_LABEL},
@@ -25,16 +26,19 @@ pub enum Kind {
     /// A CSIStorageCapacity for each StorageClass that this node can serve, so that the scheduler
     /// sends a PVC only to a node where it fits.
     Capacity,
+    /// Kept only while the cluster has the snapshot CRDs.
+    SnapshotClass,
 }
 
 impl Kind {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Driver,
         Self::Class,
         Self::Role,
         Self::Binding,
         Self::Namespace,
         Self::Capacity,
+        Self::SnapshotClass,
     ];
 
     /// Returns the group, version and kind under which the API serves these objects.
@@ -46,13 +50,14 @@ impl Kind {
             Self::Binding => ApiResource::erase::<ClusterRoleBinding>(&()),
             Self::Namespace => ApiResource::erase::<Namespace>(&()),
             Self::Capacity => ApiResource::erase::<CSIStorageCapacity>(&()),
+            Self::SnapshotClass => ApiResource::erase::<VolumeSnapshotClass>(&()),
         }
     }
 
     /// Returns false if the configuration turns off the feature that these objects belong to.
     pub fn is_enabled(self, config: &Config) -> bool {
         match self {
-            Self::Driver | Self::Class | Self::Role => true,
+            Self::Driver | Self::Class | Self::Role | Self::SnapshotClass => true,
             Self::Binding => !config.view_groups.is_empty(),
             Self::Namespace => config.pod_security_labels,
             Self::Capacity => config.storage_capacity,
@@ -70,8 +75,8 @@ impl Kind {
         let builtin = format!("{BUILTIN_LABEL}=true");
         let on_this_node = format!("{TOPOLOGY_LABEL}={}", agent.node.topology);
         match self {
-            // Any StorageClass may be the cluster's default.
-            Self::Class => all,
+            // Any class may be the default.
+            Self::Class | Self::SnapshotClass => all,
             Self::Namespace => all.fields(&format!("metadata.name={}", agent.install.namespace)),
             Self::Capacity => all.labels(&format!("{builtin},{on_this_node}")),
             Self::Driver | Self::Role | Self::Binding => all.labels(&builtin),
@@ -98,6 +103,7 @@ impl Kind {
             Self::Binding => &["/subjects"],
             Self::Namespace => &[],
             Self::Capacity => &["/capacity", "/maximumVolumeSize"],
+            Self::SnapshotClass => &["/deletionPolicy", "/parameters"],
         }
     }
 
@@ -116,6 +122,7 @@ impl Kind {
             Self::Binding => &["/roleRef"],
             Self::Namespace => &[],
             Self::Capacity => &["/storageClassName", "/nodeTopology"],
+            Self::SnapshotClass => &["/driver"],
         }
     }
 }

@@ -11,6 +11,7 @@ use croft_kube::{
     watch::follow,
 };
 use croft_model::names::BUILTIN_LABEL;
+use croft_monitor::operations;
 use k8s_openapi::api::{
     core::v1::{ConfigMap, ObjectReference},
     rbac::v1::ClusterRole,
@@ -27,7 +28,7 @@ use super::{
     desired::{Facts, UsablePool, desired_objects},
     plan::{self, Step, name_of},
 };
-use crate::{agent::Agent, metrics};
+use crate::agent::Agent;
 
 /// How a pass ended.
 #[derive(Clone, Copy, PartialEq)]
@@ -114,10 +115,10 @@ impl Reconciler {
         Ok(self.carry_out_all(&steps, previous).await)
     }
 
-    /// Returns the StorageClasses, for the kinds that depend on them. `live` is this kind's list.
+    /// Returns the classes that this kind depends on, if any. `live` is this kind's list.
     async fn read_classes(&self, live: &[Value]) -> Result<Vec<Value>> {
         match self.kind {
-            Kind::Class => Ok(live.to_vec()),
+            Kind::Class | Kind::SnapshotClass => Ok(live.to_vec()),
             Kind::Capacity => list_as_json(&self.class_api(), ListParams::default()).await,
             _ => Ok(Vec::new()),
         }
@@ -148,7 +149,7 @@ impl Reconciler {
             // A conflict means that another agent did the same work first.
             let failure = ignore_conflict(self.carry_out(step).await).err();
             if !matches!(step, Step::WarnNameClash(_)) {
-                metrics::observe("reconcile", started, failure.as_ref().map(|_| "api"));
+                operations::observe("reconcile", started, failure.as_ref().map(|_| "api"));
             }
 
             let Some(error) = failure else { continue };

@@ -21,13 +21,13 @@ use crate::{
 };
 
 /// The `mkfs.xfs` options for a pool that cannot share blocks between files.
-const NO_REFLINK: &[&str] = &["-mreflink=0"];
+pub const NO_REFLINK: &[&str] = &["-mreflink=0"];
 
 /// Where [`write_counters`] writes: the first and the last eight bytes of a volume of 8Mi.
 const COUNTER_OFFSETS: [usize; 2] = [0, (8 << 20) - 8];
 
 /// Returns whether a file under `pool/volumes` shares any extent with another file.
-fn shares_blocks(host: &Host, file: &str) -> bool {
+pub fn shares_blocks(host: &Host, file: &str) -> bool {
     const FIEMAP_EXTENT_SHARED: u32 = 0x2000;
 
     let output = Command::new("xfs_io")

@@ -1,7 +1,8 @@
 //! Opening pools that earlier versions wrote.
 //!
-//! `tests/format-1` is a pool and its state directory in format 1, and `tests/format-1-files` adds
-//! file-backed volumes to it. Neither ever changes, and every version must open them.
+//! `tests/format-1` is a pool and its state directory in format 1, `tests/format-1-files` adds
+//! file-backed volumes to it, and `tests/format-1-snapshots` a snapshot. None ever changes, and
+//! every version must open them.
 
 use std::{fs, os::unix::fs::MetadataExt, process::Command};
 
@@ -77,6 +78,24 @@ fn the_file_backed_volumes_of_format_1_are_understood() {
         .collect();
     assert_eq!(found, [("block", false, 0), ("isolated", true, 0)]);
     assert_eq!(status.damaged, [].into());
+}
+
+#[test]
+fn a_snapshot_of_format_1_is_understood_and_restored() {
+    let host = host_with_fixtures(&["format-1", "format-1-snapshots"]);
+    let pool = host.pool_at_startup(&enforce_setting());
+    let name = id("snap-00000000-0000-4000-8000-000000000001");
+    let path = host.path(&format!("pool/snapshots/records/{name}.json"));
+    let stored: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+
+    let understood = json!(pool.find_snapshot(&name).unwrap().unwrap().details);
+    for (key, value) in stored["snapshot"].as_object().unwrap() {
+        assert_eq!(understood[key], *value, "{key}");
+    }
+    pool.restore_snapshot(&request("copy", 8), &pool, &name)
+        .unwrap();
+    let data = fs::read_to_string(host.path("pool/volumes/copy/data")).unwrap();
+    assert_eq!(data, "as it was\n");
 }
 
 #[test]

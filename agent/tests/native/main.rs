@@ -28,3 +28,4 @@ mod pool;
 mod quota;
 mod rebuild;
 mod sectors;
+mod snapshot;

@@ -14,7 +14,7 @@ use croft_kube::{
 };
 use croft_model::{
     location::PoolRef,
-    protocol::{Address, Diagnosis, PoolReport, Report},
+    protocol::{Address, Diagnosis, PoolReport, Report, ReportedSnapshot},
     volume::VolumeId,
 };
 use futures::try_join;
@@ -32,6 +32,8 @@ pub struct Inventory {
     pub reports: BTreeMap<String, Report>,
     /// What each agent that gave a report says of its problems.
     pub diagnoses: BTreeMap<String, Diagnosis>,
+    /// The snapshots of each node whose agent has reported them.
+    pub snapshots: BTreeMap<String, Vec<ReportedSnapshot>>,
     /// The nodes that have an agent or a PV and gave no report, each with the reason.
     pub unreachable: BTreeMap<String, String>,
     /// The nodes that have neither an agent nor a PV. They may be meant to have no agent.
@@ -44,6 +46,11 @@ pub struct Inventory {
 }
 
 impl Inventory {
+    /// Returns true if any node that answered has a snapshot.
+    pub fn has_snapshots(&self) -> bool {
+        self.snapshots.values().flatten().next().is_some()
+    }
+
     /// Collects the inventory of every node.
     pub async fn collect(session: &Session) -> Result<Self> {
         Self::collect_from(session, |_| true).await
@@ -127,6 +134,17 @@ impl Inventory {
             "the answer is incomplete, without {}",
             name_a_few(&silent)
         );
+        Ok(())
+    }
+
+    /// Fails if a pool's disk cannot be read, since what it holds without an API object is unknown.
+    pub fn require_disks_read(&self) -> Result<()> {
+        for (node, pool) in self.pools() {
+            if pool.space.is_none() && self.is_disk_unread_everywhere(pool) {
+                let problem = pool.problem.as_deref().unwrap_or_default();
+                bail!("the answer is incomplete: node {node}: {problem}");
+            }
+        }
         Ok(())
     }
 

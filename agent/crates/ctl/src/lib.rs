@@ -18,6 +18,7 @@
 //! | Working out the largest PVC that fits | `capacity` |
 //! | Binding a PVC's name to data, resumably | `rebind` |
 //! | Choosing the volumes to recover or undelete | `restore` |
+//! | Matching snapshots with their contents, and rebuilding those | `snapshots` |
 //! | Planning to give up volumes that cannot be reached | `release` |
 //! | Recognising the PVs that an import copies from | `import_source` |
 
@@ -33,6 +34,7 @@ mod commands {
     pub mod release_node;
     pub mod replace_pool;
     pub mod shrink;
+    pub mod snapshots;
     pub mod undelete;
     pub mod version;
     pub mod volumes;
@@ -51,6 +53,7 @@ mod rebind;
 mod release;
 mod restore;
 mod session;
+mod snapshots;
 mod table;
 
 use std::process::ExitCode;
@@ -81,9 +84,12 @@ enum Command {
     Pools(commands::pools::Pools),
     /// List volumes, with those that are retained, orphaned or deleted.
     Volumes(commands::volumes::Volumes),
+    /// List snapshots, with those that no VolumeSnapshot names.
+    Snapshots(commands::snapshots::Snapshots),
     /// Check every node and PVC, and say how to fix each fault. Exits with 1 if there is one.
     Doctor(commands::doctor::Doctor),
-    /// Rebuild PVs from the records on disk, after a lost etcd, a renamed node or a moved disk.
+    /// Rebuild PVs and VolumeSnapshots from the records on disk, after a lost etcd, a renamed node
+    /// or a moved disk.
     Recover(commands::recover::Recover),
     /// Delete the PVCs and PVs of a node that is gone, so that their owners rebuild elsewhere.
     ReleaseNode(commands::release_node::ReleaseNode),
@@ -96,7 +102,8 @@ enum Command {
     Undelete(commands::undelete::Undelete),
     /// Lower the size of a PVC that no pod uses.
     Shrink(commands::shrink::Shrink),
-    /// Erase a retained, orphaned, deleted or damaged volume, or a withheld static disk.
+    /// Erase a retained, orphaned, deleted or damaged volume, a snapshot, or a withheld static
+    /// disk.
     Purge(commands::purge::Purge),
     /// Give up an interrupted recover, undelete, import or shrink. No data is erased.
     Abandon(commands::abandon::Abandon),
@@ -133,6 +140,7 @@ async fn run(arguments: Arguments) -> Result<()> {
     match arguments.command {
         Command::Pools(command) => command.run(session).await,
         Command::Volumes(command) => command.run(session).await,
+        Command::Snapshots(command) => command.run(session).await,
         Command::Doctor(command) => command.run(session).await,
         Command::Recover(command) => command.run(session).await,
         Command::ReleaseNode(command) => command.run(session).await,

@@ -1,5 +1,5 @@
-//! The flags and output formats of the read-only commands: `pools`, `volumes`, `doctor` and
-//! `version`.
+//! The flags and output formats of the read-only commands: `pools`, `volumes`, `snapshots`,
+//! `doctor` and `version`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use crate::{
-    console::say,
+    console::{say, warn},
     inventory::Inventory,
     session::{Session, parse_name},
     table,
@@ -156,6 +156,16 @@ impl Listing {
             lines.extend(row.second_line());
         }
         table::render(&lines, columns)
+    }
+}
+
+/// Says how many rows were left out for being in other namespaces, if any were.
+pub fn warn_of_hidden(session: &Session, hidden: usize) {
+    if hidden > 0 {
+        let namespace = &session.namespace;
+        warn(format!(
+            "{hidden} more outside the namespace {namespace}; -A shows them"
+        ));
     }
 }
 

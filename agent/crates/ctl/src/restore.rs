@@ -22,7 +22,7 @@ use crate::{
 pub struct RestoreOptions {
     /// Only the volumes on this node.
     #[arg(long, value_parser = parse_name)]
-    node: Option<String>,
+    pub node: Option<String>,
     /// For a PVC of this name, in place of that of the volume's last PVC.
     #[arg(long, value_parser = parse_name)]
     claim: Option<String>,
@@ -95,7 +95,13 @@ pub async fn run(session: &Session, request: &Request, confirmation: &Confirmati
     }
 
     if plans.is_empty() && rebuilds.is_empty() {
-        say("Nothing to recover.");
+        // Snapshots are dealt with after the volumes.
+        let has_snapshots = restore.inventory.has_snapshots();
+        say(if has_snapshots {
+            "No volume to recover."
+        } else {
+            "Nothing to recover."
+        });
     } else if !plans.is_empty() && confirmation.confirm(&steps)? {
         failed += run_jobs(session, plans).await;
     }

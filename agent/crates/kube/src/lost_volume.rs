@@ -17,10 +17,11 @@ use crate::{
     finalizer,
     objects::{self, Precondition},
     pv::{self, retain},
-    pvc::{self, CLONE_FINALIZER, SELECTED_NODE},
+    pvc::{CLONE_FINALIZER, SELECTED_NODE},
     request::ignore_conflict,
     retry::Waiter,
     saved,
+    snapshot::SOURCE_FINALIZER,
 };
 
 /// Carries out `release-node`, `replace-pool` and `auto-release`, one object at a time.
@@ -112,14 +113,14 @@ impl Releaser<'_> {
         let params = objects::delete_params(pvc, Precondition::SameUid);
         objects::try_delete(&api, pvc, params).await?;
 
-        // No clone of a lost volume will ever be made, and its node's agent may not be there to
-        // remove the finalizer that waits for one.
+        // No clone or snapshot of a lost volume will ever be made, so nothing else may remove the
+        // finalizers that wait for one.
+        let names = [CLONE_FINALIZER, SOURCE_FINALIZER];
         let waiter = Waiter::default();
         while let Some(live) = objects::refresh(&api, pvc).await?
-            && pvc::has_clone_finalizer(&live)
+            && names.iter().any(|name| finalizer::has(&live, name))
         {
-            let removal =
-                finalizer::remove(&api, &live, &[CLONE_FINALIZER], Precondition::Unchanged);
+            let removal = finalizer::remove(&api, &live, &names, Precondition::Unchanged);
             ignore_conflict(removal.await)?;
             waiter.wait("the claim keeps changing").await?;
         }

@@ -123,6 +123,19 @@ pub async fn try_patch<K: Object>(api: &Api<K>, object: &K, change: Value) -> Re
     }
 }
 
+/// As [`patch`], for the object's status.
+pub async fn patch_status<K: Object>(api: &Api<K>, object: &K, status: Value) -> Result<K> {
+    let metadata = json!({ "resourceVersion": object.resource_version() });
+    let patch = Patch::Merge(json!({ "metadata": metadata, "status": status }));
+    let name = object.name_any();
+    let action = format!("change the status of the {} {name}", K::kind(&()));
+    call(
+        &action,
+        api.patch_status(&name, &PatchParams::default(), &patch),
+    )
+    .await
+}
+
 /// Sends a patch that carries its own precondition: a UID or a resource version in its metadata.
 pub async fn send_patch<K: Object>(api: &Api<K>, object: &K, patch: &Patch<Value>) -> Result<K> {
     let name = object.name_any();

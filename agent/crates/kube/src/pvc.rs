@@ -16,6 +16,9 @@ use crate::finalizer;
 
 /// A provisioned volume's handle is this prefix and its PVC's UID.
 pub const HANDLE_PREFIX: &str = "pvc-";
+/// The access mode that only a restore can have. Its pods all run on its one node.
+pub const READ_ONLY_MANY: &str = "ReadOnlyMany";
+
 /// The annotation in which the scheduler names the node for a PVC.
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// The finalizer that keeps a PVC while it is being cloned. Every CSI provisioner uses this name.
@@ -79,7 +82,21 @@ pub fn requested_size(pvc: &PersistentVolumeClaim) -> &str {
 
 /// Returns the name of the PVC that this one is a clone of, if that is in the same namespace.
 pub fn source_name(pvc: &PersistentVolumeClaim) -> Option<&str> {
-    if source_types(pvc).any(|source| source != PVC_SOURCE) {
+    name_of_source(pvc, &PVC_SOURCE)
+}
+
+/// Returns the name of the VolumeSnapshot that the PVC restores, if that is in the same namespace.
+pub fn snapshot_name(pvc: &PersistentVolumeClaim) -> Option<&str> {
+    name_of_source(pvc, &SNAPSHOT_SOURCE)
+}
+
+/// Returns true for a clone or a restore, which can be made only on the node that has its source.
+pub fn is_copy(pvc: &PersistentVolumeClaim) -> bool {
+    source_name(pvc).is_some() || snapshot_name(pvc).is_some()
+}
+
+fn name_of_source<'a>(pvc: &'a PersistentVolumeClaim, wanted: &SourceType) -> Option<&'a str> {
+    if source_types(pvc).any(|source| source != *wanted) {
         return None;
     }
     let spec = pvc.spec.as_ref()?;
@@ -109,12 +126,27 @@ fn source_types(pvc: &PersistentVolumeClaim) -> impl Iterator<Item = SourceType<
         })
 }
 
-/// Returns true for a clone that has no volume yet, and that may be croft's. Until a PVC has a
-/// node, it names no provisioner.
+/// Returns true for a clone or a restore that has no volume yet, and that may be croft's. Until a
+/// PVC has a node, it names no provisioner.
+pub fn is_waiting_copy(pvc: &PersistentVolumeClaim) -> bool {
+    is_copy(pvc) && provisioner(pvc).is_none_or(|name| name == DRIVER) && is_pending(pvc)
+}
+
+/// Like [`is_waiting_copy`], for a clone alone.
 pub fn is_waiting_clone(pvc: &PersistentVolumeClaim) -> bool {
-    source_name(pvc).is_some()
-        && provisioner(pvc).is_none_or(|name| name == DRIVER)
-        && is_pending(pvc)
+    source_name(pvc).is_some() && is_waiting_copy(pvc)
+}
+
+/// Returns true if whoever wrote the PVC's spec also selected its node, as a volume populator does.
+/// A scheduler's choice can be overruled, since it then chooses again. This needs `managedFields`.
+pub fn has_node_from_author(pvc: &PersistentVolumeClaim) -> bool {
+    let annotation = format!("f:{SELECTED_NODE}");
+    let entries = pvc.managed_fields().iter();
+    let mut owned_fields = entries.filter_map(|entry| Some(&entry.fields_v1.as_ref()?.0));
+    owned_fields.any(|fields| {
+        let owns_annotation = !fields["f:metadata"]["f:annotations"][&annotation].is_null();
+        owns_annotation && !fields["f:spec"].is_null()
+    })
 }
 
 /// Returns true if the PVC is protected as the source of a clone.

@@ -32,6 +32,13 @@ pub const COPYING: Policy = Policy {
     cap: Duration::from_hours(6),
 };
 
+/// For a snapshot whose attempt has read its source, or paused its pods.
+pub const SNAPSHOTTING: Policy = Policy {
+    first: Duration::from_secs(10),
+    factor: 2.0,
+    cap: Duration::from_mins(5),
+};
+
 /// For a built-in object that is not as declared. No watch reports the end of a name clash, of a
 /// refusal or of a rollout, so every node polls. A delay is at most a quarter of the time so far,
 /// plus the first.

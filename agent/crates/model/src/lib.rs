@@ -13,6 +13,7 @@ pub mod parameters;
 pub mod pool_error;
 pub mod protocol;
 pub mod quantity;
+pub mod snapshot;
 pub mod sync;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;

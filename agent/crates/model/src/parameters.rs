@@ -23,13 +23,20 @@ use crate::{
 /// The key with which a StorageClass of any CSI driver asks for a type of filesystem.
 const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
 
+/// The key that bounds how long a copy of a volume in use may pause its pods.
+pub(crate) const MAX_PAUSE: &str = "maxPause";
+
+/// The largest `maxPause`.
+const LONGEST_PAUSE: Duration = Duration::from_hours(1);
+
 /// The keys of all parameters, in the order in which an error lists them.
-const KEYS: [&str; 9] = [
+const KEYS: [&str; 10] = [
     "bytesPerInode",
     FS_TYPE,
     "gid",
     "isolation",
     "keepDeletedFor",
+    MAX_PAUSE,
     "mode",
     "pool",
     "sectorSize",
@@ -109,6 +116,8 @@ impl Parameters {
             "gid" => self.ownership.gid = parse_owner_id(value).map_err(invalid)?,
             "isolation" => check_isolation(value).map_err(invalid)?,
             "keepDeletedFor" => self.keep_deleted_for = parse_retention(value).map_err(invalid)?,
+            // Read by `max_pause`.
+            MAX_PAUSE => _ = parse_max_pause(value).map_err(invalid)?,
             "mode" => self.ownership.permissions = parse_permissions(value).map_err(invalid)?,
             // Checked by `find_pools`.
             "pool" => {}
@@ -175,6 +184,15 @@ pub fn sector_size(class: &StorageClass) -> SectorSize {
     parsed.unwrap_or_default()
 }
 
+/// Returns the `maxPause` of a StorageClass whose parameters [`Parameters::of`] accepts. It is zero
+/// by default, so that a clone waits until its source is unmounted.
+pub fn max_pause(class: &StorageClass) -> Duration {
+    let parameters = class.parameters.as_ref();
+    let value = parameters.and_then(|parameters| parameters.get(MAX_PAUSE));
+    let parsed = value.and_then(|value| parse_max_pause(value).ok());
+    parsed.unwrap_or_default()
+}
+
 /// Returns the type of filesystem that a StorageClass requires of the pool for this kind of volume.
 /// Only a directory volume has its pool's type.
 pub fn pool_fs_type(class: &StorageClass, kind: VolumeKind) -> Option<String> {
@@ -207,6 +225,13 @@ fn parse_sector_size(value: &str) -> Result<SectorSize, Advice> {
     let bytes = value.parse::<Bytes>().ok();
     let size = bytes.and_then(|bytes| SectorSize::from_bytes(bytes.0));
     size.ok_or("512 or 4096")
+}
+
+pub(crate) fn parse_max_pause(value: &str) -> Result<Duration, Advice> {
+    match duration::parse(value) {
+        Ok(pause) if pause <= LONGEST_PAUSE => Ok(pause),
+        _ => Err("a duration of up to 1h, such as 500ms or 5s; 0s waits for an unmount"),
+    }
 }
 
 fn parse_owner_id(value: &str) -> Result<u32, Advice> {

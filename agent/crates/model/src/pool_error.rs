@@ -167,7 +167,9 @@ pub enum Fault {
     #[error("volume {0} is being deleted")]
     Deleting(VolumeId),
     /// Another operation holds the volume's lock.
-    #[error("another operation is running on volume {0}, such as the copy to a clone")]
+    #[error(
+        "another operation is running on volume {0}, such as the copy to a clone or a snapshot"
+    )]
     Busy(VolumeId),
     /// The volume is still mounted at this path.
     #[error("volume {0} is still mounted at {1}; nothing happens to it until that is unmounted")]
@@ -209,6 +211,8 @@ pub enum FaultClass {
     Damaged,
     /// The volume is in use, or other work on it is unfinished.
     Busy,
+    /// A copy of a volume in use could not catch up with it. Each attempt pauses its pods.
+    Changing,
     /// The request is not allowed for this volume.
     Refused,
     /// A system call failed.
@@ -224,7 +228,7 @@ impl FaultClass {
             Self::NoSpace => "no_room",
             Self::NotFound => "not_found",
             Self::Damaged => "damaged",
-            Self::Busy => "busy",
+            Self::Busy | Self::Changing => "busy",
             Self::Refused => "refused",
             Self::Io => "io",
         }

@@ -5,6 +5,7 @@
 
 mod diagnosis;
 mod repair;
+mod snapshot;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -15,6 +16,7 @@ use uuid::Uuid;
 pub use self::{
     diagnosis::{Diagnosis, FullReport, Notice, Topic},
     repair::{Rebuild, Repair},
+    snapshot::{ReportedSnapshot, SnapshotWork},
 };
 use crate::{
     location::LocatedVolume,

@@ -9,20 +9,23 @@
 //! | [`scan_quotas`] | A task for each pool: searches for files that have left their quota |
 //! | [`emit_health_events`] | A task that reports problems and recoveries as Kubernetes events |
 //! | [`register_gauges`] | Reports the last checks as Prometheus gauges |
+//! | [`operations`] | Counts and times the agent's operations |
 
 mod events;
 mod findings;
 mod health;
 mod metrics;
 mod monitor;
+pub mod operations;
 mod pools;
 mod scan;
+mod upkeep;
 
 pub use self::{
     events::emit_health_events,
     health::Health,
     metrics::register_gauges,
     monitor::monitor_pool,
-    pools::{Binding, Pools, most_available},
+    pools::{Binding, FoundSnapshot, Pools, most_available},
     scan::scan_quotas,
 };

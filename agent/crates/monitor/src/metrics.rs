@@ -1,7 +1,7 @@
 //! The Prometheus gauges of pools and volumes, made from the last checks. Touches no disk.
 
 use croft_model::volume::{ClaimRef, Record, State, VolumeId};
-use croft_pool::PoolStatus;
+use croft_pool::{PoolStatus, SnapshotFigures};
 use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
@@ -22,6 +22,7 @@ pub fn register_gauges(registry: &mut Registry, pools: &Pools) {
         gauges.set_health(pools, name, &pools.health_of(name));
         if let Some(status) = pools.status_of(name) {
             gauges.set_status(pools, name, status);
+            gauges.set_snapshots(name, &pools.snapshots_of(name));
         }
     }
 }
@@ -43,6 +44,8 @@ struct Gauges {
     pool_allocated: GaugeFamily,
     pool_available: GaugeFamily,
     pool_condition: GaugeFamily,
+    pool_snapshots: GaugeFamily,
+    pool_snapshot_bytes: GaugeFamily,
     volume_condition: GaugeFamily,
     volume_used_bytes: GaugeFamily,
     volume_limit_bytes: GaugeFamily,
@@ -75,6 +78,8 @@ impl Gauges {
             ),
             pool_available: gauge("pool_available_bytes", "What can still be promised"),
             pool_condition: gauge("pool_condition", "Present while the pool has the condition"),
+            pool_snapshots: gauge("pool_snapshots", "The number of snapshots in each state"),
+            pool_snapshot_bytes: gauge("pool_snapshot_bytes", "What is promised to snapshots"),
             volume_condition: gauge(
                 "volume_condition",
                 "Present while the volume has the condition",
@@ -105,6 +110,20 @@ impl Gauges {
                 labels.push(reason);
                 self.pool_condition.set(&labels, 1);
             }
+        }
+    }
+
+    fn set_snapshots(&self, pool: &str, figures: &SnapshotFigures) {
+        self.pool_snapshot_bytes
+            .set(&pool_labels(pool), figures.reserved.0);
+        for (state, count) in [
+            ("ready", figures.ready),
+            ("unfinished", figures.unfinished.len() as u64),
+            ("damaged", figures.damaged),
+        ] {
+            let mut labels = pool_labels(pool);
+            labels.push(("state", state.into()));
+            self.pool_snapshots.set(&labels, count);
         }
     }
 
@@ -200,7 +219,11 @@ mod tests {
             untidy: [].into(),
             damaged: [].into(),
         };
-        pools.set_status("p", Some(status));
+        let mut snapshots = SnapshotFigures::default();
+        snapshots.ready = 7;
+        snapshots.damaged = 8;
+        snapshots.reserved = Bytes(9);
+        pools.set_status("p", Some(status), snapshots);
         let problems = [
             Problem::of_pool(Condition::PoolFull),
             Problem::of_volume(&id(), Condition::VolumeFull),
@@ -215,7 +238,9 @@ mod tests {
         let mut page = String::new();
         text::encode(&mut page, &registry).unwrap();
 
-        let series: Vec<_> = page.lines().filter(|line| !line.starts_with('#')).collect();
+        let lines = page.lines().filter(|line| !line.starts_with('#'));
+        let (mut of_snapshots, series): (Vec<_>, Vec<_>) =
+            lines.partition(|line| line.starts_with("pool_snapshot"));
         let pool = r#"pool="p""#;
         let no_pvc = r#"pool="p",volume="pvc-c1",namespace="",persistentvolumeclaim="""#;
         let volume = r#"pool="p",volume="pvc-c1",namespace="db",persistentvolumeclaim="data""#;
@@ -235,5 +260,15 @@ mod tests {
             format!("volume_info{{{volume},{info}}} 1"),
         ];
         assert_eq!(series, expected);
+
+        // The series of one family have no order.
+        of_snapshots.sort_unstable();
+        let expected = [
+            format!("pool_snapshot_bytes{{{pool}}} 9"),
+            format!("pool_snapshots{{{pool},state=\"damaged\"}} 8"),
+            format!("pool_snapshots{{{pool},state=\"ready\"}} 7"),
+            format!("pool_snapshots{{{pool},state=\"unfinished\"}} 0"),
+        ];
+        assert_eq!(of_snapshots, expected);
     }
 }

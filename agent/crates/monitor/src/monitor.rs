@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use croft_kube::{readiness::TaskStatus, task::blocking};
-use croft_model::{quantity::Bytes, sync::lock, volume::VolumeId};
+use croft_model::{quantity::Bytes, sync::lock};
 use croft_pool::{Fault, Pool};
 use tokio::{
     task::JoinSet,
@@ -17,6 +17,7 @@ use tokio::{
 use crate::{
     Pools, findings,
     health::{Condition, Findings, Precision, Problem},
+    upkeep::Upkeep,
 };
 
 /// How long the monitor waits for a refresh request before it checks the pool anyway.
@@ -44,8 +45,8 @@ pub async fn monitor_pool(pool: Arc<Pool>, pools: Arc<Pools>, status: TaskStatus
     let mut refresh_requests = pools.refresh_requests.subscribe();
     let mut state = None;
     let mut precision = Precision::Exact;
-    // Filling holes can take long, so it runs beside the checks, one batch at a time.
-    let mut file_repairs = JoinSet::new();
+    // These run one batch at a time.
+    let mut repairs = JoinSet::new();
 
     loop {
         state = blocking({
@@ -55,13 +56,13 @@ pub async fn monitor_pool(pool: Arc<Pool>, pools: Arc<Pools>, status: TaskStatus
         })
         .await;
 
-        if let Some(joined) = file_repairs.try_join_next() {
+        if let Some(joined) = repairs.try_join_next() {
             joined?;
         }
-        let volumes = pools.volumes_to_repair(pool.name());
-        if file_repairs.is_empty() && !volumes.is_empty() {
+        let due = pools.upkeep_due(pool.name());
+        if repairs.is_empty() && !due.is_empty() {
             let pool = pool.clone();
-            file_repairs.spawn_blocking(move || repair_backing_files(&pool, &volumes));
+            repairs.spawn_blocking(move || Upkeep::carry_out_all(&due, &pool));
         }
 
         precision = Precision::Exact;
@@ -156,7 +157,8 @@ fn check_pool(
         findings.insert(Problem::of_pool(Condition::ManyAllocationGroups), message);
     }
 
-    pools.set_status(name, status);
+    let snapshots = pool.probe(|pool| Ok(pool.snapshot_figures()));
+    pools.set_status(name, status, snapshots.unwrap_or_default());
     update_health(pools, name, available, fs_type, precision, findings);
     Some(state)
 }
@@ -186,16 +188,6 @@ fn repair_all_volumes(pool: &Arc<Pool>) {
     for id in pool.probe(Pool::handles).unwrap_or_default() {
         if let Err(error) = pool.probe(move |pool| pool.repair(&id)) {
             tracing::warn!("{error}");
-        }
-    }
-}
-
-/// Detaches the unused loop devices of these volumes, and fills the holes in their files.
-fn repair_backing_files(pool: &Pool, volumes: &[VolumeId]) {
-    for id in volumes {
-        if let Err(error) = pool.repair(id).and_then(|()| pool.fill_holes(id)) {
-            // The repair is retried after every check, so a lasting failure would flood the log.
-            tracing::debug!("{error}");
         }
     }
 }

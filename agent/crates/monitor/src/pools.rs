@@ -9,13 +9,18 @@ use std::{
 use croft_model::{
     config::Config,
     location::{LocatedVolume, PoolRef},
+    pool_error::FaultClass,
+    snapshot::Snapshot,
     sync::lock,
     volume::{ClaimRef, VolumeId},
 };
-use croft_pool::{Devices, Error, Pool, PoolStatus};
+use croft_pool::{Devices, Error, Pool, PoolStatus, SnapshotFigures};
 use tokio::sync::watch;
 
-use crate::health::{Health, ScanFindings};
+use crate::{
+    health::{Health, ScanFindings},
+    upkeep::Upkeep,
+};
 
 /// All the pools of a node, with the results of their last checks and the PVs of their volumes.
 pub struct Pools {
@@ -26,6 +31,8 @@ pub struct Pools {
     pub(crate) health: watch::Sender<BTreeMap<String, Health>>,
     /// Each pool's status at its last check, by name. A pool is absent if that could not be read.
     statuses: Mutex<BTreeMap<String, PoolStatus>>,
+    /// Each pool's snapshots at its last check, by name.
+    snapshots: Mutex<BTreeMap<String, SnapshotFigures>>,
     /// The PVC that each volume's PV names. After a rebind, it is not the PVC in the record.
     claims: Mutex<BTreeMap<VolumeId, ClaimRef>>,
     /// The volumes whose PVs are Bound, each with the pool that its PV names.
@@ -35,6 +42,9 @@ pub struct Pools {
     /// Wakes the monitors for [`Self::refresh`].
     pub(crate) refresh_requests: watch::Sender<()>,
 }
+
+/// The pool that holds a snapshot, and the snapshot or how it is damaged.
+pub type FoundSnapshot = (Arc<Pool>, Result<Snapshot, Error>);
 
 /// What one PV says about its volume.
 pub struct Binding {
@@ -60,6 +70,7 @@ impl Pools {
             devices,
             health: watch::Sender::default(),
             statuses: Mutex::default(),
+            snapshots: Mutex::default(),
             claims: Mutex::default(),
             bound: Mutex::default(),
             scan_findings: Mutex::default(),
@@ -109,6 +120,22 @@ impl Pools {
                 Ok(None) if uuid.is_some() => return Ok(None),
                 Ok(None) => {}
                 Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        first_error.map_or(Ok(None), Err)
+    }
+
+    /// Finds a snapshot in any state. Returns `None` only if every pool is present and lacks it.
+    pub fn locate_snapshot(&self, id: &VolumeId) -> Result<Option<FoundSnapshot>, Error> {
+        let mut first_error = None;
+        for pool in self.iter() {
+            let id = id.clone();
+            match pool.probe(move |pool| pool.find_snapshot(&id)).transpose() {
+                None => {}
+                Some(Err(error)) if error.fault.class() != FaultClass::Damaged => {
+                    first_error = first_error.or(Some(error));
+                }
+                Some(found) => return Ok(Some((pool.clone(), found))),
             }
         }
         first_error.map_or(Ok(None), Err)
@@ -189,17 +216,29 @@ impl Pools {
     }
 
     /// Stores the pool's status, or forgets the previous one if it could not be read.
-    pub(crate) fn set_status(&self, pool: &str, status: Option<PoolStatus>) {
+    pub(crate) fn set_status(
+        &self,
+        pool: &str,
+        status: Option<PoolStatus>,
+        snapshots: SnapshotFigures,
+    ) {
+        lock(&self.snapshots).insert(pool.into(), snapshots);
         match status {
             Some(status) => lock(&self.statuses).insert(pool.into(), status),
             None => lock(&self.statuses).remove(pool),
         };
     }
 
-    /// Returns the file-backed volumes whose file has holes, or that have an unused loop device.
-    pub(crate) fn volumes_to_repair(&self, pool: &str) -> Vec<VolumeId> {
+    /// Returns the figures of the pool's snapshots at its last check.
+    pub(crate) fn snapshots_of(&self, pool: &str) -> SnapshotFigures {
+        lock(&self.snapshots).get(pool).cloned().unwrap_or_default()
+    }
+
+    /// Returns the long repairs that the last check has found to be due.
+    pub(crate) fn upkeep_due(&self, pool: &str) -> Vec<Upkeep> {
+        let snapshots = self.snapshots_of(pool);
         match lock(&self.statuses).get(pool) {
-            Some(status) => status.untidy.iter().cloned().collect(),
+            Some(status) => Upkeep::due(status, &snapshots),
             None => Vec::new(),
         }
     }

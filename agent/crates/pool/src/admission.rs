@@ -4,7 +4,6 @@ use std::{collections::BTreeSet, os::fd::AsFd};
 
 use croft_model::{
     capacity::MIN_UNIT,
-    config::PoolConfig,
     quantity::Bytes,
     sync::lock,
     volume::{Amount, Record, Request},
@@ -21,7 +20,7 @@ use crate::{
     error::{Fault, failed},
     filesystem::Space,
     index::Index,
-    ledger::{Ledger, PROJECT_IDS},
+    ledger::{Ledger, SNAPSHOT_PROJECT_IDS},
     project_ids,
 };
 
@@ -64,7 +63,7 @@ impl<'a> Admission<'a> {
 
     fn read_ledger(&self, recount: Recount) -> Result<Ledger, Fault> {
         let mut index = lock(&self.pool.index);
-        read_ledger(&mut index, self.disk, &self.pool.config, recount)
+        read_ledger(self.pool, &mut index, self.disk, recount)
     }
 
     /// Returns the unsaved record for a new volume of `size`, with a free project ID. Fails if the
@@ -101,19 +100,19 @@ impl<'a> Admission<'a> {
     }
 }
 
-/// Refreshes the index, and gathers the figures that decide how much of the pool is available.
+/// Refreshes the indexes, and gathers the figures that decide how much of the pool is available.
 pub fn read_ledger(
+    pool: &Pool,
     index: &mut Index,
     disk: &Disk,
-    config: &PoolConfig,
     recount: Recount,
 ) -> Result<Ledger, Fault> {
     let before = disk.statvfs()?;
-    index.refresh(disk)?;
-    match recount {
-        Recount::Always => index.count_usage(disk)?,
-        Recount::IfSpaceChanged => index.count_usage_if_space_changed(disk)?,
-        Recount::Never => {}
+    refresh(index, disk, recount)?;
+    let mut snapshots = lock(&pool.snapshot_index);
+    match disk.snapshots()? {
+        Some(store) => refresh(&mut snapshots, &store, recount)?,
+        None => *snapshots = Index::default(),
     }
     let after = disk.statvfs()?;
 
@@ -121,6 +120,7 @@ pub fn read_ledger(
     let free_blocks = before.f_bavail.min(after.f_bavail);
     let overhead = index
         .records()
+        .chain(snapshots.records())
         .filter_map(|record| record.cloned.as_ref())
         .map(|cloned| cloned.overhead)
         .max();
@@ -130,11 +130,20 @@ pub fn read_ledger(
         free: Bytes(free_blocks.saturating_mul(before.f_frsize)),
         used_by_others: used_by_other_projects(disk)?,
         overhead: overhead.unwrap_or_default(),
-        reserve: config.reserve,
-        overcommit: config.overcommit,
+        reserve: pool.config.reserve,
+        overcommit: pool.config.overcommit,
         size_unit: before.f_frsize.max(MIN_UNIT),
-        volumes: volume_quotas(index),
+        volumes: [volume_quotas(index), volume_quotas(&snapshots)].concat(),
     })
+}
+
+fn refresh(index: &mut Index, disk: &Disk, recount: Recount) -> Result<(), Fault> {
+    index.refresh(disk)?;
+    match recount {
+        Recount::Always => index.count_usage(disk),
+        Recount::IfSpaceChanged => index.count_usage_if_space_changed(disk),
+        Recount::Never => Ok(()),
+    }
 }
 
 /// Returns each volume's limit and usage. The usage of a project that volumes share counts once.
@@ -153,7 +162,7 @@ fn volume_quotas(index: &Index) -> Vec<Quota> {
     quotas
 }
 
-/// Returns the usage of the projects below croft's range, project 0 included. Returns zero on a
+/// Returns the usage of the projects below croft's ranges, project 0 included. Returns zero on a
 /// filesystem without reflinks, where the free space already accounts for them.
 fn used_by_other_projects(disk: &Disk) -> Result<Bytes, Fault> {
     if !disk.filesystem.counts_usage() || !disk.has_reflinks()? {
@@ -166,7 +175,7 @@ fn used_by_other_projects(disk: &Disk) -> Result<Bytes, Fault> {
         let next = kernel::next_project(disk.volumes.as_fd(), start)
             .map_err(failed("list the projects"))?;
         match next {
-            Some((project, used)) if project < PROJECT_IDS.start => {
+            Some((project, used)) if project < SNAPSHOT_PROJECT_IDS.start => {
                 total = total.saturating_add(used.0);
                 start = project + 1;
             }

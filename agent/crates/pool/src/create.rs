@@ -70,6 +70,9 @@ impl Pool {
                 source: source.clone(),
                 overhead: admission.ledger()?.measure_overhead(),
             });
+            if !record.mode.is_file_backed() {
+                record.set_sharing_mark();
+            }
         }
         Point::CreateAdmitted.reach();
 

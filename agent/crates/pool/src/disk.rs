@@ -4,6 +4,7 @@ use std::{
     collections::BTreeSet,
     ffi::CStr,
     io,
+    ops::Range,
     os::{fd::AsFd, unix::fs::FileExt},
 };
 
@@ -21,13 +22,16 @@ use crate::{
     error::{Fault, failed},
     filesystem::Filesystem,
     identity::POOL_FILE,
-    ledger::PROJECT_IDS,
+    ledger::{PROJECT_IDS, SNAPSHOT_PROJECT_IDS},
 };
 
 /// The pool's directory of records.
 pub const RECORDS: &str = "records";
 /// The pool's directory of volumes.
 pub const VOLUMES: &str = "volumes";
+/// The pool's directory of snapshots. It has its own directories of records and of volumes.
+pub const SNAPSHOTS: &str = "snapshots";
+
 const RECORD_SUFFIX: &str = ".json";
 /// The length and alignment of a direct read.
 const DIRECT_IO_BYTES: usize = 4096;
@@ -38,6 +42,8 @@ pub struct Disk {
     pub filesystem: Filesystem,
     pub records: Dir,
     pub volumes: Dir,
+    /// The project IDs that the records may have.
+    pub project_ids: Range<u32>,
 }
 
 /// Returns the volume that an entry of `records/` or `volumes/` belongs to.
@@ -63,7 +69,42 @@ impl Disk {
             filesystem,
             records: open_child(RECORDS)?,
             volumes: open_child(VOLUMES)?,
+            project_ids: PROJECT_IDS,
         })
+    }
+
+    /// Opens the pool's snapshots, as if they were the volumes of another disk. Returns `None` if
+    /// the pool has never had one.
+    pub fn snapshots(&self) -> Result<Option<Self>, Fault> {
+        let open = |name| self.records.child(format!("../{SNAPSHOTS}/{name}"));
+        let opened = open(RECORDS).and_then(|records| {
+            Ok(Self {
+                uuid: self.uuid,
+                filesystem: self.filesystem,
+                records,
+                volumes: open(VOLUMES)?,
+                project_ids: SNAPSHOT_PROJECT_IDS,
+            })
+        });
+        optional(opened).map_err(failed(format!("open {SNAPSHOTS}/")))
+    }
+
+    /// Like [`snapshots`](Self::snapshots), and first creates their directories if need be.
+    pub fn make_snapshots(&self) -> Result<Self, Fault> {
+        if let Some(existing) = self.snapshots()? {
+            return Ok(existing);
+        }
+
+        let create = || {
+            let root = self.records.child("..")?;
+            let snapshots = root.make_child(SNAPSHOTS)?;
+            snapshots.make_child(VOLUMES)?;
+            snapshots.make_child(RECORDS)?;
+            snapshots.sync()?;
+            root.sync()
+        };
+        create().map_err(failed(format!("create {SNAPSHOTS}/")))?;
+        self.snapshots()?.ok_or(Fault::NoDirectory)
     }
 
     /// Reads `pool.json` with direct I/O, since the page cache would hide a failed or hung disk.
@@ -146,7 +187,7 @@ impl Disk {
 
         // A limit of zero means no limit, and a foreign project ID would change someone else's.
         let is_unlimited = record.limit.bytes.0 == 0 || record.limit.inodes == 0;
-        if is_unlimited || !PROJECT_IDS.contains(&record.project_id.0) {
+        if is_unlimited || !self.project_ids.contains(&record.project_id.0) {
             let problem = "is corrupt (a limit or the project id is out of range)";
             return Err(bad_record(problem.into()));
         }

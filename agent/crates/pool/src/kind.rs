@@ -15,8 +15,16 @@ use croft_sys::{
     mount::{self, table::Mount},
 };
 
-pub use self::backing_file::{BackingFile, allocated_file_bytes, should_have_file};
-use crate::{disk::Disk, error::Fault, filesystem::Filesystem};
+pub use self::{
+    backing_file::{BackingFile, allocated_file_bytes, should_have_file},
+    directory::has_spare_quota,
+};
+use crate::{
+    copy_source::{Copied, CopySource},
+    disk::Disk,
+    error::Fault,
+    filesystem::Filesystem,
+};
 
 /// A volume's record, sorted by the kind of volume that it describes.
 #[derive(Clone, Copy)]
@@ -27,16 +35,6 @@ pub enum Kind<'a> {
     Isolated(&'a Record),
     /// A backing file that is served as a raw device.
     Block(&'a Record),
-}
-
-/// The volume that a clone is copied from.
-pub struct CloneSource {
-    pub record: Record,
-    pub directory: Dir,
-    /// True if the clone can share the source's blocks.
-    pub can_reflink: bool,
-    /// True if no pod can change the source for as long as its lock is held.
-    pub is_unmounted: bool,
 }
 
 impl<'a> Kind<'a> {
@@ -76,27 +74,36 @@ impl<'a> Kind<'a> {
         }
     }
 
-    /// Returns true if a copy is of one instant even while pods write to the volume.
-    pub fn can_copy_while_mounted(self, can_reflink: bool) -> bool {
-        match self {
-            // Reflinking a tree is atomic for only one file at a time.
-            Self::Directory(_) => false,
-            // Reflinking one file takes one call, during which the kernel holds back writes.
-            Self::Isolated(_) | Self::Block(_) => can_reflink,
-        }
-    }
-
     /// Durably fills the volume's empty directory with a copy of `source`.
-    pub fn copy_from(
-        self,
-        source: &CloneSource,
-        disk: &Disk,
-        directory: &Dir,
-    ) -> Result<(), Fault> {
+    pub fn copy_from(self, source: &CopySource, disk: &Disk, directory: &Dir) -> Result<(), Fault> {
         match self {
             Self::Directory(record) => directory::copy(source, disk, record, directory),
             Self::Isolated(record) => isolated::copy(source, record, directory),
             Self::Block(record) => block::copy(source, record, directory),
+        }
+    }
+
+    /// Returns what a snapshot of the volume would take up now.
+    pub fn snapshot_size(self, source: &CopySource) -> Result<Amount, Fault> {
+        match self {
+            Self::Directory(_) => directory::usage(source),
+            Self::Isolated(_) | Self::Block(_) => backing_file::written(source),
+        }
+    }
+
+    /// Durably fills the empty `directory` with a snapshot of the volume, which holds about `used`.
+    pub fn snapshot(
+        self,
+        source: &CopySource,
+        used: Amount,
+        directory: &Dir,
+    ) -> Result<Copied, Fault> {
+        match self {
+            Self::Directory(record) => {
+                let share = directory::can_share(source, used, record.limit)?;
+                source.copy_tree(directory, share)
+            }
+            Self::Isolated(_) | Self::Block(_) => backing_file::snapshot(source, directory),
         }
     }
 

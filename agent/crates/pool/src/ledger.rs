@@ -14,6 +14,10 @@ use crate::Fault;
 /// The project IDs of volumes. They are far above both hand-assigned IDs and kubelet's, which count
 /// up from 1048577.
 pub const PROJECT_IDS: Range<u32> = 0x1000_0000..0x7000_0000;
+/// The project IDs of snapshots. An agent that knows no snapshots counts the projects below
+/// [`PROJECT_IDS`] as other people's data, and so keeps their space reserved too.
+pub const SNAPSHOT_PROJECT_IDS: Range<u32> = 0x0800_0000..PROJECT_IDS.start;
+
 /// Space that is never allocated, so that records and the filesystem's own metadata fit beside full
 /// volumes.
 pub const HEADROOM: u64 = 16 * MIB;
@@ -36,7 +40,7 @@ pub struct Ledger {
     pub overcommit: f64,
     /// The number of bytes that every volume's size is a multiple of.
     pub size_unit: u64,
-    /// The limit and usage of every volume in the pool, in whatever state.
+    /// The limit and usage of every volume and snapshot in the pool, in whatever state.
     pub volumes: Vec<Quota>,
 }
 
@@ -125,12 +129,41 @@ impl Ledger {
         })
     }
 
+    /// Returns the space to reserve while a snapshot is taken of a volume that holds `used`, and
+    /// can meanwhile grow to `limit`. If that does not fit, returns the bytes that it would need.
+    pub fn admit_snapshot(&self, used: Amount, limit: Amount) -> Result<Amount, Bytes> {
+        let least = with_copy_margin(used);
+        let Some(spare) = self.available().checked_sub(cost(least)) else {
+            return Err(Bytes(cost(least)).round_up(MIB));
+        };
+
+        // Half of what is left stays available, so that other work need not fail meanwhile.
+        let mut growth = beyond(limit, used);
+        while cost(growth) > spare / 2 {
+            growth.bytes.0 /= 2;
+            growth.inodes /= 2;
+        }
+        Ok(Amount {
+            bytes: Bytes((least.bytes.0 + growth.bytes.0) / self.size_unit * self.size_unit),
+            inodes: least.inodes + growth.inodes,
+        })
+    }
+
     /// Adds up, over all volumes, the space that `amount` of each takes with its inodes.
     fn total_cost(&self, amount: impl Fn(&Quota) -> Amount) -> u64 {
         self.volumes
             .iter()
             .map(|volume| cost(amount(volume)))
             .fold(0, u64::saturating_add)
+    }
+}
+
+/// Returns the quota that a copy of `amount` needs while it is made. The same files can take a few
+/// more blocks, a write reserves more than it ends up using, and hard links need a directory.
+pub fn with_copy_margin(amount: Amount) -> Amount {
+    Amount {
+        bytes: Bytes(amount.bytes.0 + amount.bytes.0 / 16 + 4 * MIB).round_up(MIB),
+        inodes: amount.inodes + amount.inodes / 16 + 1,
     }
 }
 
@@ -224,6 +257,27 @@ mod tests {
 
     proptest! {
         #![proptest_config(seeded())]
+
+        #[test]
+        fn a_snapshot_reserves_its_data_and_never_more_than_is_available(
+            allocated in 0..800_u64,
+            used in 0..800_u64,
+            unused in 0..2000_u64,
+        ) {
+            let ledger = ledger(1016, &[(allocated, 0)]);
+
+            match ledger.admit_snapshot(amount(used), amount(used + unused)) {
+                Ok(reserved) => {
+                    prop_assert!(cost(reserved) <= ledger.available());
+                    prop_assert_eq!(beyond(amount(used), reserved), Amount::default());
+                    prop_assert_eq!(reserved.bytes.0 % ledger.size_unit, 0);
+                }
+                Err(needed) => {
+                    prop_assert!(needed.0 > ledger.available());
+                    prop_assert!(needed.0 <= cost(amount(used + used / 16 + 8)));
+                }
+            }
+        }
 
         #[test]
         fn sharing_blocks_makes_no_space_available(

@@ -5,6 +5,7 @@
 //! <pool>/project-key.json        the secret from which project IDs are derived
 //! <pool>/records/<handle>.json   one record for each volume
 //! <pool>/volumes/<handle>/       the data; for a block or isolated volume, the one file `image`
+//! <pool>/snapshots/              `records/` and `volumes/` again, once there has been a snapshot
 //! <stateDir>/pools/<name>.json   the state file: the UUID again, to notice a missing or other disk
 //! <stateDir>/images/<name>.img   the disk itself, for a pool of the type image
 //! ```
@@ -13,9 +14,10 @@
 //! checks its identity and reads the volume's record, so a disk can go and come back at any time.
 //! Each operation is safe to repeat after a crash at any point.
 //!
-//! - The operations of [`Pool`] are in `create`, `clone`, `import`, `grow`, `publish`, `binding`,
-//!   `delete`, `repair`, `rebuild`, `scan` and `maintenance`. Those in `inspect`, `status` and
-//!   `stray` only read.
+//! - The operations of [`Pool`] are in `create`, `clone`, `snapshot`, `import`, `grow`, `publish`,
+//!   `binding`, `delete`, `repair`, `rebuild`, `unshare`, `scan` and `maintenance`. Those in
+//!   `inspect`, `status` and `stray` only read.
+//! - `copy_source` reads a volume at one instant, for a clone or a snapshot.
 //! - `kind` has what differs between the kinds of volume, and `backend` what differs between the
 //!   types of pool.
 //! - `open`, `identity` and `probe` reach the right disk. `disk` and `filesystem` work on it.
@@ -27,6 +29,7 @@ mod backend;
 mod binding;
 mod clone;
 mod compat;
+mod copy_source;
 mod create;
 mod delete;
 mod disk;
@@ -49,8 +52,10 @@ mod publish;
 mod rebuild;
 mod repair;
 mod scan;
+mod snapshot;
 mod status;
 mod stray;
+mod unshare;
 mod xfs;
 
 use std::{
@@ -78,7 +83,9 @@ pub use self::{
     import::{Progress, Source},
     inspect::VolumeStats,
     scan::{MAX_DEPTH, Scan},
+    snapshot::{SnapshotFigures, SnapshotRequest},
     status::{Damage, PoolStatus},
+    unshare::needs_unsharing,
 };
 
 /// The device number that each pool was last found on, by pool name. A node's pools share one such
@@ -99,8 +106,11 @@ pub struct Pool {
     /// Held while the pool's identity is checked or written.
     identity_lock: Mutex<()>,
     devices: Devices,
+    /// Snapshots are locked here too. No volume has the name of one.
     volume_locks: VolumeLocks,
     index: Mutex<Index>,
+    /// Whoever needs both indexes locks `index` first.
+    snapshot_index: Mutex<Index>,
     /// Since when each deleted volume's project has been charged for files that were not removed.
     draining_since: Mutex<BTreeMap<VolumeId, Instant>>,
     probe_workers: Mutex<Workers>,
@@ -120,6 +130,7 @@ impl Pool {
             devices,
             volume_locks: VolumeLocks::default(),
             index: Mutex::default(),
+            snapshot_index: Mutex::default(),
             draining_since: Mutex::default(),
             probe_workers: Mutex::default(),
         }

@@ -2,7 +2,10 @@
 //! here.
 
 use croft_model::{sync::lock, volume::VolumeId};
-use croft_sys::dir::{Dir, is_mount_point, optional};
+use croft_sys::{
+    dir::{Dir, is_mount_point, optional},
+    locks::VolumeGuard,
+};
 use rustix::fs::{FlockOperation, flock};
 use uuid::Uuid;
 
@@ -21,10 +24,13 @@ impl Pool {
         id: &VolumeId,
         work: impl FnOnce(&Disk) -> Result<T, Fault>,
     ) -> Result<T, Error> {
-        let Some(_volume_lock) = self.volume_locks.acquire(id) else {
-            return Err(self.error(Fault::Busy(id.clone())));
-        };
+        let _volume_lock = self.lock_volume(id).map_err(|fault| self.error(fault))?;
         self.with_disk(work)
+    }
+
+    pub(crate) fn lock_volume(&self, id: &VolumeId) -> Result<VolumeGuard<'_>, Fault> {
+        let guard = self.volume_locks.acquire(id);
+        guard.ok_or_else(|| Fault::Busy(id.clone()))
     }
 
     /// Opens the pool's disk, runs `work` on it and closes it again.

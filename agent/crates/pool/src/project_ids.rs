@@ -5,7 +5,7 @@
 //! used, so they are also reused: each namespace draws from a secret sequence of its own. What a
 //! tenant learns from its own volumes then never leads to another namespace's.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Range};
 
 use croft_model::volume::{Amount, ProjectId};
 use croft_sys::{
@@ -20,7 +20,6 @@ use crate::{
     disk::Disk,
     error::{Fault, failed},
     index::Index,
-    ledger::PROJECT_IDS,
 };
 
 /// The file in a pool's directory that holds the secret.
@@ -55,7 +54,7 @@ pub fn find_free(disk: &Disk, index: &Index, namespace: &str) -> Result<ProjectI
         limit: disk.quota(ProjectId(0))?.limit,
         used: Amount::default(),
     };
-    for project in candidates(&key, namespace, in_namespace, &taken) {
+    for project in candidates(&key, &disk.project_ids, namespace, in_namespace, &taken) {
         let quota = disk.quota(project)?;
         if quota == Quota::default() || quota == default_quota {
             return Ok(project);
@@ -91,13 +90,14 @@ fn read_or_make_key(root: &Dir) -> Result<hmac::Key, Fault> {
 /// its sequence is free, and while no volume has been deleted that is the last.
 fn candidates<'a>(
     key: &'a hmac::Key,
+    range: &'a Range<u32>,
     namespace: &'a str,
     count: usize,
     taken: &'a BTreeSet<u32>,
 ) -> impl Iterator<Item = ProjectId> + 'a {
     let positions = (0..=count).rev().chain(count + 1..count + SPARE_POSITIONS);
     positions
-        .map(move |position| id_at(key, namespace, position))
+        .map(move |position| id_at(key, range, namespace, position))
         .filter(|id| {
             let mut near = taken.range(id - MIN_DISTANCE..=id + MIN_DISTANCE);
             near.next().is_none()
@@ -105,10 +105,10 @@ fn candidates<'a>(
         .map(ProjectId)
 }
 
-fn id_at(key: &hmac::Key, namespace: &str, position: usize) -> u32 {
+fn id_at(key: &hmac::Key, range: &Range<u32>, namespace: &str, position: usize) -> u32 {
     let tag = hmac::sign(key, format!("{position} {namespace}").as_bytes());
     let bytes = tag.as_ref().first_chunk().expect("a tag has 32 bytes");
-    PROJECT_IDS.start + u32::from_be_bytes(*bytes) % (PROJECT_IDS.end - PROJECT_IDS.start)
+    range.start + u32::from_be_bytes(*bytes) % (range.end - range.start)
 }
 
 #[cfg(test)]
@@ -116,6 +116,7 @@ mod tests {
     use proptest::{collection::vec, option, proptest};
 
     use super::*;
+    use crate::ledger::PROJECT_IDS;
 
     proptest! {
         #![proptest_config(croft_model::testing::seeded())]
@@ -136,7 +137,7 @@ mod tests {
                     taken.retain(|other| Some(*other) != id);
                     continue;
                 }
-                let ProjectId(id) = candidates(&key, "db", taken.len(), &taken).next().unwrap();
+                let ProjectId(id) = candidates(&key, &PROJECT_IDS, "db", taken.len(), &taken).next().unwrap();
                 assert!(PROJECT_IDS.contains(&id));
                 assert!(taken.iter().all(|other| other.abs_diff(id) > MIN_DISTANCE));
                 taken.insert(id);
@@ -150,8 +151,8 @@ mod tests {
     #[test]
     fn an_id_near_a_taken_one_is_passed_over() {
         let key = hmac::Key::new(hmac::HMAC_SHA256, b"secret");
-        let taken = [id_at(&key, "db", 0) + MIN_DISTANCE].into();
-        let chosen = candidates(&key, "db", 0, &taken).next();
-        assert_eq!(chosen, Some(ProjectId(id_at(&key, "db", 1))));
+        let taken = [id_at(&key, &PROJECT_IDS, "db", 0) + MIN_DISTANCE].into();
+        let chosen = candidates(&key, &PROJECT_IDS, "db", 0, &taken).next();
+        assert_eq!(chosen, Some(ProjectId(id_at(&key, &PROJECT_IDS, "db", 1))));
     }
 }

@@ -118,7 +118,7 @@ impl Pool {
             drop(Admission::lock(self, disk)?);
 
             let mut index = lock(&self.index);
-            let ledger = read_ledger(&mut index, disk, &self.config, Recount::IfSpaceChanged)?;
+            let ledger = read_ledger(self, &mut index, disk, Recount::IfSpaceChanged)?;
             let mut status = PoolStatus::from_ledger(&ledger);
             self.add_volumes(&mut status, &index, disk);
             drop(index);

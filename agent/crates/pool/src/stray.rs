@@ -7,7 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use croft_model::volume::{STANDALONE_PREFIX, VolumeId};
+use croft_model::{
+    snapshot,
+    volume::{STANDALONE_PREFIX, VolumeId},
+};
 use croft_sys::dir::{Dir, UNFINISHED};
 use rustix::{
     fs::{AtFlags, FileType, statat},
@@ -19,8 +22,8 @@ use crate::{
     error::{Fault, failed},
 };
 
-/// The handles that croft gives volumes start with one of these.
-const HANDLE_PREFIXES: [&str; 2] = ["pvc-", STANDALONE_PREFIX];
+/// The handles that croft gives volumes and snapshots start with one of these.
+const HANDLE_PREFIXES: [&str; 3] = ["pvc-", STANDALONE_PREFIX, snapshot::PREFIX];
 /// The most stray files that are listed.
 const MAX_LISTED: usize = 20;
 

@@ -6,10 +6,14 @@
 mod compare;
 mod entry;
 mod hard_links;
+mod live;
+mod live_walk;
+mod unshare;
 mod walk;
 
 use std::{
     collections::BTreeMap,
+    ffi::CStr,
     fs::File,
     io,
     os::{fd::AsFd, unix::fs::FileExt},
@@ -23,10 +27,16 @@ use rustix::{
     io::Errno,
 };
 
-pub use self::{compare::compare, walk::MAX_DEPTH};
+pub use self::{
+    compare::compare,
+    live::{CatchUpError, LiveCopy},
+    unshare::{Retry, unshare},
+    walk::MAX_DEPTH,
+};
 use self::{
     entry::Entry,
     hard_links::{FirstCopies, InodeSet},
+    live_walk::{Visitor, walk_live},
     walk::{Target, walk},
 };
 use crate::{crash::Point, dir::Dir, kernel};
@@ -47,17 +57,12 @@ pub struct Measure {
 
 /// Measures a tree from its metadata, without reading the content of any file.
 pub fn measure(root: &Dir) -> io::Result<Measure> {
-    let mut used = Amount::default();
-    let mut linked_inodes = InodeSet::default();
+    let mut usage = Usage::default();
     let mut hash = Context::new(&SHA256);
 
     walk(root, None, &mut |visit| {
         let stat = &visit.source.stat;
-        let is_new_inode = !visit.source.has_hard_links() || linked_inodes.insert(stat.stx_ino);
-        if is_new_inode {
-            used.bytes.0 += stat.stx_blocks * STAT_BLOCK_BYTES;
-            used.inodes += 1;
-        }
+        usage.visit(visit.source)?;
 
         // An unfinished import stores the fingerprint, and copies again if that has changed.
         let numbers: [u64; 4] = [
@@ -73,9 +78,37 @@ pub fn measure(root: &Dir) -> io::Result<Measure> {
     })?;
 
     Ok(Measure {
-        used,
+        used: usage.total,
         fingerprint: names::hash(hash.finish().as_ref()),
     })
+}
+
+/// Returns what a tree takes up. Unlike [`measure`], this works while pods change the tree.
+pub fn usage(root: &Dir) -> io::Result<Amount> {
+    let mut usage = Usage::default();
+    walk_live(root, &mut usage)?;
+    Ok(usage.total)
+}
+
+/// Adds up the space and inodes of entries. A file with several hard links counts once.
+#[derive(Default)]
+struct Usage {
+    total: Amount,
+    linked_inodes: InodeSet,
+}
+
+impl Visitor for Usage {
+    fn enter(&mut self, directory: &Dir, _: Option<&CStr>) -> io::Result<()> {
+        self.visit(&Entry::at(directory, c".")?)
+    }
+
+    fn visit(&mut self, entry: &Entry) -> io::Result<()> {
+        if !entry.has_hard_links() || self.linked_inodes.insert(entry.stat.stx_ino) {
+            self.total.bytes.0 += entry.stat.stx_blocks * STAT_BLOCK_BYTES;
+            self.total.inodes += 1;
+        }
+        Ok(())
+    }
 }
 
 /// Returns a directory's extended attributes by name.
@@ -140,14 +173,20 @@ fn copy_entry(source: &Entry, parent: &Dir, share: bool, done: &AtomicU64) -> io
 
 /// Makes `to` share all the blocks of `from`. Both must be on one XFS that has reflinks.
 pub fn reflink(from: &File, to: &File) -> io::Result<()> {
-    // By default each small write to a shared block reserves 128 KiB for as long as the file is
-    // open, so a database would soon take up to twice its size. Reserve one block instead.
-    let block_size = u32::try_from(fs::fstatvfs(to)?.f_frsize).map_err(io::Error::other)?;
-    kernel::set_cow_extent_size(from.as_fd(), block_size)?;
-    kernel::set_cow_extent_size(to.as_fd(), block_size)?;
+    prepare_to_share(from)?;
+    prepare_to_share(to)?;
 
     fs::ioctl_ficlone(to, from)?;
     require_same_length(from, to)
+}
+
+/// Has XFS reserve one block for each write to a shared block of the file. By default it reserves
+/// 128 KiB for as long as the file is open, so a database would soon take up to twice its size.
+///
+/// Returns true if that has changed the file's `ctime`, which happens only once.
+fn prepare_to_share(file: &File) -> io::Result<bool> {
+    let block_size = u32::try_from(fs::fstatvfs(file)?.f_frsize).map_err(io::Error::other)?;
+    kernel::set_cow_extent_size(file.as_fd(), block_size)
 }
 
 /// Like [`reflink`], but returns false and leaves `to` empty if XFS has no space to share the file.
@@ -162,6 +201,12 @@ pub fn try_reflink(from: &File, to: &File) -> io::Result<bool> {
         }
         result => result.map(|()| true),
     }
+}
+
+/// Returns true if the filesystem or a quota has no space left.
+pub fn is_out_of_space(error: &io::Error) -> bool {
+    use io::ErrorKind::{QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded)
 }
 
 /// Fails if a reflink has stopped short. Until December 2024, XFS reported that as a success.
@@ -198,6 +243,17 @@ pub fn write_data(from: &File, to: &File, length: u64, done: &AtomicU64) -> io::
         }
     }
     Ok(())
+}
+
+/// Returns how much of a file is data, as opposed to holes and to space that was only preallocated.
+pub fn data_bytes(file: &File) -> io::Result<u64> {
+    let mut total = 0;
+    let mut offset = 0;
+    while let Some(start) = next_data(file, offset)? {
+        offset = fs::seek(file, fs::SeekFrom::Hole(start))?;
+        total += offset.saturating_sub(start);
+    }
+    Ok(total)
 }
 
 /// Returns how many of the `remaining` bytes to read next.

@@ -25,28 +25,48 @@ struct PointInfo {
 const AFTER_WRITE: bool = true;
 const NO_WRITE: bool = false;
 
-/// Declares [`Point`] and `POINTS` from one list, so that a variant's number is its index.
+/// Declares an enum of points and their table from one list, so that a variant's number is its
+/// index.
 macro_rules! points {
-    ($($point:ident $name:literal $after_write:ident $([$($kind:ident),+])?,)*) => {
-        /// A step of an operation at which a test can stop the agent.
+    (
+        $(#[$attribute:meta])* $enum:ident in $table:ident:
+        $($point:ident $name:literal $after_write:ident $([$($kind:ident),+])?,)*
+    ) => {
+        $(#[$attribute])*
         #[derive(Clone, Copy, Debug)]
-        pub enum Point {
+        pub enum $enum {
             $(#[doc = concat!("The point `", $name, "`.")] $point,)*
         }
 
-        const POINTS: &[PointInfo] = &[$(
+        const $table: &[PointInfo] = &[$(
             PointInfo {
                 name: $name,
                 after_write: $after_write,
                 kinds: &[$($(VolumeKind::$kind),+)?],
             },
         )*];
+
+        impl $enum {
+            /// Blocks the calling thread for ever if this point is armed.
+            pub fn reach(self) {
+                $table[self as usize].reach();
+            }
+
+            /// Suspends the calling task for ever if this point is armed.
+            pub async fn reach_async(self) {
+                if $table[self as usize].trigger() {
+                    std::future::pending().await
+                }
+            }
+        }
     };
 }
 
 // Each line has a variant and the fields of its `PointInfo`. Each operation's points are in the
 // order in which it reaches them.
 points! {
+    /// A step of an operation at which a test can stop the agent.
+    Point in POINTS:
     CreateAdmitted "create-admitted" NO_WRITE,
     CreateRecordStaged "create-record-staged" AFTER_WRITE,
     CreateRecordWritten "create-record-written" AFTER_WRITE,
@@ -114,15 +134,47 @@ points! {
     CleanPvCreated "clean-pv-created" NO_WRITE [Directory, Block],
 }
 
+points! {
+    /// Like [`Point`], which is released and so can take no new variant.
+    #[non_exhaustive]
+    LaterPoint in LATER_POINTS:
+    SnapshotClaimed "snapshot-claimed" NO_WRITE,
+    SnapshotRecordWritten "snapshot-record-written" AFTER_WRITE,
+    SnapshotCopied "snapshot-copied" AFTER_WRITE [Directory, Block, Image],
+    SnapshotCompleted "snapshot-completed" AFTER_WRITE,
+
+    PauseCopyBegun "pause-copy-begun" AFTER_WRITE,
+    PauseWatchdogStarted "pause-watchdog-started" NO_WRITE,
+    PauseRequested "pause-requested" NO_WRITE,
+    PauseFrozen "pause-frozen" NO_WRITE,
+    PauseCaughtUp "pause-caught-up" AFTER_WRITE,
+    PauseEnded "pause-ended" NO_WRITE,
+
+    RestoreSteered "restore-steered" NO_WRITE,
+    RestoreRecordWritten "restore-record-written" AFTER_WRITE,
+    RestoreCopied "restore-copied" AFTER_WRITE [Directory, Block, Image],
+    RestoreCompleted "restore-completed" AFTER_WRITE,
+
+    DiscardConfirmed "discard-confirmed" NO_WRITE,
+    DiscardMarked "discard-marked" AFTER_WRITE,
+    DiscardRemoved "discard-removed" AFTER_WRITE,
+}
+
 /// Lets files in `directory` arm points, for the rest of this process's life.
 pub fn enable(directory: PathBuf) {
     tracing::warn!(folder = %directory.display(), "crash points are on, which is for tests only");
     CONTROL_DIR.get_or_init(|| directory);
 }
 
-/// Returns the list of all points, as `croft crash-points` prints it.
+/// Returns the list of the points of [`Point`].
 pub fn list() -> Value {
     POINTS.iter().map(PointInfo::to_json).collect()
+}
+
+/// Returns the list of all points, as `croft crash-points` prints it.
+pub fn list_all() -> Value {
+    let points = POINTS.iter().chain(LATER_POINTS);
+    points.map(PointInfo::to_json).collect()
 }
 
 impl PointInfo {
@@ -139,11 +191,8 @@ impl PointInfo {
             "kinds": kinds,
         })
     }
-}
 
-impl Point {
-    /// Blocks the calling thread for ever if this point is armed.
-    pub fn reach(self) {
+    fn reach(&self) {
         if self.trigger() {
             loop {
                 std::thread::park();
@@ -151,20 +200,13 @@ impl Point {
         }
     }
 
-    /// Suspends the calling task for ever if this point is armed.
-    pub async fn reach_async(self) {
-        if self.trigger() {
-            std::future::pending().await
-        }
-    }
-
     /// Marks this point as reached if it is armed, and returns true if it was.
-    fn trigger(self) -> bool {
+    fn trigger(&self) -> bool {
         let Some(directory) = CONTROL_DIR.get() else {
             return false;
         };
 
-        let name = POINTS[self as usize].name;
+        let name = self.name;
         let reached = directory.join(format!("{name}.reached"));
         let was_armed = std::fs::rename(directory.join(name), reached).is_ok();
         if was_armed {

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod block_device;
+mod extents;
 mod fsxattr;
 mod heap;
 mod loop_device;
@@ -24,6 +25,7 @@ pub use self::{
     xfs::{grow_xfs, write_xfs_superblock, xfs_has_reflinks, xfs_size, xfs_uuid},
 };
 pub(crate) use self::{
+    extents::{next_shared_range, replace_equal_blocks},
     fsxattr::{Inherited, inherited, set_cow_extent_size, set_inherited},
     loop_device::{
         LoopBacking, attach_loop, find_free_loop, loop_backing, refresh_loop_size,

@@ -1,8 +1,9 @@
-//! Calls into Linux: quotas, mounts, loop devices and trees of files.
+//! Calls into Linux: quotas, mounts, loop devices, cgroups and trees of files.
 //!
 //! This is the only crate with `unsafe` code.
 
 pub mod attributes;
+pub mod cgroup;
 mod compat;
 pub mod copy;
 pub mod crash;
@@ -11,4 +12,5 @@ pub mod kernel;
 pub mod locks;
 pub mod loop_device;
 pub mod mount;
+pub mod pause;
 pub mod tree;

@@ -316,7 +316,7 @@ fn prepare_mount(id: &VolumeId, source: Source, options: Options) -> io::Result<
     }
 }
 
-fn detached_bind_mount(source: BorrowedFd) -> io::Result<OwnedFd> {
+pub(crate) fn detached_bind_mount(source: BorrowedFd) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH;

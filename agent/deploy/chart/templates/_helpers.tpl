@@ -167,7 +167,7 @@ and a hash, and CEL has no hash, so only the prefix is checked.
 (size(variables.node) <= 63 ? value == variables.node : value.matches('^.{1,46}-[0-9a-f]{16}$') && variables.node.startsWith(value.substring(0, size(value) - 17)) && variables.node.substring(size(value) - 17, 46).matches('^[-.]*$'))
 {{- end }}
 
-{{/* CEL: the old object and the new have the same finalizers, apart from this one. */}}
+{{/* CEL: the old object and the new have the same finalizers, apart from these, which spaces separate. */}}
 {{- define "croft.sameFinalizersBut" -}}
-variables.both.all(it, it.metadata.?finalizers.orValue([]).all(name, name == '{{ . }}' || variables.both.all(other, name in other.metadata.?finalizers.orValue([]))))
+variables.both.all(it, it.metadata.?finalizers.orValue([]).all(name, name in {{ splitList " " . | toJson | replace "\"" "'" }} || variables.both.all(other, name in other.metadata.?finalizers.orValue([]))))
 {{- end }}

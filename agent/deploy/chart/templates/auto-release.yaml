@@ -20,7 +20,7 @@ validations:
     expression: >-
       variables.kind != 'PersistentVolumeClaim' || request.operation == 'DELETE'
       || {{ include "croft.unchanged" "spec metadata.labels metadata.ownerReferences" }}
-      && {{ include "croft.sameFinalizersBut" "provisioner.storage.kubernetes.io/cloning-protection" }}
+      && {{ include "croft.sameFinalizersBut" "provisioner.storage.kubernetes.io/cloning-protection snapshot.storage.kubernetes.io/pvc-as-source-protection" }}
       && variables.new.metadata.?annotations.orValue({}).all(key,
       variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key])
   - message: only a pod that has a claim may be deleted

@@ -33,6 +33,8 @@ spec:
       serviceAccountName: croft
       priorityClassName: {{ .Values.priorityClassName | quote }}
       enableServiceLinks: false
+      # The process that resumes paused pods must outlive this pod.
+      hostPID: {{ ne .Values.hostPID false }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets:
         {{- toYaml . | nindent 8 }}

@@ -4,6 +4,8 @@ resources:
     names: [storageclasses, csidrivers]
   - group: rbac.authorization.k8s.io
     names: [clusterroles, clusterrolebindings]
+  - group: snapshot.storage.k8s.io
+    names: [volumesnapshotclasses]
   - group: ""
     names: [namespaces]
 variables:
@@ -31,6 +33,7 @@ validations:
     expression: >-
       variables.written in ['', 'Namespace'] || variables.changedLabels.all(key, key == 'croft.local/builtin')
       && variables.changedAnnotations.all(key, key == 'storageclass.kubernetes.io/is-default-class'
+      || variables.written == 'VolumeSnapshotClass' && key == 'snapshot.storage.kubernetes.io/is-default-class'
       {{- range $class := .Values.storageClasses }}
       {{- with $class.annotations }}
       || variables.written == 'StorageClass' && variables.new.metadata.name == {{ toJson $class.name }}
@@ -72,6 +75,11 @@ validations:
       && variables.new.metadata.?annotations[?'storageclass.kubernetes.io/is-default-class'].orValue('') != 'true'
       {{- end }}
       {{- end }})
+  - message: the only built-in VolumeSnapshotClass is local, with no parameters
+    expression: >-
+      variables.written != 'VolumeSnapshotClass' || variables.new.metadata.name == 'local'
+      && variables.new.driver == 'croft.local' && variables.new.deletionPolicy == 'Delete'
+      && variables.new.?parameters.orValue({}) == {}
   - message: an agent may change only the Pod Security labels of its namespace
     expression: >-
       variables.kind != 'Namespace' || request.operation == 'UPDATE'

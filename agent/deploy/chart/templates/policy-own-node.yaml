@@ -29,12 +29,14 @@ variables:
     expression: request.?subResource.orValue('') == 'status'
   - name: selecting
     expression: variables.new.metadata.?annotations[?'volume.kubernetes.io/selected-node'].orValue('')
-  # The node of a clone's source selects itself. A claim names no provisioner until it has a node.
+  # The node that has a clone's source, or a snapshot, selects itself. A claim names no provisioner until it has a node.
   - name: steers
     expression: >-
       variables.selecting == variables.node && variables.provisioner in ['croft.local', '']
-      && variables.old.spec.?dataSourceRef.?kind.orValue('') == 'PersistentVolumeClaim'
+      && (variables.old.spec.?dataSourceRef.?kind.orValue('') == 'PersistentVolumeClaim'
       && variables.old.spec.?dataSourceRef.?apiGroup.orValue('') in [dyn(''), dyn(null)]
+      || variables.old.spec.?dataSourceRef.?kind.orValue('') == 'VolumeSnapshot'
+      && variables.old.spec.?dataSourceRef.?apiGroup.orValue('') == 'snapshot.storage.k8s.io')
   - name: changeable
     expression: >-
       variables.status ? 'volume.kubernetes.io/node-expansion-not-required'
@@ -69,7 +71,7 @@ validations:
       ? !variables.status && (variables.provisioner == 'croft.local' && variables.selected == variables.node || variables.steers)
       : variables.boundTo != 'pvc-' + variables.old.metadata.uid
       || variables.provisioner in ['croft.local', ''] && variables.selected in [variables.node, ''])
-  - message: an agent may only hand a claim back, report on its growth, take a clone, or protect a source
+  - message: an agent may only hand a claim back, report on its growth, take a clone or a restore, or protect a source
     expression: >-
       variables.kind != 'PersistentVolumeClaim' || request.operation != 'UPDATE'
       || {{ include "croft.unchanged" "spec metadata.labels metadata.ownerReferences status.phase status.accessModes status.currentVolumeAttributesClassName status.modifyVolumeStatus" }}

@@ -15,15 +15,20 @@ use croft_pool::{Fault, Pool};
 use k8s_openapi::api::storage::v1::StorageClass;
 use tonic::{Result, Status};
 
+use super::{
+    page::Page,
+    proto::{self, CreateVolumeRequest, CreateVolumeResponse},
+    snapshots,
+};
 use crate::{
     agent::Agent,
     csi::{
         proto::{
-            CapacityRange, ControllerExpandVolumeRequest, CreateVolumeRequest,
-            CreateVolumeResponse, Expanded, GetCapacityRequest, GetCapacityResponse,
-            ListVolumesRequest, ListVolumesResponse, Topology, TopologyRequirement,
-            ValidateVolumeCapabilitiesRequest, ValidateVolumeCapabilitiesResponse, Volume,
-            list_volumes_response::Entry, validate_volume_capabilities_response::Confirmed,
+            CapacityRange, ControllerExpandVolumeRequest, Expanded, GetCapacityRequest,
+            GetCapacityResponse, ListVolumesRequest, ListVolumesResponse, Topology,
+            TopologyRequirement, ValidateVolumeCapabilitiesRequest,
+            ValidateVolumeCapabilitiesResponse, Volume, list_volumes_response::Entry,
+            validate_volume_capabilities_response::Confirmed,
         },
         request::{self, find_unsupported, is_block, missing, size_in_range, to_i64},
     },
@@ -32,9 +37,6 @@ use crate::{
 
 /// The size of a new volume whose request requires none.
 const DEFAULT_SIZE: Bytes = Bytes(1 << 30);
-/// A page token is this prefix, followed by the last volume handle of the previous page.
-const TOKEN_PREFIX: &str = "after:";
-
 /// Creates a standalone volume, or returns the compatible one that an earlier call created.
 pub fn create(agent: &Agent, request: CreateVolumeRequest) -> Result<CreateVolumeResponse> {
     check_create_request(agent, &request)?;
@@ -42,7 +44,13 @@ pub fn create(agent: &Agent, request: CreateVolumeRequest) -> Result<CreateVolum
     let class = class_with(request.parameters);
     let (parameters, candidates) = parse_parameters(agent, &class)?;
     let kind = parameters.mode(wants_block);
-    let size = NewSize::choose(request.capacity_range, kind)?;
+    let source = request.volume_content_source.as_ref();
+    let snapshot = source.and_then(|source| source.snapshot.as_ref());
+    let snapshot = snapshot
+        .map(|source| snapshots::locate(agent, &source.snapshot_id))
+        .transpose()?;
+    let of_snapshot = snapshot.as_ref().map(|(_, snapshot)| snapshot.details.size);
+    let size = NewSize::choose(request.capacity_range, kind, of_snapshot)?;
     let candidates = fs_type::matching_pools(candidates, pool_fs_type(&class, kind).as_deref())
         .map_err(|error| match error.downcast::<croft_pool::Error>() {
             Ok(unusable) => unusable.into(),
@@ -54,9 +62,13 @@ pub fn create(agent: &Agent, request: CreateVolumeRequest) -> Result<CreateVolum
     // A repeated call must use the pool in which an earlier call began the volume.
     let pool = match agent.pools.locate(&handle, &PoolRef::default())? {
         Some((pool, _)) => pool,
-        None => most_available(&candidates)
-            .cloned()
-            .ok_or_else(|| missing("a pool"))?,
+        None => {
+            // Reflinks work only within the snapshot's own pool.
+            let own = snapshot.as_ref().map(|(pool, _)| pool);
+            let own = own.filter(|own| candidates.iter().any(|pool| Arc::ptr_eq(pool, own)));
+            let pool = own.or_else(|| most_available(&candidates));
+            pool.cloned().ok_or_else(|| missing("a pool"))?
+        }
     };
 
     let origin = Origin {
@@ -67,7 +79,12 @@ pub fn create(agent: &Agent, request: CreateVolumeRequest) -> Result<CreateVolum
         keep_deleted_for: None,
         ..parameters.request(handle, size.chosen, wants_block, origin)
     };
-    let created = pool.create_with(&wanted, sector_size(&class));
+    let created = match &snapshot {
+        Some((snapshot_pool, snapshot)) => {
+            pool.restore_snapshot(&wanted, snapshot_pool, snapshot.id())
+        }
+        None => pool.create_with(&wanted, sector_size(&class)),
+    };
     agent.pools.refresh();
     let volume = created.map_err(|error| match error.fault {
         Fault::NoRoom { .. } | Fault::NotAllocated(_) => {
@@ -77,7 +94,9 @@ pub fn create(agent: &Agent, request: CreateVolumeRequest) -> Result<CreateVolum
     })?;
 
     let record = &volume.record;
+    let copied_from = record.cloned.as_ref().map(|cloned| &cloned.source);
     let is_compatible = record.mode == wanted.mode
+        && copied_from == snapshot.as_ref().map(|(_, snapshot)| snapshot.id())
         && record.bytes_per_inode == wanted.bytes_per_inode
         && record.ownership == wanted.ownership
         && candidates.iter().any(|pool| pool.name() == volume.pool)
@@ -88,9 +107,16 @@ pub fn create(agent: &Agent, request: CreateVolumeRequest) -> Result<CreateVolum
             request.name, record.limit.bytes
         )));
     }
-    Ok(CreateVolumeResponse {
-        volume: Some(to_csi_volume(agent, &volume)),
-    })
+
+    let volume = to_csi_volume(agent, &volume);
+    let volume = Some(proto::Volume {
+        capacity_bytes: volume.capacity_bytes,
+        volume_id: volume.volume_id,
+        volume_context: volume.volume_context,
+        content_source: request.volume_content_source,
+        accessible_topology: volume.accessible_topology,
+    });
+    Ok(CreateVolumeResponse { volume })
 }
 
 /// Refuses a request that no pool of this node could serve, whatever its parameters and size.
@@ -102,8 +128,10 @@ fn check_create_request(agent: &Agent, request: &CreateVolumeRequest) -> Result<
     if let Some(reason) = find_unsupported(capabilities)? {
         return Err(Status::invalid_argument(reason));
     }
-    if request.volume_content_source.is_some() || !request.mutable_parameters.is_empty() {
-        let message = "a content source and mutable parameters are not supported";
+    let source = request.volume_content_source.as_ref();
+    let has_other_source = source.is_some_and(|source| source.snapshot.is_none());
+    if has_other_source || !request.mutable_parameters.is_empty() {
+        let message = "a volume as the content source, and mutable parameters, are not supported";
         return Err(Status::invalid_argument(message));
     }
     if let Some(TopologyRequirement { requisite }) = &request.accessibility_requirements
@@ -129,15 +157,20 @@ struct NewSize {
 }
 
 impl NewSize {
-    fn choose(range: Option<CapacityRange>, kind: VolumeKind) -> Result<Self> {
-        let minimum = size_in_range(range, kind.smallest().max(Bytes(MIN_UNIT)))?;
+    fn choose(
+        range: Option<CapacityRange>,
+        kind: VolumeKind,
+        of_snapshot: Option<Bytes>,
+    ) -> Result<Self> {
+        let smallest = of_snapshot.unwrap_or(kind.smallest().max(Bytes(MIN_UNIT)));
+        let minimum = size_in_range(range, smallest)?;
         let range = range.unwrap_or_default();
         let limit = match u64::try_from(range.limit_bytes) {
             Ok(0) | Err(_) => u64::MAX,
             Ok(limit) => limit,
         };
 
-        let chosen = if range.required_bytes > 0 {
+        let chosen = if range.required_bytes > 0 || of_snapshot.is_some() {
             minimum
         } else {
             DEFAULT_SIZE.min(Bytes(limit / MIN_UNIT * MIN_UNIT))
@@ -173,19 +206,12 @@ pub fn validate_capabilities(
 
 /// Returns one page of the volumes of all pools, in order of handle.
 pub fn list(agent: &Agent, request: ListVolumesRequest) -> Result<ListVolumesResponse> {
-    let page_size = usize::try_from(request.max_entries)
-        .map_err(|_| Status::invalid_argument("max_entries is negative"))?;
-    let last_listed = match request.starting_token.as_str() {
-        "" => "",
-        token => token
-            .strip_prefix(TOKEN_PREFIX)
-            .ok_or_else(|| Status::aborted("the starting token is not croft's"))?,
-    };
+    let page = Page::parse(request.max_entries, &request.starting_token)?;
 
     let mut volumes = Vec::new();
     for pool in agent.pools.iter() {
         let handles = pool.probe(Pool::handles)?;
-        for id in handles.iter().filter(|id| id.as_str() > last_listed) {
+        for id in handles.iter().filter(|id| page.may_hold(id.as_str())) {
             match pool.find(id, None) {
                 Ok(Some(volume)) => volumes.push(to_csi_volume(agent, &volume)),
                 Ok(None) => {}
@@ -197,13 +223,11 @@ pub fn list(agent: &Agent, request: ListVolumesRequest) -> Result<ListVolumesRes
             }
         }
     }
-    volumes.sort_by(|left, right| left.volume_id.cmp(&right.volume_id));
 
-    let mut response = ListVolumesResponse::default();
-    if page_size > 0 && volumes.len() > page_size {
-        volumes.truncate(page_size);
-        response.next_token = format!("{TOKEN_PREFIX}{}", volumes[page_size - 1].volume_id);
-    }
+    let mut response = ListVolumesResponse {
+        next_token: page.cut(&mut volumes, |volume| &volume.volume_id),
+        entries: Vec::new(),
+    };
     for volume in volumes {
         response.entries.push(Entry {
             volume: Some(volume),

@@ -26,9 +26,9 @@ pub enum Step {
     Copy,
 }
 
-/// Returns true for a waiting clone that is assigned to another node, or to none.
+/// Returns true for a waiting clone or restore that is assigned to another node, or to none.
 pub fn is_assigned_elsewhere(clone: &PersistentVolumeClaim, node: &Node) -> bool {
-    pvc::is_waiting_clone(clone) && !pvc::is_assigned_to(clone, node)
+    pvc::is_waiting_copy(clone) && !pvc::is_assigned_to(clone, node)
 }
 
 /// Checks that the source PVC is bound to a volume of croft's, and returns its handle and its PV.

@@ -15,7 +15,7 @@ pub enum AfterProvision {
     Reschedule,
     /// Do not retry. Only a new StorageClass could change the answer, and the watch reports that.
     Refuse,
-    /// The copy to a clone has failed. Each attempt reads the source, and keeps pods from mounting it.
+    /// A copy has failed. Each attempt reads the source, and may hold up its pods.
     RetryRarely,
     Retry,
 }
@@ -30,13 +30,17 @@ pub enum AfterExpand {
     Retry,
 }
 
-/// Decides what follows a failure to provision. A clone can be made only on its source's node.
-pub fn after_provision(error: &anyhow::Error, is_clone: bool) -> AfterProvision {
+/// Decides what follows a failure to provision. A copy can be made only on its source's node.
+pub fn after_provision(error: &anyhow::Error, is_copy: bool) -> AfterProvision {
     match pool_fault(error) {
         Some(Fault::Deleting(_)) => AfterProvision::FinishRollback,
-        Some(fault) if fault.rules_out_node() && !is_clone => AfterProvision::Reschedule,
-        Some(Fault::TooSmall(..)) if is_clone => AfterProvision::RetryRarely,
-        Some(fault) if is_clone && fault.class() == FaultClass::Io => AfterProvision::RetryRarely,
+        Some(fault) if fault.rules_out_node() && !is_copy => AfterProvision::Reschedule,
+        Some(Fault::TooSmall(..)) if is_copy => AfterProvision::RetryRarely,
+        Some(fault)
+            if is_copy && matches!(fault.class(), FaultClass::Io | FaultClass::Changing) =>
+        {
+            AfterProvision::RetryRarely
+        }
         _ if error.is::<Refusal>() => AfterProvision::Refuse,
         _ => AfterProvision::Retry,
     }
@@ -118,11 +122,11 @@ mod tests {
     #[case::api_server_away(anyhow!("no answer"), false, Retry, "api")]
     fn a_pvc_leaves_the_node_only_if_another_could_do_better(
         #[case] error: anyhow::Error,
-        #[case] is_clone: bool,
+        #[case] is_copy: bool,
         #[case] expected: AfterProvision,
         #[case] label: &str,
     ) {
-        assert_eq!(after_provision(&error, is_clone), expected);
+        assert_eq!(after_provision(&error, is_copy), expected);
         assert_eq!(metric_label(&error), label);
     }
 

@@ -1,5 +1,7 @@
 //! Decides from the live objects whether a PVC gets a volume. No I/O.
 
+use std::time::Duration;
+
 use anyhow::{Result, anyhow};
 use croft_kube::pvc;
 use croft_model::{
@@ -27,6 +29,8 @@ pub struct NewVolume {
     /// The type of filesystem that the pool must have.
     pub fs_type: Option<String>,
     pub sector_size: SectorSize,
+    /// For how long a clone may pause the pods of its source.
+    pub max_pause: Duration,
 }
 
 /// What to do for a waiting PVC.
@@ -37,7 +41,8 @@ pub enum Step {
     /// Report this error on the PVC.
     Fail(anyhow::Error),
     Create(NewVolume),
-    Clone(NewVolume),
+    /// Make a clone, or restore a snapshot.
+    Copy(NewVolume),
 }
 
 /// Decides what to do for a PVC, on a node with the pools of these names.
@@ -67,12 +72,14 @@ pub fn step(id: &VolumeId, live: LiveObjects, node: &Node, pool_names: &[&str]) 
             request,
             pools,
             sector_size: parameters::sector_size(&class),
+            max_pause: parameters::max_pause(&class),
         },
         Err(refusal) => return Step::Fail(refusal.into()),
     };
-    match pvc::source_name(pvc) {
-        Some(_) => Step::Clone(new),
-        None => Step::Create(new),
+    if pvc::is_copy(pvc) {
+        Step::Copy(new)
+    } else {
+        Step::Create(new)
     }
 }
 
@@ -134,7 +141,7 @@ mod tests {
             Step::Nothing => "nothing".into(),
             Step::Fail(error) => error.to_string(),
             Step::Create(_) => "create".into(),
-            Step::Clone(_) => "clone".into(),
+            Step::Copy(_) => "clone".into(),
         };
         assert!(planned.starts_with(expected), "{planned}");
     }

@@ -23,6 +23,7 @@ use crate::{
     inventory::{Inventory, Item, State},
     rebind::Job,
     session::{Session, parse_name},
+    snapshots,
     table::format_size,
 };
 
@@ -37,7 +38,8 @@ const EXAMPLES: &str = "Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Purge {
-    /// As `volumes` lists it; or the path of a static disk; or the PV that an import left behind.
+    /// As `volumes` or `snapshots` lists it; or the path of a static disk; or the PV that an import
+    /// left behind.
     volume: String,
     /// The node, where several have one of that name.
     #[arg(long, value_parser = parse_name)]
@@ -50,10 +52,27 @@ pub struct Purge {
 }
 
 impl Purge {
-    /// Erases a volume, a static disk or the original of an import.
+    /// Erases a volume, a snapshot, a static disk or the original of an import.
     pub async fn run(self, session: &Session) -> Result<()> {
         let inventory = Inventory::collect(session).await?;
         inventory.warn_of_unreachable_nodes();
+
+        // A volume that was made by hand can have any name.
+        let is_volume = inventory
+            .items()
+            .iter()
+            .any(|item| item.has_name(&self.volume));
+        if snapshots::is_snapshot_name(&self.volume) && !is_volume {
+            let node = self.node.as_deref();
+            return snapshots::purge::run(
+                session,
+                &inventory,
+                &self.volume,
+                node,
+                &self.confirmation,
+            )
+            .await;
+        }
 
         if let Some(pv) = inventory.pvs.iter().find(|pv| pv.name_any() == self.volume)
             && pv.annotations().contains_key(IMPORTED_AS)

@@ -16,6 +16,7 @@ use crate::{
     inventory::Inventory,
     release,
     session::{Session, parse_name},
+    snapshots,
 };
 
 const EXAMPLES: &str = "Examples:
@@ -40,6 +41,7 @@ impl ReleaseNode {
         self.require_node_gone(session).await?;
         let inventory = Inventory::collect_from(session, |other| other != node).await?;
         inventory.warn_of_unreachable_nodes();
+        snapshots::warn_of_missing(session, &inventory, node).await;
 
         let pvs = self.select_pvs(&inventory);
         let pending_pvcs: Vec<_> = inventory

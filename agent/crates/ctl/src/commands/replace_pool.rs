@@ -13,6 +13,7 @@ use crate::{
     inventory::{Inventory, State},
     release,
     session::{Session, parse_name},
+    snapshots,
 };
 
 const EXAMPLES: &str = "Examples:
@@ -65,6 +66,7 @@ impl ReplacePool {
     pub async fn run(self, session: &Session) -> Result<()> {
         let inventory = Inventory::collect(session).await?;
         inventory.warn_of_unreachable_nodes();
+        snapshots::warn_of_missing(session, &inventory, &self.node).await;
         let pool = self.find_pool(&inventory)?;
         let disk = Disk::of_pool(pool)?;
         let lost_pvs = self.select_lost_pvs(&inventory, pool, disk);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use croft_kube::{objects::list, pv};
 use croft_model::{clock::now, quantity::Bytes, volume::Record};
 use k8s_openapi::{
@@ -13,9 +13,8 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use crate::{
-    console::warn,
     inventory::{Inventory, Item, State},
-    listing::{Listing, NodeSelector, Row, cell},
+    listing::{Listing, NodeSelector, Row, cell, warn_of_hidden},
     session::Session,
     table::{format_duration, format_size, usage_bar},
 };
@@ -68,15 +67,11 @@ impl Volumes {
             .collect();
         self.listing.print(&rows, &inventory)?;
 
-        let hidden = total - items.len();
-        if self.names.is_empty() && hidden > 0 {
-            let namespace = &session.namespace;
-            warn(format!(
-                "{hidden} more outside the namespace {namespace}; -A shows them"
-            ));
+        if self.names.is_empty() {
+            warn_of_hidden(session, total - items.len());
         }
         self.listing.require_complete(&inventory)?;
-        require_disks_read(&inventory)?;
+        inventory.require_disks_read()?;
         for name in &self.names {
             let is_found = items.iter().any(|item| is_named(item, name, session));
             ensure!(is_found, "there is no volume or claim {name}");
@@ -113,17 +108,6 @@ fn is_in_namespace(item: &Item, session: &Session) -> bool {
 fn is_named(item: &Item, name: &str, session: &Session) -> bool {
     let is_pvc_name = item.pvc_name().is_some_and(|pvc| pvc.name == name);
     item.has_name(name) || (is_pvc_name && is_in_namespace(item, session))
-}
-
-/// Fails if a pool's disk cannot be read, since its volumes without a PV are then left out.
-fn require_disks_read(inventory: &Inventory) -> Result<()> {
-    for (node, pool) in inventory.pools() {
-        if pool.space.is_none() && inventory.is_disk_unread_everywhere(pool) {
-            let problem = pool.problem.as_deref().unwrap_or_default();
-            bail!("the answer is incomplete: node {node}: {problem}");
-        }
-    }
-    Ok(())
 }
 
 /// One volume or static disk.

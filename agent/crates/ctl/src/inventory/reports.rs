@@ -31,6 +31,9 @@ impl Inventory {
             match answer {
                 Ok(full) => {
                     self.reports.insert(node.clone(), full.report);
+                    if let Some(snapshots) = full.snapshots {
+                        self.snapshots.insert(node.clone(), snapshots);
+                    }
                     self.diagnoses.insert(node, full.diagnosis);
                 }
                 Err(error) => {

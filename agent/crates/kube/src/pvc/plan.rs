@@ -13,7 +13,7 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 
-use super::{reference, requested_size, source_name, source_types};
+use super::{READ_ONLY_MANY, is_copy, reference, requested_size, snapshot_name, source_types};
 
 const ACCESS_MODES: [&str; 2] = ["ReadWriteOnce", "ReadWriteOncePod"];
 
@@ -32,7 +32,7 @@ pub enum Refusal {
     Selector,
     #[error(
         "dataSource {0} is not supported, and an empty volume will not stand in for it; \
-         name a claim of the same namespace to clone, or remove the dataSource"
+         name a claim or a VolumeSnapshot of the same namespace, or remove the dataSource"
     )]
     DataSource(String),
     #[error(
@@ -83,8 +83,10 @@ pub fn plan(
 ) -> Result<(Vec<usize>, Request), Refusal> {
     let spec = pvc.spec.clone().unwrap_or_default();
     let access_modes = spec.access_modes.unwrap_or_default();
+    // Velero's data mover can ask for this, to read a snapshot.
+    let is_read_only_restore = snapshot_name(pvc).is_some() && access_modes == [READ_ONLY_MANY];
     for mode in &access_modes {
-        if !ACCESS_MODES.contains(&mode.as_str()) {
+        if !ACCESS_MODES.contains(&mode.as_str()) && !is_read_only_restore {
             return Err(Refusal::AccessMode(mode.clone()));
         }
     }
@@ -96,7 +98,7 @@ pub fn plan(
         return Err(Refusal::Selector);
     }
     if let Some(source) = source_types(pvc).next()
-        && source_name(pvc).is_none()
+        && !is_copy(pvc)
     {
         return Err(Refusal::DataSource(source.kind.into()));
     }
@@ -153,10 +155,11 @@ mod tests {
         "same namespace"
     )]
     #[case(
-        json!({"dataSource": {
+        json!({"dataSourceRef": {
             "apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "x",
+            "namespace": "y",
         }}),
-        "VolumeSnapshot is not"
+        "same namespace"
     )]
     #[case(json!({"volumeAttributesClassName": "gold"}), "gold")]
     #[case(json!({"resources": {"requests": {"storage": "100E"}}}), "size 100E is too large")]
@@ -169,7 +172,7 @@ mod tests {
     #[case(
         json!({"parameters": {"pol": "x"}}),
         "\"pol\"; the valid parameters are bytesPerInode, csi.storage.k8s.io/fstype, gid, \
-         isolation, keepDeletedFor, mode, pool, sectorSize, uid"
+         isolation, keepDeletedFor, maxPause, mode, pool, sectorSize, uid"
     )]
     #[case(json!({"parameters": {"pool": "x"}}), "no pool \"x\"")]
     #[case(json!({"parameters": {"bytesPerInode": "0"}}), "at least 512")]

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Report};
+use super::{Address, Report, ReportedSnapshot};
 
-/// The answer to a request for a report. Both parts are in one JSON object, so that a plugin or an
-/// agent that knows only [`Report`] can talk to one that knows both.
+/// The answer to a request for a report. All parts are in one JSON object, so that a plugin or an
+/// agent that knows only [`Report`] can talk to one that knows more.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct FullReport {
@@ -13,6 +13,8 @@ pub struct FullReport {
     pub report: Report,
     #[serde(flatten)]
     pub diagnosis: Diagnosis,
+    /// `None` from an agent that knows no snapshots.
+    pub snapshots: Option<Vec<ReportedSnapshot>>,
 }
 
 /// The problems that a node has now. Events cannot tell that, since they outlast their causes.

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use super::{
     Amount, Origin, Ownership, ProjectId, PvcMetadata, Request, STANDALONE_PREFIX, SectorSize,
@@ -22,6 +23,9 @@ const FILE_LENGTH_KEY: &str = "fileLength";
 const SECTOR_SIZE_KEY: &str = "sectorSize";
 /// The key of [`Record::pvc_metadata`] in [`Record::later`].
 const PVC_METADATA_KEY: &str = "claimMetadata";
+
+/// The key of [`Record::sharing_mark`] in [`Record::later`].
+const SHARING_MARK_KEY: &str = "sharesBlocks";
 
 /// The content of `records/<handle>.json`. A record is written before the work that it describes,
 /// so that the work can be finished or undone after a crash.
@@ -141,6 +145,23 @@ impl Record {
             let bytes = size.bytes().into();
             self.later.insert(SECTOR_SIZE_KEY.into(), bytes);
         }
+    }
+
+    /// Returns a value if this directory volume may share blocks with a clone or a snapshot. The
+    /// value is different after each copy.
+    pub fn sharing_mark(&self) -> Option<&Value> {
+        self.later.get(SHARING_MARK_KEY)
+    }
+
+    /// Notes that the volume is about to share blocks.
+    pub fn set_sharing_mark(&mut self) {
+        let mark = Uuid::new_v4().to_string().into();
+        self.later.insert(SHARING_MARK_KEY.into(), mark);
+    }
+
+    /// Notes that the volume shares no blocks.
+    pub fn clear_sharing_mark(&mut self) {
+        self.later.remove(SHARING_MARK_KEY);
     }
 
     /// Returns true if the data stays when the volume's PVC is deleted.

@@ -5,7 +5,7 @@ use std::{fs::File, io, os::fd::AsFd, path::PathBuf, sync::atomic::AtomicU64};
 
 use croft_model::{
     quantity::Bytes,
-    volume::{FILE, Record, SectorSize, State, VolumeId},
+    volume::{Amount, FILE, Record, SectorSize, State, VolumeId},
 };
 use croft_sys::{
     copy,
@@ -17,8 +17,9 @@ use croft_sys::{
 };
 use rustix::fs::{self, AtFlags, FallocateFlags, OFlags};
 
-use super::{CloneSource, Kind};
+use super::Kind;
 use crate::{
+    copy_source::{Access, Copied, CopySource},
     disk::Disk,
     error::{Fault, FaultClass, failed},
     filesystem::Space,
@@ -71,41 +72,63 @@ impl BackingFile {
         Ok(Self::new(record, file))
     }
 
-    /// Creates a copy of the source's file, extended to the record's size. The source may be in use
-    /// only if it can be reflinked.
+    /// Creates a copy of the source's file, extended to the record's size.
     pub(super) fn create_copy(
-        source: &CloneSource,
+        source: &CopySource,
         record: &Record,
         directory: &Dir,
     ) -> Result<Self, Fault> {
         let size = record.limit.bytes;
         let original = Self::open(&source.record, &source.directory)?;
-        let clone = Self::create_empty(record, directory)?;
         let length = original.length()?;
         if length > size {
             return Err(Fault::TooSmall(original.id, length));
         }
 
-        let is_shared = source.can_reflink && original.share_with(&clone, source)?;
-        // Blocks that the source has never written are neither shared nor copied.
-        clone.allocate(0, size)?;
-        if !is_shared {
-            copy::write_data(&original.file, &clone.file, length.0, &AtomicU64::new(0))
-                .map_err(original.failed("copy"))?;
-        }
-
+        let clone = if let Access::Pause(..) = source.access {
+            source.copy_tree(directory, false)?;
+            let clone = Self::open(record, directory)?;
+            clone.allocate(0, size)?;
+            clone
+        } else {
+            let clone = Self::create_empty(record, directory)?;
+            // Blocks that the source has never written are neither shared nor copied.
+            original.copy_to(&clone, source, || clone.allocate(0, size))?;
+            clone
+        };
         clone.set_length(size)?;
         Ok(clone)
     }
 
+    /// Reflinks this file into `clone`, or else copies its data. `allocate` is called before any
+    /// data is written, and after any reflink.
+    fn copy_to(
+        &self,
+        clone: &Self,
+        source: &CopySource,
+        allocate: impl FnOnce() -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let is_shared = source.can_reflink && self.share_with(clone, source)?;
+        allocate()?;
+        if !is_shared {
+            copy::write_data(
+                &self.file,
+                &clone.file,
+                self.length()?.0,
+                &AtomicU64::new(0),
+            )
+            .map_err(self.failed("copy"))?;
+        }
+        Ok(())
+    }
+
     /// Reflinks this file into `clone`. Returns false if its data must be copied instead, and fails
     /// if pods could change it during that copy.
-    fn share_with(&self, clone: &Self, source: &CloneSource) -> Result<bool, Fault> {
-        self.flush(Kind::of(&source.record))
-            .map_err(self.failed("flush"))?;
+    fn share_with(&self, clone: &Self, source: &CopySource) -> Result<bool, Fault> {
+        self.flush(Kind::of(&source.record))?;
         let is_shared =
             copy::try_reflink(&self.file, &clone.file).map_err(self.failed("reflink"))?;
-        if is_shared || source.is_unmounted {
+        if is_shared || matches!(source.access, Access::Unmounted) {
             return Ok(is_shared);
         }
 
@@ -115,10 +138,10 @@ impl BackingFile {
         Err(self.failed("reflink")(io::Error::other(message)))
     }
 
-    /// Makes the file hold all that pods have written, synced or not, so that a clone has it too.
-    fn flush(&self, kind: Kind) -> io::Result<()> {
-        match self.find_device()? {
-            Some(device) => kind.flush(self, &device),
+    /// Makes the file hold all that pods have written, synced or not, so that a copy has it too.
+    pub fn flush(&self, kind: Kind) -> Result<(), Fault> {
+        match self.find_device().map_err(self.failed("flush"))? {
+            Some(device) => kind.flush(self, &device).map_err(self.failed("flush")),
             None => Ok(()),
         }
     }
@@ -265,6 +288,34 @@ impl BackingFile {
             cause: cause.into(),
         }
     }
+}
+
+/// Returns what a copy of the source's file and its directory would take up, with no space for
+/// what was never written.
+pub fn written(source: &CopySource) -> Result<Amount, Fault> {
+    source.flush()?;
+    let file = BackingFile::open(&source.record, &source.directory)?;
+    let bytes = copy::data_bytes(&file.file).map_err(file.failed("measure"))?;
+    Ok(Amount {
+        bytes: Bytes(bytes),
+        inodes: 2,
+    })
+}
+
+/// Durably copies the source's file into `directory`, and leaves holes where it was never written.
+pub fn snapshot(source: &CopySource, directory: &Dir) -> Result<Copied, Fault> {
+    if let Access::Pause(..) = source.access {
+        return source.copy_tree(directory, false);
+    }
+
+    let original = BackingFile::open(&source.record, &source.directory)?;
+    let copy = BackingFile::create_empty(&source.record, directory)?;
+    original.copy_to(&copy, source, || Ok(()))?;
+    let copied = Copied::now();
+
+    copy.set_length(original.length()?)?;
+    directory.sync().map_err(copy.failed("sync"))?;
+    Ok(copied)
 }
 
 /// Returns true if the volume is file-backed and complete, so that its file must exist.

@@ -5,8 +5,8 @@ use std::io;
 use croft_model::{quantity::Bytes, volume::Record};
 use croft_sys::{crash::Point, dir::Dir, loop_device::Loop, mount};
 
-use super::{BackingFile, CloneSource};
-use crate::Fault;
+use super::BackingFile;
+use crate::{Fault, copy_source::CopySource};
 
 /// Creates a backing file that reads as zeros.
 pub fn create(record: &Record, directory: &Dir) -> Result<(), Fault> {
@@ -20,7 +20,7 @@ pub fn create(record: &Record, directory: &Dir) -> Result<(), Fault> {
 }
 
 /// Creates a backing file that holds the source's data, followed by zeros up to the record's size.
-pub fn copy(source: &CloneSource, record: &Record, directory: &Dir) -> Result<(), Fault> {
+pub fn copy(source: &CopySource, record: &Record, directory: &Dir) -> Result<(), Fault> {
     let file = BackingFile::create_copy(source, record, directory)?;
     file.resize_devices()?;
     directory.sync().map_err(file.failed("sync"))

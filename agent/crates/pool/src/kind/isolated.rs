@@ -19,8 +19,8 @@ use croft_sys::{
 };
 use rustix::fs::{self, Mode, OFlags};
 
-use super::{BackingFile, CloneSource, backing_file::RESIZE_ACTION};
-use crate::{Fault, xfs};
+use super::{BackingFile, backing_file::RESIZE_ACTION};
+use crate::{Fault, copy_source::CopySource, xfs};
 
 /// The filesystem inside the backing file.
 pub const FS_TYPE: &str = "xfs";
@@ -45,7 +45,7 @@ pub fn create(record: &Record, directory: &Dir) -> Result<(), Fault> {
 }
 
 /// Creates a backing file that holds the source's XFS, grown to the record's size.
-pub fn copy(source: &CloneSource, record: &Record, directory: &Dir) -> Result<(), Fault> {
+pub fn copy(source: &CopySource, record: &Record, directory: &Dir) -> Result<(), Fault> {
     let file = BackingFile::create_copy(source, record, directory)?;
     resize_to_file(&file)?;
     directory.sync().map_err(file.failed("sync"))

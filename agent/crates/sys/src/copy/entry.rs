@@ -51,6 +51,17 @@ impl<'a> Entry<'a> {
         self.file_type() != FileType::Directory && self.stat.stx_nlink > 1
     }
 
+    /// Returns when the entry's inode last changed, in nanoseconds since 1970.
+    pub fn changed_at(&self) -> i128 {
+        let time = self.stat.stx_ctime;
+        i128::from(time.tv_sec) * 1_000_000_000 + i128::from(time.tv_nsec)
+    }
+
+    /// Looks up the same name again.
+    pub fn refreshed(&self) -> io::Result<Self> {
+        Self::at(self.parent, self.name)
+    }
+
     /// Returns the number of the device that a device node stands for.
     pub fn device_number(&self) -> u64 {
         fs::makedev(self.stat.stx_rdev_major, self.stat.stx_rdev_minor)
@@ -125,9 +136,14 @@ impl<'a> Entry<'a> {
             fs::chmod(&path, Mode::from_raw_mode(stat.stx_mode.into()))?;
         }
 
+        self.copy_times_to(parent)
+    }
+
+    /// Gives this entry's times to the entry of the same name in `parent`.
+    pub fn copy_times_to(&self, parent: &Dir) -> io::Result<()> {
         let times = Timestamps {
-            last_access: to_timespec(stat.stx_atime),
-            last_modification: to_timespec(stat.stx_mtime),
+            last_access: to_timespec(self.stat.stx_atime),
+            last_modification: to_timespec(self.stat.stx_mtime),
         };
         fs::utimensat(parent, self.name, &times, AtFlags::SYMLINK_NOFOLLOW)?;
         Ok(())

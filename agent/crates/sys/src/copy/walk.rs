@@ -146,10 +146,8 @@ impl Walk {
     }
 
     fn enter(&mut self, name: &CStr) -> io::Result<()> {
-        if self.ancestors.len() >= MAX_DEPTH {
-            let message = format!("it is more than {MAX_DEPTH} directories deep; flatten it");
-            return Err(io::Error::other(message));
-        }
+        require_shallow(self.ancestors.len() + 1)?;
+
         // `child` refuses a mount point too, but its error does not say why.
         Entry::at(&self.source, name)?;
         self.source = self.source.child(name)?;
@@ -175,8 +173,22 @@ impl Walk {
     /// Adds the path of an entry of the current directory to an error.
     fn with_path(&self, name: &CStr, error: io::Error) -> io::Error {
         let parents = self.ancestors.iter().map(|parent| parent.child.as_c_str());
-        let components: Vec<_> = parents.chain([name]).map(CStr::to_string_lossy).collect();
-        let path = text::shorten(&components.join("/"), MAX_PATH_CHARS);
-        io::Error::new(error.kind(), format!("{path:?}: {error}"))
+        at_path(parents.chain([name]), error)
     }
+}
+
+/// Adds the path that has these components to an error.
+pub fn at_path<'a>(components: impl Iterator<Item = &'a CStr>, error: io::Error) -> io::Error {
+    let components: Vec<_> = components.map(CStr::to_string_lossy).collect();
+    let path = text::shorten(&components.join("/"), MAX_PATH_CHARS);
+    io::Error::new(error.kind(), format!("{path:?}: {error}"))
+}
+
+/// Fails if a directory that has this many ancestors is too deep to be entered.
+pub fn require_shallow(ancestors: usize) -> io::Result<()> {
+    if ancestors > MAX_DEPTH {
+        let message = format!("it is more than {MAX_DEPTH} directories deep; flatten it");
+        return Err(io::Error::other(message));
+    }
+    Ok(())
 }

@@ -36,12 +36,18 @@ pub fn set_project(file: BorrowedFd, project: ProjectId, is_directory: bool) -> 
     write_attributes(file, attributes)
 }
 
-/// Sets how much space XFS reserves when a shared block of the file is overwritten.
-pub fn set_cow_extent_size(file: BorrowedFd, bytes: u32) -> io::Result<()> {
+/// Sets how much space XFS reserves when a shared block of the file is overwritten. Returns true if
+/// that was different, in which case the file's `ctime` has changed.
+pub fn set_cow_extent_size(file: BorrowedFd, bytes: u32) -> io::Result<bool> {
     let mut attributes = read_attributes(file)?;
+    if attributes.fsx_cowextsize == bytes {
+        return Ok(false);
+    }
+
     attributes.fsx_cowextsize = bytes;
     attributes.fsx_xflags |= FS_XFLAG_COWEXTSIZE;
-    write_attributes(file, attributes)
+    write_attributes(file, attributes)?;
+    Ok(true)
 }
 
 /// Returns the number of extents of a file on XFS.

@@ -10,6 +10,7 @@ use std::{
 
 use croft_model::volume::VolumeId;
 use rustix::fs::{AtFlags, StatxFlags, statx};
+use uuid::Uuid;
 
 use crate::{
     dir::{Dir, proc_fd_path},
@@ -49,6 +50,22 @@ impl Mount {
     /// Returns true if kubelet made this mount for a `subPath`, whose root a pod has chosen.
     pub fn is_sub_path(&self) -> bool {
         self.point.iter().any(|part| part == "volume-subpaths")
+    }
+
+    /// Returns true if nothing can be written through this mount.
+    pub fn is_read_only(&self) -> bool {
+        self.flags.iter().any(|flag| flag == "ro")
+    }
+
+    /// Returns the UID of the pod that kubelet made this mount for. That follows `pods` in the path
+    /// of a filesystem, and ends the path of a block device.
+    pub fn pod(&self) -> Option<Uuid> {
+        let parse = |name: &OsStr| name.to_str()?.parse().ok();
+        let mut pairs = self.point.iter().zip(self.point.iter().skip(1));
+        let in_pods = pairs.find_map(|(parent, name)| parse(name).filter(|_| parent == "pods"));
+
+        let is_device = self.point.iter().any(|part| part == "volumeDevices");
+        in_pods.or(parse(self.point.file_name()?).filter(|_| is_device))
     }
 
     /// Returns true if this mounts the whole of an isolated volume.

@@ -132,11 +132,17 @@ fn waits_for_agent(
         let fix = "check that populator, or create the claim again without dataSourceRef";
         return Some(fault(detail, fix).fault_if(false));
     }
-    if pvc::source_name(pvc).is_some() {
+    if pvc::is_copy(pvc) {
+        let verb = if pvc::source_name(pvc).is_some() {
+            "cloned"
+        } else {
+            "restored"
+        };
         let fix = "wait, since a copy takes as long as its data needs";
         return is_overdue
-            .then(|| fault(format!("it is being cloned on {node}"), fix).fault_if(false));
+            .then(|| fault(format!("it is being {verb} on {node}"), fix).fault_if(false));
     }
+
     let fix = "check that its pool's disk answers, and read the agent's log";
     is_overdue.then(|| fault(format!("it waits for the agent on {node}"), fix))
 }
@@ -239,6 +245,11 @@ fn lacks_static_pv(pvc: &PersistentVolumeClaim, class: &StorageClass) -> Finding
 fn waits_for_scheduler(evidence: &Evidence, pvc: &PersistentVolumeClaim) -> Option<Finding> {
     evidence.pods.as_ref()?;
     let pods = evidence.pods_using(pvc);
+    if let Some(name) = pvc::snapshot_name(pvc).filter(|_| pods.is_empty()) {
+        let name = shorten(name, MAX_QUOTED_CHARS);
+        let detail = format!("it waits for its VolumeSnapshot {name} to be ready");
+        return Some(fault(detail, "see kubectl describe on that").fault_if(false));
+    }
     if pods.is_empty() {
         let fix = "create a pod that uses it, since the pod's node gets the volume";
         return Some(fault("it waits for a pod", fix).fault_if(false));

@@ -1,4 +1,4 @@
-//! Spaces out the attempts at a PVC that are too costly to repeat whenever it is requeued. No I/O,
+//! Spaces out the attempts at a PVC or a snapshot that are too costly to repeat whenever it is requeued. No I/O,
 //! and the time is an input.
 
 use std::{
@@ -6,13 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use croft_kube::retry::Policy;
 use croft_model::volume::VolumeId;
 
-/// A PVC that does not fail again within this time of the end of its pause is forgotten.
+use crate::retry::Policy;
+
+/// One that does not fail again within this time of the end of its pause is forgotten.
 const FORGET_AFTER: Duration = Duration::from_mins(5);
 
-/// The PVCs that have failed lately, by handle. The pause after each failure is longer.
+/// The PVCs or snapshots that have failed lately, by handle. The pause after each failure is longer.
 pub struct Pacer {
     policy: Policy,
     pauses: BTreeMap<VolumeId, Pause>,
@@ -25,6 +26,7 @@ struct Pause {
 }
 
 impl Pacer {
+    /// Returns a pacer whose pauses grow as `policy` says.
     pub fn new(policy: Policy) -> Self {
         let pauses = BTreeMap::new();
         Self { policy, pauses }
@@ -52,7 +54,7 @@ impl Pacer {
 
 #[cfg(test)]
 mod tests {
-    use croft_kube::{retry::COPYING, testing::id};
+    use crate::{retry::COPYING, testing::id};
 
     use super::*;
 

@@ -1,0 +1,197 @@
+//! Changes a tree at random between and during passes, and compares it with its copy.
+
+use std::{
+    fs::{self, File},
+    io::Write,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::{Path, PathBuf},
+    sync::atomic::AtomicU64,
+};
+
+use croft_model::testing::seeded;
+use proptest::prelude::*;
+use rustix::fs::{CWD, RenameFlags, XattrFlags, removexattr, renameat_with, setxattr};
+use tempfile::TempDir;
+
+use super::*;
+use crate::copy::compare;
+
+/// One of few enough paths that changes often meet: `a` to `c/c`.
+fn any_path() -> impl Strategy<Value = String> {
+    "[abc](/[abc])?"
+}
+
+/// Makes the change with this number. One that the tree does not allow has no effect.
+fn change(root: &Path, (kind, first, second): &(u8, String, String), serial: usize) {
+    let path = root.join(first);
+    let other = root.join(second);
+    let errno = io::Error::from;
+    let append = |mut file: File| writeln!(file, "{serial}");
+
+    let outcome = match kind {
+        0 | 1 => File::options()
+            .create(true)
+            .append(true)
+            .open(path)
+            .and_then(append),
+        // The length and the time stay the same, so that only the inode tells two files apart.
+        2 | 3 => fs::write(&path, format!("{serial:08}"))
+            .and_then(|()| File::open(&path)?.set_modified(SystemTime::UNIX_EPOCH)),
+        4 | 5 => fs::create_dir(path),
+        6 => fs::rename(path, other),
+        7 => renameat_with(CWD, path, CWD, other, RenameFlags::EXCHANGE).map_err(errno),
+        8 => fs::hard_link(path, other),
+        9 => symlink("nowhere/at/all", path),
+        10 => fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)),
+        11 => fs::set_permissions(path, fs::Permissions::from_mode(0o750)),
+        12 => setxattr(path, "user.note", second.as_bytes(), XattrFlags::empty()).map_err(errno),
+        _ => removexattr(path, "user.note").map_err(errno),
+    };
+    outcome.ok();
+}
+
+struct Trees {
+    _temp_dir: TempDir,
+    path: PathBuf,
+    source: Dir,
+    target: Dir,
+}
+
+impl Trees {
+    fn new() -> Self {
+        let temp_dir = tempfile::tempdir().unwrap();
+        let root = Dir::open(temp_dir.path()).unwrap();
+        Self {
+            path: temp_dir.path().join("source"),
+            source: root.make_child("source").unwrap(),
+            target: root.make_child("target").unwrap(),
+            _temp_dir: temp_dir,
+        }
+    }
+
+    fn copy(&self) -> LiveCopy<'_> {
+        LiveCopy::new(&self.source, &self.target, false)
+    }
+
+    fn finish_and_compare(&self, mut copy: LiveCopy) {
+        copy.catch_up(None).unwrap();
+        copy.finish().unwrap();
+        compare(&self.source, &self.target, &AtomicU64::new(0)).unwrap();
+    }
+}
+
+/// Waits until the next pass trusts its copies of all that has changed so far.
+fn settle() {
+    clock::wait_until_past(SystemTime::now() + SETTLE_TIME);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 96, ..seeded() })]
+
+    #[test]
+    fn the_copy_equals_the_tree_whatever_changes_between_passes(
+        rounds in prop::collection::vec(prop::collection::vec((0..14_u8, any_path(), any_path()), 0..24), 2..5),
+    ) {
+        let trees = Trees::new();
+        let mut copy = trees.copy();
+
+        for (round, changes) in rounds.iter().enumerate() {
+            if round > 0 {
+                copy.run_pass(Stage::Live).unwrap();
+            }
+            for (index, one) in changes.iter().enumerate() {
+                change(&trees.path, one, round * 100 + index);
+            }
+            settle();
+        }
+
+        trees.finish_and_compare(copy);
+    }
+}
+
+#[test]
+fn two_directories_that_swap_their_names_are_both_copied_again() {
+    let trees = Trees::new();
+    for (serial, name) in ["a", "b"].into_iter().enumerate() {
+        fs::create_dir(trees.path.join(name)).unwrap();
+        change(
+            &trees.path,
+            &(2, format!("{name}/a"), String::new()),
+            serial,
+        );
+    }
+    settle();
+    let mut copy = trees.copy();
+    copy.converge().unwrap();
+
+    change(&trees.path, &(7, "a".into(), "b".into()), 0);
+
+    trees.finish_and_compare(copy);
+}
+
+#[test]
+fn passes_go_on_while_directories_are_moved_under_them() {
+    let trees = Trees::new();
+    for index in 0..200 {
+        let directory = trees.path.join(format!("{}/{}", index % 4, index % 20));
+        fs::create_dir_all(&directory).unwrap();
+        fs::write(directory.join(format!("file{index}")), format!("{index}")).unwrap();
+    }
+    settle();
+    let mut copy = trees.copy();
+
+    thread::scope(|scope| {
+        let passes = scope.spawn(|| (0..6).try_for_each(|_| copy.run_pass(Stage::Live).map(drop)));
+        for turn in (0..).take_while(|_| !passes.is_finished()) {
+            let from = format!("{}/{}", turn % 4, turn % 20);
+            let to = format!("{}/{}", (turn + 1) % 4, (turn + 5) % 20);
+            change(&trees.path, &(7, from, to), 0);
+            change(&trees.path, &(7, "0".into(), "1".into()), 0);
+            change(&trees.path, &(7, "1".into(), "0".into()), 0);
+        }
+        passes.join().unwrap().unwrap();
+    });
+
+    trees.finish_and_compare(copy);
+}
+
+#[test]
+fn the_last_pass_copies_only_what_has_changed() {
+    let trees = Trees::new();
+    for name in ["changed", "kept"] {
+        fs::write(trees.path.join(name), "old").unwrap();
+    }
+    settle();
+    let mut copy = trees.copy();
+    copy.converge().unwrap();
+    let copied_at = |name| Entry::at(&trees.target, name).unwrap().changed_at();
+    let before = [copied_at(c"changed"), copied_at(c"kept")];
+
+    fs::write(trees.path.join("changed"), "new").unwrap();
+    trees.finish_and_compare(copy);
+
+    assert!(copied_at(c"changed") > before[0]);
+    assert_eq!(copied_at(c"kept"), before[1]);
+}
+
+#[test]
+fn a_change_after_the_pods_have_stopped_fails_the_last_pass() {
+    let trees = Trees::new();
+    let stage = Stage::Last {
+        still_since: clock::wait_until_past(SystemTime::now()),
+        deadline: None,
+    };
+    fs::write(trees.path.join("late"), "data").unwrap();
+
+    let error = trees.copy().run_pass(stage).unwrap_err();
+
+    assert_eq!(error.kind(), pass::CHANGED);
+    assert_eq!(error.to_string(), "\"late\": it has changed");
+}
+
+#[test]
+fn the_last_pass_ends_at_its_deadline() {
+    let outcome = Trees::new().copy().catch_up(Some(Instant::now()));
+
+    assert!(matches!(outcome, Err(CatchUpError::TimedOut)));
+}
