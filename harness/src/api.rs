@@ -24,6 +24,19 @@ use crate::{suggest, wait};
 pub const PVC: &str = "PersistentVolumeClaim";
 /// The kind of a PV.
 pub const PV: &str = "PersistentVolume";
+/// The API group and version of snapshots, and its kinds.
+pub const SNAPSHOT_API: &str = "snapshot.storage.k8s.io/v1";
+pub const SNAPSHOT: &str = "VolumeSnapshot";
+pub const SNAPSHOT_CONTENT: &str = "VolumeSnapshotContent";
+pub const SNAPSHOT_CLASS: &str = "VolumeSnapshotClass";
+
+/// Those kinds with their plurals. They come and go during a run, so discovery is not asked.
+pub const SNAPSHOT_KINDS: [(&str, &str); 3] = [
+    (SNAPSHOT_CLASS, "volumesnapshotclasses"),
+    (SNAPSHOT_CONTENT, "volumesnapshotcontents"),
+    (SNAPSHOT, "volumesnapshots"),
+];
+
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An error status from the API server, as opposed to a failure to reach it.
@@ -131,6 +144,14 @@ impl Api {
         self.select(kind, namespace, ListParams::default()).await
     }
 
+    /// Like [`list`](Self::list), and gives no objects for a kind whose CRD is not installed.
+    pub async fn list_if_served(&self, kind: &str, namespace: &str) -> Result<Vec<Value>> {
+        match self.list(kind, namespace).await {
+            Err(error) if is_not_found(&error) => Ok(Vec::new()),
+            listed => listed,
+        }
+    }
+
     /// Lists the objects of a kind that match the label and field selectors in `params`.
     pub async fn select(
         &self,
@@ -168,13 +189,28 @@ impl Api {
 
     /// Applies a JSON merge patch to an object. A field that the server does not know is an error.
     pub async fn patch(&self, id: &Id, changes: &Value) -> Result<()> {
+        self.patch_part(id, None, changes).await
+    }
+
+    /// Like [`patch`](Self::patch), for a subresource such as `status` if one is given.
+    pub async fn patch_part(
+        &self,
+        id: &Id,
+        subresource: Option<&str>,
+        changes: &Value,
+    ) -> Result<()> {
         let params = PatchParams {
             dry_run: self.dry_run,
             ..PatchParams::default().validation_strict()
         };
         let endpoint = self.endpoint(&id.kind, &id.namespace).await?;
         let patch = Patch::Merge(changes);
-        let request = endpoint.requests.patch(&id.name, &params, &patch)?;
+        let request = match subresource {
+            Some(part) => endpoint
+                .requests
+                .patch_subresource(part, &id.name, &params, &patch)?,
+            None => endpoint.requests.patch(&id.name, &params, &patch)?,
+        };
         self.send(request).await?;
         Ok(())
     }
@@ -226,6 +262,9 @@ impl Api {
 
     /// Finds where a kind is served. An empty namespace means all namespaces.
     async fn endpoint(&self, kind: &str, namespace: &str) -> Result<Endpoint> {
+        if let Some(endpoint) = snapshot_endpoint(kind, namespace) {
+            return Ok(endpoint);
+        }
         let discovery = self.discovery().await?;
 
         // The core group sorts first, so `Event` means the core kind, not that of events.k8s.io.
@@ -287,6 +326,20 @@ impl Api {
             Err(error) => Err(error),
         }
     }
+}
+
+fn snapshot_endpoint(kind: &str, namespace: &str) -> Option<Endpoint> {
+    let (_, plural) = SNAPSHOT_KINDS.iter().find(|(known, _)| *known == kind)?;
+    let is_namespaced = kind == SNAPSHOT;
+    let url_path = if is_namespaced && !namespace.is_empty() {
+        format!("/apis/{SNAPSHOT_API}/namespaces/{namespace}/{plural}")
+    } else {
+        format!("/apis/{SNAPSHOT_API}/{plural}")
+    };
+    Some(Endpoint {
+        requests: Request::new(url_path),
+        is_namespaced,
+    })
 }
 
 fn is_not_found(error: &anyhow::Error) -> bool {

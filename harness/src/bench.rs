@@ -16,6 +16,7 @@ mod native_agent;
 mod procfs;
 mod pvcs;
 mod results;
+mod snapshot;
 mod spare_pool;
 mod trees;
 mod watch;
@@ -74,6 +75,8 @@ enum Benchmark {
     Foreign,
     /// Cloning, scanning and deleting a volume of very many files, against one of a tenth as many
     Trees,
+    /// The pause of a native agent's snapshots, and their time for a large source and a small one
+    Snapshot,
     /// Cloning a large source and a small one
     Clone,
 }
@@ -120,14 +123,14 @@ pub struct Benchmarks {
     #[arg(long, value_name = "N", default_value_t = 3)]
     #[arg(value_parser = value_parser!(u16).range(1..))]
     rounds: u16,
-    /// How many times each source is cloned
+    /// How many times each source is cloned or snapshotted
     #[arg(long, value_name = "N", default_value_t = 5)]
     #[arg(value_parser = value_parser!(u16).range(1..))]
     clones: u16,
-    /// The data in the large source of clones
+    /// The data in the large source of clones and snapshots
     #[arg(long, value_name = "SIZE", default_value = "10Gi", value_parser = parse_size)]
     clone_large: u64,
-    /// The data in the small source of clones
+    /// The data in the small source of clones and snapshots
     #[arg(long, value_name = "SIZE", default_value = "100Mi", value_parser = parse_size)]
     clone_small: u64,
     /// How long a wait may last with no progress
@@ -367,6 +370,7 @@ impl Benchmark {
             Self::Scale => native_agent::run_benchmark(bench, native::scale).await,
             Self::Foreign => native_agent::run_benchmark(bench, native::foreign).await,
             Self::Trees => native_agent::run_benchmark(bench, trees::run).await,
+            Self::Snapshot => native_agent::run_benchmark(bench, snapshot::run).await,
             Self::Fio => fio::run(bench, fio::VolumeKind::Plain).await,
             Self::FioBlock => fio::run(bench, fio::VolumeKind::Block).await,
             Self::FioIsolated => fio::run(bench, fio::VolumeKind::Isolated).await,

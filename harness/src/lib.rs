@@ -62,6 +62,7 @@ mod prometheus;
 mod report;
 mod runner;
 mod scenario;
+mod snapshot_api;
 mod soak;
 mod suggest;
 mod suite;

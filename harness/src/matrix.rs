@@ -101,6 +101,12 @@ enum Operation {
     Delete,
     Clean,
     Clone,
+    Snapshot,
+    /// The part of a snapshot or a clone that copies a directory in use.
+    Pause,
+    Restore,
+    /// The deletion of a snapshot.
+    Discard,
 }
 
 impl Operation {
@@ -128,6 +134,11 @@ impl Operation {
             (Self::Clean, Block) => include_str!("matrix/clean-device.yaml"),
             (Self::Clean, Isolated) => return None,
             (Self::Clone, _) => include_str!("matrix/clone.yaml"),
+            (Self::Snapshot, _) => include_str!("matrix/snapshot.yaml"),
+            (Self::Restore, _) => include_str!("matrix/restore.yaml"),
+            (Self::Pause, Directory) => include_str!("matrix/pause.yaml"),
+            (Self::Discard, Directory) => include_str!("matrix/discard.yaml"),
+            (Self::Pause | Self::Discard, Block | Isolated) => return None,
         };
         Some(template)
     }
@@ -341,7 +352,7 @@ mod tests {
 
     #[rstest]
     #[case(json!([]), "lists no crash point")]
-    #[case(json!([point("x", "snapshot")]), "unknown variant `snapshot`")]
+    #[case(json!([point("x", "shred")]), "unknown variant `shred`")]
     #[case(json!([point("../x", "create")]), "no file can have")]
     #[case(json!([point("x", "create"), point("x", "delete")]), "twice")]
     #[case(json!([point_for_kinds("x", "create", &[])]), "for no kind")]

@@ -40,6 +40,9 @@ pub struct Pool {
     pub records: BTreeSet<String>,
     /// The directory names in `volumes/`, each with its project ID if that could be read.
     pub volumes: BTreeMap<String, Option<u32>>,
+    /// Like `records` and `volumes`, for the snapshots.
+    pub snapshot_records: BTreeSet<String>,
+    pub snapshots: BTreeMap<String, Option<u32>>,
     /// The quotas, by project ID.
     pub quotas: BTreeMap<u32, Quota>,
     /// The backing files of the block and isolated volumes, by volume name.
@@ -149,6 +152,12 @@ impl Pool {
         }
     }
 
+    /// Returns the byte limit of a snapshot's project.
+    pub fn snapshot_limit(&self, snapshot: &str) -> Option<u128> {
+        let project = self.snapshots.get(snapshot)?.as_ref()?;
+        Some(self.quotas.get(project)?.limit)
+    }
+
     /// Returns the bytes that a volume may hold: a directory's quota, or a backing file's length.
     /// Fails if a backing file is not fully allocated, or has the wrong quota for its length.
     pub fn limit(&self, volume: &str) -> Result<Option<u128>> {
@@ -190,11 +199,23 @@ impl Pool {
                     self.volumes.insert(line.into(), None);
                 }
             }
-            "projects" => {
+            "snapshot-records" => {
+                let name = line.strip_suffix(".json").unwrap_or(line);
+                self.snapshot_records.insert(name.into());
+            }
+            "snapshots" => {
+                self.snapshots.insert(line.into(), None);
+            }
+            "projects" | "snapshot-projects" => {
                 // The line is `project flags directory/name`. Names that are not in the `volumes`
                 // section are skipped: `.`, `..` and directories that were created since.
                 let (_, name) = line.rsplit_once('/')?;
-                if let Some(project) = self.volumes.get_mut(name) {
+                let listed = if section == "projects" {
+                    &mut self.volumes
+                } else {
+                    &mut self.snapshots
+                };
+                if let Some(project) = listed.get_mut(name) {
                     let id = line.split_whitespace().next()?.parse().ok()?;
                     *project = Some(id);
                 }

@@ -72,6 +72,12 @@ for pool; do
 
         echo @files
         list_backing_files
+        echo @snapshot-records
+        list_dir "snapshots/$RECORDS"
+        echo @snapshots
+        list_dir "snapshots/$VOLUMES"
+        echo @snapshot-projects
+        lsattr -pa "snapshots/$VOLUMES" 2>/dev/null
     fi
 
     echo @quotas

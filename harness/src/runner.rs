@@ -40,6 +40,7 @@ use crate::report::{Outcome, Verdict};
 use crate::scenario::load::ScenarioFile;
 use crate::scenario::step::Step;
 use crate::scenario::value::TimeSpan;
+use crate::snapshot_api::{self, SnapshotApi};
 
 /// How long a pod may take to start, or an object to be deleted, on a busy emulated node.
 const OBJECT_TIMEOUT: Duration = Duration::from_secs(150);
@@ -75,6 +76,10 @@ pub struct Options {
     /// Kubernetes' e2e.test, without which the scenarios that run its storage suites are skipped
     #[arg(long, value_name = "PATH", value_parser = existing_file)]
     pub e2e_test: Option<PathBuf>,
+    /// A folder with the real snapshot-controller and its CRDs, without which the harness plays the
+    /// controller's part
+    #[arg(long, value_name = "DIR", value_parser = snapshot_api::real_folder)]
+    pub snapshot_controller: Option<PathBuf>,
     /// The earlier release that scenarios with `upgrade: true` start on: a folder with its static
     /// `croft` and its `chart`
     #[arg(long, value_name = "DIR", value_parser = release_dir)]
@@ -109,6 +114,7 @@ pub struct RunContext {
     installer: Option<Installer>,
     builder: Builder,
     auditor: Arc<Auditor>,
+    snapshot_api: Arc<SnapshotApi>,
     options: Options,
     /// The directory under which each failed scenario's evidence is saved.
     evidence_dir: PathBuf,
@@ -133,7 +139,10 @@ impl RunContext {
         let api = Api::connect(&cluster.kubeconfig()).await?;
         let auditor = Auditor::new(&*cluster, &api, options.audit_timeout.0).await?;
 
+        let real = options.snapshot_controller.clone();
+        let snapshot_api = SnapshotApi::new(real, cluster.kubeconfig(), &evidence_dir);
         Ok(Self {
+            snapshot_api: Arc::new(snapshot_api),
             cluster,
             api: Arc::new(api),
             installer,
@@ -261,8 +270,12 @@ impl RunContext {
         let started = Instant::now();
         let overlaps = AtomicUsize::new(0);
         let verdict = self.run_or_skip(entry, &overlaps).await;
+        let mut label = entry.label.clone();
+        if entry.file.requirements.snapshots && self.snapshot_api.needs_stand_in() {
+            label += " (stand-in snapshot controller)";
+        }
         let outcome = Outcome {
-            label: entry.label.clone(),
+            label,
             path: entry.file.path.clone(),
             verdict,
             duration: started.elapsed(),

@@ -10,6 +10,7 @@
 mod fault;
 mod model;
 mod round;
+mod snapshot;
 mod volume;
 
 use std::path::PathBuf;

@@ -118,6 +118,9 @@ impl Suite {
         if let Some(program) = &self.options.csi_sanity {
             hashes.csi_sanity = Key::of("").with_contents(program)?.short_hex();
         }
+        if let Some(dir) = &self.options.snapshot_controller {
+            hashes.snapshot_controller = Key::of("").with_contents(dir)?.short_hex();
+        }
         if let Some(program) = &self.options.e2e_test {
             let definition = lab.builder.checkout.join(E2E_DRIVER_DEFINITION);
             let key = Key::of("").with_contents(program)?;

@@ -9,10 +9,11 @@ use serde_json::Value;
 use super::attachments::Attachments;
 use super::finding::Finding;
 use crate::agent::Settings;
-use crate::api::{self, Api, PV, PVC, items, text};
+use crate::api::{self, Api, PV, PVC, SNAPSHOT_CONTENT, items, text};
 use crate::cluster::Cluster;
 use crate::driver::Driver;
 use crate::node_state::{NodeState, Pool};
+use crate::snapshot_api::name_in_pool;
 
 /// Text in the kernel log that always means a bug or damage. `orrupt` matches either case of `c`.
 const DAMAGE_PATTERNS: [&str; 6] = [
@@ -33,6 +34,7 @@ pub struct ClusterState {
     pvs: Vec<Value>,
     pvcs: Vec<Value>,
     pods: Vec<Value>,
+    contents: Vec<Value>,
 }
 
 impl ClusterState {
@@ -48,11 +50,18 @@ impl ClusterState {
 
         let (pvs, pvcs, pods) =
             futures::try_join!(api.list(PV, ""), api.list(PVC, ""), api.list("Pod", ""))?;
+        // Only a cluster that has snapshots is asked, since its user may lack that right.
+        let mut pools = node_states.iter().flat_map(|state| state.pools.values());
+        let mut contents = Vec::new();
+        if pools.any(|pool| !pool.snapshots.is_empty() || !pool.snapshot_records.is_empty()) {
+            contents = api.list_if_served(SNAPSHOT_CONTENT, "").await?;
+        }
         Ok(Self {
             nodes: node_names.into_iter().zip(node_states).collect(),
             pvs,
             pvcs,
             pods,
+            contents,
         })
     }
 
@@ -76,6 +85,7 @@ impl ClusterState {
         for (node, state) in &self.nodes {
             for (path, pool) in &state.pools {
                 findings.extend(pool_leaks(node, path, pool, has_pv_or_pvc));
+                findings.extend(self.leaked_snapshots(node, path, pool));
             }
 
             let attachments = Attachments {
@@ -88,6 +98,18 @@ impl ClusterState {
             findings.extend(kernel_log_findings(node, state));
         }
         findings
+    }
+
+    /// Finds a pool's snapshots that no content names.
+    fn leaked_snapshots(&self, node: &str, path: &str, pool: &Pool) -> Vec<Finding> {
+        let named: BTreeSet<_> = self.contents.iter().map(name_in_pool).collect();
+        let snapshots = pool.snapshots.keys().chain(&pool.snapshot_records);
+        snapshots
+            .filter(|name| !named.contains(*name))
+            .map(|name| {
+                Finding::for_volume(name, format!("leaked snapshot on {node}: {name} in {path}"))
+            })
+            .collect()
     }
 
     /// Returns the PVs of the driver under test.
@@ -166,7 +188,12 @@ fn pool_leaks(
         }
     }
 
-    let used_projects: BTreeSet<_> = pool.volumes.values().flatten().collect();
+    let used_projects: BTreeSet<_> = pool
+        .volumes
+        .values()
+        .chain(pool.snapshots.values())
+        .flatten()
+        .collect();
     for project in pool.quotas.keys() {
         // Project 0 is the default for files outside any volume.
         if *project != 0 && !used_projects.contains(project) {
@@ -226,6 +253,7 @@ pvc-1
     fn finding_messages(extra_lines: &str, pv: Option<Value>) -> Vec<String> {
         let report = format!("{CLEAN_REPORT}{extra_lines}\n@end\n");
         let state = ClusterState {
+            contents: Vec::new(),
             nodes: [("n".into(), NodeState::parse(&report).unwrap())].into(),
             pvs: pv.into_iter().collect(),
             pvcs: vec![json!({ "metadata": { "uid": "1" } })],

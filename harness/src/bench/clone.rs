@@ -14,7 +14,7 @@ const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
 /// The number of files that a source's data is divided among.
-const FILES: u64 = 4;
+pub const FILES: u64 = 4;
 /// Writes `$2` bytes of `x` to the file `$1`. Zeros would not do, since a disk could skip them.
 const WRITE_FILE: &str = r#"xfs_io -f -d -c "pwrite -q -S 0x78 -b 8m 0 $2" -c fsync "/volume/$1""#;
 /// Checks that the file `$1` has `$2` bytes, and ends with what [`WRITE_FILE`] writes.
@@ -23,7 +23,7 @@ const CHECK_FILE: &str = r#"[ "$(stat -c %s "/volume/$1")" = "$2" ] &&
 
 /// Returns the size of a source volume that holds `data_bytes`. The volume needs free space: croft
 /// shares blocks with a clone only if an eighth of the source, or 256Mi, is free.
-fn volume_size(data_bytes: u64) -> u64 {
+pub fn volume_size(data_bytes: u64) -> u64 {
     let free_bytes = (data_bytes / 4).min(512 * MIB) + 16 * MIB;
     (data_bytes + free_bytes).next_multiple_of(MIB)
 }

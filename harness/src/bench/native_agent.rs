@@ -8,14 +8,15 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use nix::mount::{MsFlags, mount};
 use serde_json::{Value, json};
 
 use super::context::BenchContext;
 use super::cpu_clock::CpuClock;
 use super::results::Skip;
-use super::{Benchmarks, procfs};
+use super::{Benchmarks, clone, procfs};
 use crate::agent;
-use crate::api::{Api, Id};
+use crate::api::{Api, Id, text};
 use crate::cluster::qemu::Qemu;
 use crate::cluster::{Capability, Cluster};
 use crate::disk::{self, Disk, Format};
@@ -76,13 +77,15 @@ pub async fn run_benchmark(
     result
 }
 
-/// Returns the size of a pool that fits the volumes of the largest burst, or the largest tree.
+/// Returns the size of a pool that fits the volumes of the largest burst, the largest tree, or the
+/// snapshots of the largest source.
 fn required_pool_bytes(options: &Benchmarks) -> u64 {
     let volumes = u64::from(options.many.max(options.burst));
     let bursts = volumes * options.size * 2;
     // A source and its clone, each with its inodes.
     let trees = 3 * u64::from(options.tree_files) * BYTES_PER_FILE;
-    bursts.max(trees) + (1 << 30)
+    let snapshots = clone::required_pool_bytes(options);
+    bursts.max(trees).max(snapshots) + (1 << 30)
 }
 
 impl NativeAgent {
@@ -142,6 +145,34 @@ impl NativeAgent {
         self.dir.join("pool")
     }
 
+    /// Returns the directory of a PVC's volume.
+    pub fn directory_of(&self, pvc: &Value) -> PathBuf {
+        let volumes = self.pool_path().join("volumes");
+        volumes.join(text(pvc, "/spec/volumeName"))
+    }
+
+    /// Mounts a PVC's volume where kubelet would for the pod with this UID, and returns that path.
+    pub fn mount_for_pod(&self, pvc: &Value, pod_uid: &str) -> Result<PathBuf> {
+        let target = self.dir.join("kubelet/pods").join(pod_uid);
+        fs::create_dir_all(&target)?;
+        self.ledger()
+            .record(pod_uid, &HostResource::Mount(target.clone()))?;
+        let source = self.directory_of(pvc);
+        mount(
+            Some(&source),
+            &target,
+            None::<&str>,
+            MsFlags::MS_BIND,
+            None::<&str>,
+        )?;
+        Ok(target)
+    }
+
+    /// Undoes [`mount_for_pod`](Self::mount_for_pod).
+    pub async fn unmount_for_pod(&self, pod_uid: &str) -> Result<()> {
+        self.ledger().undo(pod_uid).await
+    }
+
     /// Writes the configuration for the agent's next start, with these `scan` settings.
     pub fn write_config(&self, scan: &Value) -> Result<()> {
         let config = json!({
@@ -170,6 +201,11 @@ impl NativeAgent {
 
     /// Starts the agent's process, with `KUBECONFIG` as its whole environment.
     pub async fn start(&self) -> Result<()> {
+        self.start_with(&[]).await
+    }
+
+    /// Like [`start`](Self::start), with more arguments.
+    pub async fn start_with(&self, arguments: &[OsString]) -> Result<()> {
         let mut kubeconfig_variable = OsString::from("KUBECONFIG=");
         kubeconfig_variable.push(self.control_plane.kubeconfig());
 
@@ -184,7 +220,9 @@ impl NativeAgent {
             "--config".into(),
             self.config_path().into(),
         ];
-        self.ledger().start(DAEMON, argv).await
+        self.ledger()
+            .start(DAEMON, [&argv, arguments].concat())
+            .await
     }
 
     /// Kills the agent's process. Its pool and control plane stay.

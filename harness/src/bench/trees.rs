@@ -48,7 +48,7 @@ async fn measure(
 ) -> Result<[(&'static str, Cost); 3]> {
     let manifest = || bench.pvc_manifest(&bench.class, u64::from(files) * BYTES_PER_FILE);
     let source = bench.bind_pvcs(&[manifest()]).await?.objects;
-    let directory = directory_of(agent, &source[0]);
+    let directory = agent.directory_of(&source[0]);
     let fill = tokio::task::spawn_blocking(move || create_files(&directory, files));
     progress::step(&format!("creating {files} files"), async { fill.await? }).await?;
 
@@ -61,7 +61,7 @@ async fn measure(
     clone["spec"]["dataSource"] = json!({ "kind": api::PVC, "name": api::name(&source[0]) });
     let bound = bench.bind_pvcs(&[clone]).await?;
     let copy = cost(agent, bound.millis)?;
-    let last_file = path_of(&directory_of(agent, &bound.objects[0]), files - 1);
+    let last_file = path_of(&agent.directory_of(&bound.objects[0]), files - 1);
     ensure!(
         last_file.exists(),
         "the clone lacks {}",
@@ -87,12 +87,8 @@ async fn restart(agent: &NativeAgent, scan: &Value) -> Result<()> {
     agent.wait_for_healthy_pool().await
 }
 
-fn directory_of(agent: &NativeAgent, pvc: &Value) -> PathBuf {
-    let volumes = agent.pool_path().join("volumes");
-    volumes.join(api::text(pvc, "/spec/volumeName"))
-}
-
-fn path_of(root: &Path, index: u32) -> PathBuf {
+/// Returns the path of one of the files of a volume.
+pub fn path_of(root: &Path, index: u32) -> PathBuf {
     let directory = match index % 2 {
         0 => "flat".to_owned(),
         _ => (index / 2 / FILES_PER_DIRECTORY).to_string(),
@@ -100,7 +96,8 @@ fn path_of(root: &Path, index: u32) -> PathBuf {
     root.join(directory).join(format!("file-{index}"))
 }
 
-fn create_files(root: &Path, files: u32) -> Result<()> {
+/// Fills a volume with empty files.
+pub fn create_files(root: &Path, files: u32) -> Result<()> {
     for index in 0..files {
         let path = path_of(root, index);
         let is_first_in_directory = (index / 2).is_multiple_of(FILES_PER_DIRECTORY);

@@ -53,6 +53,15 @@ impl Watcher {
         self.watch("/api/v1/persistentvolumes").await
     }
 
+    /// Watches all VolumeSnapshotContents.
+    pub async fn watch_snapshot_contents(&self) -> Result<Changes> {
+        self.watch(&format!(
+            "/apis/{}/volumesnapshotcontents",
+            api::SNAPSHOT_API
+        ))
+        .await
+    }
+
     /// Watches the collection at `path`. The watch is open when this returns, so that opening it
     /// is never timed.
     async fn watch(&self, path: &str) -> Result<Changes> {

@@ -24,8 +24,8 @@ layout:
   block-file: image
   pool-attribute: pool
 
-features: [quotas, expansion, block, clones, static-disks, admission-policy, messages]
-class-parameters: [pool, mode, uid, gid, isolation, bytesPerInode, keepDeletedFor, sectorSize]
+features: [quotas, expansion, block, clones, snapshots, static-disks, admission-policy, messages]
+class-parameters: [pool, mode, uid, gid, isolation, bytesPerInode, keepDeletedFor, maxPause, sectorSize]
 plugin: kubectl-croft
 
 # `croft-lab check` refuses any reason, metric or crash point that is not listed below, since a
@@ -46,6 +46,12 @@ reasons:
   - Provisioning
   - ReconcileFailed
   - Resizing
+  - SnapshotCreationFailed
+  - SnapshotDeleteError
+  - SnapshotDeletionDeferred
+  - SnapshotTaken
+  - SnapshotUnusable
+  - SnapshotWaiting
   - VolumeDataMissing
   - VolumeDiskMissing
   - VolumeFull
@@ -83,9 +89,11 @@ metrics:
   croft_pool_used_bytes: *pool
   croft_pool_promised_bytes: *pool
   croft_pool_available_bytes: *pool
+  croft_pool_snapshot_bytes: *pool
+  croft_pool_snapshots: { pool: [], state: [ready, unfinished, damaged] }
   croft_pool_condition: { pool: [], reason: [ManyAllocationGroups, PoolFull, PoolResizeFailed, PoolUnusable] }
   croft_operation_failures_total:
-    operation: &operations [provision, grow, delete, reconcile, publish, unpublish, stats, expand]
+    operation: &operations [provision, grow, delete, reconcile, publish, unpublish, stats, expand, snapshot, delete_snapshot]
     reason: [refused, no_room, pool_unavailable, not_enforced, not_found, damaged, busy, io, api, precondition]
   local_volume_provisioner_persistentvolume_capacity_bytes: &mode { mode: [] }
   local_volume_provisioner_persistentvolume_discovery_total: *mode
@@ -166,3 +174,20 @@ crash-points:
   - clean-pv-deleted
   - clean-offer-recorded
   - clean-pv-created
+  - snapshot-claimed
+  - snapshot-record-written
+  - snapshot-copied
+  - snapshot-completed
+  - pause-copy-begun
+  - pause-watchdog-started
+  - pause-requested
+  - pause-frozen
+  - pause-caught-up
+  - pause-ended
+  - restore-steered
+  - restore-record-written
+  - restore-copied
+  - restore-completed
+  - discard-confirmed
+  - discard-marked
+  - discard-removed

@@ -90,6 +90,7 @@ impl ScenarioContext<'_> {
     /// Deletes the scenario's objects. The audit then checks that their volumes are deleted too.
     pub async fn delete_objects(&self) -> Result<()> {
         self.refresh_volumes().await?;
+        self.begin_deleting_snapshots().await?;
 
         // Controllers are deleted before their pods, which they would otherwise replace.
         for id in self.created_objects.iter().rev() {
@@ -102,11 +103,12 @@ impl ScenarioContext<'_> {
                 self.make_pv_reclaimable(&pv).await?;
             }
         }
-        self.delete_all(PVC).await
+        self.delete_all(PVC).await?;
+        self.finish_deleting_snapshots().await
     }
 
     /// Deletes every object of a kind in the scenario's namespace, and waits until all are gone.
-    async fn delete_all(&self, kind: &str) -> Result<()> {
+    pub async fn delete_all(&self, kind: &str) -> Result<()> {
         let all = ListParams::default();
         self.api
             .delete_all(kind, &self.namespace, all, OBJECT_TIMEOUT)

@@ -23,6 +23,8 @@ use crate::plugin::User;
 use crate::process::Script;
 use crate::scenario::Scenario;
 use crate::scenario::step::Target;
+use crate::snapshot_api::Snapshot;
+use crate::snapshot_api::stand_in::StandIn;
 
 /// One running scenario. Set-up, the steps and clean-up are methods of this type.
 pub struct ScenarioContext<'a> {
@@ -46,6 +48,12 @@ pub struct ScenarioContext<'a> {
     pub classes: BTreeMap<String, String>,
     /// The volume of each PVC as it was last seen, by the PVC's name.
     pub volumes: Mutex<BTreeMap<String, Volume>>,
+    /// What each VolumeSnapshot stood for when it was last seen, by its name.
+    pub snapshots: Mutex<BTreeMap<String, Snapshot>>,
+    /// True while the scenario has the snapshot API installed.
+    pub has_snapshot_api: bool,
+    /// Plays the snapshot controller's part, unless the real one runs.
+    pub stand_in: Option<StandIn>,
     /// What the `write` steps have written, for `verify` to compare with.
     pub written: WrittenData,
     /// The names and values of the variables that set-up has found: the nodes' addresses, and the
@@ -133,6 +141,9 @@ impl<'a> ScenarioContext<'a> {
             restarts,
             classes: BTreeMap::new(),
             volumes: Mutex::default(),
+            snapshots: Mutex::default(),
+            has_snapshot_api: false,
+            stand_in: None,
             written: WrittenData::default(),
             set_up_variables: Vec::new(),
             plugin_user: None,

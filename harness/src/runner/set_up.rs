@@ -52,6 +52,10 @@ impl ScenarioContext<'_> {
             self.roll_out_scenario_values().await?;
         }
 
+        if requirements.snapshots && !self.scenario.upgrade {
+            self.install_snapshot_api().await?;
+        }
+
         let mut steps = self.scenario.steps.iter();
         if steps.any(|step| matches!(step.value, Step::ExpectPool(_))) {
             self.record_preexisting_volumes().await?;

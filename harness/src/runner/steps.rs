@@ -10,6 +10,7 @@ mod fault;
 mod manifests;
 mod programs;
 mod scripts;
+mod snapshots;
 mod storage_suites;
 
 use std::time::Duration;
@@ -52,6 +53,9 @@ impl ScenarioContext<'_> {
             Step::Class(step) => self.create_storage_class(step).await,
             Step::Claim(step) => self.create_pvc(step).await,
             Step::Pod(step) => self.create_pod(step).await,
+            Step::Snapshot(step) => self.create_snapshot(step).await,
+            Step::InstallSnapshotApi(_) => self.install_snapshot_api().await,
+            Step::RemoveSnapshotApi(_) => self.remove_snapshot_api().await,
             Step::Verify(step) => self.verify(step).await,
             Step::Resize(step) => self.resize(step).await,
             Step::Delete(step) => self.delete(step).await,
@@ -99,6 +103,7 @@ impl ScenarioContext<'_> {
             Step::ExpectClaim(step) => poll(step.timing(), || self.check_claim(step)).await,
             Step::ExpectPod(step) => poll(step.timing(), || self.check_pod(step)).await,
             Step::ExpectVolume(step) => poll(step.timing(), || self.check_volume(step)).await,
+            Step::ExpectSnapshot(step) => poll(step.timing(), || self.check_snapshot(step)).await,
             Step::ExpectEvent(step) => poll(step.timing(), || self.check_events(step)).await,
             Step::ExpectQuota(step) => poll(step.timing(), || self.check_quota(step)).await,
             Step::ExpectPool(step) => poll(step.timing(), || self.check_pool(step)).await,

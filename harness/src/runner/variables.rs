@@ -11,7 +11,8 @@ use crate::scenario::variable;
 
 impl ScenarioContext<'_> {
     /// Returns the name and value of every variable: `NAMESPACE`, `TOOLS_IMAGE`, then `NODE_x`,
-    /// `VOLUME_x` and `DISK_x` for the scenario's names, then those that set-up found.
+    /// `VOLUME_x`, `SNAPSHOT_x`, `CONTENT_x` and `DISK_x` for the scenario's names, then those that
+    /// set-up found.
     fn variables(&self) -> Vec<(String, String)> {
         let mut variables = vec![
             ("NAMESPACE".into(), self.namespace.clone()),
@@ -22,6 +23,10 @@ impl ScenarioContext<'_> {
         }
         for (claim, volume) in self.volumes.lock().unwrap().iter() {
             variables.push((variable("VOLUME", claim), volume.name.clone()));
+        }
+        for (name, snapshot) in self.snapshots.lock().unwrap().iter() {
+            variables.push((variable("SNAPSHOT", name), snapshot.name_in_pool.clone()));
+            variables.push((variable("CONTENT", name), snapshot.content.clone()));
         }
         for disk in self.static_disks() {
             variables.push((variable("DISK", disk.name), disk.pv_name));

@@ -24,8 +24,8 @@ impl ScenarioContext<'_> {
             .with_context(|| format!("the claim {claim} does not exist"))
     }
 
-    /// Records the volume of every PVC, since the next step may delete the PVC or stop the API
-    /// server.
+    /// Records the volume of every PVC and every VolumeSnapshot's snapshot, since the next step may
+    /// delete the object or stop the API server.
     pub async fn refresh_volumes(&self) -> Result<()> {
         if self.api_stopped {
             return Ok(());
@@ -33,7 +33,7 @@ impl ScenarioContext<'_> {
         for pvc in self.api.list(PVC, &self.namespace).await? {
             self.refresh_volume(api::name(&pvc), Some(&pvc)).await?;
         }
-        Ok(())
+        self.refresh_snapshots().await
     }
 
     fn cached_volume(&self, claim: &str) -> Option<Volume> {

@@ -12,6 +12,7 @@ mod fault;
 mod groups;
 mod header;
 mod names;
+mod snapshots;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -39,6 +40,8 @@ pub struct Requirements {
     pub csi_sanity: bool,
     /// The scenario runs Kubernetes' e2e.test.
     pub e2e_test: bool,
+    /// The scenario needs the snapshot CRDs and a controller.
+    pub snapshots: bool,
     /// Why the driver under test cannot serve the scenario, if it cannot.
     pub unserved: Option<String>,
 }
@@ -96,6 +99,11 @@ impl Linter {
             Step::Class(class) => self.check_class(class),
             Step::Claim(claim) => self.check_claim(claim),
             Step::Pod(pod) => self.check_pod(pod),
+            Step::Snapshot(snapshot) => self.check_snapshot(snapshot),
+            Step::InstallSnapshotApi(_) | Step::RemoveSnapshotApi(_) => {
+                self.require_snapshots();
+                self.require(Capability::Control);
+            }
             Step::Write(write) => self.check_write(write),
             Step::Verify(verify) => self.check_verify(verify),
             Step::Resize(resize) => self.check_resize(resize),
@@ -139,6 +147,7 @@ impl Linter {
             Step::ExpectClaim(expected) => self.check_expect_claim(expected),
             Step::ExpectPod(expected) => self.check_expect_pod(expected),
             Step::ExpectVolume(expected) => self.check_expect_volume(expected),
+            Step::ExpectSnapshot(expected) => self.check_expect_snapshot(expected),
             Step::ExpectEvent(expected) => self.check_expect_event(expected),
             Step::ExpectQuota(expected) => self.check_expect_quota(expected),
             Step::ExpectPool(expected) => self.check_expect_pool(expected),

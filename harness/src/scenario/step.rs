@@ -29,6 +29,8 @@ pub enum Step {
     Claim(Claim),
     /// Starts a pod of the tools image, and waits until it runs.
     Pod(Pod),
+    /// Creates a VolumeSnapshot of a PVC, and waits until it is ready.
+    Snapshot(Snapshot),
     /// Writes pseudo-random bytes, made from the run's seed, to a file or a device, and syncs them.
     Write(Write),
     /// Checks that a file holds exactly, or a device starts with, what was last written to it.
@@ -57,6 +59,10 @@ pub enum Step {
     Install(Install),
     /// Uninstalls the chart, and waits until the agents are gone.
     Uninstall(#[expect(dead_code, reason = "it only has to parse")] Option<Nothing>),
+    /// Installs the snapshot CRDs and a controller again, after a step has removed them.
+    InstallSnapshotApi(#[expect(dead_code, reason = "it only has to parse")] Option<Nothing>),
+    /// Removes the snapshot CRDs and their controller.
+    RemoveSnapshotApi(#[expect(dead_code, reason = "it only has to parse")] Option<Nothing>),
 
     // Faults.
     /// Makes the agent halt the next operation that reaches a crash point.
@@ -118,6 +124,8 @@ pub enum Step {
     ExpectPod(ExpectPod),
     /// Checks a PVC's PV and volume directory, even after the PVC is deleted.
     ExpectVolume(ExpectVolume),
+    /// Checks a VolumeSnapshot and its data, even after the VolumeSnapshot is deleted.
+    ExpectSnapshot(ExpectSnapshot),
     /// Checks the events of an object.
     ExpectEvent(ExpectEvent),
     /// Checks a volume's project quota, as xfs_quota reports it.

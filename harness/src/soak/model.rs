@@ -1,7 +1,11 @@
 //! The soak's model of one node: the volumes that it must have after each operation, and the
 //! scenario steps so far. No I/O.
 
+use super::snapshot::Snapshot;
 use super::volume::{Access, Lifetime, Operation, Volume};
+
+/// With this many snapshots, one is deleted in place of taking another.
+const SNAPSHOT_LIMIT: usize = 3;
 
 /// The expected state of a round's node, and the scenario that leads to it.
 pub struct Model {
@@ -13,6 +17,8 @@ pub struct Model {
     /// True between the steps that inject a fault and end it.
     pub fault_active: bool,
     volumes: Vec<Volume>,
+    snapshots: Vec<Snapshot>,
+    snapshots_taken: usize,
     /// The number of PVCs created so far, which is also the number in the newest one's name.
     pvcs_created: usize,
 }
@@ -31,6 +37,8 @@ impl Model {
             operations: 0,
             fault_active: false,
             volumes: Vec::new(),
+            snapshots: Vec::new(),
+            snapshots_taken: 0,
             pvcs_created: 0,
         };
 
@@ -57,9 +65,15 @@ impl Model {
 
     /// Starts `operation` on a random volume that allows it. Does nothing if there is none.
     pub fn try_operation(&mut self, operation: Operation) {
-        if operation == Operation::Create {
-            self.create_volume();
-            return;
+        match operation {
+            Operation::Create => return self.create_volume(),
+            Operation::Snapshot if self.snapshots.len() >= SNAPSHOT_LIMIT => {
+                return self.try_on_snapshot(Operation::DeleteSnapshot);
+            }
+            Operation::Restore | Operation::DeleteSnapshot => {
+                return self.try_on_snapshot(operation);
+            }
+            _ => {}
         }
 
         let candidates: Vec<_> = (0..self.volumes.len())
@@ -71,6 +85,26 @@ impl Model {
         self.operations += 1;
         let steps = self.start_operation(operation, index);
         self.steps.extend(steps);
+    }
+
+    /// Restores or deletes a random snapshot that is idle. Does nothing if there is none.
+    fn try_on_snapshot(&mut self, operation: Operation) {
+        let idle: Vec<_> = (0..self.snapshots.len())
+            .filter(|&index| self.snapshots[index].is_idle())
+            .collect();
+        let Some(index) = self.rng.choice(idle) else {
+            return;
+        };
+
+        self.operations += 1;
+        if operation == Operation::Restore {
+            let pvc = self.next_pvc_name();
+            let (volume, step) = self.snapshots[index].restore(&mut self.rng, pvc);
+            self.volumes.push(volume);
+            self.steps.push(step);
+        } else {
+            self.steps.push(self.snapshots[index].delete());
+        }
     }
 
     fn create_volume(&mut self) {
@@ -91,7 +125,16 @@ impl Model {
     fn start_operation(&mut self, operation: Operation, index: usize) -> Vec<String> {
         let access = self.pick_access();
         let step = match operation {
-            Operation::Create => unreachable!("no volume admits it"),
+            Operation::Create | Operation::Restore | Operation::DeleteSnapshot => {
+                unreachable!("no volume admits it")
+            }
+            Operation::Snapshot => {
+                self.snapshots_taken += 1;
+                let name = format!("s{}", self.snapshots_taken);
+                let (snapshot, step) = Snapshot::take(&mut self.volumes[index], name);
+                self.snapshots.push(snapshot);
+                step
+            }
             Operation::Clone => {
                 let clone_pvc = self.next_pvc_name();
                 let (clone, step) = self.volumes[index].start_clone(&mut self.rng, clone_pvc);
@@ -169,6 +212,11 @@ impl Model {
             self.steps.extend(checks);
         }
         self.volumes.retain(|volume| !volume.is_deleted());
+
+        for snapshot in &mut self.snapshots {
+            self.steps.extend(snapshot.finish_pending());
+        }
+        self.snapshots.retain(|snapshot| !snapshot.is_deleted());
     }
 
     /// Waits for every operation in flight. Then expects the node's pool to hold the model's

@@ -14,9 +14,12 @@ type Weighted = (Operation, u32);
 
 /// The operations between faults. Starting a pod is not among them: it takes as long as fifty of
 /// these, so it is done only where a fault can interrupt it.
-const NORMAL_OPERATIONS: [Weighted; 9] = [
+const NORMAL_OPERATIONS: [Weighted; 12] = [
     (Operation::Create, 22),
-    (Operation::Clone, 16),
+    (Operation::Clone, 12),
+    (Operation::Snapshot, 12),
+    (Operation::Restore, 12),
+    (Operation::DeleteSnapshot, 4),
     (Operation::Write, 40),
     (Operation::Verify, 40),
     (Operation::Overfill, 6),
@@ -26,8 +29,11 @@ const NORMAL_OPERATIONS: [Weighted; 9] = [
     (Operation::ReclaimPolicy, 30),
 ];
 /// Operations whose steps return at once, and leave the agent with work for a fault to interrupt.
-const ASYNC_OPERATIONS: [Weighted; 5] = [
+const ASYNC_OPERATIONS: [Weighted; 8] = [
     (Operation::Clone, 2),
+    (Operation::Snapshot, 3),
+    (Operation::Restore, 2),
+    (Operation::DeleteSnapshot, 1),
     (Operation::Resize, 4),
     (Operation::Delete, 4),
     (Operation::ReclaimPolicy, 1),
@@ -38,9 +44,10 @@ const NODE_LOCAL_OPERATIONS: [Weighted; 2] = [(Operation::Write, 1), (Operation:
 
 /// Operations that need no free space. A directory volume's unused space is not set aside on the
 /// disk, so even a write below its limit could fail.
-const FULL_POOL_OPERATIONS: [Weighted; 4] = [
+const FULL_POOL_OPERATIONS: [Weighted; 5] = [
     (Operation::Verify, 2),
     (Operation::Delete, 3),
+    (Operation::DeleteSnapshot, 2),
     (Operation::ReclaimPolicy, 2),
     (Operation::StopPod, 1),
 ];
@@ -118,7 +125,10 @@ fn try_random_operations(model: &mut Model, count: usize, choices: &[Weighted]) 
 /// Tries one operation while no fault is active. Sometimes also waits for all pending operations.
 fn try_normal_operation(model: &mut Model) {
     let mut operation = pick_operation(&mut model.rng, &NORMAL_OPERATIONS);
-    let adds_volume = matches!(operation, Operation::Create | Operation::Clone);
+    let adds_volume = matches!(
+        operation,
+        Operation::Create | Operation::Clone | Operation::Restore
+    );
     if adds_volume && model.volume_count() >= VOLUME_LIMIT {
         operation = Operation::Delete;
     }

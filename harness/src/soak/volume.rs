@@ -24,6 +24,11 @@ pub enum Operation {
     Create,
     /// Creates a PVC that clones a volume, perhaps at a larger size.
     Clone,
+    /// Takes a snapshot of a volume, whether or not a pod uses it.
+    Snapshot,
+    /// Creates a PVC from a snapshot, perhaps at a larger size.
+    Restore,
+    DeleteSnapshot,
     Write,
     Verify,
     /// Writes past the volume's limit, which must fail.
@@ -93,9 +98,9 @@ pub struct Volume {
     /// The steps that wait for the last operation to complete. That operation counts as in flight
     /// until they have been added to the scenario.
     pending_checks: Vec<String>,
-    /// True while a clone of this volume is in flight. The volume must not change meanwhile, or the
-    /// clone's content would depend on timing.
-    is_clone_source: bool,
+    /// True while a clone or a snapshot of this volume is in flight. The volume must not change
+    /// meanwhile, or the copy's content would depend on timing.
+    is_being_copied: bool,
 }
 
 impl Volume {
@@ -126,7 +131,7 @@ impl Volume {
             files: BTreeSet::new(),
             state: State::Bound,
             pending_checks: Vec::new(),
-            is_clone_source: false,
+            is_being_copied: false,
         };
         volume.pending_checks = vec![volume.expect_bound_step()];
         let step = volume.claim_step("node: a");
@@ -140,14 +145,15 @@ impl Volume {
 
     /// Returns true if `operation` can start on this volume, with a predictable result.
     pub fn allows(&self, operation: Operation) -> bool {
-        let idle = self.pending_checks.is_empty() && !self.is_clone_source;
+        let idle = self.pending_checks.is_empty() && !self.is_being_copied;
         let has_pvc = matches!(self.state, State::Bound | State::Mounted);
         let has_unused_pvc = self.state == State::Bound;
         let has_files = !self.files.is_empty();
         let temporary = self.lifetime == Lifetime::Temporary;
 
         match operation {
-            Operation::Create => false,
+            Operation::Create | Operation::Restore | Operation::DeleteSnapshot => false,
+            Operation::Snapshot => idle && has_pvc && has_files,
             Operation::Clone => {
                 // The clone of a directory would wait until its source is unmounted.
                 let starts_at_once = has_unused_pvc || self.kind == Kind::Block;
@@ -161,7 +167,7 @@ impl Volume {
                 // Deletion may interrupt another operation, except under Retain: what is left
                 // there would depend on how far that operation got.
                 let predictable = idle || !self.retain;
-                has_unused_pvc && temporary && !self.is_clone_source && predictable
+                has_unused_pvc && temporary && !self.is_being_copied && predictable
             }
             Operation::Rebind | Operation::ReclaimPolicy => idle && self.state == State::Retained,
             // Steps on the node mount an isolated volume to reach its files, and kubelet must not
@@ -190,19 +196,31 @@ impl Volume {
 
     /// Returns a clone of this volume, and the step that creates the clone's PVC.
     pub fn start_clone(&mut self, rng: &mut fastrand::Rng, clone_pvc: String) -> (Self, String) {
+        let source_field = format!("from: {}", self.hold_still());
+        self.copy(rng, clone_pvc, &source_field)
+    }
+
+    /// Keeps the volume as it is until its pending operations are finished. Returns its PVC.
+    pub fn hold_still(&mut self) -> &str {
+        self.is_being_copied = true;
+        &self.pvc
+    }
+
+    /// Returns a volume with this one's files, and the step that creates its PVC.
+    pub fn copy(&self, rng: &mut fastrand::Rng, pvc: String, source_field: &str) -> (Self, String) {
         let extra_mib = rng.u32(0..=1) * self.growth_unit_mib();
-        let mut clone = Self {
-            pvc: clone_pvc,
+        let mut copy = Self {
+            pvc,
             size_mib: self.size_mib + extra_mib,
             lifetime: Lifetime::Temporary,
             state: State::Bound,
+            is_being_copied: false,
             ..self.clone()
         };
-        clone.pending_checks = vec![clone.expect_bound_step()];
-        self.is_clone_source = true;
+        copy.pending_checks = vec![copy.expect_bound_step()];
 
-        let step = clone.claim_step(&format!("from: {}", self.pvc));
-        (clone, step)
+        let step = copy.claim_step(source_field);
+        (copy, step)
     }
 
     /// Writes a random amount of data to a random file.
@@ -302,7 +320,7 @@ impl Volume {
     /// Returns the steps that wait for the operation in flight, and marks the volume as idle. The
     /// caller must do this for all volumes together, since it also ends the wait for a clone.
     pub fn finish_pending(&mut self) -> Vec<String> {
-        self.is_clone_source = false;
+        self.is_being_copied = false;
         std::mem::take(&mut self.pending_checks)
     }
 
@@ -331,7 +349,7 @@ impl Volume {
     }
 
     /// Returns the step that creates the PVC. `source_field` says where its volume comes from: a
-    /// node, a PVC to clone, or a retained PV.
+    /// node, a PVC to clone, a snapshot, or a retained PV.
     fn claim_step(&self, source_field: &str) -> String {
         let Self { pvc, size_mib, .. } = self;
         let mut fields = format!("name: {pvc}, size: {size_mib}Mi, {source_field}");

@@ -26,6 +26,7 @@ pub struct Journal {
 pub struct ProgramHashes {
     pub csi_sanity: String,
     pub e2e_test: String,
+    pub snapshot_controller: String,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -107,6 +108,9 @@ impl Journal {
         let mut hash = file.hash();
         if file.requirements.csi_sanity {
             hash += &self.programs.csi_sanity;
+        }
+        if file.requirements.snapshots {
+            hash += &self.programs.snapshot_controller;
         }
         if file.requirements.e2e_test {
             hash += &self.programs.e2e_test;

@@ -44,6 +44,9 @@ impl Suite {
         if let Some(path) = &self.options.e2e_test {
             add_flag("--e2e-test", &path.to_string_lossy());
         }
+        if let Some(dir) = &self.options.snapshot_controller {
+            add_flag("--snapshot-controller", &dir.to_string_lossy());
+        }
         if let Some(dir) = &self.options.upgrade_from {
             add_flag("--upgrade-from", &dir.to_string_lossy());
         }

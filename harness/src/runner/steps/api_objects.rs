@@ -26,7 +26,7 @@ impl ScenarioContext<'_> {
             .await
     }
 
-    /// Creates a PVC, which may be a clone or may bind the PV of an earlier PVC.
+    /// Creates a PVC, which may be a clone or a restore, or may bind the PV of an earlier PVC.
     pub async fn create_pvc(&mut self, claim: &Claim) -> Result<()> {
         let class = self.class(claim.class.as_deref().map_or(DEFAULT_CLASS, String::as_str));
         let node = claim.node.as_ref().map(|node| self.node(node));
@@ -43,6 +43,9 @@ impl ScenarioContext<'_> {
 
         if let Some(source) = &claim.from {
             self.record_clone(source, &claim.name).await?;
+        }
+        if let Some(snapshot) = &claim.restore {
+            self.record_restore(snapshot, &claim.name).await?;
         }
         Ok(())
     }
@@ -101,7 +104,7 @@ impl ScenarioContext<'_> {
     }
 
     /// Creates an object, and notes it for clean-up to delete.
-    async fn create_and_track(&mut self, object: &Value) -> Result<()> {
+    pub async fn create_and_track(&mut self, object: &Value) -> Result<()> {
         let created = self.api.create(self.namespace_for(object), object).await?;
         self.created_objects.push(Id::of(&created));
         Ok(())
@@ -173,7 +176,12 @@ impl ScenarioContext<'_> {
             // The target must exist, or the response would say nothing about the agent's rights.
             self.api.get(&id).await?;
             match &request.merge {
-                Some(changes) => agent_api.patch(&id, &self.expand_object(changes)?).await,
+                Some(changes) => {
+                    let changes = self.expand_object(changes)?;
+                    agent_api
+                        .patch_part(&id, request.subresource.as_deref(), &changes)
+                        .await
+                }
                 None => agent_api.delete(&id).await.map(drop),
             }
         };

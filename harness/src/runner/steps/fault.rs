@@ -137,6 +137,7 @@ impl ScenarioContext<'_> {
         self.stopped_agents.clear();
         self.deleted_nodes.clear();
         self.undo_patches.clear();
+        self.has_snapshot_api = false;
 
         let namespace = objects::namespace(&self.namespace);
         self.api.create("", &namespace).await?;

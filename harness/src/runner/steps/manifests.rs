@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::api::{self, PVC};
+use crate::api::{self, PVC, SNAPSHOT};
 use crate::driver::Driver;
 use crate::objects::{SELECTED_NODE, idle_pod};
 use crate::scenario::step::{Access, Claim, Class, Device, Mount, Pod, ReclaimPolicy};
@@ -33,6 +33,10 @@ pub fn pvc(claim: &Claim, class: &str, node: Option<&str>) -> Value {
     }
     if let Some(source) = &claim.from {
         spec["dataSource"] = json!({ "kind": PVC, "name": source.value });
+    }
+    if let Some(snapshot) = &claim.restore {
+        let group = "snapshot.storage.k8s.io";
+        spec["dataSource"] = json!({ "apiGroup": group, "kind": SNAPSHOT, "name": snapshot.value });
     }
     let extra_fields = claim.spec.clone().unwrap_or_default();
     api::merge(&mut spec, &extra_fields.into());

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Linter;
 use super::names::NameKind;
-use crate::api::{PVC, items, text};
+use crate::api::{PVC, SNAPSHOT, SNAPSHOT_API, items, text};
 use crate::cluster::Capability;
 use crate::scenario::step::{
     AsAgent, Claim, Class, Croft, CsiSanity, Exec, Object, OnNode, Patch, Pod, Resize,
@@ -26,6 +26,10 @@ impl Linter {
         self.check_declared_if_set(NameKind::Node, &claim.node);
         self.check_declared_if_set(NameKind::Claim, &claim.volume_of);
         self.check_declared_if_set(NameKind::Claim, &claim.from);
+        self.check_declared_if_set(NameKind::Snapshot, &claim.restore);
+        if claim.restore.is_some() && (claim.from.is_some() || claim.volume_of.is_some()) {
+            self.report("`restore` goes with neither `from` nor `volume-of`");
+        }
         if claim.volume_of.is_some() && claim.from.is_some() {
             self.report("give `from` or `volume-of`, not both");
         }
@@ -146,11 +150,15 @@ impl Linter {
             self.require(Capability::Control);
         }
 
+        if api_version == SNAPSHOT_API {
+            self.require_snapshots();
+        }
         self.declare(NameKind::Object, &format!("{kind}/{name}"));
         match kind {
             "Pod" => self.declare(NameKind::Pod, name),
             "StorageClass" => self.declare(NameKind::Class, name),
             PVC => self.declare(NameKind::Claim, name),
+            SNAPSHOT => self.declare(NameKind::Snapshot, name),
             "Event" => self.declare(NameKind::Reason, text(&object, "/reason")),
             "StatefulSet" => self.declare_replicas(name, &object),
             _ => {}

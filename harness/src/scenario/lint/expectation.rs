@@ -166,7 +166,7 @@ impl Linter {
     }
 
     /// Reports an expectation that sets none of the fields it could compare, and so cannot fail.
-    fn check_any_field_set(&mut self, is_set: &[bool]) {
+    pub(super) fn check_any_field_set(&mut self, is_set: &[bool]) {
         if !is_set.contains(&true) {
             self.report("this step checks nothing: give it a field to check");
         }

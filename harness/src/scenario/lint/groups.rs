@@ -52,7 +52,9 @@ impl Linter {
         if let Some(kind) = target.kind
             && let Some(name) = target.name
         {
-            return !self.is_declared(NameKind::Object, &format!("{kind}/{}", name.value));
+            // The content of one of the scenario's VolumeSnapshots is its own too.
+            return !name.starts_with("$(CONTENT_")
+                && !self.is_declared(NameKind::Object, &format!("{kind}/{}", name.value));
         }
         if let Some(class) = target.class {
             return class.value == DEFAULT_CLASS || self.is_declared(NameKind::BuiltInClass, class);

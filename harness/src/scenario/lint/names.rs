@@ -25,6 +25,7 @@ pub(super) enum NameKind<'a> {
     Claim,
     /// A PVC with `block: true`. It is a `Claim` too.
     BlockClaim,
+    Snapshot,
     /// The last component of a path that `verify` may read.
     File,
     /// An object that `apply` created, as `KIND/NAME`.
@@ -54,6 +55,7 @@ impl Display for NameKind<'_> {
             Self::BuiltInClass => formatter.write_str("built-in class"),
             Self::Claim => formatter.write_str("claim"),
             Self::BlockClaim => formatter.write_str("block claim"),
+            Self::Snapshot => formatter.write_str("snapshot"),
             Self::File => formatter.write_str("file"),
             Self::Object => formatter.write_str("object"),
             Self::Reason => formatter.write_str("event reason"),
@@ -145,6 +147,8 @@ impl Linter {
             self.check_variable(used, "ADDRESS", NameKind::Node);
             self.check_variable(used, "DISK", NameKind::AnyDisk);
             self.check_variable(used, "IMAGE", NameKind::Image);
+            self.check_variable(used, "SNAPSHOT", NameKind::Snapshot);
+            self.check_variable(used, "CONTENT", NameKind::Snapshot);
         }
     }
 

@@ -54,10 +54,28 @@ fields! {
         pub block: bool,
         /// The PVC to clone.
         pub from: Option<Name>,
+        /// The VolumeSnapshot to restore.
+        pub restore: Option<Name>,
         /// Binds the volume that this earlier PVC left behind, re-creating its PV if necessary.
         pub volume_of: Option<Name>,
         /// More fields for the PVC's spec.
         pub spec: Option<Object>,
+    }
+}
+
+fields! {
+    /// A VolumeSnapshot to create.
+    Snapshot {
+        pub name: Name,
+        /// The PVC to take it of.
+        pub claim: Name,
+        /// With this or `parameters`, it gets a VolumeSnapshotClass of its own, in place of the
+        /// driver's default.
+        pub policy: Option<ReclaimPolicy>,
+        #[serde(default)]
+        pub parameters: BTreeMap<String, String>,
+        /// With `false`, the step does not wait until it is ready.
+        pub wait: Option<bool>,
     }
 }
 
@@ -210,6 +228,8 @@ fields! {
         /// A merge patch for the target. With neither `merge` nor `create`, the request deletes the
         /// target.
         pub merge: Option<Object>,
+        /// The subresource that `merge` is sent to, such as `status`.
+        pub subresource: Option<String>,
         /// The request must be denied, with this text in the reason. Without `denied`, the request
         /// must be allowed.
         pub denied: Option<String>,

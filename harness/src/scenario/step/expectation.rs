@@ -86,6 +86,21 @@ impl ExpectVolume {
 }
 
 fields! {
+    /// The expected state of a VolumeSnapshot, and of its snapshot on the node.
+    ExpectSnapshot + timing {
+        pub name: Name,
+        pub ready: Option<bool>,
+        /// The `restoreSize` in its status.
+        pub size: Option<Amount>,
+        /// With `true`, the snapshot's directory and record are both in a pool. With `false`,
+        /// neither is.
+        pub on_disk: Option<bool>,
+        /// The space that is allocated to the snapshot, which is the limit of its project quota.
+        pub promised: Option<Amount>,
+    }
+}
+
+fields! {
     /// An event that is expected on an object.
     ExpectEvent + timing + target {
         /// A reason of croft or of Kubernetes, or one that the scenario lists under `reasons`.
