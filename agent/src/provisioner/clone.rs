@@ -14,7 +14,7 @@ use croft_kube::{
     task::blocking,
 };
 use croft_model::volume::{Record, VolumeId};
-use croft_monitor::most_available;
+use croft_monitor::pool_for_copy;
 use croft_pool::Pool;
 use croft_sys::crash::Point;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
@@ -78,7 +78,7 @@ impl Provisioner {
         self.events.normal(clone, "Provisioning", &message).await;
 
         blocking(move || {
-            let pool = pool_for_copy(&pools, &source.pool)?;
+            let pool = pool_for_copy(&pools, &source.pool).context("the class names no pool")?;
             let id = &source.record.handle;
             let copy = pool.create_from_live(&new.request, &source.pool, id, new.max_pause)?;
             Ok(Some((pool.clone(), copy)))
@@ -198,13 +198,4 @@ impl Provisioner {
         let record = volume.record;
         Ok(Some(Source { pvc, pool, record }))
     }
-}
-
-/// Chooses one of `pools` for a copy. It prefers the source's, because reflinks work only within
-/// one filesystem.
-pub fn pool_for_copy<'a>(pools: &'a [Arc<Pool>], of_source: &Arc<Pool>) -> Result<&'a Arc<Pool>> {
-    let same_pool = pools.iter().find(|pool| Arc::ptr_eq(pool, of_source));
-    same_pool
-        .or_else(|| most_available(pools))
-        .context("the class names no pool")
 }

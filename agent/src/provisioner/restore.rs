@@ -11,12 +11,12 @@ use croft_kube::{
     task::blocking,
 };
 use croft_model::volume::Request;
+use croft_monitor::pool_for_copy;
 use croft_pool::Pool;
 use croft_sys::crash::LaterPoint;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 
 use super::{
-    clone::pool_for_copy,
     plan,
     worker::{Found, Provisioner},
 };
@@ -72,7 +72,7 @@ impl Provisioner {
             let (snapshot_pool, _) = all_pools
                 .locate_snapshot(&handle.id)?
                 .with_context(|| format!("its snapshot {handle} is gone; restore another"))?;
-            let pool = pool_for_copy(&pools, &snapshot_pool)?;
+            let pool = pool_for_copy(&pools, &snapshot_pool).context("the class names no pool")?;
             let volume = pool.restore_snapshot(&request, &snapshot_pool, &handle.id)?;
             Ok(Some((pool.clone(), volume)))
         })

@@ -11,8 +11,9 @@ use croft_kube::{
     snapshot::VolumeSnapshotContent,
 };
 use croft_model::{
+    names::Node,
     protocol::ReportedSnapshot,
-    snapshot::{self, Details, Handle, SnapshotRef},
+    snapshot::{Details, Handle, SnapshotRef},
     volume::{self, VolumeId},
 };
 use kube::ResourceExt;
@@ -56,7 +57,7 @@ pub struct Item<'a> {
 impl Item<'_> {
     /// Returns the snapshot handle, as a content has it.
     pub fn handle(&self) -> String {
-        format!("{}@{}", self.id, topology_value(&self.node))
+        Handle::new(self.id.clone(), &Node::new(self.node.clone())).to_string()
     }
 
     /// Returns what the snapshot's record says, if that could be read.
@@ -81,11 +82,6 @@ impl Item<'_> {
     pub fn has_name(&self, name: &str) -> bool {
         self.id.as_str() == name || self.handle() == name
     }
-}
-
-/// Returns true if `name` can only be a snapshot's ID or handle.
-pub fn is_snapshot_name(name: &str) -> bool {
-    name.starts_with(snapshot::PREFIX) || name.starts_with(snapshot::STANDALONE_PREFIX)
 }
 
 /// Lists croft's contents. Returns `None` if the cluster lacks the snapshot CRDs.

@@ -5,7 +5,7 @@ mod parameters;
 mod record;
 
 pub use self::{
-    handle::{Handle, PREFIX, STANDALONE_PREFIX},
+    handle::{Handle, PREFIX, STANDALONE_PREFIX, is_snapshot_name},
     parameters::{DEFAULT_MAX_PAUSE, InvalidParameter, max_pause},
     record::{Details, Snapshot, SnapshotRef},
 };

@@ -26,6 +26,6 @@ pub use self::{
     health::Health,
     metrics::register_gauges,
     monitor::monitor_pool,
-    pools::{Binding, FoundSnapshot, Pools, most_available},
+    pools::{Binding, FoundSnapshot, Pools, most_available, pool_for_copy},
     scan::scan_quotas,
 };

@@ -296,6 +296,13 @@ impl Pools {
     }
 }
 
+/// Chooses one of `pools` for a copy. It prefers the source's, because reflinks work only within
+/// one filesystem.
+pub fn pool_for_copy<'a>(pools: &'a [Arc<Pool>], of_source: &Arc<Pool>) -> Option<&'a Arc<Pool>> {
+    let same_pool = pools.iter().find(|pool| Arc::ptr_eq(pool, of_source));
+    same_pool.or_else(|| most_available(pools))
+}
+
 /// Returns the pool with the most available space, of those that can take a volume.
 ///
 /// If none can, returns the first, so that using it gives an error with the reason.

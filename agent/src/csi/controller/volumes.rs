@@ -10,7 +10,7 @@ use croft_model::{
     quantity::Bytes,
     volume::{self, Origin, STANDALONE_PREFIX, VolumeId, VolumeKind},
 };
-use croft_monitor::most_available;
+use croft_monitor::{most_available, pool_for_copy};
 use croft_pool::{Fault, Pool};
 use k8s_openapi::api::storage::v1::StorageClass;
 use tonic::{Result, Status};
@@ -63,10 +63,10 @@ pub fn create(agent: &Agent, request: CreateVolumeRequest) -> Result<CreateVolum
     let pool = match agent.pools.locate(&handle, &PoolRef::default())? {
         Some((pool, _)) => pool,
         None => {
-            // Reflinks work only within the snapshot's own pool.
-            let own = snapshot.as_ref().map(|(pool, _)| pool);
-            let own = own.filter(|own| candidates.iter().any(|pool| Arc::ptr_eq(pool, own)));
-            let pool = own.or_else(|| most_available(&candidates));
+            let pool = match &snapshot {
+                Some((snapshot_pool, _)) => pool_for_copy(&candidates, snapshot_pool),
+                None => most_available(&candidates),
+            };
             pool.cloned().ok_or_else(|| missing("a pool"))?
         }
     };

@@ -13,6 +13,7 @@ use croft_kube::{
     pvc,
 };
 use croft_model::protocol::{Repair, Work};
+use croft_model::snapshot::is_snapshot_name;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::ResourceExt;
 
@@ -62,7 +63,7 @@ impl Purge {
             .items()
             .iter()
             .any(|item| item.has_name(&self.volume));
-        if snapshots::is_snapshot_name(&self.volume) && !is_volume {
+        if is_snapshot_name(&self.volume) && !is_volume {
             let node = self.node.as_deref();
             return snapshots::purge::run(
                 session,

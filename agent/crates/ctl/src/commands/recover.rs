@@ -2,6 +2,7 @@
 //! rebuilds VolumeSnapshots.
 
 use anyhow::{Result, ensure};
+use croft_model::snapshot::is_snapshot_name;
 
 use crate::{
     console::Confirmation,
@@ -46,7 +47,7 @@ impl Recover {
         let (snapshots, volumes): (Vec<_>, Vec<_>) = self
             .volumes
             .into_iter()
-            .partition(|name| snapshots::is_snapshot_name(name));
+            .partition(|name| is_snapshot_name(name));
         let node = self.options.node.clone();
 
         let mut outcome = Ok(());

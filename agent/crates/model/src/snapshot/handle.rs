@@ -10,6 +10,11 @@ pub const PREFIX: &str = "snap-";
 /// Starts the ID of a snapshot that was taken through the CSI Controller service.
 pub const STANDALONE_PREFIX: &str = "csi-snap-";
 
+/// Returns true if `name` starts as a snapshot's ID or handle does.
+pub fn is_snapshot_name(name: &str) -> bool {
+    name.starts_with(PREFIX) || name.starts_with(STANDALONE_PREFIX)
+}
+
 /// A snapshot handle, written `<ID>@<node>`. It names the node, so that the admission policy can
 /// keep each agent to its own snapshots, and so that any agent can say where a snapshot is.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,8 +36,7 @@ impl Handle {
     /// Returns `None` for a text that is no handle of croft's.
     pub fn parse(text: &str) -> Option<Self> {
         let (id, topology) = text.split_once('@')?;
-        let has_prefix = id.starts_with(PREFIX) || id.starts_with(STANDALONE_PREFIX);
-        if !has_prefix || topology.is_empty() {
+        if !is_snapshot_name(id) || topology.is_empty() {
             return None;
         }
 
