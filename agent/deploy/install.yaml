@@ -186,6 +186,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csistoragecapacities]
     verbs: [create, patch, delete]
+  # Agents publish their keys in these, for clones and restores across nodes.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, patch, delete]
 ---
 # Source: croft/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -278,6 +282,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.uid
+            - name: MY_POD_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
             - name: MY_IMAGE
               value: "example.com/croft:0.1.0"
           # Setting quotas and making mounts that kubelet can see both need this.
@@ -288,6 +296,9 @@ spec:
           ports:
             - name: http
               containerPort: 9809
+            # It is open only while the node expects a volume from another.
+            - name: transfer
+              containerPort: 9810
           readinessProbe:
             httpGet:
               path: /readyz
@@ -460,6 +471,10 @@ spec:
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
         resources: ["csistoragecapacities"]
+      - apiGroups: ["coordination.k8s.io"]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: ["leases"]
   matchConditions:
     - name: agent
       expression: request.userInfo.username == 'system:serviceaccount:croft:croft'
@@ -500,6 +515,10 @@ spec:
         || variables.old.spec.?dataSourceRef.?kind.orValue('') == 'VolumeSnapshot' &&
         variables.old.spec.?dataSourceRef.?apiGroup.orValue('') == 'snapshot.storage.k8s.io')
       name: steers
+    - expression: '[variables.old, variables.new].map(it, it.metadata.?managedFields.orValue([]).exists(entry,
+        !(entry.?manager.orValue('''') in ['''', ''unknown'', ''before-first-apply'',
+        ''ancient-changes'']) && entry.?fieldsV1[?''f:metadata''][?''f:annotations''][?''f:volume.kubernetes.io/selected-node''].hasValue()))'
+      name: trusted
     - expression: 'variables.status ? ''volume.kubernetes.io/node-expansion-not-required''
         : variables.boundTo == '''' ? ''volume.kubernetes.io/selected-node'' : '''''
       name: changeable
@@ -556,6 +575,18 @@ spec:
         name in other.metadata.?finalizers.orValue([])))))'
       message: an agent may only hand a claim back, report on its growth, take a clone
         or a restore, or protect a source
+    - expression: 'variables.kind != ''PersistentVolumeClaim'' || request.operation !=
+        ''UPDATE'' || variables.boundTo != '''' || !has(variables.old.spec.dataSourceRef)
+        && !has(variables.old.spec.dataSource) || (variables.selecting == variables.selected
+        ? variables.trusted[0] || !variables.trusted[1] : variables.selecting == ''''
+        ? variables.trusted[0] : !variables.trusted[1])'
+      message: an agent may neither pass its choice of a copy's node off as another's,
+        nor take it back
+    - expression: 'variables.kind != ''Lease'' || variables.both.all(it, it.metadata.name.startsWith(''croft-transfer-'')
+        && [it.metadata.name.substring(15)].all(value, (size(variables.node) <= 63 ? value
+        == variables.node : value.matches(''^.{1,46}-[0-9a-f]{16}$'') && variables.node.startsWith(value.substring(0,
+        size(value) - 17)) && variables.node.substring(size(value) - 17, 46).matches(''^[-.]*$''))))'
+      message: an agent may write only its own node's Lease
     - expression: 'variables.kind != ''CSIStorageCapacity'' || variables.both.all(it,
         [it.?nodeTopology.?matchLabels[?''topology.croft.local/node''].orValue(''''),
         it.metadata.?labels[?''topology.croft.local/node''].orValue('''')].all(value,

@@ -4,13 +4,14 @@
 //! running agent, over a socket that only root can open, so the agent stays the only writer of its
 //! pools. Work continues if the caller disconnects, and every request is safe to repeat.
 
+mod pipes;
+mod relay;
 mod repair;
 mod report;
+mod transfer;
 mod work;
 
 use std::{
-    io::{self, Write},
-    os::unix::net,
     path::PathBuf,
     pin::pin,
     sync::Arc,
@@ -26,11 +27,16 @@ use nix::unistd::geteuid;
 use serde_json::{Value, to_value};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::UnixStream,
-    time::timeout,
+    net::{UnixStream, unix::OwnedWriteHalf},
+    sync::mpsc,
+    time::sleep,
 };
 
-use self::protocol::{Failure, Line, Repair, Request, SnapshotWork};
+pub use self::relay::{relay, relay_with_input};
+use self::{
+    pipes::{Input, Output},
+    protocol::{Failure, Line, Repair, Request, SnapshotWork, TransferWork},
+};
 use crate::{agent::Agent, csi::socket};
 
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
@@ -42,21 +48,12 @@ enum AnyRequest {
     Ordinary(Request),
     Repair(Repair),
     Snapshot(SnapshotWork),
+    Transfer(Box<TransferWork>),
 }
 
 fn socket_path(config: &Config) -> PathBuf {
     let plugin_dir = config.kubelet_dir.join("plugins").join(DRIVER);
     plugin_dir.join("admin.sock")
-}
-
-/// Sends a request to the agent on this node, and prints its response.
-pub fn relay(config: &Config, request: &str) -> Result<()> {
-    let path = socket_path(config);
-    let mut stream = net::UnixStream::connect(&path)
-        .with_context(|| format!("the agent is not listening on {}", path.display()))?;
-    writeln!(stream, "{}", request.replace('\n', " ")).context("cannot send the request")?;
-    io::copy(&mut stream, &mut io::stdout()).context("cannot pass the answer on")?;
-    Ok(())
 }
 
 /// Serves the admin socket. Fails if someone removes it, so that a restart creates it again.
@@ -75,41 +72,68 @@ pub(crate) async fn serve(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
 }
 
 /// Reads one request, reports its progress while it runs, and sends its result.
-async fn serve_connection(agent: Arc<Agent>, mut stream: UnixStream) {
+async fn serve_connection(agent: Arc<Agent>, stream: UnixStream) {
     let progress = Arc::new(Progress::default());
     let started = Instant::now();
-    let request = read_request(&mut stream).await;
-    let mut response = pin!(async { execute(agent, request?, progress.clone()).await });
+    let (reader, mut writer) = stream.into_split();
+    let (output, mut chunks) = mpsc::channel(2);
+    let response = tokio::spawn(execute(
+        agent,
+        Input(BufReader::new(reader)),
+        Output(output),
+        progress.clone(),
+    ));
 
-    let last_line = loop {
-        match timeout(PROGRESS_PERIOD, &mut response).await {
-            Ok(Ok(value)) => break Line::Done(value),
-            Ok(Err(error)) => {
-                tracing::warn!("an administrator's request failed: {error:#}");
-                break Line::Failed(failure_of(&error));
+    // This ends when the work does, which drops its `Output`.
+    let mut has_output = false;
+    loop {
+        tokio::select! {
+            chunk = chunks.recv() => {
+                let Some(chunk) = chunk else { break };
+                has_output = true;
+                if writer.write_all(&chunk).await.is_err() {
+                    chunks.close();
+                }
             }
-            Err(_) => send_line(&mut stream, &progress_line(&progress, started)).await,
+            () = sleep(PROGRESS_PERIOD), if !has_output => {
+                send_line(&mut writer, &progress_line(&progress, started)).await;
+            }
+        }
+    }
+
+    let last_line = match response.await.map_err(anyhow::Error::from).flatten() {
+        Ok(value) => Line::Done(value),
+        Err(error) => {
+            tracing::warn!("an administrator's request failed: {error:#}");
+            Line::Failed(failure_of(&error))
         }
     };
-    send_line(&mut stream, &last_line).await;
+    if !has_output {
+        send_line(&mut writer, &last_line).await;
+    }
 }
 
 /// Reads a request, from a caller that runs as the same user as the agent.
-async fn read_request(stream: &mut UnixStream) -> Result<AnyRequest> {
-    let caller = stream.peer_cred()?.uid();
+async fn read_request(Input(reader): &mut Input) -> Result<AnyRequest> {
+    let caller = reader.get_ref().as_ref().peer_cred()?.uid();
     let is_same_user = caller == geteuid().as_raw();
     ensure!(is_same_user, "user {caller} is not the agent's own");
 
     let mut line = String::new();
-    BufReader::new(stream.take(MAX_REQUEST_BYTES))
+    reader
+        .take(MAX_REQUEST_BYTES)
         .read_line(&mut line)
         .await
         .context("cannot read the request")?;
+
     if let Ok(repair) = serde_json::from_str(&line) {
         return Ok(AnyRequest::Repair(repair));
     }
     if let Ok(work) = serde_json::from_str(&line) {
         return Ok(AnyRequest::Snapshot(work));
+    }
+    if let Ok(work) = serde_json::from_str(&line) {
+        return Ok(AnyRequest::Transfer(work));
     }
     let version = env!("CARGO_PKG_VERSION");
     serde_json::from_str(&line)
@@ -117,9 +141,18 @@ async fn read_request(stream: &mut UnixStream) -> Result<AnyRequest> {
         .map_err(|error| anyhow!("the agent, version {version}, has no such request: {error}"))
 }
 
-async fn execute(agent: Arc<Agent>, request: AnyRequest, progress: Arc<Progress>) -> Result<Value> {
-    let request = match request {
+async fn execute(
+    agent: Arc<Agent>,
+    mut input: Input,
+    output: Output,
+    progress: Arc<Progress>,
+) -> Result<Value> {
+    let request = match read_request(&mut input).await? {
         AnyRequest::Ordinary(request) => request,
+        AnyRequest::Transfer(work) => {
+            return blocking(move || transfer::execute(&agent, *work, &progress, input, output))
+                .await;
+        }
         AnyRequest::Repair(request) => {
             blocking(move || repair::execute(&agent.pools, request)).await?;
             return Ok(Value::Null);
@@ -157,7 +190,7 @@ fn failure_of(error: &anyhow::Error) -> Failure {
 }
 
 /// Sends one line of JSON. Errors are ignored, since work continues without its caller.
-async fn send_line(stream: &mut UnixStream, line: &Line) {
+async fn send_line(stream: &mut OwnedWriteHalf, line: &Line) {
     if let Ok(json) = serde_json::to_string(line) {
         stream.write_all((json + "\n").as_bytes()).await.ok();
     }

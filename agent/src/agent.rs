@@ -7,6 +7,8 @@ use croft_kube::{client::SharedClient, readiness::Readiness};
 use croft_model::{config::Config, names::Node};
 use croft_monitor::Pools;
 use croft_snapshot::SnapshotApi;
+use croft_transfer::Transfers;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use tokio::sync::watch;
 
 use crate::classes::Classes;
@@ -28,6 +30,19 @@ pub struct Install {
     pub pod_uid: Option<String>,
 }
 
+impl Install {
+    /// Returns a reference to the agent's pod, for the objects that are to go with it.
+    pub(crate) fn pod_as_owner(&self) -> Option<OwnerReference> {
+        Some(OwnerReference {
+            api_version: "v1".into(),
+            kind: "Pod".into(),
+            name: self.pod_name.clone()?,
+            uid: self.pod_uid.clone()?,
+            ..OwnerReference::default()
+        })
+    }
+}
+
 /// What every task is given. It outlives the restart of any task.
 pub struct Agent {
     pub config: Config,
@@ -38,6 +53,7 @@ pub struct Agent {
     /// The cluster's StorageClasses, for the tasks that subscribe to them.
     pub classes: watch::Sender<Classes>,
     pub snapshots: SnapshotApi,
+    pub transfers: Arc<Transfers>,
     /// Which tasks are not ready, and why.
     pub readiness: Readiness,
     /// The static disks that discovery gives no PV, which an administrator can list and clean.
@@ -47,8 +63,10 @@ pub struct Agent {
 impl Agent {
     /// Sets up the shared state, without touching a disk or the API server.
     pub fn new(config: Config, node: Node, install: Install) -> Self {
+        let pools = Arc::new(Pools::new(&config));
         Self {
-            pools: Arc::new(Pools::new(&config)),
+            transfers: Arc::new(Transfers::new(node.clone(), pools.clone(), config.listen)),
+            pools,
             client: SharedClient::default(),
             classes: watch::Sender::default(),
             snapshots: SnapshotApi::default(),

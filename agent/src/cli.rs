@@ -44,6 +44,9 @@ enum Command {
         /// The agent's configuration file.
         #[arg(long, value_name = "PATH", default_value = DEFAULT_CONFIG)]
         config: PathBuf,
+        /// Also pass standard input on, and run until that ends.
+        #[arg(long)]
+        stdin: bool,
         /// The request, as JSON.
         request: String,
     },
@@ -111,7 +114,14 @@ pub fn main() -> ExitCode {
 fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(arguments) => run_agent(arguments),
-        Command::Admin { config, request } => admin::relay(&Config::load(&config)?, &request),
+        Command::Admin {
+            config,
+            stdin: true,
+            request,
+        } => admin::relay_with_input(&Config::load(&config)?, &request),
+        Command::Admin {
+            config, request, ..
+        } => admin::relay(&Config::load(&config)?, &request),
         Command::AutoRelease(rules) => {
             tracing_subscriber::fmt().with_target(false).init();
             new_runtime()?.block_on(unattended::run(rules))

@@ -1,11 +1,7 @@
 //! The HTTP endpoints for kubelet's probes and for Prometheus. None touches a disk or the API
 //! server.
 
-use std::{
-    io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::Arc,
-};
+use std::{io, net::SocketAddr, sync::Arc};
 
 use anyhow::{Context, Result};
 use axum::{
@@ -16,21 +12,16 @@ use axum::{
     routing::get,
 };
 use croft_kube::readiness::TaskStatus;
-use socket2::SockRef;
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::TcpListener;
 
 use crate::{agent::Agent, metrics};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-/// How many connections may wait to be accepted.
-const BACKLOG: u32 = 128;
 
 /// Serves `/healthz`, `/readyz` and `/metrics`.
 pub async fn serve(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
     let address = agent.config.listen;
-    let listener = listen(address)
-        .await
-        .with_context(|| format!("cannot listen on {address}"))?;
+    let listener = listen(address).with_context(|| format!("cannot listen on {address}"))?;
     tracing::info!(address = %listener.local_addr()?, "serving health");
 
     let routes = Router::new()
@@ -43,21 +34,10 @@ pub async fn serve(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
         .context("the health server failed")
 }
 
-/// Listens on an address. `0.0.0.0` and `[::]` both stand for every address of both families, since
-/// kubelet probes the pod's address, which may be of either.
-async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    if !address.ip().is_unspecified() {
-        return TcpListener::bind(address).await;
-    }
-    let Ok(socket) = TcpSocket::new_v6() else {
-        // This kernel has no IPv6.
-        return TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await;
-    };
-
-    SockRef::from(&socket).set_only_v6(false)?;
-    socket.set_reuseaddr(true)?;
-    socket.bind((Ipv6Addr::UNSPECIFIED, address.port()).into())?;
-    socket.listen(BACKLOG)
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let listener = croft_sys::net::listen(address)?;
+    listener.set_nonblocking(true)?;
+    TcpListener::from_std(listener)
 }
 
 async fn readiness_page(State(agent): State<Arc<Agent>>) -> (StatusCode, String) {
@@ -89,7 +69,7 @@ mod tests {
         #[case] address: SocketAddr,
         #[case] expected: &[&str],
     ) {
-        let listener = listen(address).await.unwrap();
+        let listener = listen(address).unwrap();
         let port = listener.local_addr().unwrap().port();
 
         let mut reached = Vec::new();

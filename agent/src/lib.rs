@@ -23,12 +23,15 @@
 //! | Crate | Job |
 //! |---|---|
 //! | `croft-model` | Defines names, sizes, volume records and settings |
+//! | `croft-stream` | Defines the format in which a tree of files travels |
 //! | `croft-sys` | Calls Linux: quotas, mounts and loop devices. It has the only `unsafe` code |
 //! | `croft-pool` | Is the only writer of volumes. It is synchronous, with no API client or gRPC |
 //! | `croft-kube` | Reads, watches and changes Kubernetes API objects |
 //! | `croft-monitor` | Holds a node's pools, and tracks their health |
 //! | `croft-snapshot` | Serves the VolumeSnapshot API |
+//! | `croft-transfer` | Carries volumes between agents |
 //! | `croft-discovery` | Publishes and cleans static disks |
+//! | `croft-archive` | Turns a stream into a tar archive, and back |
 //! | `croft-ctl` | Implements the kubectl plugin |
 //!
 //! The other public modules of this crate re-export those crates under their released names.

@@ -20,6 +20,7 @@ mod orphan;
 mod plan;
 mod provision;
 mod reclaim;
+mod remote_copy;
 mod restore;
 mod unplaced;
 mod worker;
@@ -59,6 +60,7 @@ pub(crate) async fn run(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
     classes.mark_changed();
     let mut snapshots = agent.snapshots.watch_local();
     snapshots.mark_changed();
+    let mut arrivals = agent.transfers.watch_arrivals();
 
     let provisioner = Arc::new(Provisioner::new(&agent, client));
     let mut workers = Workers::default();
@@ -90,6 +92,7 @@ pub(crate) async fn run(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
                 let local = snapshots.borrow_and_update().clone();
                 provisioner.cache().observe_snapshots(local)
             }
+            Ok(id) = arrivals.recv() => vec![id],
             Some(()) = workers.finish_next() => continue,
             _ = resync.tick(), if is_current => {
                 for pool in agent.pools.iter().cloned() {

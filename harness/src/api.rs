@@ -63,6 +63,8 @@ pub struct Api {
     discovery: OnceCell<Discovery>,
     /// Whether writes pass through authorisation and admission without being stored.
     dry_run: bool,
+    /// The name under which writes are listed in an object's `managedFields`.
+    field_manager: Option<String>,
 }
 
 /// Where the API server serves one kind.
@@ -101,6 +103,7 @@ impl Api {
         config.auth_info.token = Some(token.trim().to_owned().into());
         Ok(Self {
             dry_run: true,
+            field_manager: None,
             ..Self::new(config)?
         })
     }
@@ -111,7 +114,19 @@ impl Api {
             config,
             discovery: OnceCell::new(),
             dry_run: false,
+            field_manager: Some("croft-lab".into()),
         })
+    }
+
+    /// Returns a client whose writes name another field manager, or none.
+    pub fn as_field_manager(&self, field_manager: Option<String>) -> Self {
+        Self {
+            client: self.client.clone(),
+            config: self.config.clone(),
+            discovery: OnceCell::new(),
+            dry_run: self.dry_run,
+            field_manager,
+        }
     }
 
     /// Returns whether objects of a kind belong to namespaces.
@@ -177,7 +192,7 @@ impl Api {
         let endpoint = self.endpoint(text(object, "/kind"), namespace).await?;
         let params = PostParams {
             dry_run: self.dry_run,
-            ..Default::default()
+            field_manager: self.field_manager.clone(),
         };
         let manifest = object.to_string().into_bytes();
         let mut request = endpoint.requests.create(&params, manifest)?;
@@ -201,6 +216,7 @@ impl Api {
     ) -> Result<()> {
         let params = PatchParams {
             dry_run: self.dry_run,
+            field_manager: self.field_manager.clone(),
             ..PatchParams::default().validation_strict()
         };
         let endpoint = self.endpoint(&id.kind, &id.namespace).await?;

@@ -107,6 +107,16 @@ enum Operation {
     Restore,
     /// The deletion of a snapshot.
     Discard,
+    /// The part of a move that the source's agent does before the switch.
+    Send,
+    /// The part of a move that the target's agent does before the switch.
+    Receive,
+    /// The switch of a move, on its target.
+    Activate,
+    /// The end of a move, on its source.
+    Retire,
+    /// A clone or a restore from another node, on the node that gets it.
+    Fetch,
 }
 
 impl Operation {
@@ -138,6 +148,9 @@ impl Operation {
             (Self::Restore, _) => include_str!("matrix/restore.yaml"),
             (Self::Pause, Directory) => include_str!("matrix/pause.yaml"),
             (Self::Discard, Directory) => include_str!("matrix/discard.yaml"),
+            (Self::Send | Self::Retire, _) => include_str!("matrix/move-away.yaml"),
+            (Self::Receive | Self::Activate, _) => include_str!("matrix/move-here.yaml"),
+            (Self::Fetch, _) => include_str!("matrix/fetch.yaml"),
             (Self::Pause | Self::Discard, Block | Isolated) => return None,
         };
         Some(template)

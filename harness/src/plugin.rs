@@ -1,6 +1,8 @@
 //! Runs `kubectl croft` from the outside: finds the program, runs it as a user would, and can kill
 //! it part-way through.
 
+mod background;
+
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::{env, fs};
@@ -11,8 +13,9 @@ use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
+pub use self::background::Background;
 use crate::driver::Driver;
-use crate::process::{Output, command, exit_code, tail};
+use crate::process::{Output, Script, command, exit_code, tail};
 use crate::yaml;
 
 /// The message for when [`find`] finds nothing.
@@ -64,9 +67,24 @@ impl User {
 
     /// Returns a command that runs the plugin in this user's home directory and environment.
     pub fn command(&self, args: impl IntoIterator<Item = String>) -> Command {
+        self.as_user(command(&self.program, args))
+    }
+
+    /// Returns a command that runs a script as this user, with the plugin first on its `PATH`.
+    pub fn script(&self, script: &Script) -> Result<Command> {
+        let plugin_dir = self.program.parent().map(Path::to_owned);
+        let inherited = env::var_os("PATH").unwrap_or_default();
+        let search_path =
+            env::join_paths(plugin_dir.into_iter().chain(env::split_paths(&inherited)))?;
+
+        let mut shell = self.as_user(command("env", script.argv()));
+        shell.env("PATH", search_path);
+        Ok(shell)
+    }
+
+    fn as_user(&self, mut program: Command) -> Command {
         let home = self.home.path();
-        let mut plugin = command(&self.program, args);
-        plugin
+        program
             .current_dir(home)
             .env("HOME", home)
             .env("KUBECONFIG", home.join("kubeconfig"))
@@ -74,7 +92,7 @@ impl User {
             .env("XDG_CACHE_HOME", home.join(".cache"))
             .env("XDG_DATA_HOME", home.join(".local/share"))
             .env("XDG_STATE_HOME", home.join(".local/state"));
-        plugin
+        program
     }
 }
 

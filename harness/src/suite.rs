@@ -66,7 +66,7 @@ impl Part {
         })
     }
 
-    /// Has one scenario run on every node at a time. Each scenario must disturb only its one node,
+    /// Has one scenario run on every node at a time. Each scenario must disturb only its own nodes,
     /// and perhaps the API server.
     pub fn by_node(self) -> Self {
         Self {

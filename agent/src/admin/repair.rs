@@ -11,8 +11,6 @@ use croft_model::{
 use croft_monitor::Pools;
 use croft_pool::Pool;
 
-use super::work::pool_named;
-
 /// Does the repair, and has the monitors check the pools again.
 pub fn execute(pools: &Pools, repair: Repair) -> Result<()> {
     match repair {
@@ -54,7 +52,7 @@ fn rebuild_record(pools: &Pools, mut rebuild: Rebuild) -> Result<()> {
 
 /// Returns the volume's pool. Fails if its disk is not the one that the caller saw in a report.
 fn pool_of<'a>(pools: &'a Pools, volume: &Address) -> Result<&'a Arc<Pool>> {
-    let pool = pool_named(pools, &volume.pool)?;
+    let pool = pools.require(&volume.pool)?;
     let (_, found) = pool.identities()?;
     ensure!(
         found == Some(volume.pool_uuid),

@@ -7,7 +7,8 @@ use croft_model::{
     location::PoolRef,
     mount_options::Options,
     parameters::{Parameters, class_with, pool_fs_type},
-    protocol::{Address, Import, Measured, Volume, Work},
+    protocol::{Import, Measured, Volume, Work},
+    volume::Request,
 };
 use croft_monitor::{Pools, most_available};
 use croft_pool::{DeleteReason, Pool, Progress, Source};
@@ -21,32 +22,38 @@ pub fn execute(agent: &Agent, work: Work, progress: &Progress) -> Result<Value> 
     let pools = &agent.pools;
     let response = match work {
         Work::Measure { path, parameters } => {
-            let used = Source::open(&agent.config, &path)?.measure()?.used;
+            let used = Source::open(&agent.config, &path)?.usage()?;
             let parameters = import_parameters(pools, &class_with(parameters))?;
             let smallest = used.smallest_size(parameters.bytes_per_inode);
             to_value(Measured { used, smallest })?
         }
-        Work::Import(import) => to_value(import_directory(agent, *import, progress)?)?,
+        Work::Import(import) => {
+            let seal = import.seal;
+            let (pool, request, source) = prepare_import(agent, *import)?;
+            to_value(Volume::from(
+                pool.import(&request, &source, seal, progress)?,
+            ))?
+        }
         Work::Keep { volume } => {
-            let kept = pool_of(pools, &volume)?.cancel_deletion(&volume.handle)?;
+            let kept = pools.at(&volume)?.cancel_deletion(&volume.handle)?;
             to_value(Volume::from(kept))?
         }
         Work::Shrink { volume, size } => {
-            let shrunk = pool_of(pools, &volume)?.shrink(&volume.handle, size)?;
+            let shrunk = pools.at(&volume)?.shrink(&volume.handle, size)?;
             to_value(Volume::from(shrunk))?
         }
         Work::Purge { volume, pv_uid } => {
             let reason = DeleteReason::Purged(pv_uid);
-            to_value(pool_of(pools, &volume)?.delete(&volume.handle, &reason)?)?
+            to_value(pools.at(&volume)?.delete(&volume.handle, &reason)?)?
         }
-        Work::Accept { pool, found } => to_value(pool_named(pools, &pool)?.accept(found)?)?,
+        Work::Accept { pool, found } => to_value(pools.require(&pool)?.accept(found)?)?,
     };
     pools.refresh();
     Ok(response)
 }
 
-/// Copies a directory of the host into a volume.
-fn import_directory(agent: &Agent, import: Import, progress: &Progress) -> Result<Volume> {
+/// Opens a directory of the host, and chooses the pool and the volume that it is copied into.
+pub fn prepare_import(agent: &Agent, import: Import) -> Result<(Arc<Pool>, Request, Source)> {
     let class = class_with(import.parameters);
     let parameters = import_parameters(&agent.pools, &class)?;
     // Invalid mount options are refused before anything is copied.
@@ -58,48 +65,40 @@ fn import_directory(agent: &Agent, import: Import, progress: &Progress) -> Resul
         import.path.display()
     );
 
-    let class_pools: Vec<_> = parameters
-        .pools
-        .iter()
-        .filter_map(|index| agent.pools.iter().nth(*index).cloned())
-        .collect();
+    let request = parameters.request(import.handle, import.size, false, import.origin);
     // A repeated import continues in the pool where it began. The plugin names a single pool, so
     // an import does not begin again elsewhere while that one is away.
-    let pool = match agent.pools.locate(&import.handle, &PoolRef::default()) {
-        Ok(Some((pool, _))) => Some(pool),
-        Ok(None) | Err(_) => {
-            let wanted = pool_fs_type(&class, parameters.mode(false));
-            let suitable = crate::fs_type::matching_pools(class_pools, wanted.as_deref())?;
-            most_available(&suitable).cloned()
-        }
+    let pool = match agent.pools.locate(&request.handle, &PoolRef::default()) {
+        Ok(Some((pool, _))) => pool,
+        Ok(None) | Err(_) => choose_pool(&agent.pools, &class, &parameters, &request)?,
     };
-    let pool = pool.context("the class names no pool")?;
+    Ok((pool, request, source))
+}
 
-    let request = parameters.request(import.handle, import.size, false, import.origin);
-    let volume = pool.import(&request, &source, import.seal, progress)?;
-    Ok(volume.into())
+/// Returns the pool with the most space, of those that a StorageClass allows for a volume.
+pub fn choose_pool(
+    pools: &Pools,
+    class: &StorageClass,
+    parameters: &Parameters,
+    request: &Request,
+) -> Result<Arc<Pool>> {
+    let allowed = parameters
+        .pools
+        .iter()
+        .filter_map(|index| pools.iter().nth(*index).cloned());
+    let wanted = pool_fs_type(class, request.mode);
+    let suitable = crate::fs_type::matching_pools(allowed.collect(), wanted.as_deref())?;
+    most_available(&suitable)
+        .cloned()
+        .context("the class names no pool")
 }
 
 /// Parses the parameters of the StorageClass that a directory is to be imported into.
 fn import_parameters(pools: &Pools, class: &StorageClass) -> Result<Parameters> {
-    let pool_names: Vec<_> = pools.iter().map(|pool| pool.name()).collect();
-    let parameters = Parameters::of(class, &pool_names)?;
+    let parameters = Parameters::of(class, &pools.names())?;
     ensure!(
         !parameters.isolated,
         "a folder is imported only as a directory volume; name a class without isolation"
     );
     Ok(parameters)
-}
-
-/// Returns the node's pool of this name.
-pub fn pool_named<'a>(pools: &'a Pools, name: &str) -> Result<&'a Arc<Pool>> {
-    let pool = pools.named(name);
-    pool.with_context(|| format!("this node has no pool {name:?}"))
-}
-
-/// Returns the volume's pool. Fails if its disk is not the one that the caller saw in a report.
-fn pool_of<'a>(pools: &'a Pools, volume: &Address) -> Result<&'a Arc<Pool>> {
-    let pool = pool_named(pools, &volume.pool)?;
-    pool.find(&volume.handle, Some(volume.pool_uuid))?;
-    Ok(pool)
 }

@@ -13,7 +13,7 @@ use croft_kube::{
     pvc::{self, CLONE_FINALIZER},
     task::blocking,
 };
-use croft_model::volume::{Record, VolumeId};
+use croft_model::volume::{Record, Request, VolumeId};
 use croft_monitor::pool_for_copy;
 use croft_pool::Pool;
 use croft_sys::crash::Point;
@@ -26,11 +26,11 @@ use super::{
 };
 
 /// A clone's source, on this node.
-struct Source {
+pub struct Source {
     /// `None` if the PVC was deleted while the clone waited.
-    pvc: Option<PersistentVolumeClaim>,
-    pool: Arc<Pool>,
-    record: Record,
+    pub pvc: Option<PersistentVolumeClaim>,
+    pub pool: Arc<Pool>,
+    pub record: Record,
 }
 
 impl Provisioner {
@@ -65,12 +65,8 @@ impl Provisioner {
             return Ok(None);
         };
 
-        let step = plan::clone::step(clone, &new.request, source.pvc.as_ref(), &source.record)?;
-        if let (Step::ProtectThenCopy, Some(pvc)) = (step, &source.pvc) {
-            let api = self.pvc_api(pvc);
-            finalizer::add(&api, pvc, CLONE_FINALIZER, Precondition::Unchanged).await?;
-            Point::CloneSourceProtected.reach_async().await;
-        }
+        self.check_and_protect(clone, &new.request, &source).await?;
+
         let message = format!(
             "Cloning claim {}, which cannot be deleted, or mounted during a copy, until then",
             pvc::source_name(clone).unwrap_or_default()
@@ -84,6 +80,22 @@ impl Provisioner {
             Ok(Some((pool.clone(), copy)))
         })
         .await
+    }
+
+    /// Fails unless the clone can be made from this source, and keeps the source from being deleted.
+    pub async fn check_and_protect(
+        &self,
+        clone: &PersistentVolumeClaim,
+        request: &Request,
+        source: &Source,
+    ) -> Result<()> {
+        let step = plan::clone::step(clone, request, source.pvc.as_ref(), &source.record)?;
+        if let (Step::ProtectThenCopy, Some(pvc)) = (step, &source.pvc) {
+            let api = self.pvc_api(pvc);
+            finalizer::add(&api, pvc, CLONE_FINALIZER, Precondition::Unchanged).await?;
+            Point::CloneSourceProtected.reach_async().await;
+        }
+        Ok(())
     }
 
     /// Removes the finalizer from a source that no clone waits for.
@@ -121,7 +133,7 @@ impl Provisioner {
     }
 
     /// Reads a clone's source live, and returns `None` if it is on another node.
-    async fn find_source(&self, clone: &PersistentVolumeClaim) -> Result<Option<Source>> {
+    pub async fn find_source(&self, clone: &PersistentVolumeClaim) -> Result<Option<Source>> {
         let name = pvc::source_name(clone).context("the claim names no source")?;
         let pvc = objects::read(&self.pvc_api(clone), name).await?;
         if let Some(pv) = self.deleted_source_here(clone, pvc.as_ref())? {
@@ -131,10 +143,7 @@ impl Provisioner {
 
         let pvc = pvc
             .with_context(|| format!("its source, claim {name}, does not exist; check the name"))?;
-        let pv = match pvc::volume_name(&pvc) {
-            Some(pv_name) => objects::read(&self.pv_api(), pv_name).await?,
-            None => None,
-        };
+        let pv = self.pv_of(&pvc).await?;
         let (id, pv) = plan::clone::source_volume(&pvc, pv)?;
         if pv::placement(&pv, &self.node) == Placement::Elsewhere
             || self.has_deleted_source_elsewhere(clone, &pvc).await?

@@ -10,7 +10,7 @@ pub mod provision;
 pub mod reclaim;
 
 use croft_kube::{pv, pvc};
-use croft_model::names::Node;
+use croft_model::{names::Node, parameters::follows_consumer};
 use k8s_openapi::api::{
     core::v1::{PersistentVolume, PersistentVolumeClaim},
     storage::v1::StorageClass,
@@ -52,6 +52,8 @@ pub enum Step<'a> {
     Provision(&'a PersistentVolumeClaim),
     /// Assign this clone or restore to the node, because its source is here.
     SelectSourceNode(&'a PersistentVolumeClaim),
+    /// Send this clone's source or this restore's snapshot to the node that was chosen for it.
+    SendCopy(&'a PersistentVolumeClaim),
     /// Grow the PV's volume to the size that the PVC requests.
     Expand(&'a PersistentVolume, &'a PersistentVolumeClaim),
     /// Bring the record and the finalizer into line with this PV, or reclaim its volume.
@@ -139,8 +141,10 @@ fn step_without_pv<'a>(observed: &'a Observed, node: &Node) -> Step<'a> {
             .is_some_and(waits_for_first_consumer);
     if pvc::waits_for_node(pvc, node) {
         Step::Provision(pvc)
-    } else if belongs_here {
+    } else if belongs_here && !observed.class.as_ref().is_some_and(follows_consumer) {
         Step::SelectSourceNode(pvc)
+    } else if belongs_here && pvc::selected_node(pvc).is_some() {
+        Step::SendCopy(pvc)
     } else {
         Step::ReconcileOrphan
     }

@@ -31,7 +31,7 @@ use super::{
 };
 use crate::fs_type;
 
-const PROVISIONING_FAILED: &str = "ProvisioningFailed";
+pub const PROVISIONING_FAILED: &str = "ProvisioningFailed";
 
 impl Provisioner {
     /// Provisions a PVC that the cache shows as waiting for this node, if the live objects agree.
@@ -39,16 +39,14 @@ impl Provisioner {
     /// A crash leaves a record without a PV. A repeat completes it, or it is rolled back as an
     /// orphan.
     pub async fn provision(&self, id: &VolumeId, cached: &PersistentVolumeClaim) -> Result<()> {
-        // Each resync comes back here, and sends the event again once that has expired.
-        let failed_copy = lock(&self.failed_copies).paused_by(id, Instant::now());
-        if let Some(cause) = failed_copy {
-            self.report_failed_copy(cached, &cause).await;
+        if self.rests_after_failed_copy(id, cached).await {
             return Ok(());
         }
 
         let Some((pvc, step)) = self.plan_provision(id, cached).await? else {
             return Ok(());
         };
+        let is_tied_to_node = matches!(&step, Step::Copy(new) if !new.follows_consumer);
         let outcome = match step {
             Step::Nothing => return Ok(()),
             Step::Fail(error) => measured("provision", async { Err(error) }).await,
@@ -64,7 +62,7 @@ impl Provisioner {
         self.pools.refresh();
         match outcome {
             Ok(()) => Ok(()),
-            Err(error) => self.handle_failure(id, &pvc, error).await,
+            Err(error) => self.handle_failure(id, &pvc, error, is_tied_to_node).await,
         }
     }
 
@@ -104,8 +102,7 @@ impl Provisioner {
             class,
             pv_exists,
         };
-        let pool_names: Vec<_> = self.pools.iter().map(|pool| pool.name()).collect();
-        let step = plan::provision::step(id, live, &self.node, &pool_names);
+        let step = plan::provision::step(id, live, &self.node, &self.pools.names());
         Ok(Some((pvc, step)))
     }
 
@@ -137,6 +134,12 @@ impl Provisioner {
             Some((pool, _)) => vec![pool],
             None => self.suitable_pools(&new).await?,
         };
+        if new.follows_consumer
+            && let Some(source) = self.find_remote_source(pvc).await?
+        {
+            return self.expect_copy(pvc, new.request, pools, source).await;
+        }
+
         let copy = match pvc::snapshot_name(pvc) {
             Some(_) => self.restore(pvc, new.request, pools).await?,
             None => self.copy_source(pvc, new, pools).await?,
@@ -206,13 +209,19 @@ impl Provisioner {
         message
     }
 
-    async fn handle_failure(
+    pub async fn handle_failure(
         &self,
         id: &VolumeId,
         pvc: &PersistentVolumeClaim,
         error: anyhow::Error,
+        is_tied_to_node: bool,
     ) -> Result<()> {
-        let next = plan::failure::after_provision(&error, pvc::is_copy(pvc));
+        let next = match plan::failure::after_provision(&error, pvc::is_copy(pvc)) {
+            _ if !is_tied_to_node && plan::failure::rules_out_node(&error) => {
+                AfterProvision::Reschedule
+            }
+            next => next,
+        };
         if ![AfterProvision::FinishRollback, AfterProvision::RetryRarely].contains(&next) {
             self.events.warning(pvc, PROVISIONING_FAILED, &error).await;
         }
@@ -228,6 +237,20 @@ impl Provisioner {
             }
             AfterProvision::Retry => Err(error),
         }
+    }
+
+    /// Returns true if a copy has failed, and it is too early to try again.
+    pub async fn rests_after_failed_copy(
+        &self,
+        id: &VolumeId,
+        pvc: &PersistentVolumeClaim,
+    ) -> bool {
+        let failed_copy = lock(&self.failed_copies).paused_by(id, Instant::now());
+        // Each resync comes back here, and sends the event again once that has expired.
+        if let Some(cause) = &failed_copy {
+            self.report_failed_copy(pvc, cause).await;
+        }
+        failed_copy.is_some()
     }
 
     async fn report_failed_copy(&self, clone: &PersistentVolumeClaim, cause: &str) {

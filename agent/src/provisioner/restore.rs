@@ -10,7 +10,7 @@ use croft_kube::{
     pvc::{self, SELECTED_NODE},
     task::blocking,
 };
-use croft_model::volume::Request;
+use croft_model::{snapshot::Handle, volume::Request};
 use croft_monitor::pool_for_copy;
 use croft_pool::Pool;
 use croft_sys::crash::LaterPoint;
@@ -54,7 +54,8 @@ impl Provisioner {
         if !handle.is_on(&self.node) && pvc::has_node_from_author(pvc) {
             bail!(
                 "its snapshot is on node {node} and can be restored only there, but the claim was \
-                 created for this node; to restore it there, remove its annotation {SELECTED_NODE}"
+                 created for this node; use a StorageClass with placement: consumer, or to restore \
+                 it there, remove its annotation {SELECTED_NODE}"
             );
         }
 
@@ -67,15 +68,22 @@ impl Provisioner {
             return Ok(None);
         }
 
-        let all_pools = self.pools.clone();
+        let snapshot_pool = self.pool_of_snapshot(handle.clone()).await?;
         blocking(move || {
-            let (snapshot_pool, _) = all_pools
-                .locate_snapshot(&handle.id)?
-                .with_context(|| format!("its snapshot {handle} is gone; restore another"))?;
             let pool = pool_for_copy(&pools, &snapshot_pool).context("the class names no pool")?;
             let volume = pool.restore_snapshot(&request, &snapshot_pool, &handle.id)?;
             Ok(Some((pool.clone(), volume)))
         })
         .await
+    }
+
+    /// Returns the pool that has one of this node's snapshots.
+    pub async fn pool_of_snapshot(&self, handle: Handle) -> Result<Arc<Pool>> {
+        let pools = self.pools.clone();
+        let id = handle.id.clone();
+        let found = blocking(move || pools.locate_snapshot(&id)).await?;
+        let (pool, _) =
+            found.with_context(|| format!("its snapshot {handle} is gone; restore another"))?;
+        Ok(pool)
     }
 }

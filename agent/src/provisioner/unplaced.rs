@@ -82,7 +82,7 @@ impl Provisioner {
         pvc: &PersistentVolumeClaim,
         class: &StorageClass,
     ) -> Option<Vec<ClaimRef>> {
-        let names: Vec<_> = self.pools.iter().map(|pool| pool.name()).collect();
+        let names = self.pools.names();
         let (allowed, request) =
             pvc::plan(&pvc::handle(pvc)?, pvc, class, &self.node, &names).ok()?;
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    env,
     pin::pin,
     sync::{Arc, Mutex, MutexGuard},
     time::{Duration, Instant},
@@ -19,6 +20,7 @@ use croft_model::{
 };
 use croft_monitor::{Pools, operations};
 use croft_pool::Pool;
+use croft_transfer::{Directory, Transfers};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{Api, Client};
 use tokio::{sync::Semaphore, time::timeout};
@@ -47,6 +49,8 @@ pub struct Provisioner {
     pub node: Node,
     pub pools: Arc<Pools>,
     pub events: Events,
+    pub transfers: Arc<Transfers>,
+    pub peers: Directory,
     /// The clones and restores whose copy has failed.
     pub failed_copies: Mutex<Pacer>,
     /// The PVCs that were handed back to the scheduler, which may choose this node again.
@@ -64,7 +68,18 @@ impl Provisioner {
             .iter()
             .map(|pool| (pool.name().into(), Semaphore::new(DELETIONS_PER_POOL)))
             .collect();
+        let install = &agent.install;
+        let pod_ip = env::var("MY_POD_IP")
+            .ok()
+            .and_then(|address| address.parse().ok());
         Self {
+            transfers: agent.transfers.clone(),
+            peers: Directory::new(
+                client.clone(),
+                &install.namespace,
+                install.pod_as_owner(),
+                pod_ip,
+            ),
             events: Events::new(client.clone(), agent.node.name.clone()),
             client,
             node: agent.node.clone(),
@@ -120,6 +135,7 @@ impl Provisioner {
                 self.select_snapshots_node(pvc).await?;
             }
             Step::SelectSourceNode(clone) => self.select_source_node(clone).await?,
+            Step::SendCopy(pvc) => self.send_copy(id, pvc).await?,
             Step::Expand(pv, pvc) => self.expand(id, pv, pvc).await?,
             Step::ReconcilePv(pv) => self.reconcile_pv(id, pv, pvs).await?,
             Step::ReconcileOrphan => self.reconcile_orphan(id).await?,
@@ -194,6 +210,14 @@ impl Provisioner {
     pub fn pvc_api(&self, pvc: &PersistentVolumeClaim) -> Api<PersistentVolumeClaim> {
         let namespace = pvc.metadata.namespace.as_deref().unwrap_or_default();
         Api::namespaced(self.client.clone(), namespace)
+    }
+
+    /// Reads the PV that a PVC names.
+    pub async fn pv_of(&self, pvc: &PersistentVolumeClaim) -> Result<Option<PersistentVolume>> {
+        match pvc::volume_name(pvc) {
+            Some(name) => objects::read(&self.pv_api(), name).await,
+            None => Ok(None),
+        }
     }
 
     /// Reads a PVC from the API server, unless it is gone or another has taken its name.

@@ -232,9 +232,8 @@ fn storage_capacity(agent: &Agent, class: &Value, facts: &Facts) -> Option<Value
         "capacity": total.to_string(),
         "maximumVolumeSize": largest.to_string(),
     });
-    if let (Some(name), Some(uid)) = (&install.pod_name, &install.pod_uid) {
-        object["metadata"]["ownerReferences"] =
-            json!([{ "apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid }]);
+    if let Some(pod) = install.pod_as_owner() {
+        object["metadata"]["ownerReferences"] = json!([pod]);
     }
     Some(object)
 }

@@ -25,7 +25,7 @@ layout:
   pool-attribute: pool
 
 features: [quotas, expansion, block, clones, snapshots, static-disks, admission-policy, messages]
-class-parameters: [pool, mode, uid, gid, isolation, bytesPerInode, keepDeletedFor, maxPause, sectorSize]
+class-parameters: [pool, mode, uid, gid, isolation, bytesPerInode, keepDeletedFor, maxPause, placement, sectorSize]
 plugin: kubectl-croft
 
 # `croft-lab check` refuses any reason, metric or crash point that is not listed below, since a
@@ -93,7 +93,7 @@ metrics:
   croft_pool_snapshots: { pool: [], state: [ready, unfinished, damaged] }
   croft_pool_condition: { pool: [], reason: [ManyAllocationGroups, PoolFull, PoolResizeFailed, PoolUnusable] }
   croft_operation_failures_total:
-    operation: &operations [provision, grow, delete, reconcile, publish, unpublish, stats, expand, snapshot, delete_snapshot]
+    operation: &operations [provision, grow, delete, reconcile, publish, unpublish, stats, expand, snapshot, delete_snapshot, send, receive]
     reason: [refused, no_room, pool_unavailable, not_enforced, not_found, damaged, busy, io, api, precondition]
   local_volume_provisioner_persistentvolume_capacity_bytes: &mode { mode: [] }
   local_volume_provisioner_persistentvolume_discovery_total: *mode
@@ -191,3 +191,20 @@ crash-points:
   - discard-confirmed
   - discard-marked
   - discard-removed
+  - send-begun
+  - send-held
+  - send-fenced
+  - send-finished
+  - receive-record-written
+  - receive-begun
+  - receive-synced
+  - receive-sealed
+  - activate-begun
+  - activate-record-written
+  - activate-renamed
+  - activate-finished
+  - retire-record-written
+  - retire-renamed
+  - retire-finished
+  - fetch-record-written
+  - fetch-completed

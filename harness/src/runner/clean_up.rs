@@ -30,6 +30,8 @@ impl ScenarioContext<'_> {
     /// not keep the others in force, since the next scenario would inherit them. Returns the first
     /// error.
     pub async fn end_faults(&mut self, requirements: &Requirements) -> Result<()> {
+        self.running_plugin = None;
+
         let mut result = Ok(());
         if requirements.needs.contains(&Capability::Machines) {
             result = self.end_machine_faults().await;

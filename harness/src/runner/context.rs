@@ -19,7 +19,7 @@ use crate::cluster::Cluster;
 use crate::driver::{DEFAULT_CLASS, Driver};
 use crate::node_state::NodeState;
 use crate::objects;
-use crate::plugin::User;
+use crate::plugin::{Background, User};
 use crate::process::Script;
 use crate::scenario::Scenario;
 use crate::scenario::step::Target;
@@ -61,6 +61,8 @@ pub struct ScenarioContext<'a> {
     pub set_up_variables: Vec<(String, String)>,
     /// The user who runs the kubectl plugin, if the scenario calls it.
     pub plugin_user: Option<User>,
+    /// The plugin that `start-croft` has left running.
+    pub running_plugin: Option<Background>,
     /// The handles of the volumes that were on the nodes before the first step.
     pub preexisting_volumes: BTreeSet<String>,
     /// The chart values that the scenario starts from. They override the lab's.
@@ -147,6 +149,7 @@ impl<'a> ScenarioContext<'a> {
             written: WrittenData::default(),
             set_up_variables: Vec::new(),
             plugin_user: None,
+            running_plugin: None,
             preexisting_volumes: BTreeSet::new(),
             chart_values: Value::Object(scenario.agent.clone().unwrap_or_default()),
             saved_findings: Vec::new(),

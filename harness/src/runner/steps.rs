@@ -3,12 +3,13 @@
 mod agent;
 mod api_objects;
 mod crash;
+mod csi_sanity;
 mod data;
 mod disks;
 mod expect;
 mod fault;
 mod manifests;
-mod programs;
+mod plugin;
 mod scripts;
 mod snapshots;
 mod storage_suites;
@@ -18,9 +19,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub use self::agent::{EARLIER_RELEASE_MISSING, WaitUntil};
+pub use self::csi_sanity::CSI_SANITY_MISSING;
 pub use self::expect::event_count;
 use self::expect::poll;
-pub use self::programs::CSI_SANITY_MISSING;
 pub use self::storage_suites::E2E_TEST_MISSING;
 use super::context::ScenarioContext;
 use crate::cluster::{DiskTrouble, Fault};
@@ -46,6 +47,9 @@ impl ScenarioContext<'_> {
                 let interrupt_at = step.interrupt_at.as_deref();
                 return self.run_plugin(step.call(), interrupt_at).await;
             }
+            Step::StartCroft(step) => return self.start_plugin(step).await,
+            Step::EndCroft(step) => return self.end_plugin(step).await,
+            Step::OnHost(step) => return self.on_host(step).await,
             Step::CsiSanity(step) => return self.run_csi_sanity(step).await,
             Step::StorageSuites(step) => return self.run_storage_suites(step).await,
 

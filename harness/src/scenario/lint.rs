@@ -12,6 +12,7 @@ mod fault;
 mod groups;
 mod header;
 mod names;
+mod plugin;
 mod snapshots;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -87,6 +88,8 @@ struct Linter {
     line: u64,
     /// The names declared so far, keyed by the text of their [`names::NameKind`].
     declared: BTreeMap<String, BTreeSet<String>>,
+    /// The line of the `start-croft` whose plugin is running, if one is.
+    running_plugin: Option<u64>,
     omissions: Omissions,
     requirements: Requirements,
     problems: Vec<Problem>,
@@ -114,6 +117,9 @@ impl Linter {
             Step::OnNode(on_node) => self.check_on_node(on_node),
             Step::AsAgent(request) => self.check_as_agent(request),
             Step::Croft(croft) => self.check_croft(croft),
+            Step::StartCroft(start) => self.check_start_croft(start),
+            Step::EndCroft(end) => self.check_end_croft(end),
+            Step::OnHost(on_host) => self.check_on_host(on_host),
             Step::CsiSanity(sanity) => self.check_csi_sanity(sanity),
             Step::StorageSuites(suites) => self.check_storage_suites(suites),
             Step::Install(install) => self.record_install(&install.values),
@@ -165,6 +171,11 @@ impl Linter {
         // The step may be in a part that did not parse.
         if !self.omissions.words.is_empty() {
             return;
+        }
+
+        if let Some(line) = self.running_plugin {
+            let message = "an `end-croft` must follow, to say how the plugin ends";
+            self.report_at(line, message.into());
         }
 
         let steps = &scenario.steps;

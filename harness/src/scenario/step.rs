@@ -51,6 +51,12 @@ pub enum Step {
     AsAgent(AsAgent),
     /// Runs `kubectl croft` on the host, in the scenario's namespace.
     Croft(Croft),
+    /// Starts `kubectl croft`, and leaves it running beside the steps that follow.
+    StartCroft(StartCroft),
+    /// Waits for the `kubectl croft` that `start-croft` has left running, or kills it.
+    EndCroft(EndCroft),
+    /// Runs a shell script on the host, with `kubectl-croft` on its PATH.
+    OnHost(OnHost),
     /// Runs the program given as --csi-sanity on a node, against the CSI socket of its agent.
     CsiSanity(CsiSanity),
     /// Runs storage suites of the program given as --e2e-test, side by side.

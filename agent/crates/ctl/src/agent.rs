@@ -1,13 +1,12 @@
 //! Sends requests to a node's agent, by running `croft admin` in its pod through `pods/exec`.
 
-use std::time::{Duration, Instant};
+mod stream;
+
+use std::{net::IpAddr, time::Duration};
 
 use anyhow::{Context, Error, Result, bail};
 use croft_kube::{objects::list, request::call};
-use croft_model::{
-    protocol::{Failure, FullReport, Line, Request, Work},
-    quantity::Bytes,
-};
+use croft_model::protocol::{Failure, FullReport, Line, Request, Work};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     ResourceExt,
@@ -19,16 +18,10 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{
-    console::say,
-    session::Session,
-    table::{format_size, usage_bar},
-};
+use crate::{console::say, meter::Meter, session::Session};
 
 /// How long to wait for the agent's next line. A working agent sends one every two seconds.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(45);
-/// The shortest time between two progress messages.
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_STDOUT_BYTES: u64 = 256 << 20;
 const MAX_STDERR_BYTES: u64 = 4096;
 
@@ -36,13 +29,6 @@ const MAX_STDERR_BYTES: u64 = 4096;
 #[derive(Debug, thiserror::Error)]
 #[error("its agent has not answered in {0:?}")]
 pub struct Silent(Duration);
-
-/// Whether the progress of a request is printed.
-#[derive(Clone, Copy, PartialEq)]
-enum Progress {
-    Shown,
-    Hidden,
-}
 
 /// The agent's pod on one node.
 pub struct Agent {
@@ -76,6 +62,16 @@ impl Agent {
         Some(Self { node, pod })
     }
 
+    /// Returns the address at which other agents reach this one.
+    pub fn address(&self) -> Result<IpAddr> {
+        let address = self
+            .pod
+            .status
+            .as_ref()
+            .and_then(|status| status.pod_ip.as_ref()?.parse().ok());
+        address.with_context(|| format!("the agent's pod on {} has no address", self.node))
+    }
+
     /// Has the agent do `work` on a pool, and returns the result. Retries for as long as the volume
     /// is busy with work that an interrupted run left running.
     pub async fn run<T: DeserializeOwned>(&self, session: &Session, work: Work) -> Result<T> {
@@ -88,9 +84,22 @@ impl Agent {
         session: &Session,
         request: &impl Serialize,
     ) -> Result<T> {
+        self.send_labelled(session, request, "").await
+    }
+
+    /// Like [`send`](Self::send), with `label` at the start of each line of progress.
+    pub async fn send_labelled<T: DeserializeOwned>(
+        &self,
+        session: &Session,
+        request: &impl Serialize,
+        label: &str,
+    ) -> Result<T> {
         loop {
-            match self.send_once(session, request, Progress::Shown).await {
-                Err(error) if is_busy(&error) => say(format!("waiting: {error}")),
+            match self
+                .send_once(session, request, Some(Meter::new(label)))
+                .await
+            {
+                Err(error) if is_busy(&error) => say(format!("{label}waiting: {error}")),
                 outcome => return outcome.with_context(|| format!("node {}", self.node)),
             }
         }
@@ -100,7 +109,7 @@ impl Agent {
     /// output that may be JSON.
     pub async fn report(&self, session: &Session) -> Result<FullReport> {
         let deadline = session.options.request_timeout.unwrap_or(Duration::MAX);
-        let request = self.send_once(session, &Request::Report, Progress::Hidden);
+        let request = self.send_once(session, &Request::Report, None);
         timeout(deadline, request)
             .await
             .map_err(|_| Silent(deadline))?
@@ -110,19 +119,18 @@ impl Agent {
         &self,
         session: &Session,
         request: &impl Serialize,
-        progress: Progress,
+        meter: Option<Meter>,
     ) -> Result<T> {
-        let chosen_timeout = session.options.request_timeout.unwrap_or_default();
-        let silence = SILENCE_TIMEOUT.max(chosen_timeout);
+        let silence = silence_timeout(session);
 
-        let mut process = self.exec(session, request).await?;
+        let mut process = self.exec(session, request, false).await?;
         let (Some(stdout), Some(stderr)) = (process.stdout(), process.stderr()) else {
             bail!("the exec has no output");
         };
         let stderr_task = tokio::spawn(read_stderr(stderr));
 
         let mut lines = BufReader::new(stdout.take(MAX_STDOUT_BYTES)).lines();
-        if let Some(answer) = read_answer(&mut lines, progress, silence).await? {
+        if let Some(answer) = read_answer(&mut lines, meter, silence).await? {
             return Ok(answer);
         }
 
@@ -141,7 +149,12 @@ impl Agent {
     }
 
     /// Starts `croft admin REQUEST` in the agent's container.
-    async fn exec(&self, session: &Session, request: &impl Serialize) -> Result<AttachedProcess> {
+    async fn exec(
+        &self,
+        session: &Session,
+        request: &impl Serialize,
+        has_input: bool,
+    ) -> Result<AttachedProcess> {
         let namespace = session.croft_namespace();
         let pod_name = self.pod.name_any();
         if !has_running_container(&self.pod) {
@@ -149,8 +162,15 @@ impl Agent {
         }
 
         let request = serde_json::to_string(request)?;
-        let command = ["/usr/bin/croft", "admin", &request].map(String::from);
-        let params = AttachParams::default().container("croft");
+        let mut command = vec!["/usr/bin/croft", "admin", &request];
+        let mut params = AttachParams::default().container("croft");
+        if has_input {
+            command.push("--stdin");
+            params = params
+                .stdin(true)
+                .max_stdin_buf_size(stream::PIPE_BYTES)
+                .max_stdout_buf_size(stream::PIPE_BYTES);
+        }
         let pods = session.namespaced_api::<Pod>(namespace);
         let exec = pods.exec(&pod_name, command, &params);
         call("reach its agent by pods/exec", exec).await
@@ -161,6 +181,10 @@ impl Agent {
 pub fn is_too_small(error: &Error) -> bool {
     let failure = error.downcast_ref::<Failure>();
     failure.is_some_and(|failure| failure.too_small)
+}
+
+fn silence_timeout(session: &Session) -> Duration {
+    SILENCE_TIMEOUT.max(session.options.request_timeout.unwrap_or_default())
 }
 
 fn is_busy(error: &Error) -> bool {
@@ -184,13 +208,11 @@ fn has_running_container(pod: &Pod) -> bool {
 /// Reads the agent's lines up to its answer. Returns `None` if the output ends without one.
 async fn read_answer<T: DeserializeOwned>(
     lines: &mut Lines<impl AsyncBufRead + Unpin>,
-    progress: Progress,
+    mut meter: Option<Meter>,
     silence: Duration,
 ) -> Result<Option<T>> {
     const NOT_UNDERSTOOD: &str =
         "its agent's answer is not understood; use the plugin of the agent's version";
-
-    let mut last_shown: Option<Instant> = None;
 
     while let Some(line) = fail_if_silent(silence, lines.next_line()).await?? {
         match serde_json::from_str(&line).context(NOT_UNDERSTOOD)? {
@@ -199,29 +221,14 @@ async fn read_answer<T: DeserializeOwned>(
                 return Ok(Some(answer));
             }
             Line::Failed(failure) => return Err(failure.into()),
-            Line::Working { seconds, bytes } => {
-                let is_due = last_shown.is_none_or(|shown| shown.elapsed() >= PROGRESS_INTERVAL);
-                if progress == Progress::Shown && is_due {
-                    last_shown = Some(Instant::now());
-                    say(format_progress(seconds, bytes));
-                }
-            }
+            Line::Working { seconds, bytes } => match (&mut meter, bytes) {
+                (Some(meter), Some((stage, done, total))) => meter.advance(&stage, done, total),
+                (Some(meter), None) => meter.tick(seconds),
+                (None, _) => {}
+            },
         }
     }
     Ok(None)
-}
-
-/// Formats the fields of a [`Line::Working`].
-fn format_progress(seconds: u64, bytes: Option<(String, Bytes, Bytes)>) -> String {
-    let Some((stage, done, total)) = bytes else {
-        return format!("  working, for {seconds}s");
-    };
-    format!(
-        "  {stage} {} {} of {}",
-        usage_bar(done.0, total.0),
-        format_size(done),
-        format_size(total)
-    )
 }
 
 async fn read_stderr(stderr: impl AsyncRead + Unpin) -> String {

@@ -75,7 +75,7 @@ pub async fn print_completions(words: &[String]) {
     let PartialCommand { expected, cluster } = parse(earlier_words, prefix);
 
     let directive = match &expected {
-        Expected::Value(id) if id == "kubeconfig" => OFFER_FILES,
+        Expected::Value(id) if id == "kubeconfig" || id == "file" => OFFER_FILES,
         _ => OFFER_NO_FILES,
     };
     let candidates = match expected {
@@ -183,7 +183,7 @@ fn expected_value(argument: &Arg) -> Expected {
 async fn look_up_values(id: &str, cluster: ClusterOptions) -> Result<Vec<String>> {
     let session = Session::open(cluster).await?;
     match id {
-        "node" => list_names::<Node>(session.cluster_api(), |_| true).await,
+        "node" | "to" => list_names::<Node>(session.cluster_api(), |_| true).await,
         "namespace" | "croft_namespace" => {
             list_names::<Namespace>(session.cluster_api(), |_| true).await
         }

@@ -5,9 +5,12 @@
 use std::{
     fmt::Display,
     io::{self, Write},
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use anyhow::{Context, Result, bail};
+
+static IS_OUTPUT_DATA: AtomicBool = AtomicBool::new(false);
 
 /// The flags of every command that changes something.
 #[derive(clap::Args)]
@@ -21,6 +24,11 @@ pub struct Confirmation {
 }
 
 impl Confirmation {
+    /// Returns true if the user is going to be asked.
+    pub fn asks(&self) -> bool {
+        !self.yes && !self.dry_run
+    }
+
     /// Prints the plan, and returns true if it is to be carried out. Returns false for a dry run,
     /// and fails if the user declines.
     pub fn confirm(&self, steps: &[String]) -> Result<bool> {
@@ -49,8 +57,16 @@ impl Confirmation {
     }
 }
 
-/// Prints a line to standard output.
+/// Leaves standard output to data from here on.
+pub fn keep_output_for_data() {
+    IS_OUTPUT_DATA.store(true, Ordering::Relaxed);
+}
+
+/// Prints a line to standard output, or to standard error if data goes there.
 pub fn say(text: impl Display) {
+    if IS_OUTPUT_DATA.load(Ordering::Relaxed) {
+        return warn(text);
+    }
     writeln!(io::stdout(), "{}", mask_control_characters(text)).ok();
 }
 

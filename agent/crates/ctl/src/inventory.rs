@@ -137,6 +137,14 @@ impl Inventory {
         Ok(())
     }
 
+    /// Fails if this node gave no report.
+    pub fn require_answer_of(&self, node: &str) -> Result<()> {
+        match self.unreachable.get(node) {
+            Some(reason) => bail!("node {node} is unreachable: {reason}"),
+            None => Ok(()),
+        }
+    }
+
     /// Fails if a pool's disk cannot be read, since what it holds without an API object is unknown.
     pub fn require_disks_read(&self) -> Result<()> {
         for (node, pool) in self.pools() {

@@ -17,6 +17,8 @@
 //! | Matching the disks' contents with PVs and PVCs | `inventory` |
 //! | Working out the largest PVC that fits | `capacity` |
 //! | Binding a PVC's name to data, resumably | `rebind` |
+//! | Moving volumes to another node or pool, resumably | `relocate` |
+//! | Showing progress, and keeping to a rate | `meter` |
 //! | Choosing the volumes to recover or undelete | `restore` |
 //! | Matching snapshots with their contents, and rebuilding those | `snapshots` |
 //! | Planning to give up volumes that cannot be reached | `release` |
@@ -27,12 +29,16 @@ mod commands {
 
     pub mod abandon;
     pub mod doctor;
+    pub mod evacuate;
+    pub mod export;
     pub mod import;
+    pub mod move_volume;
     pub mod pools;
     pub mod purge;
     pub mod recover;
     pub mod release_node;
     pub mod replace_pool;
+    pub mod restore;
     pub mod shrink;
     pub mod snapshots;
     pub mod undelete;
@@ -49,8 +55,10 @@ mod fixtures;
 mod import_source;
 mod inventory;
 mod listing;
+mod meter;
 mod rebind;
 mod release;
+mod relocate;
 mod restore;
 mod session;
 mod snapshots;
@@ -67,7 +75,7 @@ use self::{
     session::{ClusterOptions, Session},
 };
 
-/// See, recover, migrate, release, undelete and shrink croft's volumes.
+/// See, move, export, import, recover and repair croft's volumes.
 #[derive(Parser)]
 #[command(name = "kubectl-croft", bin_name = "kubectl croft", version)]
 struct Arguments {
@@ -88,6 +96,14 @@ enum Command {
     Snapshots(commands::snapshots::Snapshots),
     /// Check every node and PVC, and say how to fix each fault. Exits with 1 if there is one.
     Doctor(commands::doctor::Doctor),
+    /// Move a PVC's volume to another node or pool. The PVC stays as it is.
+    Move(commands::move_volume::Move),
+    /// Move every volume off a node, so that the node can be retired.
+    Evacuate(commands::evacuate::Evacuate),
+    /// Write one instant of a PVC's volume as a tar archive.
+    Export(commands::export::Export),
+    /// Make a new PVC from a tar archive.
+    Restore(commands::restore::Restore),
     /// Rebuild PVs and VolumeSnapshots from the records on disk, after a lost etcd, a renamed node
     /// or a moved disk.
     Recover(commands::recover::Recover),
@@ -105,7 +121,7 @@ enum Command {
     /// Erase a retained, orphaned, deleted or damaged volume, a snapshot, or a withheld static
     /// disk.
     Purge(commands::purge::Purge),
-    /// Give up an interrupted recover, undelete, import or shrink. No data is erased.
+    /// Give up an interrupted recover, undelete, import, restore or shrink. No data is erased.
     Abandon(commands::abandon::Abandon),
     /// Show the version of this plugin, and of each node's agent.
     Version(commands::version::Version),
@@ -142,6 +158,10 @@ async fn run(arguments: Arguments) -> Result<()> {
         Command::Volumes(command) => command.run(session).await,
         Command::Snapshots(command) => command.run(session).await,
         Command::Doctor(command) => command.run(session).await,
+        Command::Move(command) => command.run(session).await,
+        Command::Evacuate(command) => command.run(session).await,
+        Command::Export(command) => command.run(session).await,
+        Command::Restore(command) => command.run(session).await,
         Command::Recover(command) => command.run(session).await,
         Command::ReleaseNode(command) => command.run(session).await,
         Command::ReplacePool(command) => command.run(session).await,

@@ -1,4 +1,4 @@
-//! Binds a PVC's name to data, for `recover`, `undelete`, `import` and `shrink`.
+//! Binds a PVC's name to data, for `recover`, `undelete`, `import`, `restore` and `shrink`.
 //!
 //! A bound PVC cannot be pointed at another PV or made smaller, so it is deleted and created again:
 //!
@@ -21,7 +21,8 @@ mod data;
 mod delete;
 mod idle;
 mod job;
-mod manifests;
+mod live;
+pub mod manifests;
 mod owners;
 pub mod preflight;
 mod quota;
@@ -41,8 +42,9 @@ use serde_json::json;
 
 use self::delete::PreflightFailed;
 pub use self::{
-    idle::{PVC_PROTECTION, require_idle, waiting_clone_of},
+    idle::{PVC_PROTECTION, require_idle, waiting_clone_of, why_busy},
     job::{Job, Task},
+    live::first_pass,
 };
 use crate::{
     agent::Agent,

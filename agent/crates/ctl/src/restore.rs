@@ -179,7 +179,12 @@ impl Restore<'_> {
                 item.state,
                 State::Deleted | State::Retained | State::Orphaned
             );
+            // That would silently give the PVC data from before its move.
+            let is_stale = item
+                .volume
+                .is_some_and(|volume| volume.record.is_original_of_a_move());
             has_no_pvc
+                && !is_stale
                 && item.pvc_name().as_ref() == Some(&pvc)
                 && self.request.includes_node(&item.node)
         });

@@ -15,7 +15,7 @@ use kube::{
 const MAX_NAME_LENGTH: usize = 253;
 
 /// The flags that every command accepts.
-#[derive(Default, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct ClusterOptions {
     /// The kubeconfig file, in place of KUBECONFIG or ~/.kube/config.
@@ -61,8 +61,10 @@ pub struct ClusterOptions {
 }
 
 /// An API client for the chosen cluster, with the user's credentials.
+#[derive(Clone)]
 pub struct Session {
     pub client: Client,
+    config: Config,
     /// The namespace of the user's PVCs: from `--namespace`, or else from the kubeconfig's context.
     pub namespace: String,
     pub options: ClusterOptions,
@@ -85,13 +87,30 @@ impl Session {
             Some(namespace) => namespace.clone(),
             None => config.default_namespace.clone(),
         };
-        let client = Client::try_from(config).context("cannot set up the API client")?;
+        let client = Client::try_from(config.clone()).context("cannot set up the API client")?;
 
         Ok(Self {
             client,
+            config,
             namespace,
             options,
         })
+    }
+
+    /// Returns the same session, for the PVCs of another namespace.
+    pub fn in_namespace(&self, namespace: String) -> Self {
+        Self {
+            namespace,
+            ..self.clone()
+        }
+    }
+
+    /// Returns a client that reports a 429 at once. The ordinary one repeats the request until its
+    /// time is up.
+    pub fn client_without_retries(&self) -> Result<Client> {
+        let mut config = self.config.clone();
+        config.default_retry = false;
+        Client::try_from(config).context("cannot set up the API client")
     }
 
     /// Returns the API of a cluster-scoped kind, or of a namespaced kind across all namespaces.

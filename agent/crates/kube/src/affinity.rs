@@ -32,9 +32,11 @@ pub fn lists_value(pv: &PersistentVolume, value: &str) -> bool {
 /// A requirement with an unknown operator counts as met, so that no volume is taken for lost
 /// because of it.
 pub fn matches_node(pv: &PersistentVolume, node: &Node) -> bool {
-    let Some(terms) = required_terms(pv) else {
-        return true;
-    };
+    required_terms(pv).is_none_or(|terms| matches_terms(terms, node))
+}
+
+/// Returns true if the node matches any term of a PV's or a pod's node affinity.
+pub fn matches_terms(terms: &[NodeSelectorTerm], node: &Node) -> bool {
     terms.iter().any(|term| {
         let labels_match = label_requirements(term)
             .all(|requirement| is_met(requirement, node.labels().get(&requirement.key)));
@@ -48,11 +50,15 @@ pub fn matches_node(pv: &PersistentVolume, node: &Node) -> bool {
 fn is_met(requirement: &NodeSelectorRequirement, value: Option<&String>) -> bool {
     let values = requirement.values.as_deref().unwrap_or_default();
     let is_listed = value.is_some_and(|value| values.contains(value));
+    let number = |text: Option<&String>| text?.parse::<i64>().ok();
+    let numbers = number(value).zip(number(values.first()));
     match requirement.operator.as_str() {
         "In" => is_listed,
         "NotIn" => !is_listed,
         "Exists" => value.is_some(),
         "DoesNotExist" => value.is_none(),
+        "Gt" => numbers.is_some_and(|(value, bound)| value > bound),
+        "Lt" => numbers.is_some_and(|(value, bound)| value < bound),
         _ => true,
     }
 }

@@ -13,7 +13,7 @@ use kube::{
     client::{ConfigExt, retry::RetryPolicy},
     config::KubeConfigOptions,
 };
-use rustls::CipherSuite;
+use rustls::{CipherSuite, crypto::CryptoProvider};
 use tokio::sync::OnceCell;
 use tower::{BoxError, ServiceBuilder, retry::RetryLayer};
 
@@ -112,10 +112,15 @@ fn overload_retries() -> RetryPolicy {
         .expect("the first delay is below the longest")
 }
 
-/// Installs the TLS provider, with ChaCha20 first on a processor without AES instructions.
+fn install_tls_provider() {
+    // This fails if a provider is installed already, and that one then stays.
+    tls_provider().install_default().ok();
+}
+
+/// Returns the TLS provider, with ChaCha20 first on a processor without AES instructions.
 ///
 /// On a Raspberry Pi 4 or an emulated machine, ChaCha20 is several times cheaper than AES.
-fn install_tls_provider() {
+pub fn tls_provider() -> CryptoProvider {
     #[expect(deprecated, reason = "it is the provider that kube would take")]
     let mut provider = rustls::crypto::ring::default_provider();
     if !has_aes_instructions() {
@@ -123,8 +128,7 @@ fn install_tls_provider() {
             .cipher_suites
             .sort_by_key(|cipher| cipher.suite() != CipherSuite::TLS13_CHACHA20_POLY1305_SHA256);
     }
-    // This fails if a provider is installed already, and that one then stays.
-    provider.install_default().ok();
+    provider
 }
 
 fn has_aes_instructions() -> bool {

@@ -10,6 +10,7 @@ use croft_model::{
 };
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
+use serde_json::Value;
 
 pub use self::plan::{Refusal, plan};
 use crate::finalizer;
@@ -23,6 +24,11 @@ pub const READ_ONLY_MANY: &str = "ReadOnlyMany";
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// The finalizer that keeps a PVC while it is being cloned. Every CSI provisioner uses this name.
 pub const CLONE_FINALIZER: &str = "provisioner.storage.kubernetes.io/cloning-protection";
+
+/// The field managers behind which an agent can be. An agent sends no name, which the API server
+/// records as `unknown`, and the server makes up the last two for fields whose manager it has lost.
+/// The admission policy has the same list.
+const UNTRUSTED_MANAGERS: [&str; 4] = ["", "unknown", "before-first-apply", "ancient-changes"];
 
 /// The annotation in which Kubernetes names a PVC's provisioner, and its older spelling.
 const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
@@ -90,7 +96,7 @@ pub fn snapshot_name(pvc: &PersistentVolumeClaim) -> Option<&str> {
     name_of_source(pvc, &SNAPSHOT_SOURCE)
 }
 
-/// Returns true for a clone or a restore, which can be made only on the node that has its source.
+/// Returns true for a clone or a restore, whose data comes from another volume or a snapshot.
 pub fn is_copy(pvc: &PersistentVolumeClaim) -> bool {
     source_name(pvc).is_some() || snapshot_name(pvc).is_some()
 }
@@ -140,13 +146,29 @@ pub fn is_waiting_clone(pvc: &PersistentVolumeClaim) -> bool {
 /// Returns true if whoever wrote the PVC's spec also selected its node, as a volume populator does.
 /// A scheduler's choice can be overruled, since it then chooses again. This needs `managedFields`.
 pub fn has_node_from_author(pvc: &PersistentVolumeClaim) -> bool {
-    let annotation = format!("f:{SELECTED_NODE}");
     let entries = pvc.managed_fields().iter();
     let mut owned_fields = entries.filter_map(|entry| Some(&entry.fields_v1.as_ref()?.0));
-    owned_fields.any(|fields| {
-        let owns_annotation = !fields["f:metadata"]["f:annotations"][&annotation].is_null();
-        owns_annotation && !fields["f:spec"].is_null()
+    owned_fields.any(|fields| owns_selected_node(fields) && !fields["f:spec"].is_null())
+}
+
+/// Returns true if someone other than an agent has selected the PVC's node: a scheduler, or its
+/// author. The admission policy keeps an agent from making it look so. This needs `managedFields`.
+pub fn has_trusted_node(pvc: &PersistentVolumeClaim) -> bool {
+    pvc.managed_fields().iter().any(|entry| {
+        let manager = entry.manager.as_deref().unwrap_or_default();
+        let fields = entry.fields_v1.as_ref();
+        !UNTRUSTED_MANAGERS.contains(&manager)
+            && fields.is_some_and(|fields| owns_selected_node(&fields.0))
     })
+}
+
+fn owns_selected_node(fields: &Value) -> bool {
+    !fields["f:metadata"]["f:annotations"][format!("f:{SELECTED_NODE}")].is_null()
+}
+
+/// Returns the name of the node that was selected for the PVC.
+pub fn selected_node(pvc: &PersistentVolumeClaim) -> Option<&str> {
+    pvc.annotations().get(SELECTED_NODE).map(String::as_str)
 }
 
 /// Returns true if the PVC is protected as the source of a clone.

@@ -56,6 +56,11 @@ pub fn is_not_found(error: &anyhow::Error) -> bool {
     status_code(error) == Some(404)
 }
 
+/// Returns true if the request may succeed later, as an eviction that a disruption budget forbids.
+pub fn is_too_early(error: &anyhow::Error) -> bool {
+    status_code(error) == Some(429)
+}
+
 /// Returns true if the API server no longer has the resource version that was asked for.
 pub(crate) fn is_expired(error: &anyhow::Error) -> bool {
     status_code(error) == Some(410)

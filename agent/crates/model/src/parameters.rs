@@ -26,11 +26,14 @@ const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
 /// The key that bounds how long a copy of a volume in use may pause its pods.
 pub(crate) const MAX_PAUSE: &str = "maxPause";
 
+/// The key that says on which node a clone or a restore is made.
+const PLACEMENT: &str = "placement";
+
 /// The largest `maxPause`.
 const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 
 /// The keys of all parameters, in the order in which an error lists them.
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 11] = [
     "bytesPerInode",
     FS_TYPE,
     "gid",
@@ -38,6 +41,7 @@ const KEYS: [&str; 10] = [
     "keepDeletedFor",
     MAX_PAUSE,
     "mode",
+    PLACEMENT,
     "pool",
     "sectorSize",
     "uid",
@@ -119,6 +123,8 @@ impl Parameters {
             // Read by `max_pause`.
             MAX_PAUSE => _ = parse_max_pause(value).map_err(invalid)?,
             "mode" => self.ownership.permissions = parse_permissions(value).map_err(invalid)?,
+            // Read by `follows_consumer`.
+            PLACEMENT => check_placement(value).map_err(invalid)?,
             // Checked by `find_pools`.
             "pool" => {}
             // Read by `sector_size`.
@@ -193,6 +199,14 @@ pub fn max_pause(class: &StorageClass) -> Duration {
     parsed.unwrap_or_default()
 }
 
+/// Returns true if the StorageClass makes a clone or a restore on the node that was chosen for its
+/// pod. By default, that is made on its source's node.
+pub fn follows_consumer(class: &StorageClass) -> bool {
+    let parameters = class.parameters.as_ref();
+    let value = parameters.and_then(|parameters| parameters.get(PLACEMENT));
+    value.is_some_and(|value| value == "consumer")
+}
+
 /// Returns the type of filesystem that a StorageClass requires of the pool for this kind of volume.
 /// Only a directory volume has its pool's type.
 pub fn pool_fs_type(class: &StorageClass, kind: VolumeKind) -> Option<String> {
@@ -247,6 +261,13 @@ fn check_fs_type(value: &str, isolated: bool) -> Result<(), Advice> {
         ("" | "xfs", _) | ("ext4", false) => Ok(()),
         (_, true) => Err("xfs, which every isolated volume is"),
         (_, false) => Err("the type of the pool's filesystem: xfs or ext4"),
+    }
+}
+
+fn check_placement(value: &str) -> Result<(), Advice> {
+    match value {
+        "source" | "consumer" => Ok(()),
+        _ => Err("source or consumer"),
     }
 }
 

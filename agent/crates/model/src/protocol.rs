@@ -6,6 +6,7 @@
 mod diagnosis;
 mod repair;
 mod snapshot;
+mod transfer;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -17,6 +18,7 @@ pub use self::{
     diagnosis::{Diagnosis, FullReport, Notice, Topic},
     repair::{Rebuild, Repair},
     snapshot::{ReportedSnapshot, SnapshotWork},
+    transfer::{Exported, HoldLevel, Moving, Outgoing, Receiving, Route, TransferWork, Unpack},
 };
 use crate::{
     location::LocatedVolume,

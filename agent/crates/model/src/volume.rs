@@ -7,6 +7,7 @@ mod pvc_metadata;
 mod record;
 mod request;
 mod sector_size;
+mod transfer;
 
 pub use self::{
     amount::{Amount, ProjectId},
@@ -16,4 +17,5 @@ pub use self::{
     record::{Cloned, Imported, Record, State},
     request::{ClaimRef, Origin, Ownership, Request},
     sector_size::SectorSize,
+    transfer::{Arrival, Hold, INCOMING_PREFIX, Incoming, incoming_handle, original_handle},
 };

@@ -52,8 +52,14 @@ pub fn of_status(
         }
     }
 
+    // A move gives a volume its new PV just before its copy takes the handle.
+    let arriving = status
+        .volumes
+        .iter()
+        .filter_map(|(record, _)| record.incoming());
+    let arriving: BTreeSet<_> = arriving.map(|incoming| incoming.becomes).collect();
     for id in bound {
-        if !present.contains(id) && !status.damaged.contains_key(id) {
+        if !present.contains(id) && !arriving.contains(id) && !status.damaged.contains_key(id) {
             let problem = Problem::of_volume(id, Condition::VolumeDataMissing);
             let message = format!(
                 "volume {id} is gone from pool {pool}; restore volumes/{id} and records/{id}.json"

@@ -6,10 +6,12 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use anyhow::Context;
 use croft_model::{
     config::Config,
     location::{LocatedVolume, PoolRef},
     pool_error::FaultClass,
+    protocol::Address,
     snapshot::Snapshot,
     sync::lock,
     volume::{ClaimRef, VolumeId},
@@ -83,9 +85,27 @@ impl Pools {
         self.all.iter()
     }
 
+    /// Returns the pools' names in the order of the configuration.
+    pub fn names(&self) -> Vec<&str> {
+        self.iter().map(|pool| pool.name()).collect()
+    }
+
     /// Returns the pool with this name.
     pub fn named(&self, name: &str) -> Option<&Arc<Pool>> {
         self.iter().find(|pool| pool.name() == name)
+    }
+
+    /// Like [`named`](Self::named), and fails if there is no such pool.
+    pub fn require(&self, name: &str) -> anyhow::Result<&Arc<Pool>> {
+        self.named(name)
+            .with_context(|| format!("this node has no pool {name:?}"))
+    }
+
+    /// Returns a volume's pool. Fails if its disk is not the one that the caller saw in a report.
+    pub fn at(&self, volume: &Address) -> anyhow::Result<&Arc<Pool>> {
+        let pool = self.require(&volume.pool)?;
+        pool.find(&volume.handle, Some(volume.pool_uuid))?;
+        Ok(pool)
     }
 
     /// Returns the numbers of the devices that the pools were last found on. Touches no disk.

@@ -1,7 +1,7 @@
 //! The repairs that can take long, and so run beside a pool's checks.
 
-use croft_model::volume::VolumeId;
-use croft_pool::{Error, Pool, PoolStatus, SnapshotFigures, needs_unsharing};
+use croft_model::{clock::now, volume::VolumeId};
+use croft_pool::{Error, Pool, PoolStatus, SnapshotFigures, is_abandoned_archive, needs_unsharing};
 
 /// One repair that the last check has found to be due.
 pub enum Upkeep {
@@ -11,6 +11,8 @@ pub enum Upkeep {
     SharedBlocks(VolumeId),
     /// Remove what a crash has left of a snapshot.
     UnfinishedSnapshot(VolumeId),
+    /// Remove what an interrupted restore of an archive has left.
+    AbandonedArchive(VolumeId),
 }
 
 impl Upkeep {
@@ -20,6 +22,9 @@ impl Upkeep {
         for (record, used) in &status.volumes {
             if used.is_some_and(|used| needs_unsharing(record, used)) {
                 due.push(Self::SharedBlocks(record.handle.clone()));
+            }
+            if is_abandoned_archive(record, now()) {
+                due.push(Self::AbandonedArchive(record.handle.clone()));
             }
         }
         due.extend(status.untidy.iter().cloned().map(Self::BackingFile));
@@ -48,6 +53,7 @@ impl Upkeep {
             Self::BackingFile(id) => pool.repair(id).and_then(|()| pool.fill_holes(id)),
             Self::SharedBlocks(id) => pool.unshare(id),
             Self::UnfinishedSnapshot(id) => pool.delete_unfinished_snapshot(id),
+            Self::AbandonedArchive(id) => pool.delete_abandoned_archive(id),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Allocates space and project IDs, under a lock that keeps either from being given out twice.
 
-use std::{collections::BTreeSet, os::fd::AsFd};
+use std::{collections::BTreeSet, os::fd::AsFd, sync::atomic::Ordering};
 
 use croft_model::{
     capacity::MIN_UNIT,
@@ -130,7 +130,12 @@ pub fn read_ledger(
         free: Bytes(free_blocks.saturating_mul(before.f_frsize)),
         used_by_others: used_by_other_projects(disk)?,
         overhead: overhead.unwrap_or_default(),
-        reserve: pool.config.reserve,
+        reserve: Bytes(
+            pool.config
+                .reserve
+                .0
+                .saturating_add(pool.lent.load(Ordering::Relaxed)),
+        ),
         overcommit: pool.config.overcommit,
         size_unit: before.f_frsize.max(MIN_UNIT),
         volumes: [volume_quotas(index), volume_quotas(&snapshots)].concat(),

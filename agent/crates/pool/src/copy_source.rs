@@ -35,6 +35,7 @@ pub enum Purpose {
     Snapshot,
     /// The source is a snapshot.
     Restore,
+    Export,
 }
 
 impl Purpose {
@@ -43,6 +44,7 @@ impl Purpose {
             Self::Clone => "clone",
             Self::Snapshot => "snapshot",
             Self::Restore => "restore",
+            Self::Export => "export",
         }
     }
 }

@@ -6,7 +6,9 @@ use croft_model::{
 };
 use croft_sys::crash::Point;
 
-use crate::{Error, Fault, Pool, admission::Admission, disk::Disk, kind::Kind};
+use crate::{
+    Error, Fault, Pool, admission::Admission, disk::Disk, kind::Kind, transfer::being_moved,
+};
 
 impl Pool {
     /// Raises a volume's limits to cover `size`, and returns the size that is then in force. Limits
@@ -15,6 +17,9 @@ impl Pool {
     pub fn grow(&self, id: &VolumeId, size: Bytes) -> Result<Bytes, Error> {
         self.with_volume(id, |disk| {
             let (mut record, directory) = disk.open_volume(id)?;
+            if record.fenced_by().is_some() {
+                return Err(being_moved(&record, "grow"));
+            }
             self.require_own_project(disk, &record)?;
             // The file is opened first, so that no space is allocated to a volume that has lost it.
             let file = Kind::of(&record).open_file(&directory)?;

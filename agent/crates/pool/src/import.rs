@@ -3,20 +3,13 @@
 //! The volume stays in the state `creating`, in which it can be neither mounted nor recovered,
 //! until its copy has been compared with a source that no pod can write to any more.
 
+mod live;
 mod source;
 
-use std::{
-    io,
-    sync::{
-        Mutex,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::io;
 
 use croft_model::{
     location::LocatedVolume,
-    quantity::Bytes,
-    sync::lock,
     volume::{Amount, Imported, Record, Request, State},
 };
 use croft_sys::{
@@ -26,43 +19,13 @@ use croft_sys::{
 
 pub use self::source::Source;
 use crate::{
-    Pool,
+    Pool, Progress,
     admission::Admission,
     create::create_directory,
     delete::remove_data,
     disk::Disk,
     error::{Error, Fault, failed},
 };
-
-/// How far an import has come, for another thread to report.
-#[derive(Default)]
-pub struct Progress {
-    stage: Mutex<Option<Stage>>,
-    bytes_done: AtomicU64,
-}
-
-#[derive(Clone, Copy)]
-struct Stage {
-    name: &'static str,
-    total: Bytes,
-}
-
-impl Progress {
-    /// Returns the name of the current stage, the bytes done, and about how many there are in all.
-    pub fn read(&self) -> Option<(&'static str, Bytes, Bytes)> {
-        let stage = lock(&self.stage);
-        let Stage { name, total } = (*stage)?;
-        let done = Bytes(self.bytes_done.load(Ordering::Relaxed));
-        Some((name, done.min(total), total))
-    }
-
-    /// Starts a stage, and returns the counter of its bytes.
-    fn start_stage(&self, name: &'static str, total: Bytes) -> &AtomicU64 {
-        self.bytes_done.store(0, Ordering::Relaxed);
-        *lock(&self.stage) = Some(Stage { name, total });
-        &self.bytes_done
-    }
-}
 
 impl Pool {
     /// Brings a volume up to date with `source`. With `seal`, also marks the volume complete, after
@@ -87,7 +50,7 @@ impl Pool {
 
             self.require_can_allocate(disk.filesystem)?;
             let mut record = self.allocate_import(disk, request, source, existing)?;
-            update_copy(disk, &mut record, source, progress)?;
+            self.update_copy(disk, &mut record, source, progress)?;
             if !seal {
                 return Ok(self.located(disk, record));
             }
@@ -153,51 +116,76 @@ fn imported_from(source: &Source, verified: Option<String>) -> Imported {
     }
 }
 
-/// Copies the source and verifies the copy, unless the source is unchanged since that was last
-/// done.
-fn update_copy(
-    disk: &Disk,
-    record: &mut Record,
-    source: &Source,
-    progress: &Progress,
-) -> Result<(), Fault> {
-    if let Some(imported) = &record.imported
-        && imported.inode != source.inode
-    {
-        return Err(Fault::Kept(
+impl Pool {
+    /// Copies the source and verifies the copy, unless the source is unchanged since that was last
+    /// done.
+    fn update_copy(
+        &self,
+        disk: &Disk,
+        record: &mut Record,
+        source: &Source,
+        progress: &Progress,
+    ) -> Result<(), Fault> {
+        require_same_directory(record, source)?;
+
+        let before = source.measure()?;
+        let verified = Some(imported_from(source, Some(before.fingerprint.clone())));
+        disk.apply_limit(record.project_id, record.limit)?;
+        if record.imported == verified && disk.has_directory(&record.handle)? {
+            return Ok(());
+        }
+
+        // The record must stop calling the old copy verified before that copy is touched.
+        record.imported = Some(imported_from(source, None));
+        disk.save(record)?;
+        if live::was_begun(record) {
+            self.finish_live_import(disk, record, source, &before, progress)?;
+        } else {
+            copy_afresh(disk, record, source, &before, progress)?;
+        }
+
+        record.imported = verified;
+        disk.save(record)
+    }
+}
+
+fn require_same_directory(record: &Record, source: &Source) -> Result<(), Fault> {
+    match &record.imported {
+        Some(imported) if imported.inode != source.inode => Err(Fault::Kept(
             record.handle.clone(),
             "its source is not the folder that it was; mount the original disk",
-        ));
+        )),
+        _ => Ok(()),
     }
+}
 
-    let before = source.measure()?;
-    let verified = Some(imported_from(source, Some(before.fingerprint.clone())));
-    disk.apply_limit(record.project_id, record.limit)?;
-    if record.imported == verified && disk.has_directory(&record.handle)? {
-        return Ok(());
-    }
-
-    // The record must stop calling the old copy verified before that copy is touched.
-    record.imported = Some(imported_from(source, None));
-    disk.save(record)?;
+fn copy_afresh(
+    disk: &Disk,
+    record: &Record,
+    source: &Source,
+    before: &Measure,
+    progress: &Progress,
+) -> Result<(), Fault> {
     if disk.has_directory(&record.handle)? {
         remove_data(disk, record)?;
     }
-
     let target = create_directory(disk, record)?;
+
     let bytes_done = progress.start_stage("copying", before.used.bytes);
     disk.apply_limit(record.project_id, limit_during_copy(record.limit))?;
     let copied = copy::copy(&source.directory, &target, false, bytes_done);
     disk.apply_limit(record.project_id, record.limit)?;
-    copied.map_err(failed(format!(
+    copied.map_err(copy_failed(record, source))?;
+
+    verify_copy(source, before, &target, progress)
+}
+
+fn copy_failed(record: &Record, source: &Source) -> impl FnOnce(io::Error) -> Fault {
+    failed(format!(
         "copy {} into a volume of {}",
         source.path.display(),
         record.limit.bytes
-    )))?;
-    verify_copy(source, &before, &target, progress)?;
-
-    record.imported = verified;
-    disk.save(record)
+    ))
 }
 
 /// Adds the inode of the temporary directory in which a copy keeps its hard links.

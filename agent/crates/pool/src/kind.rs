@@ -17,12 +17,12 @@ use croft_sys::{
 
 pub use self::{
     backing_file::{BackingFile, allocated_file_bytes, should_have_file},
-    directory::has_spare_quota,
+    directory::{can_share, has_spare_quota},
 };
 use crate::{
     copy_source::{Copied, CopySource},
     disk::Disk,
-    error::Fault,
+    error::{Fault, failed},
     filesystem::Filesystem,
 };
 
@@ -124,6 +124,33 @@ impl<'a> Kind<'a> {
                 BackingFile::open(record, directory).map(Some)
             }
         }
+    }
+
+    /// Opens what an archive of the volume holds: the files that pods see, or a block volume's
+    /// backing file. The caller holds the volume's lock.
+    pub fn open_files(self, directory: &Dir) -> Result<Dir, Fault> {
+        match self {
+            Self::Isolated(record) => {
+                let file = BackingFile::open(record, directory)?;
+                isolated::open_root(&file).map_err(file.failed("mount"))
+            }
+            Self::Directory(_) | Self::Block(_) => {
+                directory.child(".").map_err(failed("open the volume"))
+            }
+        }
+    }
+
+    /// Makes a volume of the tree that has arrived in its directory.
+    pub fn complete_arrival(self, directory: &Dir) -> Result<(), Fault> {
+        let (Self::Isolated(record) | Self::Block(record)) = self else {
+            return Ok(());
+        };
+        let file = BackingFile::open_arrived(record, directory)?;
+        file.fill_holes()?;
+        if file.length()? < record.limit.bytes {
+            self.grow_file(&file)?;
+        }
+        file.as_file().sync_all().map_err(file.failed("sync"))
     }
 
     /// Grows the volume's backing file, and all that is on top of it, to the record's size. A

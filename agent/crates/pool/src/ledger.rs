@@ -5,7 +5,7 @@ use std::ops::Range;
 use croft_model::{
     capacity::{beyond, cost, largest, limit_for},
     quantity::Bytes,
-    volume::Amount,
+    volume::{Amount, ProjectId},
 };
 use croft_sys::kernel::Quota;
 
@@ -17,6 +17,10 @@ pub const PROJECT_IDS: Range<u32> = 0x1000_0000..0x7000_0000;
 /// The project IDs of snapshots. An agent that knows no snapshots counts the projects below
 /// [`PROJECT_IDS`] as other people's data, and so keeps their space reserved too.
 pub const SNAPSHOT_PROJECT_IDS: Range<u32> = 0x0800_0000..PROJECT_IDS.start;
+
+/// The project of the scratch files of moves. A loan pays for those, so they must not count as other
+/// people's data too.
+pub const SCRATCH_PROJECT: ProjectId = ProjectId(PROJECT_IDS.end);
 
 /// Space that is never allocated, so that records and the filesystem's own metadata fit beside full
 /// volumes.
@@ -34,7 +38,7 @@ pub struct Ledger {
     pub used_by_others: Bytes,
     /// What the filesystem is known to keep for itself, from the records of clones.
     pub overhead: Bytes,
-    /// The pool's configured `reserve`.
+    /// The pool's configured `reserve`, and the space that is lent.
     pub reserve: Bytes,
     /// The pool's configured `overcommit` ratio.
     pub overcommit: f64,
@@ -156,6 +160,13 @@ impl Ledger {
             .map(|volume| cost(amount(volume)))
             .fold(0, u64::saturating_add)
     }
+}
+
+/// Returns true if a copy that takes up `used` counts as within `limit`. A full volume's files can
+/// take a few more blocks in their copy.
+pub fn holds_copy(limit: Amount, used: Amount) -> bool {
+    let largest = limit.bytes.0.midpoint(with_copy_margin(limit).bytes.0);
+    used.bytes.0 <= largest && used.inodes <= limit.inodes
 }
 
 /// Returns the quota that a copy of `amount` needs while it is made. The same files can take a few

@@ -10,18 +10,19 @@
 //! <stateDir>/images/<name>.img   the disk itself, for a pool of the type image
 //! ```
 //!
-//! No file descriptor on the disk outlives an operation. Each operation finds the disk by its path,
+//! No file descriptor on the disk outlives an operation, except the scratch file of a move. Each operation finds the disk by its path,
 //! checks its identity and reads the volume's record, so a disk can go and come back at any time.
 //! Each operation is safe to repeat after a crash at any point.
 //!
 //! - The operations of [`Pool`] are in `create`, `clone`, `snapshot`, `import`, `grow`, `publish`,
 //!   `binding`, `delete`, `repair`, `rebuild`, `unshare`, `scan` and `maintenance`. Those in
 //!   `inspect`, `status` and `stray` only read.
+//! - `transfer` sends and receives volumes, for moves, copies across nodes and archives.
 //! - `copy_source` reads a volume at one instant, for a clone or a snapshot.
 //! - `kind` has what differs between the kinds of volume, and `backend` what differs between the
 //!   types of pool.
 //! - `open`, `identity` and `probe` reach the right disk. `disk` and `filesystem` work on it.
-//! - `admission`, `ledger` and `index` account for space, and `project_ids` and `project_conflict`
+//! - `admission`, `ledger`, `loan` and `index` account for space, and `project_ids` and `project_conflict`
 //!   for project IDs.
 
 mod admission;
@@ -42,10 +43,12 @@ mod index;
 mod inspect;
 mod kind;
 mod ledger;
+mod loan;
 mod loop_file;
 mod maintenance;
 mod open;
 mod probe;
+mod progress;
 mod project_conflict;
 mod project_ids;
 mod publish;
@@ -55,13 +58,14 @@ mod scan;
 mod snapshot;
 mod status;
 mod stray;
+mod transfer;
 mod unshare;
 mod xfs;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::AtomicU64},
     time::Instant,
 };
 
@@ -71,7 +75,7 @@ use croft_model::{
     sync::lock,
     volume::{Record, VolumeId},
 };
-use croft_sys::locks::VolumeLocks;
+use croft_sys::{locks::VolumeLocks, mirror::Baseline};
 use uuid::Uuid;
 
 use self::{
@@ -80,11 +84,13 @@ use self::{
 pub use self::{
     delete::DeleteReason,
     error::{Error, Fault},
-    import::{Progress, Source},
+    import::Source,
     inspect::VolumeStats,
+    progress::Progress,
     scan::{MAX_DEPTH, Scan},
     snapshot::{SnapshotFigures, SnapshotRequest},
     status::{Damage, PoolStatus},
+    transfer::{Departure, Original, is_abandoned_archive},
     unshare::needs_unsharing,
 };
 
@@ -114,6 +120,10 @@ pub struct Pool {
     /// Since when each deleted volume's project has been charged for files that were not removed.
     draining_since: Mutex<BTreeMap<VolumeId, Instant>>,
     probe_workers: Mutex<Workers>,
+    /// The bytes of all [loans](loan::Loan).
+    lent: Arc<AtomicU64>,
+    /// What each import's last pass has copied while its pods ran.
+    import_baselines: Mutex<BTreeMap<VolumeId, Baseline>>,
 }
 
 impl Pool {
@@ -133,6 +143,8 @@ impl Pool {
             snapshot_index: Mutex::default(),
             draining_since: Mutex::default(),
             probe_workers: Mutex::default(),
+            lent: Arc::default(),
+            import_baselines: Mutex::default(),
         }
     }
 

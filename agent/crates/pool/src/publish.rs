@@ -1,12 +1,13 @@
 //! Prepares a volume to be mounted into a pod.
 
 use croft_model::{
+    clock::now,
     sync::lock,
     volume::{Record, VolumeId},
 };
 use croft_sys::{dir::Dir, mount};
 
-use crate::{Error, Fault, Pool, disk::Disk, kind::Kind};
+use crate::{Error, Fault, Pool, disk::Disk, kind::Kind, transfer::being_moved};
 
 impl Pool {
     /// Checks that a volume's quota is in force, records that the volume has been used, and calls
@@ -18,6 +19,9 @@ impl Pool {
     ) -> Result<T, Error> {
         self.with_volume(id, |disk| {
             let (mut record, directory) = disk.open_volume(id)?;
+            if record.is_held(now()) {
+                return Err(being_moved(&record, "mount"));
+            }
             self.require_own_project(disk, &record)?;
             self.require_in_project(disk, &record, &directory)?;
             disk.apply_limit(record.project_id, record.quota())?;

@@ -14,13 +14,14 @@ use crate::{
 
 impl Pool {
     /// Reapplies a volume's limit, and repairs what a crash can leave: an unfinished write of its
-    /// record, a loop device that nothing uses, and a backing file that is too short.
+    /// record, an unfinished change of its handle, a loop device that nothing uses, and a backing file that is too short.
     pub fn repair(&self, id: &VolumeId) -> Result<(), Error> {
         self.with_volume(id, |disk| {
             disk.remove_unfinished_record(id)?;
 
             match disk.find_record(id)? {
                 Some(record) if record.state == State::Complete => {
+                    self.finish_interrupted_rename(disk, &record)?;
                     self.reapply_limit(disk, &record)?;
                     Kind::of(&record).repair(disk)
                 }

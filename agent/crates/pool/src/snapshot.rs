@@ -8,11 +8,13 @@
 //! |---|---|
 //! | `take` | Takes a snapshot |
 //! | `restore` | Creates a volume from one |
+//! | `instant` | Holds one instant of a volume, for as long as that is being sent |
 //! | `discard` | Deletes one |
 //!
 //! This file reads snapshots, and changes their records.
 
 mod discard;
+mod instant;
 mod restore;
 mod take;
 

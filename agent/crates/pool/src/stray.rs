@@ -9,7 +9,7 @@ use std::{
 
 use croft_model::{
     snapshot,
-    volume::{STANDALONE_PREFIX, VolumeId},
+    volume::{INCOMING_PREFIX, STANDALONE_PREFIX, VolumeId},
 };
 use croft_sys::dir::{Dir, UNFINISHED};
 use rustix::{
@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// The handles that croft gives volumes and snapshots start with one of these.
-const HANDLE_PREFIXES: [&str; 3] = ["pvc-", STANDALONE_PREFIX, snapshot::PREFIX];
+const HANDLE_PREFIXES: [&str; 4] = ["pvc-", INCOMING_PREFIX, STANDALONE_PREFIX, snapshot::PREFIX];
 /// The most stray files that are listed.
 const MAX_LISTED: usize = 20;
 

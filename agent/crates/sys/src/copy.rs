@@ -4,12 +4,14 @@
 //! The target must be out of every pod's reach.
 
 mod compare;
-mod entry;
-mod hard_links;
-mod live;
-mod live_walk;
+pub(crate) mod entry;
+pub(crate) mod hard_links;
+pub(crate) mod live;
+pub(crate) mod live_walk;
+#[cfg(test)]
+pub(crate) mod testing;
 mod unshare;
-mod walk;
+pub(crate) mod walk;
 
 use std::{
     collections::BTreeMap,
@@ -44,7 +46,7 @@ use crate::{crash::Point, dir::Dir, kernel};
 /// The most bytes that are read from a file at once.
 const CHUNK: usize = 1 << 20;
 /// The unit of `stx_blocks`, whatever the filesystem's block size.
-const STAT_BLOCK_BYTES: u64 = 512;
+pub(crate) const STAT_BLOCK_BYTES: u64 = 512;
 
 /// The result of [`measure`].
 #[derive(Debug, PartialEq)]
@@ -184,7 +186,7 @@ pub fn reflink(from: &File, to: &File) -> io::Result<()> {
 /// 128 KiB for as long as the file is open, so a database would soon take up to twice its size.
 ///
 /// Returns true if that has changed the file's `ctime`, which happens only once.
-fn prepare_to_share(file: &File) -> io::Result<bool> {
+pub(crate) fn prepare_to_share(file: &File) -> io::Result<bool> {
     let block_size = u32::try_from(fs::fstatvfs(file)?.f_frsize).map_err(io::Error::other)?;
     kernel::set_cow_extent_size(file.as_fd(), block_size)
 }
@@ -262,7 +264,7 @@ fn chunk_length(remaining: u64) -> usize {
 }
 
 /// Returns the first offset from `offset` on that is not in a hole, if there is one.
-fn next_data(file: &File, offset: u64) -> io::Result<Option<u64>> {
+pub(crate) fn next_data(file: &File, offset: u64) -> io::Result<Option<u64>> {
     match fs::seek(file, fs::SeekFrom::Data(offset)) {
         Ok(start) => Ok(Some(start)),
         Err(Errno::NXIO) => Ok(None),

@@ -158,6 +158,28 @@ points! {
     DiscardConfirmed "discard-confirmed" NO_WRITE,
     DiscardMarked "discard-marked" AFTER_WRITE,
     DiscardRemoved "discard-removed" AFTER_WRITE,
+
+    SendBegun "send-begun" AFTER_WRITE [Directory, Block],
+    SendHeld "send-held" AFTER_WRITE,
+    SendFenced "send-fenced" AFTER_WRITE,
+    SendFinished "send-finished" NO_WRITE,
+
+    ReceiveRecordWritten "receive-record-written" AFTER_WRITE,
+    ReceiveBegun "receive-begun" AFTER_WRITE [Directory, Block],
+    ReceiveSynced "receive-synced" AFTER_WRITE,
+    ReceiveSealed "receive-sealed" AFTER_WRITE [Directory, Block, Image],
+
+    ActivateBegun "activate-begun" NO_WRITE,
+    ActivateRecordWritten "activate-record-written" AFTER_WRITE,
+    ActivateRenamed "activate-renamed" AFTER_WRITE,
+    ActivateFinished "activate-finished" AFTER_WRITE,
+
+    RetireRecordWritten "retire-record-written" AFTER_WRITE,
+    RetireRenamed "retire-renamed" AFTER_WRITE,
+    RetireFinished "retire-finished" AFTER_WRITE,
+
+    FetchRecordWritten "fetch-record-written" AFTER_WRITE,
+    FetchCompleted "fetch-completed" AFTER_WRITE,
 }
 
 /// Lets files in `directory` arm points, for the rest of this process's life.

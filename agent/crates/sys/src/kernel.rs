@@ -11,6 +11,7 @@ mod heap;
 mod loop_device;
 mod mount;
 mod quota;
+mod writeback;
 mod xfs;
 
 use std::io;
@@ -25,13 +26,14 @@ pub use self::{
     xfs::{grow_xfs, write_xfs_superblock, xfs_has_reflinks, xfs_size, xfs_uuid},
 };
 pub(crate) use self::{
-    extents::{next_shared_range, replace_equal_blocks},
+    extents::{Placement, clone_range, next_shared_range, placements, replace_equal_blocks},
     fsxattr::{Inherited, inherited, set_cow_extent_size, set_inherited},
     loop_device::{
         LoopBacking, attach_loop, find_free_loop, loop_backing, refresh_loop_size,
         set_loop_autoclear,
     },
     mount::configure_mount,
+    writeback::{finish_writeback, start_writeback},
 };
 
 /// Turns the return value of a raw system call into a result. Call it before anything else can

@@ -11,6 +11,8 @@ pub mod dir;
 pub mod kernel;
 pub mod locks;
 pub mod loop_device;
+pub mod mirror;
 pub mod mount;
+pub mod net;
 pub mod pause;
 pub mod tree;

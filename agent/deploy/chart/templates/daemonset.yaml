@@ -67,6 +67,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.uid
+            - name: MY_POD_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
             - name: MY_IMAGE
               value: {{ include "croft.image" . | quote }}
             {{- with .Values.discovery.jobImage }}
@@ -88,6 +92,9 @@ spec:
           ports:
             - name: http
               containerPort: 9809
+            # It is open only while the node expects a volume from another.
+            - name: transfer
+              containerPort: 9810
           readinessProbe:
             httpGet:
               path: /readyz

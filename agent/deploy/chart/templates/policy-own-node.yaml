@@ -4,6 +4,8 @@ resources:
     names: [persistentvolumes, persistentvolumeclaims, persistentvolumeclaims/status, events]
   - group: storage.k8s.io
     names: [csistoragecapacities]
+  - group: coordination.k8s.io
+    names: [leases]
 variables:
   - name: volume
     expression: "request.operation == 'CREATE' ? variables.new : variables.old"
@@ -37,6 +39,13 @@ variables:
       && variables.old.spec.?dataSourceRef.?apiGroup.orValue('') in [dyn(''), dyn(null)]
       || variables.old.spec.?dataSourceRef.?kind.orValue('') == 'VolumeSnapshot'
       && variables.old.spec.?dataSourceRef.?apiGroup.orValue('') == 'snapshot.storage.k8s.io')
+  # For the old claim and the new: someone other than an agent has selected its node. Only then does
+  # the source's node send data there. The agent has the same list of field managers.
+  - name: trusted
+    expression: >-
+      [variables.old, variables.new].map(it, it.metadata.?managedFields.orValue([]).exists(entry,
+      !(entry.?manager.orValue('') in ['', 'unknown', 'before-first-apply', 'ancient-changes'])
+      && entry.?fieldsV1[?'f:metadata'][?'f:annotations'][?'f:volume.kubernetes.io/selected-node'].hasValue()))
   - name: changeable
     expression: >-
       variables.status ? 'volume.kubernetes.io/node-expansion-not-required'
@@ -80,7 +89,18 @@ validations:
       && (variables.selecting in [variables.selected, ''] || variables.steers)
       && (variables.boundTo == '' || variables.status ? {{ include "croft.unchanged" "metadata.finalizers" }}
       : {{ include "croft.sameFinalizersBut" "provisioner.storage.kubernetes.io/cloning-protection" }})
+  # Taking a copy and handing it back would make the scheduler choose again, until it chose this node.
+  - message: an agent may neither pass its choice of a copy's node off as another's, nor take it back
+    expression: >-
+      variables.kind != 'PersistentVolumeClaim' || request.operation != 'UPDATE' || variables.boundTo != ''
+      || !has(variables.old.spec.dataSourceRef) && !has(variables.old.spec.dataSource)
+      || (variables.selecting == variables.selected ? variables.trusted[0] || !variables.trusted[1]
+      : variables.selecting == '' ? variables.trusted[0] : !variables.trusted[1])
 
+  - message: an agent may write only its own node's Lease
+    expression: >-
+      variables.kind != 'Lease' || variables.both.all(it, it.metadata.name.startsWith('croft-transfer-')
+      && [it.metadata.name.substring(15)].all(value, {{ include "croft.isOwnTopology" . }}))
   - message: an agent may publish only its own node's capacity
     expression: >-
       variables.kind != 'CSIStorageCapacity' || variables.both.all(it,

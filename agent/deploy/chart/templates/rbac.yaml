@@ -91,6 +91,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csistoragecapacities]
     verbs: [create, patch, delete]
+  # Agents publish their keys in these, for clones and restores across nodes.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

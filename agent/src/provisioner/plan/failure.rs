@@ -46,6 +46,11 @@ pub fn after_provision(error: &anyhow::Error, is_copy: bool) -> AfterProvision {
     }
 }
 
+/// Returns true if the volume should go to another node, if it can.
+pub fn rules_out_node(error: &anyhow::Error) -> bool {
+    pool_fault(error).is_some_and(Fault::rules_out_node)
+}
+
 /// Decides what follows a failure to expand.
 pub fn after_expand(error: &anyhow::Error) -> AfterExpand {
     let out_of_space = pool_fault(error).is_some_and(|fault| fault.class() == FaultClass::NoSpace);

@@ -31,6 +31,8 @@ pub struct NewVolume {
     pub sector_size: SectorSize,
     /// For how long a clone may pause the pods of its source.
     pub max_pause: Duration,
+    /// True if a copy is made here even though its source is on another node.
+    pub follows_consumer: bool,
 }
 
 /// What to do for a waiting PVC.
@@ -73,6 +75,7 @@ pub fn step(id: &VolumeId, live: LiveObjects, node: &Node, pool_names: &[&str]) 
             pools,
             sector_size: parameters::sector_size(&class),
             max_pause: parameters::max_pause(&class),
+            follows_consumer: parameters::follows_consumer(&class) && pvc::has_trusted_node(pvc),
         },
         Err(refusal) => return Step::Fail(refusal.into()),
     };

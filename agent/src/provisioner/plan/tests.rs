@@ -15,6 +15,7 @@ fn step_names(observed: &Observed, permit: Permit) -> Vec<&'static str> {
     let name = |step| match step {
         Step::Provision(_) => "provision",
         Step::SelectSourceNode(_) => "select",
+        Step::SendCopy(_) => "send",
         Step::Expand(..) => "expand",
         Step::ReconcilePv(_) => "pv",
         Step::ReconcileOrphan => "orphan",
@@ -59,6 +60,27 @@ fn a_pvc_without_a_pv(
     let observed = Observed {
         pvc: Some(pvc),
         class: binding_mode.map(|mode| class(&json!({ "volumeBindingMode": mode }))),
+        source_is_here,
+        ..Observed::default()
+    };
+    assert_eq!(step_names(&observed, Permit::Worker), expected);
+}
+
+#[rstest]
+#[case::chosen_here(Some("node1"), true, &["provision"])]
+#[case::chosen_here_with_source_elsewhere(Some("node1"), false, &["provision"])]
+#[case::chosen_elsewhere(Some("node2"), true, &["send"])]
+#[case::waits_for_its_pod(None, true, &["stranded", "orphan"])]
+#[case::neither_is_here(Some("node2"), false, &["orphan"])]
+fn a_clone_that_follows_its_consumer(
+    #[case] selected: Option<&str>,
+    #[case] source_is_here: bool,
+    #[case] expected: &[&str],
+) {
+    let fields = json!({ "volumeBindingMode": WAITS, "parameters": { "placement": "consumer" } });
+    let observed = Observed {
+        pvc: Some(clone_on(selected)),
+        class: Some(class(&fields)),
         source_is_here,
         ..Observed::default()
     };

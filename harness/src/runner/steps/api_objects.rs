@@ -137,7 +137,15 @@ impl ScenarioContext<'_> {
                 patch: api::reverse_patch(&node, &changes),
             });
         }
-        self.api.patch(&id, &changes).await
+        match &patch.field_manager {
+            Some(name) => {
+                self.api
+                    .as_field_manager(Some(name.clone()))
+                    .patch(&id, &changes)
+                    .await
+            }
+            None => self.api.patch(&id, &changes).await,
+        }
     }
 
     /// Deletes an object and, unless the step says otherwise, waits until it is gone.
@@ -166,6 +174,7 @@ impl ScenarioContext<'_> {
     /// as the step says. Returns "allowed", or the API server's reason for denying it.
     pub async fn request_as_agent(&self, request: &AsAgent) -> Result<String> {
         let agent_api = self.dry_run_client_of(&self.node(&request.on)).await?;
+        let agent_api = agent_api.as_field_manager(request.field_manager.clone());
 
         let response = if let Some(object) = &request.create {
             let object = self.expand_object(object)?;

@@ -7,8 +7,8 @@ use super::names::NameKind;
 use crate::api::{PVC, SNAPSHOT, SNAPSHOT_API, items, text};
 use crate::cluster::Capability;
 use crate::scenario::step::{
-    AsAgent, Claim, Class, Croft, CsiSanity, Exec, Object, OnNode, Patch, Pod, Resize,
-    StorageSuites, Verify, Write,
+    AsAgent, Claim, Class, CsiSanity, Exec, Object, OnNode, Patch, Pod, Resize, StorageSuites,
+    Verify, Write,
 };
 use crate::scenario::value::Name;
 
@@ -216,17 +216,6 @@ impl Linter {
         }
         if let Some(patch) = &request.merge {
             self.check_variables_in_object(patch);
-        }
-    }
-
-    pub(super) fn check_croft(&mut self, croft: &Croft) {
-        self.check_plugin_call(croft.call());
-
-        if let Some(text) = &croft.interrupt_at {
-            if croft.status.is_some() {
-                self.report("give `status` or `interrupt-at`, not both");
-            }
-            self.check_search_text(text);
         }
     }
 

@@ -46,7 +46,9 @@ impl Linter {
             Step::StorageSuites(_) if Driver::current().chart.is_none() => {
                 self.skip_for_lack_of("a driver definition for e2e.test");
             }
-            Step::Croft(_) | Step::ExpectCroft(_) if Driver::current().plugin.is_none() => {
+            Step::Croft(_) | Step::StartCroft(_) | Step::OnHost(_) | Step::ExpectCroft(_)
+                if Driver::current().plugin.is_none() =>
+            {
                 self.skip_for_lack_of("a kubectl plugin");
             }
             _ => {}

@@ -81,9 +81,7 @@ impl Linter {
     }
 
     pub(super) fn check_plugin_call(&mut self, call: PluginCall) {
-        // The plugin sees the whole cluster, and can change it.
-        self.require(Capability::Control);
-        self.requirements.plugin = true;
+        self.require_plugin();
 
         for arg in call.args {
             self.check_variables(arg);

@@ -199,6 +199,8 @@ fields! {
     Patch + target {
         /// The JSON merge patch.
         pub merge: Object,
+        /// The field manager that the request names. The default is `croft-lab`.
+        pub field_manager: Option<String>,
     }
 }
 
@@ -230,6 +232,8 @@ fields! {
         pub merge: Option<Object>,
         /// The subresource that `merge` is sent to, such as `status`.
         pub subresource: Option<String>,
+        /// The field manager that the request names. An agent names none.
+        pub field_manager: Option<String>,
         /// The request must be denied, with this text in the reason. Without `denied`, the request
         /// must be allowed.
         pub denied: Option<String>,
@@ -274,4 +278,49 @@ fields! {
         /// Kills the plugin with SIGKILL as soon as it has printed this text.
         pub interrupt_at: Option<String>,
     }
+}
+
+fields! {
+    /// A run of `kubectl croft` that goes on in the background.
+    StartCroft {
+        /// The arguments that follow `kubectl croft`.
+        pub args: Vec<String>,
+        /// The step ends once the plugin has printed this text.
+        pub until: Option<String>,
+    }
+}
+
+fields! {
+    /// How the run in the background must end.
+    EndCroft {
+        /// Kills the plugin with SIGKILL, if it still runs. Its exit status is not compared.
+        #[serde(default)]
+        pub kill: bool,
+        /// The exit status that the plugin must have. The default is 0.
+        pub status: Option<i32>,
+        /// Text that the plugin must have printed, on standard output or standard error.
+        #[serde(default)]
+        pub contains: Texts,
+        /// Text that the plugin must not have printed.
+        #[serde(default)]
+        pub lacks: Texts,
+    }
+}
+
+impl EndCroft {
+    /// Returns the result that is expected of the run.
+    pub fn call(&self) -> PluginCall<'_> {
+        PluginCall {
+            args: &[],
+            input: "",
+            status: self.status,
+            contains: &self.contains,
+            lacks: &self.lacks,
+        }
+    }
+}
+
+fields! {
+    /// A script to run on the host, in the home directory of the plugin's user.
+    OnHost + script {}
 }

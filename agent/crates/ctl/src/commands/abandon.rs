@@ -1,6 +1,6 @@
 //! `abandon`: gives up the unfinished job of a PVC, and keeps all data.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::{
     console::{Confirmation, say},
@@ -34,6 +34,12 @@ impl Abandon {
             ));
             return Ok(());
         };
+
+        ensure!(
+            job.as_move().is_none(),
+            "a move cannot be left halfway; go back with {}",
+            job.abandon_command()
+        );
 
         let steps = [
             format!("give up {}, which must no longer be running", job.command()),

@@ -6,20 +6,28 @@
 mod copy;
 mod undo;
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use anyhow::{Context, Result, ensure};
-use croft_kube::{affinity::matches_node, objects::list};
+use clap::builder::NonEmptyStringValueParser;
+use croft_kube::{
+    affinity::matches_node,
+    objects::{list, read},
+};
 use croft_model::{
     protocol::{Measured, Work},
     quantity::Bytes,
 };
-use k8s_openapi::api::core::v1::{Node, PersistentVolume};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use kube::ResourceExt;
 
 use crate::{
     agent::Agent,
-    console::Confirmation,
+    console::{Confirmation, say},
+    inventory::PvcName,
     rebind::{self, Job, Plan, Task},
     session::{Session, parse_name},
 };
@@ -28,16 +36,31 @@ const EXAMPLES: &str = "Examples:
   # Copy the data of the PVC data into a volume of the StorageClass local
   kubectl croft import data -n db
 
+  # Copy all PVCs of an application while it runs, and finish once it is scaled down
+  kubectl croft import -l app=db -n db --live
+
   # Go back to the original
   kubectl croft import data -n db --undo";
+
+/// Printed before the plan of every import.
+const NOTE: &str = "Note: with fsGroup, kubelet changes the group and mode of every file \
+                    on a volume of croft's, unless the\n\
+                    pod has fsGroupChangePolicy: OnRootMismatch. \
+                    A StatefulSet's template still names the old class.";
 
 /// The arguments of `import`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Import {
     /// The PVC, which is deleted and created again with a copy of its data.
-    #[arg(value_parser = parse_name)]
-    claim: String,
+    #[arg(value_parser = parse_name, required_unless_present = "selector")]
+    claim: Option<String>,
+    /// Every PVC with matching labels, such as app=db, in place of one.
+    #[arg(short = 'l', long, conflicts_with_all = ["claim", "undo"], value_parser = NonEmptyStringValueParser::new())]
+    selector: Option<String>,
+    /// Copy while the PVC's pods run, wait until they have stopped, and then copy only the changes.
+    #[arg(long, conflicts_with = "undo")]
+    live: bool,
     /// The StorageClass of croft's that the PVC gets.
     #[arg(long, default_value = "local", value_parser = parse_name)]
     class: String,
@@ -62,24 +85,81 @@ pub struct Import {
 }
 
 impl Import {
-    /// Starts, finishes or undoes the import of the PVC.
+    /// Starts, finishes or undoes the import of each PVC.
     pub async fn run(self, session: &Session) -> Result<()> {
-        let plan = match Job::find(session, &session.namespace, &self.claim).await? {
-            None if self.undo => self.plan_undo(session, None).await?,
+        let mut plans = Vec::new();
+        for pvc in self.select_pvcs(session).await? {
+            let session = session.in_namespace(pvc.namespace);
+            plans.extend(self.plan(&session, &pvc.name).await?);
+        }
+
+        let steps: Vec<_> = plans.iter().flat_map(|plan| plan.steps.clone()).collect();
+        if plans.is_empty() {
+            return Ok(());
+        }
+        if plans
+            .iter()
+            .any(|plan| matches!(plan.job.task, Task::Import(_)))
+        {
+            say(NOTE);
+        }
+        if !self.confirmation.confirm(&steps)? {
+            return Ok(());
+        }
+        if plans.len() > 1 {
+            for plan in &plans {
+                rebind::first_pass(session, &plan.job).await?;
+            }
+        }
+        for plan in plans {
+            rebind::run(session, plan.job).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the PVCs to import. With a selector, that includes those which an interrupted import
+    /// has deleted, and which so have no labels to match.
+    async fn select_pvcs(&self, session: &Session) -> Result<BTreeSet<PvcName>> {
+        let namespace = session.namespace.clone();
+        let Some(selector) = &self.selector else {
+            let name = self.claim.clone().context("no claim is named")?;
+            return Ok([PvcName { namespace, name }].into());
+        };
+
+        let is_everywhere = session.options.all_namespaces;
+        let api = if is_everywhere {
+            session.cluster_api()
+        } else {
+            session.namespaced_api(&namespace)
+        };
+        let pvcs: Vec<PersistentVolumeClaim> = list(&api, selector).await?;
+        let mut names: BTreeSet<_> = pvcs.iter().map(PvcName::of).collect();
+        for job in Job::list(session).await? {
+            let is_candidate = matches!(job.task, Task::Import(_))
+                && (is_everywhere || job.namespace == namespace);
+            let api = session.namespaced_api::<PersistentVolumeClaim>(&job.namespace);
+            if is_candidate && read(&api, &job.pvc_name).await?.is_none() {
+                names.insert(job.pvc());
+            }
+        }
+        ensure!(!names.is_empty(), "no claim matches {selector}");
+        Ok(names)
+    }
+
+    /// Returns `None` if there is nothing to do for the PVC.
+    async fn plan(&self, session: &Session, claim: &str) -> Result<Option<Plan>> {
+        match Job::find(session, &session.namespace, claim).await? {
+            None if self.undo => self.plan_undo(session, claim, None).await,
             None => {
-                let planned = self.plan_copy(session).await;
-                rebind::explain_race(session, &self.claim, planned).await?
+                let planned = self.plan_copy(session, claim).await;
+                rebind::explain_race(session, claim, planned).await
             }
             Some(job) => match job.task {
-                Task::Import(_) if self.undo => self.plan_undo(session, Some(&job)).await?,
-                Task::Import(_) => Some(self.resume(job)),
-                Task::Undo if self.undo => Some(self.resume(job)),
-                _ => return Err(job.unfinished_error()),
+                Task::Import(_) if self.undo => self.plan_undo(session, claim, Some(&job)).await,
+                Task::Import(_) => Ok(Some(self.resume(job))),
+                Task::Undo if self.undo => Ok(Some(self.resume(job))),
+                _ => Err(job.unfinished_error()),
             },
-        };
-        match plan {
-            Some(plan) => plan.confirm_and_run(session, &self.confirmation).await,
-            None => Ok(()),
         }
     }
 
@@ -90,6 +170,7 @@ impl Import {
             import.allow_empty |= self.allow_empty;
         }
         job.controller_paused |= self.controller_paused;
+        job.is_live |= self.live;
         Plan::resume(job)
     }
 

@@ -129,6 +129,8 @@ fn require_purgeable(item: &Item) -> Result<()> {
                 | State::Orphaned
                 | State::Deleted
                 | State::Importing
+                | State::Incoming
+                | State::Outgoing
                 | State::Available
                 | State::Deleting
         ),

@@ -127,6 +127,7 @@ impl Shrink {
             old_pvc: Some(pvc),
             old_pv: Some(pv),
             controller_paused: self.controller_paused,
+            is_live: false,
             pvc_metadata: None,
         };
         preflight::check(session, &job, None).await?;

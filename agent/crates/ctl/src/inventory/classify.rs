@@ -77,8 +77,25 @@ impl Inventory {
         pvs: &[&'a PersistentVolume],
     ) -> Item<'a> {
         let record = &volume.record;
-        let pv = self.choose_pv(node, &volume.address(), pvs);
+        let mut pv = self.choose_pv(node, &volume.address(), pvs);
+        // Once a move has replaced the PV, that stands for the copy.
+        if record.fenced_by().is_some() {
+            pv = pv.filter(|pv| {
+                pv::pool_ref(pv)
+                    .is_ok_and(|pool| pool.uuid.is_none_or(|uuid| uuid == volume.pool_uuid))
+            });
+        }
         let other_node = pv.and_then(|pv| self.other_node(pv, node));
+        let problem = match other_node {
+            Some(other) => Some(format!("its PV names the node {other}")),
+            None if record.fenced_by().is_some() => {
+                Some("a move keeps pods from mounting it".into())
+            }
+            None if record.is_original_of_a_move() => {
+                Some("it is the original of a move, and lacks all later writes".into())
+            }
+            None => None,
+        };
 
         Item {
             name: pv.map_or(record.handle.to_string(), ResourceExt::name_any),
@@ -88,7 +105,7 @@ impl Inventory {
             volume: Some(volume),
             damaged: None,
             withheld: None,
-            problem: other_node.map(|other| format!("its PV names the node {other}")),
+            problem,
         }
     }
 
@@ -121,7 +138,11 @@ impl Inventory {
         match (record.state, pv) {
             (volume::State::Deleting, _) => State::Deleting,
             (volume::State::Creating, _) if record.imported.is_some() => State::Importing,
+            (volume::State::Creating, _) if record.exposed && record.incoming().is_some() => {
+                State::Incoming
+            }
             (volume::State::Creating, _) => State::Creating,
+            (_, None) if record.fenced_by().is_some() => State::Outgoing,
             (_, Some(pv)) if pv::phase(pv) == "Bound" && !is_moved => State::Bound,
             _ if record.deleted_at.is_some() => State::Deleted,
             _ if is_moved => State::Moved,
@@ -167,7 +188,9 @@ impl Inventory {
             return Some(item);
         }
 
-        if !self.is_pool_readable(&node, pv) {
+        if self.is_arriving(&node, &handle) {
+            item.state = State::Incoming;
+        } else if !self.is_pool_readable(&node, pv) {
             item.state = State::Lost;
             item.problem = Some("its disk is not in its pool's place".into());
         } else if pv::awaits_deletion(pv) {
@@ -207,6 +230,19 @@ impl Inventory {
         };
         let mut pools = report.pools.iter();
         pools.any(|pool| pool.damaged.contains_key(handle) || has_volume(pool, handle))
+    }
+
+    /// Returns true if `node` has a copy that is about to take this handle.
+    fn is_arriving(&self, node: &str, handle: &VolumeId) -> bool {
+        let pools = self
+            .reports
+            .get(node)
+            .into_iter()
+            .flat_map(|report| &report.pools);
+        let mut arriving = pools
+            .flat_map(|pool| &pool.volumes)
+            .filter_map(|volume| volume.record.incoming());
+        arriving.any(|incoming| incoming.becomes == *handle)
     }
 
     /// Returns true if the PVC exists with the same UID.

@@ -4,7 +4,8 @@ use std::fmt;
 
 use croft_kube::pv;
 use croft_model::protocol::{Address, Volume, Withheld};
-use k8s_openapi::api::core::v1::PersistentVolume;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use kube::ResourceExt;
 use serde::Serialize;
 
 /// The state of a volume or static disk. The variants' names are printed as they are.
@@ -26,6 +27,10 @@ pub enum State {
     Creating,
     /// An import has begun to copy into the volume, and has not finished.
     Importing,
+    /// A move or a restore is filling the volume, and has not finished.
+    Incoming,
+    /// A move has stopped the volume from being mounted, and has taken its PV away.
+    Outgoing,
     /// The PV names another node than the one that has the data.
     Moved,
     /// The PV's node does not have the data.
@@ -50,6 +55,16 @@ impl fmt::Display for State {
 pub struct PvcName {
     pub namespace: String,
     pub name: String,
+}
+
+impl PvcName {
+    /// Returns the namespace and name of a PVC that exists.
+    pub fn of(pvc: &PersistentVolumeClaim) -> Self {
+        Self {
+            namespace: pvc.namespace().unwrap_or_default(),
+            name: pvc.name_any(),
+        }
+    }
 }
 
 impl fmt::Display for PvcName {

@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | Recover, undelete | Keep the volume from being erased | |
 //! | Import | Copy the directory | Check that the copy still matches |
+//! | Restore | Complete the unpacked volume | |
 //! | Shrink | | Lower the limit |
 //! | Undo | | |
 
@@ -14,7 +15,7 @@ use croft_kube::{
     retry::Waiter,
 };
 use croft_model::{
-    protocol::{Address, Import, Volume, Work},
+    protocol::{Address, Import, TransferWork, Volume, Work},
     quantity::Bytes,
 };
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
@@ -51,7 +52,14 @@ impl Rebind<'_> {
                 say(format!("secured the data of {} on {node}", volume.handle));
                 Ok(Some(kept))
             }
+            (Task::Restore { volume }, _) => {
+                let work = TransferWork::CompleteUnpacked(volume.clone());
+                Ok(Some(agent.send(self.session, &work).await?))
+            }
             (Task::Import(import), Some(old_pvc)) => {
+                if self.job.is_live {
+                    self.copy_until_idle(import, old_pvc).await?;
+                }
                 require_idle(self.session, old_pvc, self.job.controller_paused).await?;
 
                 say(format!("copying {} on {node}", import.path.display()));
@@ -74,7 +82,7 @@ impl Rebind<'_> {
         let volume = match &self.job.task {
             Task::Shrink { volume, size } => return self.shrink(agent, volume, *size).await,
             Task::Import(import) => Some(self.seal_import(agent, import).await?),
-            Task::Recover { .. } | Task::Undelete { .. } | Task::Undo => prepared,
+            _ => prepared,
         };
         Ok(Finished {
             volume,

@@ -35,16 +35,26 @@ pub async fn require_idle(
     pvc: &PersistentVolumeClaim,
     controller_paused: bool,
 ) -> Result<()> {
+    match why_busy(session, pvc, controller_paused).await? {
+        Some(reason) => bail!(reason),
+        None => Ok(()),
+    }
+}
+
+/// Returns the message with which [`require_idle`] would fail.
+pub async fn why_busy(
+    session: &Session,
+    pvc: &PersistentVolumeClaim,
+    controller_paused: bool,
+) -> Result<Option<String>> {
     let namespace = pvc.namespace().unwrap_or_default();
     let pods = list(&session.namespaced_api(&namespace), "").await?;
     let stateful_sets = list(&session.namespaced_api(&namespace), "").await?;
     let pvcs = list(&session.namespaced_api(&namespace), "").await?;
 
     let reason = why_not_idle(pvc, &pods, &stateful_sets, controller_paused);
-    if let Some(reason) = reason.or_else(|| why_held(pvc, &pvcs)) {
-        bail!("claim {namespace}/{} {reason}", pvc.name_any());
-    }
-    Ok(())
+    let reason = reason.or_else(|| why_held(pvc, &pvcs));
+    Ok(reason.map(|reason| format!("claim {namespace}/{} {reason}", pvc.name_any())))
 }
 
 /// Returns why a deleted PVC would stay, as the rest of a sentence about it. While it stayed, its

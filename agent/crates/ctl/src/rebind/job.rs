@@ -1,4 +1,4 @@
-//! Saves a rebind until it is finished, in one ConfigMap for each PVC in croft's namespace.
+//! Saves a rebind or a move until it is finished, in one ConfigMap for each PVC in croft's namespace.
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use croft_kube::{
@@ -9,14 +9,18 @@ use croft_model::{
     names::hash,
     protocol::{Address, Import},
     quantity::Bytes,
-    volume::PvcMetadata,
+    volume::{PvcMetadata, incoming_handle},
 };
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolume, PersistentVolumeClaim};
 use kube::{Api, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{inventory::PvcName, session::Session};
+use crate::{
+    inventory::PvcName,
+    relocate::{Move, Stage},
+    session::Session,
+};
 
 /// The key in the ConfigMap's data that holds the job.
 const DATA_KEY: &str = "job.json";
@@ -40,6 +44,12 @@ pub enum Task {
     Import(Box<Import>),
     /// `import --undo`: binds the PVC to the original PV again.
     Undo,
+    /// `restore`, once the archive is unpacked.
+    Restore {
+        volume: Address,
+    },
+    /// Carried out by `relocate`. It is saved here so that a PVC has one unfinished job at most.
+    Move(Box<Move>),
 }
 
 /// All that is needed to finish a rebind. Another version of the plugin may be the one to finish
@@ -68,6 +78,9 @@ pub struct Job {
     pub old_pv: Option<PersistentVolume>,
     /// True if the user has stated that the PVC's controller will not create it again.
     pub controller_paused: bool,
+    /// True if an import copies while pods run, and then waits for them to stop.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_live: bool,
     /// The labels and annotations for the new PVC, if there is no old one to take them from.
     #[serde(
         rename = "claimMetadata",
@@ -122,7 +135,9 @@ impl Job {
         let api = config_map_api(session);
         let config_map = read(&api, &name).await?.context(CONCURRENT_RUN)?;
         let earlier = Self::parse(&config_map)?;
-        let is_same_job = earlier.command() == self.command() && earlier.pv_name == self.pv_name;
+        let is_same_job = earlier.command() == self.command()
+            && earlier.pv_name == self.pv_name
+            && self.as_move().is_none();
         let is_undo = matches!((&earlier.task, &self.task), (Task::Import(_), Task::Undo));
         if !is_same_job && !is_undo {
             return Err(earlier.unfinished_error());
@@ -132,6 +147,37 @@ impl Job {
         let patched = try_patch(&api, &config_map, change).await?;
         ensure!(patched.is_some(), CONCURRENT_RUN);
         Ok(())
+    }
+
+    /// Replaces this job with `next`, or with `None` deletes it. Returns false, and changes nothing,
+    /// unless exactly this job is what is saved.
+    pub async fn replace(&self, session: &Session, next: Option<&Self>) -> Result<bool> {
+        let api = config_map_api(session);
+        let Some(config_map) = read(&api, &self.config_map_name()).await? else {
+            return Ok(false);
+        };
+        if json!(Self::parse(&config_map)?) != json!(self) {
+            return Ok(false);
+        }
+        let Some(next) = next else {
+            try_delete(
+                &api,
+                &config_map,
+                delete_params(&config_map, Precondition::Unchanged),
+            )
+            .await?;
+            return Ok(true);
+        };
+        let change = json!({ "data": { DATA_KEY: format!("{:#}", json!(next)) } });
+        Ok(try_patch(&api, &config_map, change).await?.is_some())
+    }
+
+    /// Returns the move that this job is, if it is one.
+    pub fn as_move(&self) -> Option<&Move> {
+        match &self.task {
+            Task::Move(details) => Some(details),
+            _ => None,
+        }
     }
 
     /// Deletes the job's ConfigMap, if it exists.
@@ -170,10 +216,12 @@ impl Job {
 
     /// Returns the command line that gives the job up.
     pub fn abandon_command(&self) -> String {
-        format!(
-            "kubectl croft abandon -n {} {}",
-            self.namespace, self.pvc_name
-        )
+        let namespace = &self.namespace;
+        let pvc_name = &self.pvc_name;
+        match self.task {
+            Task::Move(_) => format!("kubectl croft move -n {namespace} {pvc_name} --abort"),
+            _ => format!("kubectl croft abandon -n {namespace} {pvc_name}"),
+        }
     }
 
     /// Returns the command line that finishes the job.
@@ -187,6 +235,16 @@ impl Job {
                 format!("kubectl croft shrink -n {namespace} {pvc_name} {size}")
             }
             Task::Import(_) => format!("kubectl croft import -n {namespace} {pvc_name}"),
+            Task::Restore { .. } => format!("kubectl croft restore -n {namespace} {pvc_name}"),
+            Task::Move(details) if matches!(details.stage, Stage::Aborting { .. }) => {
+                self.abandon_command()
+            }
+            Task::Move(details) => {
+                format!(
+                    "kubectl croft move -n {namespace} {pvc_name} --to {} --pool {}",
+                    self.node, details.target.pool
+                )
+            }
             Task::Undo => format!("kubectl croft import -n {namespace} {pvc_name} --undo"),
         }
     }
@@ -195,6 +253,7 @@ impl Job {
     pub fn handle(&self) -> Option<&str> {
         match &self.task {
             Task::Import(import) => Some(import.handle.as_str()),
+            Task::Move(details) => Some(details.source.handle.as_str()),
             _ => Some(self.volume()?.handle.as_str()),
         }
     }
@@ -202,10 +261,11 @@ impl Job {
     /// Returns the volume to bind, if it existed before the job.
     pub fn volume(&self) -> Option<&Address> {
         match &self.task {
-            Task::Recover { volume } | Task::Undelete { volume } | Task::Shrink { volume, .. } => {
-                Some(volume)
-            }
-            Task::Import(_) | Task::Undo => None,
+            Task::Recover { volume }
+            | Task::Undelete { volume }
+            | Task::Restore { volume }
+            | Task::Shrink { volume, .. } => Some(volume),
+            Task::Import(_) | Task::Undo | Task::Move(_) => None,
         }
     }
 
@@ -214,11 +274,14 @@ impl Job {
         self.pv_name == name || self.handle() == Some(name)
     }
 
-    /// Returns true if `name` is the job's PV, its volume handle, or the PV of the old PVC.
+    /// Returns true if `name` is the job's PV, its volume handle, the PV of the old PVC, or a move's copy.
     pub fn involves_volume(&self, name: &str) -> bool {
         let old_spec = self.old_pvc.as_ref().and_then(|pvc| pvc.spec.as_ref());
         let displaced_pv = old_spec.and_then(|spec| spec.volume_name.as_deref());
-        self.binds_volume(name) || displaced_pv == Some(name)
+        let is_copy = self
+            .as_move()
+            .is_some_and(|details| incoming_handle(details.transfer).as_str() == name);
+        self.binds_volume(name) || displaced_pv == Some(name) || is_copy
     }
 
     /// Returns true if the job creates its PVC when that is missing. `recover` leaves that to the

@@ -224,6 +224,7 @@ mod tests {
             old_pvc: Some(old_pvc),
             old_pv: Some(old_pv.clone()),
             controller_paused: false,
+            is_live: false,
             pvc_metadata: None,
         };
 

@@ -11,9 +11,9 @@ use croft_kube::{
     request::{self, call},
 };
 use croft_model::{
-    protocol::{Import, Volume},
+    protocol::Volume,
     quantity::Bytes,
-    volume::{Amount, Record, State, VolumeKind},
+    volume::{Amount, Origin, Record, State, VolumeId, VolumeKind},
 };
 use k8s_openapi::{
     api::core::v1::{PersistentVolume, PersistentVolumeClaim},
@@ -114,7 +114,15 @@ async fn check_pvc(session: &Session, job: &Job, pv: &PersistentVolume) -> Resul
 /// Returns the PV as it will be once the node has done its part of the job.
 fn expected_pv(job: &Job, volume: Option<&Volume>) -> Result<PersistentVolume> {
     match (&job.task, volume) {
-        (Task::Import(import), None) => manifests::new_pv(job, Some(&expected_copy(import)?)),
+        (Task::Import(import), None) => {
+            let copy = expected_volume(
+                &import.handle,
+                VolumeKind::Directory,
+                import.size,
+                &import.origin,
+            )?;
+            manifests::new_pv(job, Some(&copy))
+        }
         (Task::Shrink { size, .. }, _) => {
             let capacity = Quantity(size.round_up(BLOCK_SIZE).to_string());
             let mut pv = manifests::new_pv(job, volume)?;
@@ -125,22 +133,27 @@ fn expected_pv(job: &Job, volume: Option<&Volume>) -> Result<PersistentVolume> {
     }
 }
 
-/// Returns a stand-in for the volume that an import has yet to make. The pool, the project ID and
+/// Returns a stand-in for a volume that has yet to be made. The pool, the project ID and
 /// the inode limit are placeholders, since the node chooses them.
-fn expected_copy(import: &Import) -> Result<Volume> {
+pub fn expected_volume(
+    handle: &VolumeId,
+    kind: VolumeKind,
+    size: Bytes,
+    origin: &Origin,
+) -> Result<Volume> {
     let limit = Amount {
-        bytes: import.size.round_up(BLOCK_SIZE),
+        bytes: size.round_up(BLOCK_SIZE),
         inodes: 1,
     };
     let record = json!({
         "format": Record::FORMAT,
         "state": State::Complete,
-        "handle": import.handle,
-        "mode": VolumeKind::Directory,
+        "handle": handle,
+        "mode": kind,
         "projectId": 1,
         "limit": limit,
         "bytesPerInode": Bytes(BLOCK_SIZE),
-        "origin": import.origin,
+        "origin": origin,
         "exposed": false,
     });
 

@@ -118,6 +118,7 @@ pub fn new_job(
         old_pvc,
         old_pv: item.pv.cloned(),
         controller_paused: options.controller_paused,
+        is_live: false,
         pvc_metadata: Some(volume.record.pvc_metadata()),
     })
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{anyhow, bail, ensure};
-use croft_model::config::Config;
+use croft_model::{config::Config, volume::Amount};
 use croft_sys::{
     copy::{self, Measure},
     dir::Dir,
@@ -56,6 +56,11 @@ impl Source {
     /// Returns true if the directory has no entries.
     pub fn is_empty(&self) -> io::Result<bool> {
         self.directory.is_empty()
+    }
+
+    /// Returns what the directory takes up, even while pods change it.
+    pub fn usage(&self) -> Result<Amount, Fault> {
+        copy::usage(&self.directory).map_err(failed(format!("read {}", self.path.display())))
     }
 
     /// Walks the directory, and returns its usage and a fingerprint that changes when it does.

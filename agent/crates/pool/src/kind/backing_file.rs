@@ -63,6 +63,21 @@ impl BackingFile {
         Ok(opened)
     }
 
+    /// Like [`open`](Self::open), in a directory that a sender has filled with whatever it liked.
+    pub(super) fn open_arrived(record: &Record, directory: &Dir) -> Result<Self, Fault> {
+        let inspect = || -> io::Result<bool> {
+            let stat = fs::statat(directory, FILE, AtFlags::SYMLINK_NOFOLLOW)?;
+            Ok(fs::FileType::from_raw_mode(stat.st_mode).is_file()
+                && stat.st_size.cast_unsigned() <= record.limit.bytes.0
+                && directory.names()?.take(2).count() == 1)
+        };
+        if !inspect().unwrap_or(false) {
+            let problem = "what has arrived is not one file that fits it";
+            return Err(Fault::Kept(record.handle.clone(), problem));
+        }
+        Self::open(record, directory)
+    }
+
     /// Creates a file of length zero. Fails if the file exists.
     pub(super) fn create_empty(record: &Record, directory: &Dir) -> Result<Self, Fault> {
         let id = &record.handle;

@@ -10,7 +10,7 @@ use crate::{
     copy_source::{CopySource, Purpose},
     disk::Disk,
     error::{Fault, failed},
-    ledger::with_copy_margin,
+    ledger::{holds_copy, with_copy_margin},
 };
 
 const MIB: u64 = 1 << 20;
@@ -30,13 +30,11 @@ pub fn copy(
     let limit = record.limit;
     let used = usage(source)?;
 
-    let raised_limit = with_copy_margin(limit);
-    let largest = limit.bytes.0.midpoint(raised_limit.bytes.0);
-    if used.bytes.0 > largest || used.inodes > limit.inodes {
+    if !holds_copy(limit, used) {
         let smallest = used.smallest_size(record.bytes_per_inode);
         return Err(Fault::TooSmall(source.record.handle.clone(), smallest));
     }
-    disk.apply_limit(record.project_id, raised_limit)?;
+    disk.apply_limit(record.project_id, with_copy_margin(limit))?;
 
     // A clone is at least as large as its source, and nothing writes to a snapshot.
     let fullest = match source.purpose {

@@ -132,7 +132,7 @@ fn grow_filesystem(file: &BackingFile, size: Bytes) -> io::Result<()> {
 }
 
 /// Opens the root directory of the XFS, whether or not a pod has it mounted.
-fn open_root(file: &BackingFile) -> io::Result<Dir> {
+pub fn open_root(file: &BackingFile) -> io::Result<Dir> {
     let device = file.attach()?;
     let mount = Dir::from(device.mount_xfs()?);
     mount.child(".")

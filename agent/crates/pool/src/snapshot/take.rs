@@ -116,7 +116,7 @@ impl Pool {
     }
 
     /// Allocates the space for a snapshot, and writes its first record.
-    fn reserve(
+    pub(super) fn reserve(
         &self,
         disk: &Disk,
         request: &SnapshotRequest,
@@ -165,7 +165,7 @@ impl Pool {
 }
 
 /// Copies the source into the snapshot's new directory. Also returns what the copy takes up.
-fn fill(
+pub(super) fn fill(
     store: &Disk,
     record: &Record,
     source: &CopySource,
@@ -209,7 +209,7 @@ fn no_room(source: &VolumeId, needed: Bytes, ledger: &Ledger) -> Fault {
 }
 
 /// Rewords the fault of a copy that ran out of its quota because its source was growing.
-fn explain_growth(fault: Fault, source: &CopySource) -> Fault {
+pub(super) fn explain_growth(fault: Fault, source: &CopySource) -> Fault {
     let is_live = !matches!(source.access, Access::Unmounted);
     match fault {
         Fault::Io { cause, .. } if is_live && copy::is_out_of_space(&cause) => Fault::other(

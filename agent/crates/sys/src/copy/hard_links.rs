@@ -16,6 +16,11 @@ use crate::{
 pub struct InodeSet(BTreeMap<u64, u64>);
 
 impl InodeSet {
+    pub fn contains(&self, inode: u64) -> bool {
+        let run = self.0.get(&(inode / 64));
+        run.is_some_and(|run| run & (1 << (inode % 64)) != 0)
+    }
+
     /// Adds an inode, and returns true if it is new.
     pub fn insert(&mut self, inode: u64) -> bool {
         let run = self.0.entry(inode / 64).or_default();

@@ -8,8 +8,8 @@
 //! starts by writing its pages back. Renaming a directory leaves the `ctime` of its content alone,
 //! so each directory of the copy remembers which directory it was made from.
 
-mod clock;
-mod file;
+pub mod clock;
+pub mod file;
 mod pass;
 
 use std::{

@@ -1,4 +1,4 @@
-//! Finds the blocks that a file shares, and replaces blocks with equal ones.
+//! Finds where a file's blocks are, shares them, and replaces them with equal ones.
 
 use std::{
     io,
@@ -6,9 +6,10 @@ use std::{
     os::fd::{AsRawFd, BorrowedFd},
 };
 
-use nix::request_code_readwrite;
+use nix::{libc::file_clone_range, request_code_readwrite};
 
 const FIEMAP_EXTENT_LAST: u32 = 0x1;
+const FIEMAP_EXTENT_UNWRITTEN: u32 = 0x800;
 const FIEMAP_EXTENT_SHARED: u32 = 0x2000;
 const FILE_DEDUPE_RANGE_SAME: i32 = 0;
 
@@ -63,6 +64,60 @@ nix::ioctl_readwrite_bad!(
     ExtentMap
 );
 nix::ioctl_readwrite_bad!(fideduperange, request_code_readwrite!(0x94, 54, 24), Dedupe);
+
+nix::ioctl_write_ptr!(ficlonerange, 0x94, 13, file_clone_range);
+
+/// Where on the disk a range of a file's data is.
+#[derive(Clone, Debug)]
+pub struct Placement {
+    pub range: Range<u64>,
+    /// The address of the range's first byte.
+    pub address: u64,
+}
+
+/// Returns where the data in `range` of a file is. Fails if any of it has no settled address.
+pub fn placements(file: BorrowedFd, range: Range<u64>) -> io::Result<Vec<Placement>> {
+    let mut found = Vec::new();
+    let mut offset = range.start;
+    loop {
+        let extents = read_extents(file, offset)?;
+        for extent in extents.iter().filter(|extent| extent.offset < range.end) {
+            match extent.flags & !(FIEMAP_EXTENT_LAST | FIEMAP_EXTENT_SHARED) {
+                0 => {}
+                // This reads as zeros, as a hole does.
+                FIEMAP_EXTENT_UNWRITTEN => continue,
+                _ => return Err(io::Error::other("an extent has no address")),
+            }
+            let start = extent.offset.max(offset);
+            found.push(Placement {
+                range: start..range.end.min(extent.offset + extent.length),
+                address: extent.address + (start - extent.offset),
+            });
+        }
+        match extents.last().map(|last| last.offset + last.length) {
+            Some(end) if extents.len() == BATCH && end < range.end => offset = end,
+            _ => return Ok(found),
+        }
+    }
+}
+
+/// Makes `to`, from `offset` on, share the blocks in `range` of `from`. Both are whole blocks.
+pub fn clone_range(
+    from: BorrowedFd,
+    range: Range<u64>,
+    to: BorrowedFd,
+    offset: u64,
+) -> io::Result<()> {
+    let request = file_clone_range {
+        src_fd: from.as_raw_fd().into(),
+        src_offset: range.start,
+        src_length: range.end - range.start,
+        dest_offset: offset,
+    };
+    // SAFETY: this request only reads one `file_clone_range`, and `request` outlives the call.
+    unsafe { ficlonerange(to.as_raw_fd(), &raw const request) }?;
+    Ok(())
+}
 
 /// Returns the first range from `offset` on whose blocks another file has too.
 pub fn next_shared_range(file: BorrowedFd, mut offset: u64) -> io::Result<Option<Range<u64>>> {

@@ -36,6 +36,32 @@ pub fn check(evidence: &Evidence, item: &Item) -> Option<Finding> {
             let fix = format!("finish it, or {purge}");
             Finding::warning(CHECK, format!("{name} is a partial import"), fix)
         }
+        State::Incoming | State::Outgoing | State::Bound
+            if is_of_unfinished_job(evidence, item) =>
+        {
+            return None;
+        }
+        State::Incoming => Finding::warning(
+            CHECK,
+            format!("{name} is a copy that is not finished"),
+            format!("if no restore is running, {purge}"),
+        ),
+        State::Outgoing | State::Bound
+            if item
+                .volume
+                .is_some_and(|volume| volume.record.fenced_by().is_some()) =>
+        {
+            let claim = item.pvc_name()?;
+            let fix = format!(
+                "kubectl croft move -n {} {} --abort",
+                claim.namespace, claim.name
+            );
+            Finding::fault(
+                CHECK,
+                format!("{name} is held by a move that has lost its job"),
+                fix,
+            )
+        }
         State::Withheld => {
             let detail = format!("{} is withheld: {problem}", item.disk_path()?);
             let detail = detail.split("; ").next()?;
@@ -59,6 +85,12 @@ pub fn check(evidence: &Evidence, item: &Item) -> Option<Finding> {
         _ => return check_pv(evidence, item, item.pv?, &purge),
     };
     Some(finding)
+}
+
+/// Returns true for a part of a move, which has a finding of its own.
+fn is_of_unfinished_job(evidence: &Evidence, item: &Item) -> bool {
+    let mut jobs = evidence.unfinished_jobs.iter();
+    jobs.any(|job| job.as_move().is_some() && job.involves_volume(&item.name))
 }
 
 fn damaged(evidence: &Evidence, item: &Item, purge: &str) -> Finding {

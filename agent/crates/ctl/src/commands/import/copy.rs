@@ -33,17 +33,12 @@ use crate::{
 };
 
 const MEBIBYTE: u64 = 1 << 20;
-/// Printed before the plan of every import.
-const NOTE: &str = "Note: with fsGroup, kubelet changes the group and mode of every file \
-                    on a volume of croft's, unless the\n\
-                    pod has fsGroupChangePolicy: OnRootMismatch. \
-                    A StatefulSet's template still names the old class.";
 
 impl Import {
     /// Plans to copy the PVC's volume. Returns `None` if the volume is one of croft's already.
-    pub(super) async fn plan_copy(&self, session: &Session) -> Result<Option<Plan>> {
-        let (pvc, original) = rebind::read_bound_pvc(session, &self.claim).await?;
-        let pvc_name = format!("{}/{}", session.namespace, self.claim);
+    pub(super) async fn plan_copy(&self, session: &Session, claim: &str) -> Result<Option<Plan>> {
+        let (pvc, original) = rebind::read_bound_pvc(session, claim).await?;
+        let pvc_name = format!("{}/{claim}", session.namespace);
         let original_name = original.name_any();
         if pv::csi_source(&original).is_some() {
             say(format!(
@@ -59,7 +54,10 @@ impl Import {
         let class = self.read_class(session).await?;
         let node = self.find_node(session, &original).await?;
         require_unshared(session, &original, &path, &node).await?;
-        rebind::require_idle(session, &pvc, self.controller_paused).await?;
+        let why_busy = rebind::why_busy(session, &pvc, self.controller_paused).await?;
+        if let Some(reason) = why_busy.as_ref().filter(|_| !self.live) {
+            bail!("{reason}. To copy most of the data before that, pass --live");
+        }
 
         let node = node.name_any();
         let parameters = parameters_with_one_pool(session, &node, &class).await?;
@@ -75,10 +73,9 @@ impl Import {
                  claim {pvc_name} asks for {requested} and holds {usage}"
             ));
         }
-        say(NOTE);
 
         let origin = origin_of_copy(&pvc, &original, class, &node);
-        let steps = vec![
+        let mut steps = vec![
             format!("set Retain on PV {original_name}, so that its provisioner cannot delete it"),
             format!(
                 "copy {} on {node} ({usage}) into a new volume of {size}, and verify it",
@@ -91,6 +88,9 @@ impl Import {
             ),
             format!("leave the original until you run kubectl croft purge {original_name}"),
         ];
+        if let Some(reason) = why_busy {
+            steps.insert(2, format!("wait, and then copy what has changed: {reason}"));
+        }
         let import = protocol::Import {
             handle: VolumeId::new(&format!("{}{}", pvc::HANDLE_PREFIX, Uuid::new_v4()))?,
             path,
@@ -122,12 +122,13 @@ impl Import {
         Job {
             node: import.origin.node.clone(),
             namespace: session.namespace.clone(),
-            pvc_name: self.claim.clone(),
+            pvc_name: old_pvc.name_any(),
             pv_name: import.handle.to_string(),
             reclaim_policy: import.origin.reclaim_policy.clone(),
             old_pvc: Some(old_pvc),
             old_pv: None,
             controller_paused: self.controller_paused,
+            is_live: self.live,
             pvc_metadata: None,
             task: Task::Import(Box::new(import)),
         }

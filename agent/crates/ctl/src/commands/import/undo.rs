@@ -28,12 +28,13 @@ impl Import {
     pub(super) async fn plan_undo(
         &self,
         session: &Session,
+        claim: &str,
         unfinished: Option<&Job>,
     ) -> Result<Option<Plan>> {
-        let pvc_name = format!("{}/{}", session.namespace, self.claim);
+        let pvc_name = format!("{}/{}", session.namespace, claim);
         let saved_pvc = unfinished.and_then(|job| job.old_pvc.clone());
         let live_pvc: Option<PersistentVolumeClaim> =
-            read(&session.namespaced_api(&session.namespace), &self.claim).await?;
+            read(&session.namespaced_api(&session.namespace), claim).await?;
         if let (Some(job), Some(saved), Some(live)) = (unfinished, &saved_pvc, &live_pvc)
             && !is_terminating(live)
             && live.uid() == saved.uid()
@@ -45,7 +46,7 @@ impl Import {
         let copy_name = match unfinished {
             Some(job) => job.pv_name.clone(),
             None => {
-                let (_, copy) = rebind::read_bound_pvc(session, &self.claim).await?;
+                let (_, copy) = rebind::read_bound_pvc(session, claim).await?;
                 copy.name_any()
             }
         };
@@ -86,12 +87,13 @@ impl Import {
             task: Task::Undo,
             node,
             namespace: session.namespace.clone(),
-            pvc_name: self.claim.clone(),
+            pvc_name: claim.into(),
             pv_name: original_name,
             reclaim_policy: "Retain".into(),
             old_pvc: Some(pvc),
             old_pv: Some(original),
             controller_paused: self.controller_paused,
+            is_live: false,
             pvc_metadata: None,
         };
         preflight::check(session, &job, None).await?;

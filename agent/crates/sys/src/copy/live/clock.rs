@@ -65,7 +65,7 @@ pub fn wait_until_past(instant: SystemTime) -> i128 {
 }
 
 /// Returns the earliest `ctime` that a change could get now.
-fn file_time() -> i128 {
+pub fn file_time() -> i128 {
     let time = clock_gettime(ClockId::RealtimeCoarse);
     i128::from(time.tv_sec) * 1_000_000_000 + i128::from(time.tv_nsec)
 }
