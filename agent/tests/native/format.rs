@@ -1,8 +1,8 @@
 //! Opening pools that earlier versions wrote.
 //!
 //! `tests/format-1` is a pool and its state directory in format 1, `tests/format-1-files` adds
-//! file-backed volumes to it, and `tests/format-1-snapshots` a snapshot. None ever changes, and
-//! every version must open them.
+//! file-backed volumes to it, `tests/format-1-snapshots` a snapshot, and `tests/format-1-moves` the
+//! two ends of a move. None ever changes, and every version must open them.
 
 use std::{fs, os::unix::fs::MetadataExt, process::Command};
 
@@ -16,7 +16,7 @@ use rustix::fs::{AtFlags, statat};
 use serde_json::{Value, json};
 
 use crate::{
-    failure::assert_fails,
+    failure::{assert_contains, assert_fails, error_of},
     host::{Host, MIB, cargo_path, enforce_setting, has_quotas, id, request},
 };
 
@@ -166,4 +166,22 @@ fn a_pool_of_format_1_is_served_grown_finished_and_deleted() {
         host.list("pool/volumes"),
         [retained.as_str(), unfinished.as_str()]
     );
+}
+
+#[test]
+fn a_move_of_format_1_stays_fenced_and_can_take_over() {
+    let host = host_with_fixtures(&["format-1", "format-1-moves"]);
+    let pool = host.pool_at_startup(&enforce_setting());
+    let transfer = "22222222-2222-4222-8222-222222222222".parse().unwrap();
+
+    let fenced = fixture_volume(7);
+    let refusal = error_of(pool.with_mount_source(&fenced, |_| ()));
+    assert_contains(&refusal, "it is being moved");
+    pool.release_hold(&fenced, transfer).unwrap();
+    pool.with_mount_source(&fenced, |_| ()).unwrap();
+
+    let arrived = fixture_volume(8);
+    pool.activate(&arrived, transfer, "new-pv").unwrap();
+    let data = fs::read_to_string(host.path(&format!("pool/volumes/{arrived}/data")));
+    assert_eq!(data.unwrap(), "arrived\n");
 }

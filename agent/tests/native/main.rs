@@ -4,9 +4,10 @@
 //! `CROFT_TEST_QUOTAS=1` they mount with it, and the pools require enforced quotas.
 //! `ci/test-on-node` runs them that way on a lab node, along with the ignored tests of `quota`.
 //!
-//! The modules `agent`, `failure`, `host` and `pod` hold the helpers, and the others the tests.
+//! The modules `agent`, `failure`, `host`, `pod` and `tree` hold the helpers, and the others the tests.
 
 mod agent;
+mod archive;
 mod clone;
 mod clone_limits;
 mod controller;
@@ -22,6 +23,7 @@ mod image_pool;
 mod index;
 mod maintenance;
 mod mount;
+mod moves;
 mod neighbours;
 mod pod;
 mod pool;
@@ -29,3 +31,4 @@ mod quota;
 mod rebuild;
 mod sectors;
 mod snapshot;
+mod tree;

@@ -2,15 +2,12 @@
 //! accept another disk.
 
 use std::{
-    ffi::OsStr,
-    fs::{self, File, Permissions},
+    fs::{self, File},
     os::unix::{
-        ffi::OsStrExt,
-        fs::{FileExt, MetadataExt, PermissionsExt, chown, lchown, symlink},
+        fs::{MetadataExt, symlink},
         net::UnixStream,
     },
-    path::{Path, PathBuf},
-    process::Command,
+    path::PathBuf,
     time::Duration,
 };
 
@@ -23,7 +20,6 @@ use croft_model::{
 use croft_pool::{DeleteReason, Error, Fault, Pool, Progress, Source};
 use croft_sys::{copy::MAX_DEPTH, dir::Dir};
 use rstest::rstest;
-use rustix::fs::{CWD, FileType, Mode, XattrFlags, lgetxattr, lsetxattr, makedev, mknodat};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -32,24 +28,8 @@ use crate::{
     clone_limits::descend,
     failure::{assert_fails, assert_fails_saying},
     host::{EMPTY, Host, MIB, bind_mount, id, mount_xfs, new_xfs_disk, prepare_publish, request},
+    tree::{add_unusual_files, assert_same_unusual_tree, set_unusual_metadata},
 };
-
-/// An access control list that lets user 7 read.
-const ACL: &[u8] =
-    b"\x02\0\0\0\x01\0\x07\0\xff\xff\xff\xff\x02\0\x04\0\x07\0\0\0\x04\0\x05\0\xff\xff\xff\xff\
-    \x10\0\x05\0\xff\xff\xff\xff\x20\0\0\0\xff\xff\xff\xff";
-
-/// The file capability to bind low ports.
-const CAPABILITY: &[u8] = b"\x01\0\0\x02\0\x04\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
-
-/// The path, name and value of each extended attribute that an import must keep.
-const XATTRS: [(&str, &str, &[u8]); 5] = [
-    ("dir/file", "user.note", b"\0kept"),
-    ("dir/file", "security.capability", CAPABILITY),
-    ("link", "trusted.note", b""),
-    ("dir", "system.posix_acl_default", ACL),
-    ("sparse", "system.posix_acl_access", ACL),
-];
 
 /// Which pass of an import to run.
 #[derive(Clone, Copy, PartialEq)]
@@ -81,58 +61,11 @@ fn create_source(host: &Host) -> PathBuf {
     host.path("old/v")
 }
 
-/// Adds links, special files, a name that is not UTF-8 and a sparse file to a source directory.
-fn add_unusual_files(source: &Path) {
-    fs::hard_link(source.join("dir/file"), source.join("again")).unwrap();
-    symlink("/etc/passwd", source.join("link")).unwrap();
-    fs::hard_link(source.join("link"), source.join("link too")).unwrap();
-    fs::write(source.join(OsStr::from_bytes(b"\xff\n")), "odd").unwrap();
-
-    for (name, file_type) in [
-        ("pipe", FileType::Fifo),
-        ("socket", FileType::Socket),
-        ("device", FileType::CharacterDevice),
-    ] {
-        mknodat(CWD, source.join(name), file_type, Mode::RWXU, makedev(1, 3)).unwrap();
-    }
-
-    let sparse = File::create(source.join("sparse")).unwrap();
-    sparse.write_all_at(&vec![7; 9 << 20], 20 * MIB).unwrap();
-    sparse.set_len(64 * MIB).unwrap();
-}
-
-/// Sets owners, special mode bits and extended attributes on the files of [`add_unusual_files`].
-fn set_unusual_metadata(source: &Path) {
-    lchown(source.join("link"), Some(5), Some(6)).unwrap();
-    chown(source.join("again"), Some(999), Some(70)).unwrap();
-    for (path, mode) in [("again", 0o6755), ("dir", 0o2500), (".", 0o1710)] {
-        fs::set_permissions(source.join(path), Permissions::from_mode(mode)).unwrap();
-    }
-    for (path, name, value) in XATTRS {
-        lsetxattr(source.join(path), name, value, XattrFlags::empty()).unwrap();
-    }
-}
-
 /// Imports `/old/v` as the volume `a`.
 fn import(host: &Host, pool: &Pool, pass: Pass) -> Result<LocatedVolume, Error> {
     let source = open_source(host, "/old/v").unwrap();
     let seal = pass == Pass::Final;
     pool.import(&request("a", 32), &source, seal, &Progress::default())
-}
-
-/// Lists a tree's metadata and checksums with standard tools, which share no code with the import.
-fn describe_tree(root: &Path) -> String {
-    let script = r"
-        find . -printf '%p %y %m %U %G %n %T@ %l\n' | sort
-        find . -type f -exec sha1sum {} + | sort
-        stat -c '%t %T' device";
-    let output = Command::new("sh")
-        .args(["-ec", script])
-        .current_dir(root)
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
 /// Sends a request to the running agent with `croft admin`, and returns what the command prints.
@@ -160,16 +93,26 @@ fn an_import_keeps_every_kind_of_file_and_its_metadata() {
 
     let record = import(&host, &pool, Pass::Final).unwrap().record;
     assert_eq!(record.state, State::Complete);
+    assert_same_unusual_tree(&host.path("pool/volumes/a"), &source);
+}
 
-    let volume = host.path("pool/volumes/a");
-    assert_eq!(describe_tree(&volume), describe_tree(&source));
-    let sparse = fs::metadata(volume.join("sparse")).unwrap();
-    assert_eq!(sparse.blocks() * 512, 9 * MIB);
-    for (path, name, value) in XATTRS {
-        let mut buffer = [0; 99];
-        let length = lgetxattr(volume.join(path), name, &mut buffer).unwrap();
-        assert_eq!(&buffer[..length], value, "{name}");
-    }
+#[test]
+fn a_live_import_is_unusable_until_its_final_pass_has_taken_the_changes() {
+    let host = Host::new();
+    let pool = host.pool(&[]);
+    let path = create_source(&host);
+    fs::write(path.join("removed"), "soon").unwrap();
+    let source = open_source(&host, "/old/v").unwrap();
+    pool.import_live(&request("a", 32), &source, &Progress::default())
+        .unwrap();
+    assert_eq!(host.list("pool/volumes/a"), ["dir", "removed"]);
+    assert_fails!(prepare_publish(&pool, "a"), Fault::Incomplete(..));
+
+    fs::remove_file(path.join("removed")).unwrap();
+    add_unusual_files(&path);
+    set_unusual_metadata(&path);
+    import(&host, &pool, Pass::Final).unwrap();
+    assert_same_unusual_tree(&host.path("pool/volumes/a"), &path);
 }
 
 #[test]
