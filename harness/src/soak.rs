@@ -2,13 +2,14 @@
 //!
 //! A model derives every step and expectation from the seed alone, so rerunning a scenario's file
 //! replays it. A soak is divided into rounds. Each round is one scenario on one node, small enough
-//! to read, and is followed by the audit.
+//! to read, and is followed by the audit. The last rounds move volumes between two nodes.
 //!
 //! The order of random draws decides what a seed means: adding, removing or moving a draw in these
 //! modules changes the scenarios of every seed.
 
 mod fault;
 mod model;
+mod moves;
 mod round;
 mod snapshot;
 mod volume;
@@ -41,6 +42,10 @@ pub struct Soak {
     /// The number of faults among them
     #[arg(long, value_name = "N", default_value_t = 100)]
     faults: u32,
+    /// The number of moves between nodes, most with a fault [default: a tenth of --faults, rounded down]
+    #[arg(long, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(..=100_000))]
+    moves: Option<u32>,
     #[command(flatten)]
     pub suite: Suite,
 }
@@ -64,7 +69,10 @@ impl Soak {
     /// Generates the rounds, and writes their scenarios.
     pub fn generate(&self, lab: &Lab) -> Result<Rounds> {
         let seed = self.suite.seed();
-        let rounds = generate_rounds(seed, self.operations.try_into()?, self.faults.try_into()?)?;
+        let mut rounds =
+            generate_rounds(seed, self.operations.try_into()?, self.faults.try_into()?)?;
+        let move_count = self.moves.unwrap_or(self.faults / 10);
+        rounds.extend(moves::generate_rounds(seed, move_count.try_into()?));
 
         let digits = rounds.len().to_string().len();
         let files = rounds
