@@ -18,6 +18,7 @@ mod pvcs;
 mod results;
 mod snapshot;
 mod spare_pool;
+mod transfer;
 mod trees;
 mod watch;
 mod writes;
@@ -77,6 +78,8 @@ enum Benchmark {
     Trees,
     /// The pause of a native agent's snapshots, and their time for a large source and a small one
     Snapshot,
+    /// Moves between two native agents, against rsync
+    Transfer,
     /// Cloning a large source and a small one
     Clone,
 }
@@ -115,11 +118,11 @@ pub struct Benchmarks {
     #[arg(long, value_name = "N", default_value_t = 200_000)]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     files: u32,
-    /// How many files the larger volume of `trees` has
+    /// How many files the larger volume of `trees` has, and the largest of `transfer`
     #[arg(long, value_name = "N", default_value_t = 1_000_000)]
     #[arg(value_parser = value_parser!(u32).range(100_000..=10_000_000))]
     tree_files: u32,
-    /// How many times a burst, a restart or a fio job is run
+    /// How many times a burst, a restart, a move or a fio job is run
     #[arg(long, value_name = "N", default_value_t = 3)]
     #[arg(value_parser = value_parser!(u16).range(1..))]
     rounds: u16,
@@ -133,6 +136,9 @@ pub struct Benchmarks {
     /// The data in the small source of clones and snapshots
     #[arg(long, value_name = "SIZE", default_value = "100Mi", value_parser = parse_size)]
     clone_small: u64,
+    /// The size of the large file that `transfer` moves
+    #[arg(long, value_name = "SIZE", default_value = "2Gi", value_parser = parse_size)]
+    transfer_size: u64,
     /// How long a wait may last with no progress
     #[arg(long = "patience", value_name = "TIME", default_value = "2m")]
     progress_timeout: TimeSpan,
@@ -371,6 +377,7 @@ impl Benchmark {
             Self::Foreign => native_agent::run_benchmark(bench, native::foreign).await,
             Self::Trees => native_agent::run_benchmark(bench, trees::run).await,
             Self::Snapshot => native_agent::run_benchmark(bench, snapshot::run).await,
+            Self::Transfer => native_agent::run_benchmark(bench, transfer::run).await,
             Self::Fio => fio::run(bench, fio::VolumeKind::Plain).await,
             Self::FioBlock => fio::run(bench, fio::VolumeKind::Block).await,
             Self::FioIsolated => fio::run(bench, fio::VolumeKind::Isolated).await,

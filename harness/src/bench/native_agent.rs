@@ -6,6 +6,8 @@
 use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::mount::{MsFlags, mount};
@@ -14,7 +16,7 @@ use serde_json::{Value, json};
 use super::context::BenchContext;
 use super::cpu_clock::CpuClock;
 use super::results::Skip;
-use super::{Benchmarks, clone, procfs};
+use super::{Benchmarks, clone, procfs, transfer};
 use crate::agent;
 use crate::api::{Api, Id, text};
 use crate::cluster::qemu::Qemu;
@@ -26,9 +28,7 @@ use crate::objects;
 use crate::process::{self, COMMAND_TIMEOUT};
 use crate::{prometheus, wait};
 
-/// The name of the agent's process in the ledger.
-const DAEMON: &str = "agent";
-/// The name of the only Node object.
+/// The name of the Node object on which PVCs are provisioned.
 const NODE: &str = "native";
 /// The agent's built-in StorageClass.
 const CLASS: &str = "local";
@@ -36,9 +36,12 @@ const CLASS: &str = "local";
 pub const BYTES_PER_FILE: u64 = 4096;
 
 /// An agent that runs on the host, and its control plane.
+#[derive(Clone)]
 pub struct NativeAgent {
-    pub control_plane: Qemu,
-    /// The directory for the agent's configuration, state and pool.
+    pub control_plane: Arc<Qemu>,
+    /// The name of its Node object, of its process in the ledger, and of its directory in `dir`.
+    node: &'static str,
+    /// The directory of the control plane and its agents.
     dir: PathBuf,
     binary: PathBuf,
     /// False if the host's kernel has no XFS quotas, in which case the agent sets no limits.
@@ -77,15 +80,16 @@ pub async fn run_benchmark(
     result
 }
 
-/// Returns the size of a pool that fits the volumes of the largest burst, the largest tree, or the
-/// snapshots of the largest source.
+/// Returns the size of a pool that fits the volumes of the largest burst, the largest tree, the
+/// snapshots of the largest source, or the largest move.
 fn required_pool_bytes(options: &Benchmarks) -> u64 {
     let volumes = u64::from(options.many.max(options.burst));
     let bursts = volumes * options.size * 2;
     // A source and its clone, each with its inodes.
     let trees = 3 * u64::from(options.tree_files) * BYTES_PER_FILE;
     let snapshots = clone::required_pool_bytes(options);
-    bursts.max(trees).max(snapshots) + (1 << 30)
+    let moves = transfer::required_pool_bytes(options);
+    bursts.max(trees).max(snapshots).max(moves) + (1 << 30)
 }
 
 impl NativeAgent {
@@ -94,28 +98,62 @@ impl NativeAgent {
         let control_plane = lab.start_bench_cluster().await?;
         let enforces_quotas = disk::host_has_quotas().await?;
         let agent = Self {
-            control_plane,
+            control_plane: Arc::new(control_plane),
+            node: NODE,
             dir: lab.bench_cluster_dir(),
             binary: lab.agent_binary.clone(),
             enforces_quotas,
         };
-        agent.create_pool(pool_bytes).await?;
-        agent.write_config(&json!({}))?;
 
         let api = Api::connect(&agent.control_plane.kubeconfig()).await?;
-        let node = json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": NODE } });
         api.create("", &objects::namespace(agent::namespace()))
             .await?;
-        api.create("", &node).await?;
+        agent.add_node(pool_bytes).await?;
 
-        agent.start().await?;
         let class = Id::new("StorageClass", "", CLASS);
         let check_class_exists = || async { api.get(&class).await.map(drop) };
         agent
             .ledger()
-            .await_daemon(DAEMON, COMMAND_TIMEOUT, check_class_exists)
+            .await_daemon(NODE, COMMAND_TIMEOUT, check_class_exists)
             .await?;
         Ok(agent)
+    }
+
+    /// Starts a second agent in the same cluster, with a node and a pool of its own.
+    pub async fn start_peer(&self, options: &Benchmarks) -> Result<Self> {
+        let peer = Self {
+            node: "peer",
+            ..self.clone()
+        };
+        peer.add_node(required_pool_bytes(options)).await?;
+        peer.wait_for_healthy_pool().await?;
+        Ok(peer)
+    }
+
+    /// Creates the agent's pool and its Node, and starts it.
+    async fn add_node(&self, pool_bytes: u64) -> Result<()> {
+        fs::create_dir_all(self.path(""))?;
+        self.create_pool(pool_bytes).await?;
+        self.write_config(&json!({}))?;
+
+        let api = Api::connect(&self.control_plane.kubeconfig()).await?;
+        let node = json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": self.node } });
+        api.create("", &node).await?;
+        self.start().await
+    }
+
+    /// Returns the path of one of this agent's own files.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.join(self.node).join(name)
+    }
+
+    /// Sends a request as the plugin would, and returns the answer.
+    pub async fn ask(&self, request: &Value, timeout: Duration) -> Result<Value> {
+        let mut admin = process::command(&self.binary, ["admin", &request.to_string(), "--config"]);
+        let printed = process::run_with_timeout(admin.arg(self.config_path()), timeout).await?;
+        let last_line: Value = serde_json::from_str(&process::tail(&printed, 1))?;
+        let answer = last_line.get("done").cloned();
+        answer.with_context(|| format!("the agent on {} answered {last_line}", self.node))
     }
 
     /// Creates and mounts an XFS image for the pool.
@@ -130,19 +168,20 @@ impl NativeAgent {
             format,
             ..Disk::pool()
         };
-        let image = self.dir.join("pool.img");
+        let image = self.path("pool.img");
         pool_disk.create(&image).await?;
 
         let mount_point = self.pool_path();
         let trace = HostResource::Mount(mount_point.clone());
-        self.ledger().record("pool", &trace)?;
+        self.ledger()
+            .record(&format!("pool-{}", self.node), &trace)?;
         disk::mount_image(&image, &mount_point, format.mount_options())?;
         Ok(())
     }
 
     /// Returns the directory that the pool is mounted at.
     pub fn pool_path(&self) -> PathBuf {
-        self.dir.join("pool")
+        self.path("pool")
     }
 
     /// Returns the directory of a PVC's volume.
@@ -153,7 +192,7 @@ impl NativeAgent {
 
     /// Mounts a PVC's volume where kubelet would for the pod with this UID, and returns that path.
     pub fn mount_for_pod(&self, pvc: &Value, pod_uid: &str) -> Result<PathBuf> {
-        let target = self.dir.join("kubelet/pods").join(pod_uid);
+        let target = self.path("kubelet/pods").join(pod_uid);
         fs::create_dir_all(&target)?;
         self.ledger()
             .record(pod_uid, &HostResource::Mount(target.clone()))?;
@@ -177,8 +216,8 @@ impl NativeAgent {
     pub fn write_config(&self, scan: &Value) -> Result<()> {
         let config = json!({
             "scan": scan,
-            "kubeletDir": self.dir.join("kubelet"),
-            "stateDir": self.dir.join("state"),
+            "kubeletDir": self.path("kubelet"),
+            "stateDir": self.path("state"),
             "listen": "127.0.0.1:0",
             "pools": [{
                 "name": "default",
@@ -192,7 +231,7 @@ impl NativeAgent {
     }
 
     fn config_path(&self) -> PathBuf {
-        self.dir.join("config.yaml")
+        self.path("config.yaml")
     }
 
     fn ledger(&self) -> Ledger {
@@ -216,18 +255,18 @@ impl NativeAgent {
             self.binary.clone().into(),
             "run".into(),
             "--node-name".into(),
-            NODE.into(),
+            self.node.into(),
             "--config".into(),
             self.config_path().into(),
         ];
         self.ledger()
-            .start(DAEMON, [&argv, arguments].concat())
+            .start(self.node, [&argv, arguments].concat())
             .await
     }
 
     /// Kills the agent's process. Its pool and control plane stay.
     pub async fn kill(&self) -> Result<()> {
-        self.ledger().undo(DAEMON).await
+        self.ledger().undo(self.node).await
     }
 
     /// Returns the milliseconds of CPU time that the agent has used since it last started.
@@ -236,7 +275,7 @@ impl NativeAgent {
     }
 
     fn cpu_clock(&self) -> Result<CpuClock> {
-        CpuClock::new("the native agent", self.ledger().pid(DAEMON))
+        CpuClock::new("the native agent", self.ledger().pid(self.node))
     }
 
     /// Returns the CPU clocks of the processes that do the work of a burst: the agent, the control
@@ -269,7 +308,7 @@ impl NativeAgent {
     }
 
     fn read_proc_field(&self, file: &str, field: &str) -> Result<f64> {
-        let pid = self.ledger().pid(DAEMON);
+        let pid = self.ledger().pid(self.node);
         let pid = pid.context("the native agent has exited")?;
         let contents = fs::read_to_string(format!("/proc/{pid}/{file}"))?;
         procfs::parse_field(&contents, field)
@@ -296,7 +335,7 @@ impl NativeAgent {
 
     /// Returns what the agent has logged.
     pub fn log(&self) -> Result<String> {
-        Ok(fs::read_to_string(self.ledger().log(DAEMON))?)
+        Ok(fs::read_to_string(self.ledger().log(self.node))?)
     }
 
     /// Returns the port that the agent last logged. The kernel picks a new one at each start.
