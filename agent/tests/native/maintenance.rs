@@ -103,7 +103,7 @@ fn a_live_import_is_unusable_until_its_final_pass_has_taken_the_changes() {
     let path = create_source(&host);
     fs::write(path.join("removed"), "soon").unwrap();
     let source = open_source(&host, "/old/v").unwrap();
-    pool.import_live(&request("a", 32), &source, &Progress::default())
+    pool.import_live(&request("a", 32), &source, None, &Progress::default())
         .unwrap();
     assert_eq!(host.list("pool/volumes/a"), ["dir", "removed"]);
     assert_fails!(prepare_publish(&pool, "a"), Fault::Incomplete(..));

@@ -14,6 +14,7 @@ use croft_model::{
 use croft_pool::{Departure, Error, Fault, Pool, Progress};
 use croft_stream::Channel;
 use rstest::rstest;
+use rustix::fs::{XattrFlags, removexattr, setxattr};
 use uuid::Uuid;
 
 use crate::{
@@ -103,8 +104,11 @@ fn a_move_keeps_every_kind_of_file_and_its_metadata() {
     fs::create_dir(source.join("dir")).unwrap();
     fs::write(source.join("dir/file"), "content").unwrap();
     add_unusual_files(&source);
+    setxattr(&source, "user.removed", b"soon", XattrFlags::empty()).unwrap();
     moving.pass(HoldLevel::None).unwrap();
 
+    // The final pass fails if the copy has an xattr that the source lacks.
+    removexattr(&source, "user.removed").unwrap();
     set_unusual_metadata(&source);
     moving.pass(HoldLevel::Fenced).unwrap();
     moving.activate().unwrap();

@@ -139,15 +139,18 @@ enum Xattrs<'a> {
 impl Xattrs<'_> {
     /// Returns the names, each followed by a NUL.
     fn list(&self) -> Result<Vec<u8>, Errno> {
-        let list_into = |names: &mut [u8]| match self {
-            Self::Of(file) => fs::flistxattr(file, names),
-            Self::At(path) => fs::llistxattr(path, names),
+        let length = match self {
+            Self::Of(file) => fs::flistxattr_query(file),
+            Self::At(path) => fs::llistxattr_query(path),
         };
-        let mut names = match list_into(&mut []) {
+        let mut names = match length {
             Ok(0) | Err(Errno::NOTSUP) => return Ok(Vec::new()),
             length => vec![0; length?],
         };
-        let length = list_into(&mut names)?;
+        let length = match self {
+            Self::Of(file) => fs::flistxattr(file, &mut names[..])?,
+            Self::At(path) => fs::llistxattr(path, &mut names[..])?,
+        };
         names.truncate(length);
         Ok(names)
     }
