@@ -585,7 +585,8 @@ spec:
     - expression: 'variables.kind != ''Lease'' || variables.both.all(it, it.metadata.name.startsWith(''croft-transfer-'')
         && [it.metadata.name.substring(15)].all(value, (size(variables.node) <= 63 ? value
         == variables.node : value.matches(''^.{1,46}-[0-9a-f]{16}$'') && variables.node.startsWith(value.substring(0,
-        size(value) - 17)) && variables.node.substring(size(value) - 17, 46).matches(''^[-.]*$''))))'
+        size(value) - 17)) && variables.node.substring(size(value) - 17, 46).matches(''^[-.]*$'')))
+        && it.metadata.?annotations[?''croft.local/node''].orValue('''') == variables.node)'
       message: an agent may write only its own node's Lease
     - expression: 'variables.kind != ''CSIStorageCapacity'' || variables.both.all(it,
         [it.?nodeTopology.?matchLabels[?''topology.croft.local/node''].orValue(''''),

@@ -107,6 +107,8 @@ enum Operation {
     Restore,
     /// The deletion of a snapshot.
     Discard,
+    /// The part of a move that keeps new pods off a volume in use.
+    Hold,
     /// The part of a move that the source's agent does before the switch.
     Send,
     /// The part of a move that the target's agent does before the switch.
@@ -148,6 +150,7 @@ impl Operation {
             (Self::Restore, _) => include_str!("matrix/restore.yaml"),
             (Self::Pause, Directory) => include_str!("matrix/pause.yaml"),
             (Self::Discard, Directory) => include_str!("matrix/discard.yaml"),
+            (Self::Hold, _) => include_str!("matrix/move-in-use.yaml"),
             (Self::Send | Self::Retire, _) => include_str!("matrix/move-away.yaml"),
             (Self::Receive | Self::Activate, _) => include_str!("matrix/move-here.yaml"),
             (Self::Fetch, _) => include_str!("matrix/fetch.yaml"),

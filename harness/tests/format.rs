@@ -157,6 +157,8 @@ steps:
     "- expect-croft: { args: [x], contains: '' }",
     "5: an empty text is in every output"
 )]
+#[case::never_ended("- start-croft: { args: [x] }", "5: an `end-croft` must follow")]
+#[case::never_started("- end-croft: {}", "5: no `start-croft` comes before it")]
 #[case::killed_with_a_status(
     "- croft: { args: [x], status: 0, interrupt-at: y }",
     "5: give `status` or `interrupt-at`"

@@ -21,6 +21,9 @@ steps:
   - croft: { args: [restore, site, -f, dots.tar, --size, 8Mi, --node, $(NODE_a), --yes], status: 1, contains: ../escaped }
   - croft: { args: [restore, site, -f, link.tar, --size, 8Mi, --node, $(NODE_a), --yes], status: 1, contains: link }
   - croft: { args: [restore, site, -f, site.tar, --bandwidth, 64Ki, --node, $(NODE_a), --yes], interrupt-at: " left" }
+  - start-croft: { args: [restore, site, -f, site.tar, --bandwidth, 64Ki, --node, $(NODE_a), --yes], until: " left" }
+  - kill-agent: { node: a }
+  - end-croft: { status: 1, contains: no claim was made }
   - expect-objects: *no-claim
   - expect-pool: { node: a, volumes: 0 }
   - on-node: { node: a, run: find /var/lib/croft -name escaped, output: "" }

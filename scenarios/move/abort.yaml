@@ -13,9 +13,14 @@ steps:
   - croft: { args: *abort, contains: No move of claim }
 
   - croft: { args: [move, data, --to, $(NODE_b), --bandwidth, 64Ki, --yes], interrupt-at: " left" }
-  - croft: { args: [doctor], status: 1, contains: kubectl croft move data }
-  - croft: { args: *abort, contains: aborted the move }
-  - expect-pool: { node: b, volumes: 0, within: 0 }
+  - croft: { args: [doctor], status: 1, contains: data --abort }
+  # An abort can be interrupted too.
+  - arm-crash: { node: b, point: delete-tree-removed }
+  - start-croft: { args: *abort }
+  - kill-agent: { node: b, at: delete-tree-removed }
+  - end-croft: { kill: true }
+  - croft: { args: *abort }
+  - expect-pool: { node: b, volumes: 0 }
 
   # The original is fenced here, so a pod must not get it.
   - arm-crash: { node: a, point: send-finished }

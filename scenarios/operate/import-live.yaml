@@ -28,11 +28,11 @@ steps:
   - write: { pod: old, path: /one/early, size: 4Mi }
   - write: { pod: old, path: /two/early, size: 1Mi }
 
-  - start-croft: { args: [import, -l, app=shop, --live, --yes], until: pod old }
+  - start-croft: { args: [import, -l, app=shop, --live, --bandwidth, 1Mi, --yes], until: "waiting: " }
   - write: { pod: old, path: /one/late, size: 1Mi }
   - write: { pod: old, path: /two/early, size: 2Mi }
   - delete: { pod: old }
-  - end-croft: { lacks: other }
+  - end-croft: { contains: " left", lacks: other }
   - expect-object: { claim: one, matches: { spec: { storageClassName: local }, status: { phase: Bound } } }
   - expect-object: { claim: two, matches: { spec: { storageClassName: local }, status: { phase: Bound } } }
   - verify: { claim: one, path: early }

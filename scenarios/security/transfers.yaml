@@ -7,7 +7,14 @@ anchors:
   - &to-a { metadata: { annotations: { volume.kubernetes.io/selected-node: $(NODE_a) } } }
   - &lease { apiVersion: coordination.k8s.io/v1, kind: Lease }
 steps:
-  - as-agent: { on: a, create: { <<: *lease, metadata: { name: croft-transfer-$(NODE_b), namespace: croft } }, denied: *policy }
+  - as-agent:
+      on: a
+      create: { <<: *lease, metadata: { name: croft-transfer-$(NODE_b), namespace: croft, annotations: { croft.local/node: $(NODE_a) } } }
+      denied: *policy
+  - as-agent:
+      on: a
+      create: { <<: *lease, metadata: { name: croft-transfer-$(NODE_a), namespace: croft, annotations: { croft.local/node: $(NODE_b) } } }
+      denied: *policy
   - as-agent: { on: a, create: { <<: *lease, metadata: { name: other, namespace: croft } }, denied: *policy }
   - as-agent: { on: a, create: { <<: *lease, metadata: { name: croft-transfer-$(NODE_a), namespace: kube-node-lease } }, denied: forbidden }
 

@@ -56,9 +56,10 @@ pub fn execute(
         TransferWork::CompleteUnpacked(volume) => {
             pools.at(&volume)?.complete_unpacked(&volume.handle)?.into()
         }
-        TransferWork::ImportLive(import) => {
+        TransferWork::ImportLive { import, bandwidth } => {
             let (pool, request, source) = prepare_import(agent, *import)?;
-            pool.import_live(&request, &source, progress)?.into()
+            pool.import_live(&request, &source, bandwidth, progress)?
+                .into()
         }
         step => return agent.transfers.step_of_move(step, progress),
     };

@@ -139,7 +139,7 @@ impl Provisioner {
         if !pvc::has_trusted_node(pvc) || !can_be_found {
             return Ok(self.take_over(pvc, can_be_found).await?);
         }
-        let receiver = Node::new(receiver.into()).topology;
+        let receiver = Node::new(receiver.into());
         self.transfers
             .send_copy(&self.peers, pool, original, id, &receiver)
             .await

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::context::BenchContext;
 use super::cpu_clock::CpuClock;
 use super::results::Skip;
-use super::{Benchmarks, clone, procfs, transfer};
+use super::{Benchmarks, clone, procfs};
 use crate::agent;
 use crate::api::{Api, Id, text};
 use crate::cluster::qemu::Qemu;
@@ -88,7 +88,8 @@ fn required_pool_bytes(options: &Benchmarks) -> u64 {
     // A source and its clone, each with its inodes.
     let trees = 3 * u64::from(options.tree_files) * BYTES_PER_FILE;
     let snapshots = clone::required_pool_bytes(options);
-    let moves = transfer::required_pool_bytes(options);
+    // The moved volume has room to spare, and a move borrows as much again.
+    let moves = 3 * clone::volume_size(2 * options.transfer_size);
     bursts.max(trees).max(snapshots).max(moves) + (1 << 30)
 }
 

@@ -13,16 +13,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use self::rsync::Rsync;
+use self::rsync::{Rsync, TIMEOUT, sync};
 use super::context::BenchContext;
 use super::native_agent::{BYTES_PER_FILE, NativeAgent};
 use super::results::{Figure, Skip};
-use super::{Benchmarks, clone, trees};
+use super::{clone, trees};
 use crate::api::text;
-use crate::process::{self, command};
+use crate::process;
 use crate::progress;
 
-const TIMEOUT: Duration = Duration::from_mins(30);
 const SMALL_FILES: u32 = 100_000;
 const BLOCK_BYTES: u64 = 4096;
 /// A pass skips only files whose `ctime` is some seconds older than the pass before it.
@@ -44,11 +43,6 @@ struct Move<'a> {
     /// The argument that names the move on each side.
     leaving: Value,
     arriving: Value,
-}
-
-/// Returns the size of a pool that fits the largest volume, with what a move or rsync adds.
-pub fn required_pool_bytes(options: &Benchmarks) -> u64 {
-    3 * clone::volume_size(2 * options.transfer_size)
 }
 
 /// Runs the `transfer` benchmark.
@@ -147,12 +141,6 @@ async fn compare(
         "ms",
         final_millis,
     ));
-    Ok(())
-}
-
-/// Writes back the filesystem that `path` is on.
-async fn sync(path: &Path) -> Result<()> {
-    process::run_with_timeout(command("sync", ["--file-system", "--"]).arg(path), TIMEOUT).await?;
     Ok(())
 }
 

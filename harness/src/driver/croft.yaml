@@ -192,7 +192,7 @@ crash-points:
   - discard-marked
   - discard-removed
   - send-begun
-  - send-held
+  - hold-recorded
   - send-fenced
   - send-finished
   - receive-record-written

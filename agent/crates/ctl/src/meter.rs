@@ -1,12 +1,10 @@
 //! Shows the bytes, the rate and the time left of a copy, and keeps one to a rate.
 
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use croft_archive::Observer;
 use croft_model::quantity::Bytes;
+use croft_stream::Pace;
 
 use crate::{
     console::{say, warn},
@@ -27,7 +25,8 @@ pub struct Bandwidth {
     pub bandwidth: Option<Bytes>,
 }
 
-fn parse_bandwidth(text: &str) -> Result<Bytes, String> {
+/// Parses the value of `--bandwidth`.
+pub fn parse_bandwidth(text: &str) -> Result<Bytes, String> {
     let rate: Bytes = text
         .strip_suffix("/s")
         .unwrap_or(text)
@@ -93,23 +92,19 @@ pub struct ArchiveMeter {
     stage: &'static str,
     done: Bytes,
     total: Bytes,
-    bandwidth: Option<Bytes>,
+    pace: Pace,
     started: Instant,
-    /// When all that is done would have been at exactly that rate.
-    due: Instant,
 }
 
 impl ArchiveMeter {
     pub fn new(stage: &'static str, total: Bytes, bandwidth: Option<Bytes>) -> Self {
-        let started = Instant::now();
         Self {
             meter: Meter::new(""),
             stage,
             done: Bytes(0),
             total,
-            bandwidth,
-            started,
-            due: started,
+            pace: Pace::new(bandwidth),
+            started: Instant::now(),
         }
     }
 
@@ -122,14 +117,7 @@ impl ArchiveMeter {
 impl Observer for ArchiveMeter {
     fn advance(&mut self, bytes: u64) {
         self.done.0 += bytes;
-        if let Some(Bytes(rate)) = self.bandwidth {
-            // A sleep that was too long is made up for, but a long stall earns no burst.
-            let earliest = Instant::now()
-                .checked_sub(Duration::from_millis(100))
-                .unwrap_or(self.due);
-            self.due = self.due.max(earliest) + Duration::from_nanos(bytes * 1_000_000_000 / rate);
-            thread::sleep(self.due.saturating_duration_since(Instant::now()));
-        }
+        self.pace.advance(bytes);
         self.meter.advance(self.stage, self.done, self.total);
     }
 

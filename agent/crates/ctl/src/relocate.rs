@@ -11,11 +11,13 @@
 //!
 //! The stage is saved in the PVC's [`Job`], and each step can be repeated, so an interrupted move is
 //! finished by running it again. `abort` goes back instead, until the copy has become writable.
+//! `leftovers` clears what a move without a job has left.
 //! `plan`, `homes` and `constraints` decide what can move, and where to.
 
 pub mod abort;
 mod constraints;
 pub mod homes;
+pub mod leftovers;
 mod passes;
 pub mod plan;
 mod pods;
@@ -48,11 +50,24 @@ pub struct Options {
     /// command waits until someone else has stopped them.
     #[arg(long)]
     pub evict: bool,
-    /// How long to keep the original after the switch. With 0s, it is erased at once.
-    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = duration::parse)]
-    pub keep: Duration,
+    /// How long to keep the original after the switch. With 0s, it is erased at once. Without it:
+    /// 24h, or what an interrupted move was given.
+    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    keep: Option<Duration>,
     #[command(flatten)]
     pub rate: Bandwidth,
+}
+
+impl Options {
+    /// Returns for how many seconds the original of a new move is kept, or of one that was `begun`.
+    fn keep_seconds(self, begun: Option<&Move>) -> u64 {
+        const DEFAULT_SECONDS: u64 = 24 * 3600;
+
+        let given = self.keep.map(|keep| keep.as_secs());
+        given
+            .or(begun.map(|details| details.keep_seconds))
+            .unwrap_or(DEFAULT_SECONDS)
+    }
 }
 
 /// What a job holds of a move. The job's `node` is the target's. Another version of the plugin may
@@ -69,6 +84,10 @@ pub struct Move {
     pub stage: Stage,
     /// The sealed copy, under the volume's own handle, from the stage `Switching` on.
     pub copy: Option<Volume>,
+    /// True if this run has planned the move. One that was read must never be saved anew, since
+    /// another run may have ended it.
+    #[serde(skip)]
+    pub is_new: bool,
 }
 
 /// How far a move has come.
@@ -163,7 +182,7 @@ impl<'a> Mover<'a> {
         match Job::find(self.session, &self.job.namespace, &self.job.pvc_name).await? {
             Some(saved) if self.is_same_move(&saved) => Ok(()),
             Some(other) => Err(other.unfinished_error()),
-            None if self.details.stage == Stage::Copying => self.job.save(self.session).await,
+            None if self.details.is_new => self.job.save(self.session).await,
             None => Err(anyhow!(Overtaken)),
         }
     }

@@ -258,6 +258,23 @@ mod tests {
     }
 
     #[rstest]
+    #[case("kube-scheduler", SELECTED_NODE, true)]
+    #[case("kubectl-create", "example.com/other", false)]
+    #[case("unknown", SELECTED_NODE, false)]
+    #[case("before-first-apply", SELECTED_NODE, false)]
+    fn only_a_named_manager_of_the_annotation_is_trusted(
+        #[case] manager: &str,
+        #[case] annotation: &str,
+        #[case] expected: bool,
+    ) {
+        let fields =
+            json!({ "f:metadata": { "f:annotations": { format!("f:{annotation}"): {} } } });
+        let entries = json!([{ "manager": manager, "fieldsV1": fields }]);
+        let pvc = claim(&json!({ "metadata": { "managedFields": entries } }));
+        assert_eq!(has_trusted_node(&pvc), expected);
+    }
+
+    #[rstest]
     #[case::ordinary(json!({}), true)]
     #[case::other_node(annotations(json!({SELECTED_NODE: "node2"})), false)]
     #[case::no_node(annotations(json!({SELECTED_NODE: null})), false)]

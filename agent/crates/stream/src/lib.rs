@@ -10,6 +10,7 @@ mod channel;
 mod checksum;
 mod frame;
 mod name;
+mod pace;
 
 pub use self::{
     channel::{Channel, Connection, MAX_MESSAGE_BYTES},
@@ -19,6 +20,7 @@ pub use self::{
         Summary, Time,
     },
     name::Name,
+    pace::{Pace, Paced},
 };
 
 /// Names this version of the format. Any change to a message needs a new name, since the encoding

@@ -160,7 +160,7 @@ points! {
     DiscardRemoved "discard-removed" AFTER_WRITE,
 
     SendBegun "send-begun" AFTER_WRITE [Directory, Block],
-    SendHeld "send-held" AFTER_WRITE,
+    HoldRecorded "hold-recorded" AFTER_WRITE,
     SendFenced "send-fenced" AFTER_WRITE,
     SendFinished "send-finished" NO_WRITE,
 

@@ -24,7 +24,8 @@ mod tests;
 
 use std::{io, os::unix::net::UnixStream, sync::atomic::AtomicU64, thread};
 
-use croft_stream::{Channel, Reply};
+use croft_model::quantity::Bytes;
+use croft_stream::{Channel, Paced, Reply};
 
 pub use self::{
     baseline::Baseline,
@@ -41,9 +42,11 @@ pub fn local(
     baseline: &mut Baseline,
     pass: Pass,
     budget: Budget,
+    bandwidth: Option<Bytes>,
     done: &AtomicU64,
 ) -> io::Result<()> {
     let (sending, receiving) = UnixStream::pair()?;
+    let sending = Paced::new(sending, bandwidth);
     thread::scope(|scope| {
         let sender = scope.spawn(|| send(source, &mut Channel::new(sending), baseline, pass, done));
 

@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use croft_kube::{objects, request::ignore_conflict, task::blocking};
-use croft_model::{protocol::Route, volume::VolumeId};
+use croft_model::{names::Node, protocol::Route, volume::VolumeId};
 use croft_monitor::operations;
 use croft_pool::{Original, Pool};
 use k8s_openapi::{
@@ -31,6 +31,8 @@ use crate::{
 /// A node's Lease has this prefix, and then the value of its topology label.
 const LEASE_PREFIX: &str = "croft-transfer-";
 const KEY_ANNOTATION: &str = "croft.local/key";
+/// The policy checks this. A long name is shortened in the Lease's own, which it cannot check in full.
+const NODE_ANNOTATION: &str = "croft.local/node";
 const ADDRESS_ANNOTATION: &str = "croft.local/address";
 
 /// The two agents learn of a PVC at the same time, so each looks for the other for a while.
@@ -139,7 +141,7 @@ impl Transfers {
             if let Some(key) = key {
                 let port = self.inbox.grant(self.identity(), pool, id, &key)?;
                 has_granted = true;
-                let mut annotations = self.key_annotation();
+                let mut annotations = self.own_annotations();
                 annotations.insert(
                     ADDRESS_ANNOTATION.into(),
                     SocketAddr::new(pod_ip, port).to_string(),
@@ -159,12 +161,16 @@ impl Transfers {
         pool: Arc<Pool>,
         original: Original,
         id: &VolumeId,
-        receiver: &str,
+        receiver: &Node,
     ) -> Result<(), SendError> {
         directory
-            .publish(&self.node.topology, self.key_annotation())
+            .publish(&self.node.topology, self.own_annotations())
             .await?;
-        let mut annotations = directory.read(receiver).await?;
+        let mut annotations = directory.read(&receiver.topology).await?;
+        let receiver = &receiver.name;
+        if annotations.get(NODE_ANNOTATION) != Some(receiver) {
+            annotations.clear();
+        }
         let address = annotations
             .get(ADDRESS_ANNOTATION)
             .and_then(|address| address.parse().ok());
@@ -201,7 +207,11 @@ impl Transfers {
         .await
     }
 
-    fn key_annotation(&self) -> BTreeMap<String, String> {
-        [(KEY_ANNOTATION.into(), self.identity().public_key.clone())].into()
+    fn own_annotations(&self) -> BTreeMap<String, String> {
+        [
+            (KEY_ANNOTATION.into(), self.identity().public_key.clone()),
+            (NODE_ANNOTATION.into(), self.node.name.clone()),
+        ]
+        .into()
     }
 }

@@ -100,7 +100,8 @@ validations:
   - message: an agent may write only its own node's Lease
     expression: >-
       variables.kind != 'Lease' || variables.both.all(it, it.metadata.name.startsWith('croft-transfer-')
-      && [it.metadata.name.substring(15)].all(value, {{ include "croft.isOwnTopology" . }}))
+      && [it.metadata.name.substring(15)].all(value, {{ include "croft.isOwnTopology" . }})
+      && it.metadata.?annotations[?'croft.local/node'].orValue('') == variables.node)
   - message: an agent may publish only its own node's capacity
     expression: >-
       variables.kind != 'CSIStorageCapacity' || variables.both.all(it,

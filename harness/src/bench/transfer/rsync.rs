@@ -6,16 +6,18 @@ use std::net::TcpListener;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::net::TcpStream;
 use tokio::process::Child;
 
-use super::TIMEOUT;
 use crate::bench::native_agent::NativeAgent;
 use crate::process::{self, COMMAND_TIMEOUT, command};
 use crate::wait;
+
+/// The limit on any one copy.
+pub const TIMEOUT: Duration = Duration::from_mins(30);
 
 /// The daemon. Dropping this kills it.
 pub struct Rsync {
@@ -80,10 +82,16 @@ impl Rsync {
         let started = Instant::now();
         process::run_with_timeout(&mut rsync, TIMEOUT).await?;
         let ended = started.elapsed();
-        super::sync(&self.directory).await?;
+        sync(&self.directory).await?;
         let durable = started.elapsed();
 
         fs::remove_dir_all(self.directory.join("copy"))?;
         Ok((ended.as_secs_f64(), durable.as_secs_f64()))
     }
+}
+
+/// Writes back the filesystem that `path` is on.
+pub async fn sync(path: &Path) -> Result<()> {
+    process::run_with_timeout(command("sync", ["--file-system", "--"]).arg(path), TIMEOUT).await?;
+    Ok(())
 }

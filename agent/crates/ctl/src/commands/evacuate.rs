@@ -83,15 +83,11 @@ impl Evacuate {
         for line in &staying {
             say(format!("  - {line}"));
         }
-        let claims: Vec<_> = homes.groups.iter().flatten().map(Job::pvc).collect();
+        let moves = homes.groups.concat();
         let mut steps = vec![format!("cordon {node}")];
         steps.extend(homes.steps);
-        if !claims.is_empty() {
-            let running = cluster
-                .users(&claims)
-                .into_iter()
-                .filter(|pod| pod.uid().is_some());
-            steps.extend(common_steps(running, self.options));
+        if !moves.is_empty() {
+            steps.extend(common_steps(&moves, &cluster, self.options));
         }
         if !self.confirmation.confirm(&steps)? {
             return Ok(());
@@ -259,10 +255,8 @@ impl Evacuate {
             say(format!("No move from {} is unfinished.", self.node));
             return Ok(());
         }
-        if !self
-            .confirmation
-            .confirm(&Vec::from_iter(jobs.iter().map(abort::describe)))?
-        {
+        let steps = abort::describe(session, &jobs, self.options).await?;
+        if !self.confirmation.confirm(&steps)? {
             return Ok(());
         }
 

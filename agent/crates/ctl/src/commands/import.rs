@@ -28,6 +28,7 @@ use crate::{
     agent::Agent,
     console::{Confirmation, say},
     inventory::PvcName,
+    meter::parse_bandwidth,
     rebind::{self, Job, Plan, Task},
     session::{Session, parse_name},
 };
@@ -61,6 +62,9 @@ pub struct Import {
     /// Copy while the PVC's pods run, wait until they have stopped, and then copy only the changes.
     #[arg(long, conflicts_with = "undo")]
     live: bool,
+    /// The most bytes to copy in a second while the pods run, such as 50Mi.
+    #[arg(long, value_name = "SIZE", value_parser = parse_bandwidth, requires = "live")]
+    bandwidth: Option<Bytes>,
     /// The StorageClass of croft's that the PVC gets.
     #[arg(long, default_value = "local", value_parser = parse_name)]
     class: String,
@@ -171,6 +175,7 @@ impl Import {
         }
         job.controller_paused |= self.controller_paused;
         job.is_live |= self.live;
+        job.bandwidth = self.bandwidth.or(job.bandwidth);
         Plan::resume(job)
     }
 

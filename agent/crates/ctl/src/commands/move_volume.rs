@@ -13,6 +13,7 @@ use crate::{
     relocate::{
         self, Cluster, Options, Stage, abort,
         homes::obstacles,
+        leftovers,
         plan::{Movable, Planned, common_steps, describe_resumed},
     },
     session::{Session, parse_name},
@@ -71,9 +72,7 @@ impl Move {
 
         let mut steps: Vec<_> = begun.iter().map(describe_resumed).collect();
         let mut jobs = begun;
-        if !new.is_empty() {
-            self.plan(session, &new, &mut jobs, &mut steps).await?;
-        }
+        self.plan(session, &new, &mut jobs, &mut steps).await?;
         if jobs.is_empty() || !self.confirmation.confirm(&steps)? {
             return Ok(());
         }
@@ -93,19 +92,20 @@ impl Move {
     }
 
     async fn abort(&self, session: &Session, jobs: Vec<Job>, others: &[PvcName]) -> Result<()> {
-        let steps: Vec<_> = jobs.iter().map(abort::describe).collect();
+        let steps = abort::describe(session, &jobs, self.options).await?;
         if !jobs.is_empty() && self.confirmation.confirm(&steps)? {
             for job in jobs {
                 abort::run(session, job, self.options).await?;
             }
         }
         for claim in others {
-            abort::without_job(session, claim, &self.confirmation).await?;
+            leftovers::clear(session, claim, &self.confirmation).await?;
         }
         Ok(())
     }
 
-    /// Adds the jobs and the steps for the PVCs that are not yet where they are to go.
+    /// Adds the jobs and the steps for the PVCs that are not yet where they are to go, and then the
+    /// steps that all jobs share.
     async fn plan(
         &self,
         session: &Session,
@@ -171,11 +171,7 @@ impl Move {
                 ));
             }
         }
-        let running = cluster
-            .users(&moving)
-            .into_iter()
-            .filter(|pod| pod.uid().is_some());
-        steps.extend(common_steps(running, self.options));
+        steps.extend(common_steps(jobs, &cluster, self.options));
         Ok(())
     }
 
@@ -192,7 +188,8 @@ impl Move {
                     .as_ref()
                     .is_none_or(|source| *source == topology_value(node))
             };
-            self.node.as_deref() == Some(node) || sources.iter().any(may_be_source)
+            let is_target = !claims.is_empty() && self.node.as_deref() == Some(node);
+            is_target || sources.iter().any(may_be_source)
         };
         Inventory::collect_from(session, takes_part).await
     }

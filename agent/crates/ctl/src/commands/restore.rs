@@ -318,6 +318,7 @@ impl Restore {
             old_pv: None,
             controller_paused: false,
             is_live: false,
+            bandwidth: None,
             pvc_metadata: None,
         }
     }

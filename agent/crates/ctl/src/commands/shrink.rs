@@ -128,6 +128,7 @@ impl Shrink {
             old_pv: Some(pv),
             controller_paused: self.controller_paused,
             is_live: false,
+            bandwidth: None,
             pvc_metadata: None,
         };
         preflight::check(session, &job, None).await?;

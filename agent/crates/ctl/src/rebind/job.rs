@@ -81,6 +81,9 @@ pub struct Job {
     /// True if an import copies while pods run, and then waits for them to stop.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_live: bool,
+    /// The most bytes that a live import copies in a second while pods run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bandwidth: Option<Bytes>,
     /// The labels and annotations for the new PVC, if there is no old one to take them from.
     #[serde(
         rename = "claimMetadata",

@@ -66,7 +66,10 @@ async fn make_pass(session: &Session, job: &Job, import: &Import) -> Result<()> 
         job.node
     ));
     let agent = Agent::on_node(session, &job.node).await?;
-    let work = TransferWork::ImportLive(Box::new(import.clone()));
+    let work = TransferWork::ImportLive {
+        import: Box::new(import.clone()),
+        bandwidth: job.bandwidth,
+    };
     agent.send::<Volume>(session, &work).await?;
     Ok(())
 }

@@ -225,6 +225,7 @@ mod tests {
             old_pv: Some(old_pv.clone()),
             controller_paused: false,
             is_live: false,
+            bandwidth: None,
             pvc_metadata: None,
         };
 

@@ -1,29 +1,38 @@
-//! Takes a move back. The original becomes writable again only once the copy never can.
+//! Takes a move back. The original becomes writable again only once the copy never can, and the copy
+//! is erased only once the original is known to be there.
 
 use anyhow::{Context, Result, bail};
-use croft_kube::objects::read;
+use croft_kube::objects::{read, read_with_uid};
 use croft_model::{
-    protocol::{Moving, TransferWork},
-    volume::{INCOMING_PREFIX, State},
+    protocol::{HoldLevel, Outgoing, TransferWork},
+    volume::incoming_handle,
 };
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 
 use super::{Mover, Options, Stage};
 use crate::{
-    agent::Agent,
-    console::{Confirmation, say},
-    inventory::{Inventory, Item, PvcName},
-    rebind::{Job, manifests},
+    inventory::Inventory,
+    rebind::{Job, is_terminating, manifests},
     session::Session,
 };
 
-/// Returns the step of the plan that aborts a job.
-pub fn describe(job: &Job) -> String {
-    let source = job.as_move().map_or("", |details| &details.source_node);
-    format!(
-        "erase the copy of claim {} on {}, and leave the claim on {source}",
-        job.pvc(),
-        job.node
-    )
+/// Returns the steps of the plan that aborts these jobs.
+pub async fn describe(session: &Session, jobs: &[Job], options: Options) -> Result<Vec<String>> {
+    let mut steps = Vec::new();
+    for job in jobs {
+        let mover = Mover::new(session, job.clone(), options)?;
+        let (claim, target, source) = (job.pvc(), &job.node, &mover.details.source_node);
+        let may_lose_writes =
+            mover.details.stage == Stage::Activating && mover.is_alive(target).await?.is_none();
+        steps.push(if may_lose_writes {
+            format!(
+                "put claim {claim} back on {source}, LOSING whatever pods wrote on {target}, whose Node is deleted"
+            )
+        } else {
+            format!("erase the copy of claim {claim} on {target}, and leave the claim on {source}")
+        });
+    }
+    Ok(steps)
 }
 
 /// Aborts a saved move.
@@ -31,13 +40,15 @@ pub async fn run(session: &Session, job: Job, options: Options) -> Result<()> {
     let mut mover = Mover::new(session, job, options)?;
     let has_switched = match mover.details.stage {
         Stage::Copying => false,
-        Stage::Switching => true,
-        Stage::Activating => {
-            mover.require_never_activated().await?;
-            true
-        }
+        Stage::Switching | Stage::Activating => true,
         Stage::Aborting { has_switched } => has_switched,
     };
+
+    mover.require_not_taken_over().await?;
+    mover.require_original(has_switched).await?;
+    if mover.details.stage == Stage::Activating {
+        mover.prevent_activation().await?;
+    }
     mover.advance_to(Stage::Aborting { has_switched }).await?;
     mover.go_back(has_switched).await?;
 
@@ -50,12 +61,67 @@ pub async fn run(session: &Session, job: Job, options: Options) -> Result<()> {
 }
 
 impl Mover<'_> {
-    async fn require_never_activated(&self) -> Result<()> {
+    /// Fails if the target reports that the copy has become writable. The job's stage does not
+    /// settle that, since etcd may have been restored from a backup.
+    async fn require_not_taken_over(&self) -> Result<()> {
+        let node = &self.job.node;
+        if self.is_alive(node).await? != Some(true) {
+            return Ok(());
+        }
+        let inventory = Inventory::collect_from(self.session, |other| other == node).await?;
+        let incoming = Some(incoming_handle(self.details.transfer));
+        let mut volumes = inventory.pools().flat_map(|(_, pool)| &pool.volumes);
+        if !volumes.any(|volume| volume.record.renamed_from() == incoming) {
+            return Ok(());
+        }
+
+        if matches!(self.details.stage, Stage::Switching | Stage::Activating) {
+            bail!(
+                "it is too late to go back, since the copy on {node} has taken over. Finish with {}, and \
+                 then move the claim again",
+                self.job.command()
+            );
+        }
+        self.job.replace(self.session, None).await?;
+        bail!(
+            "the copy on {node} has taken over, so this move has ended and its job was out of date; \
+             kubectl croft doctor says what is left to do"
+        )
+    }
+
+    /// Fails unless the source has the volume, or nobody wants that any more.
+    async fn require_original(&self, has_switched: bool) -> Result<()> {
+        let api = self
+            .session
+            .namespaced_api::<PersistentVolumeClaim>(&self.job.namespace);
+        let claim = read_with_uid(&api, &self.job.pvc_name, &self.details.claim_uid).await?;
+        if !has_switched && claim.is_none_or(|claim| is_terminating(&claim)) {
+            return Ok(());
+        }
+
+        let source = &self.details.source_node;
+        let if_gone = if has_switched && self.details.stage != (Stage::Aborting { has_switched }) {
+            format!("finish the move with {}", self.job.command())
+        } else {
+            format!("run kubectl croft release-node {source} first")
+        };
+        let work = TransferWork::Hold {
+            moving: self.source(),
+            level: HoldLevel::None,
+        };
+        self.ask_source::<Outgoing>(work).await.with_context(|| {
+            format!(
+                "the copy was not erased, since it may be all that is left. Try again once {source} serves \
+                 the original, or if that is gone for good, {if_gone}"
+            )
+        })?;
+        Ok(())
+    }
+
+    /// Erases a copy that another run may be about to make writable.
+    async fn prevent_activation(&self) -> Result<()> {
         let node = &self.job.node;
         if self.is_alive(node).await?.is_none() {
-            self.say(format!(
-                "warning: Node {node} is deleted, and whatever pods wrote there is lost"
-            ));
             return Ok(());
         }
         self.ask_target(TransferWork::Discard(self.target())).await.with_context(|| {
@@ -80,21 +146,23 @@ impl Mover<'_> {
         if self.is_alive(source_node).await? == Some(true) {
             self.ask_source::<()>(TransferWork::Release(self.source()))
                 .await?;
-        } else {
-            self.say(format!(
-                "{source_node} does not answer; if it returns, run {} again",
-                self.job.abandon_command()
-            ));
         }
         if has_switched {
             self.free_waiting_pods(target_node).await?;
         }
-        if self.is_alive(target_node).await? == Some(true) {
-            self.ask_target::<()>(TransferWork::Discard(self.target()))
-                .await?;
+
+        // A copy that stays only takes up space, so the claim need not wait for its node or disk.
+        let problem = if self.is_alive(target_node).await? == Some(true) {
+            let discarded = self
+                .ask_target::<()>(TransferWork::Discard(self.target()))
+                .await;
+            discarded.err().map(|error| format!("{error:#}"))
         } else {
+            Some("the node does not answer".into())
+        };
+        if let Some(problem) = problem {
             self.say(format!(
-                "{target_node} does not answer; if it returns, run {} again",
+                "warning: the copy on {target_node} is not erased ({problem}); later, run {} again",
                 self.job.abandon_command()
             ));
         }
@@ -105,6 +173,7 @@ impl Mover<'_> {
     /// instead, the copy cannot be discarded, and nothing changes.
     pub(super) async fn clean_up_if_aborted(&self) {
         let clean_up = async {
+            self.require_original(false).await?;
             self.ask_target::<()>(TransferWork::Discard(self.target()))
                 .await?;
             let has_later_job = Job::find(self.session, &self.job.namespace, &self.job.pvc_name)
@@ -125,105 +194,4 @@ impl Mover<'_> {
         };
         clean_up.await.ok();
     }
-}
-
-/// Clears what a move of this PVC has left on a node that was away when it was aborted, or after the
-/// job was lost with etcd.
-pub async fn without_job(
-    session: &Session,
-    claim: &PvcName,
-    confirmation: &Confirmation,
-) -> Result<()> {
-    let inventory = Inventory::collect(session).await?;
-    inventory.warn_of_unreachable_nodes();
-    let items = inventory.items();
-
-    let mut work = Vec::new();
-    for item in items
-        .iter()
-        .filter(|item| item.pvc_name().as_ref() == Some(claim))
-    {
-        let Some(volume) = item.volume else { continue };
-        let transfer = volume
-            .record
-            .handle
-            .as_str()
-            .strip_prefix(INCOMING_PREFIX)
-            .and_then(|text| text.parse().ok());
-        if let (Some(transfer), Some(incoming)) = (transfer, volume.record.incoming()) {
-            let mut address = volume.address();
-            address.handle = incoming.becomes;
-            // Copies are erased first, so that none can become writable beside its original.
-            let step = format!("erase the unfinished copy {} on {}", item.name, item.node);
-            work.insert(
-                0,
-                (
-                    step,
-                    &item.node,
-                    TransferWork::Discard(Moving::new(address, transfer)),
-                ),
-            );
-        } else if let Some(transfer) = volume.record.fenced_by() {
-            require_only_copy(&inventory, &items, item)?;
-            let step = format!("let pods mount {} on {} again", item.name, item.node);
-            work.push((
-                step,
-                &item.node,
-                TransferWork::Release(Moving::new(volume.address(), transfer)),
-            ));
-        }
-    }
-    if work.is_empty() {
-        say(format!("No move of claim {claim} is unfinished."));
-        return Ok(());
-    }
-
-    let steps: Vec<_> = work.iter().map(|(step, ..)| step.clone()).collect();
-    if !confirmation.confirm(&steps)? {
-        return Ok(());
-    }
-    if let Some(job) = Job::find(session, &claim.namespace, &claim.name).await? {
-        return Err(job.unfinished_error());
-    }
-    for (_, node, request) in work {
-        Agent::on_node(session, node)
-            .await?
-            .send::<()>(session, &request)
-            .await?;
-    }
-    say(format!(
-        "{claim}: cleared what its move had left; kubectl croft doctor says what else to do"
-    ));
-    Ok(())
-}
-
-/// Fails unless it is certain that no copy has taken over from a fenced original.
-fn require_only_copy(inventory: &Inventory, items: &[Item], original: &Item) -> Result<()> {
-    // An abort has put the PV back.
-    if original.pv.is_some() {
-        return Ok(());
-    }
-    inventory.require_all_answered()?;
-    inventory.require_disks_read()?;
-
-    let address = original.address();
-    let handle = address.as_ref().map(|address| &address.handle);
-    let is_successor = |other: &&Item| {
-        let is_complete = other
-            .volume
-            .is_none_or(|volume| volume.record.state == State::Complete);
-        let own = other.address();
-        is_complete && own != address && own.as_ref().map(|own| &own.handle) == handle
-    };
-    if let Some(successor) = items.iter().find(is_successor) {
-        bail!(
-            "the copy on {} has taken over, so the move has ended; erase the original with kubectl croft \
-             purge {} --node {} --pool {}",
-            successor.node,
-            original.name,
-            original.node,
-            original.pool().unwrap_or_default()
-        );
-    }
-    Ok(())
 }

@@ -122,15 +122,21 @@ impl Mover<'_> {
             self.details.source_node
         );
 
+        let is_fenced = source.record.fenced_by().is_some();
         let agent = Agent::on_node(self.session, &self.job.node).await?;
         let work = TransferWork::Receive {
             moving: self.target(),
             original: Box::new(source.record),
             sender_key: source.key,
         };
-        let receiving: Receiving = agent
-            .send_labelled(self.session, &work, &self.label())
-            .await?;
+        let label = self.label();
+        let mut receiving: Receiving = agent.send_labelled(self.session, &work, &label).await?;
+        // The fence was lifted after this copy was sealed, so pods may have written since.
+        if is_sealed(&receiving.volume) && !is_fenced {
+            self.ask_target::<()>(TransferWork::Discard(self.target()))
+                .await?;
+            receiving = agent.send_labelled(self.session, &work, &label).await?;
+        }
         let address = SocketAddr::new(agent.address()?, receiving.port);
         Ok((Route::new(address, receiving.key.clone()), receiving))
     }

@@ -11,13 +11,13 @@ use croft_model::{
     quantity::Bytes,
 };
 use k8s_openapi::api::{
-    core::v1::{PersistentVolume, PersistentVolumeClaim, Pod},
+    core::v1::{PersistentVolume, PersistentVolumeClaim},
     storage::v1::StorageClass,
 };
 use kube::ResourceExt;
 use uuid::Uuid;
 
-use super::{Move, Options, Stage, pods::has_controller};
+use super::{Cluster, Move, Options, Stage, pods::has_controller};
 use crate::{
     capacity::pool_names,
     inventory::{Inventory, Item, PvcName, State, has_volume},
@@ -219,9 +219,10 @@ impl<'a> Movable<'a> {
                 handle: source.handle.clone(),
             },
             source,
-            keep_seconds: options.keep.as_secs(),
+            keep_seconds: options.keep_seconds(None),
             stage: Stage::Copying,
             copy: None,
+            is_new: true,
         };
         Job {
             task: Task::Move(Box::new(details)),
@@ -234,6 +235,7 @@ impl<'a> Movable<'a> {
             old_pv: Some(self.pv.clone()),
             controller_paused: false,
             is_live: false,
+            bandwidth: None,
             pvc_metadata: None,
         }
     }
@@ -265,8 +267,16 @@ pub fn describe_resumed(job: &Job) -> String {
     format!("finish moving claim {} to {}", job.pvc(), job.node)
 }
 
-/// Returns the steps that all moves share. `pods` are those that use the volumes.
-pub fn common_steps<'a>(pods: impl Iterator<Item = &'a Pod>, options: Options) -> Vec<String> {
+/// Returns the steps that all these moves share.
+pub fn common_steps(jobs: &[Job], cluster: &Cluster, options: Options) -> Vec<String> {
+    let claims: Vec<_> = jobs.iter().map(Job::pvc).collect();
+    let mut pods = cluster.users(&claims);
+    pods.retain(|pod| pod.uid().is_some());
+    let keep_seconds = jobs
+        .iter()
+        .map(|job| options.keep_seconds(job.as_move()))
+        .min();
+
     let mut steps =
         vec!["copy while the pods run, and then let no new pod mount the original".to_owned()];
     for pod in pods {
@@ -284,9 +294,12 @@ pub fn common_steps<'a>(pods: impl Iterator<Item = &'a Pod>, options: Options) -
             .into(),
     );
     steps.push("delete any replacement pod that was scheduled to the original meanwhile".into());
-    steps.push(format!(
-        "keep the original for {}, and then erase it",
-        format_duration(options.keep.as_secs())
-    ));
+    steps.push(match keep_seconds.unwrap_or_default() {
+        0 => "ERASE the original".into(),
+        seconds => format!(
+            "keep the original for {}, and then erase it",
+            format_duration(seconds)
+        ),
+    });
     steps
 }

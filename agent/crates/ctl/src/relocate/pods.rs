@@ -32,12 +32,7 @@ pub async fn wait_until_fenced(movers: &[&mut Mover<'_>]) -> Result<()> {
     let mut changed_at = Instant::now();
     let mut next_pass = Instant::now() + PASS_PERIOD;
     loop {
-        let mut obstacles = Vec::new();
-        for mover in movers {
-            if let Some(obstacle) = mover.try_to_fence().await? {
-                obstacles.push((mover, obstacle));
-            }
-        }
+        let obstacles = try_to_fence_all(movers).await?;
         if obstacles.is_empty() {
             return Ok(());
         }
@@ -60,17 +55,35 @@ pub async fn wait_until_fenced(movers: &[&mut Mover<'_>]) -> Result<()> {
     }
 }
 
+/// Returns each move that has to wait, with what it waits for.
+async fn try_to_fence_all<'a, 'b>(
+    movers: &'a [&mut Mover<'b>],
+) -> Result<Vec<(&'a Mover<'b>, String)>> {
+    // The agent of a snapshot or a clone would find its source gone. No pod is stopped before all
+    // those are done, since it may use several of the volumes.
+    let mut obstacles = Vec::new();
+    for mover in movers {
+        let claim = mover.read_claim().await?;
+        if finalizer::has(&claim, SOURCE_FINALIZER) || pvc::has_clone_finalizer(&claim) {
+            let obstacle = "for a snapshot or a clone of it to be ready, or to be deleted";
+            obstacles.push((&**mover, obstacle.into()));
+        }
+    }
+    if !obstacles.is_empty() {
+        return Ok(obstacles);
+    }
+
+    for mover in movers {
+        if let Some(obstacle) = mover.try_to_fence().await? {
+            obstacles.push((&**mover, obstacle));
+        }
+    }
+    Ok(obstacles)
+}
+
 impl Mover<'_> {
     /// Returns what the move waits for, as the rest of a sentence, unless the volume is now fenced.
     async fn try_to_fence(&self) -> Result<Option<String>> {
-        // Their agent would find the volume gone. No pod is stopped before they are done.
-        let claim = self.read_claim().await?;
-        if finalizer::has(&claim, SOURCE_FINALIZER) || pvc::has_clone_finalizer(&claim) {
-            return Ok(Some(
-                "for a snapshot or a clone of it to be ready, or to be deleted".into(),
-            ));
-        }
-
         let source = self.hold(HoldLevel::Fenced).await?;
         if source.record.fenced_by().is_some() {
             return Ok(None);

@@ -76,7 +76,7 @@ impl Mover<'_> {
 
     /// Has the source keep the original as a deleted volume, or erase it. Says which.
     async fn retire_original(&self) -> Result<String> {
-        let keep_seconds = self.details.keep_seconds;
+        let keep_seconds = self.options.keep_seconds(Some(&self.details));
         self.ask_source::<()>(TransferWork::Retire {
             moving: self.source(),
             keep_seconds,

@@ -119,6 +119,7 @@ pub fn new_job(
         old_pv: item.pv.cloned(),
         controller_paused: options.controller_paused,
         is_live: false,
+        bandwidth: None,
         pvc_metadata: Some(volume.record.pvc_metadata()),
     })
 }

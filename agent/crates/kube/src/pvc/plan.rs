@@ -172,7 +172,7 @@ mod tests {
     #[case(
         json!({"parameters": {"pol": "x"}}),
         "\"pol\"; the valid parameters are bytesPerInode, csi.storage.k8s.io/fstype, gid, \
-         isolation, keepDeletedFor, maxPause, mode, pool, sectorSize, uid"
+         isolation, keepDeletedFor, maxPause, mode, placement, pool, sectorSize, uid"
     )]
     #[case(json!({"parameters": {"pool": "x"}}), "no pool \"x\"")]
     #[case(json!({"parameters": {"bytesPerInode": "0"}}), "at least 512")]

@@ -58,7 +58,10 @@ pub enum TransferWork {
     CompleteUnpacked(Address),
 
     /// Like [`Work::Import`](super::Work::Import), while pods may still write to the source.
-    ImportLive(Box<Import>),
+    ImportLive {
+        import: Box<Import>,
+        bandwidth: Option<Bytes>,
+    },
 }
 
 /// One end of a move.

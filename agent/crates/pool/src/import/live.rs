@@ -4,6 +4,7 @@ use std::io;
 
 use croft_model::{
     location::LocatedVolume,
+    quantity::Bytes,
     sync::lock,
     volume::{Record, Request, State},
 };
@@ -31,6 +32,7 @@ impl Pool {
         &self,
         request: &Request,
         source: &Source,
+        bandwidth: Option<Bytes>,
         progress: &Progress,
     ) -> Result<LocatedVolume, Error> {
         self.with_volume(&request.handle, |disk| {
@@ -54,7 +56,7 @@ impl Pool {
             record.later.insert(LIVE_KEY.into(), true.into());
             disk.save(&record)?;
 
-            self.import_pass(disk, &record, source, Pass::Live, progress)?;
+            self.import_pass(disk, &record, source, Pass::Live, bandwidth, progress)?;
             Ok(self.located(disk, record))
         })
     }
@@ -69,7 +71,7 @@ impl Pool {
         progress: &Progress,
     ) -> Result<(), Fault> {
         require_fits(record, before.used)?;
-        self.import_pass(disk, record, source, Pass::Final, progress)?;
+        self.import_pass(disk, record, source, Pass::Final, None, progress)?;
         if source.measure()?.fingerprint != before.fingerprint {
             return Err(copy_failed(record, source)(io::Error::other(
                 "something is writing to it; stop that",
@@ -84,6 +86,7 @@ impl Pool {
         record: &Record,
         source: &Source,
         pass: Pass,
+        bandwidth: Option<Bytes>,
         progress: &Progress,
     ) -> Result<(), Fault> {
         let id = &record.handle;
@@ -97,7 +100,15 @@ impl Pool {
         let used = source.usage()?;
         let done = progress.start_stage("copying", used.bytes);
         let copied = self.with_target(disk, record, has_last_pass, |target, budget| {
-            mirror::local(&source.directory, target, &mut baseline, pass, budget, done)
+            mirror::local(
+                &source.directory,
+                target,
+                &mut baseline,
+                pass,
+                budget,
+                bandwidth,
+                done,
+            )
         })?;
         copied.map_err(copy_failed(record, source))?;
 

@@ -56,7 +56,7 @@ impl Pool {
             } else if level != HoldLevel::None && !record.hold().is_some_and(lasts) {
                 record.set_hold(Some(Hold::new(transfer, Some(now() + 2 * BRIEF_SECONDS))));
                 disk.save(&record)?;
-                LaterPoint::SendHeld.reach();
+                LaterPoint::HoldRecorded.reach();
             }
 
             let pods: BTreeSet<_> = disk.mounts()?.of(id).filter_map(Mount::pod).collect();

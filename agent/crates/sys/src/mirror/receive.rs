@@ -3,6 +3,7 @@
 //! The sender is not trusted. Each frame acts on one name in an open directory, no link is ever
 //! followed, and nothing but a regular file is ever opened.
 
+mod budget;
 mod file;
 mod links;
 mod read_back;
@@ -21,6 +22,7 @@ use rustix::{
     io::Errno,
 };
 
+pub use self::budget::Budget;
 use self::{file::OpenFile, links::Links, read_back::ReadBack};
 use super::{
     attributes::{self, Made},
@@ -48,49 +50,6 @@ pub enum Origin {
     Tree,
     /// An archive. An entry that would replace a directory's content is an error in that.
     Archive,
-}
-
-/// How much one pass may write. This holds on a pool without quotas too.
-pub struct Budget<'a> {
-    left: Amount,
-    make_room: Option<&'a (dyn Fn() -> bool + Sync)>,
-}
-
-impl<'a> Budget<'a> {
-    /// Allows this much data, and this many new entries.
-    pub fn new(amount: Amount) -> Self {
-        Self {
-            left: amount,
-            make_room: None,
-        }
-    }
-
-    /// Has `make_room` called once when the quota runs out. It returns true if it has raised that.
-    #[must_use]
-    pub fn with_room(self, make_room: &'a (dyn Fn() -> bool + Sync)) -> Self {
-        Self {
-            make_room: Some(make_room),
-            ..self
-        }
-    }
-
-    fn spend(&mut self, bytes: u64, inodes: u64) -> io::Result<()> {
-        let exceeded = |what| {
-            let message = format!("it exceeds the volume's limit on {what}");
-            io::Error::new(io::ErrorKind::QuotaExceeded, message)
-        };
-        let left = &mut self.left;
-        left.bytes.0 = left
-            .bytes
-            .0
-            .checked_sub(bytes)
-            .ok_or_else(|| exceeded("bytes"))?;
-        left.inodes = left
-            .inodes
-            .checked_sub(inodes)
-            .ok_or_else(|| exceeded("files"))?;
-        Ok(())
-    }
 }
 
 /// A directory that the receiver is inside of.
@@ -217,6 +176,7 @@ impl Receiver<'_> {
     }
 
     fn apply_in_directory(&mut self, frame: &Frame) -> io::Result<()> {
+        self.budget.spend_on_metadata(frame)?;
         match frame {
             Frame::Root(attributes) if self.levels.len() == 1 => {
                 attributes::apply(Made::Open(self.root.as_fd()), attributes)?;

@@ -129,6 +129,7 @@ impl Import {
             old_pv: None,
             controller_paused: self.controller_paused,
             is_live: self.live,
+            bandwidth: self.bandwidth,
             pvc_metadata: None,
             task: Task::Import(Box::new(import)),
         }

@@ -94,6 +94,7 @@ impl Import {
             old_pv: Some(original),
             controller_paused: self.controller_paused,
             is_live: false,
+            bandwidth: None,
             pvc_metadata: None,
         };
         preflight::check(session, &job, None).await?;

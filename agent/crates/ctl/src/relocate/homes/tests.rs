@@ -1,7 +1,5 @@
 //! Evacuates the node `a` of a cluster whose nodes `b` and `c` each have 10Gi available.
 
-use std::time::Duration;
-
 use croft_model::{protocol::Volume, quantity::Bytes, testing::patched};
 use rstest::rstest;
 use serde_json::{Value, json};
@@ -14,7 +12,7 @@ use crate::{
 
 const OPTIONS: Options = Options {
     evict: true,
-    keep: Duration::ZERO,
+    keep: None,
     rate: Bandwidth { bandwidth: None },
 };
 
