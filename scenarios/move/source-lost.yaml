@@ -22,7 +22,7 @@ steps:
 
   - power-on: { node: a }
   - register-node: { node: a }
-  - croft: { args: *abort, status: 1, contains: has taken over }
+  - expect-croft: { args: *abort, status: 1, contains: has taken over }
   - croft: { args: [purge, $(VOLUME_data), --node, $(NODE_a), --yes] }
   - expect-pool: { node: a, volumes: 0 }
   - expect-claim: { name: data, phase: Bound, node: b }

@@ -65,6 +65,7 @@ pub async fn clear(session: &Session, claim: &PvcName, confirmation: &Confirmati
         }
     }
     if work.is_empty() {
+        inventory.require_all_answered()?;
         say(format!("No move of claim {claim} is unfinished."));
         return Ok(());
     }
