@@ -9,6 +9,7 @@ steps:
   # CRASH
   - end-croft: { kill: true }
   - croft: { args: *move, contains: "moved to pool default on $(NODE_b)" }
+  - expect-object: { pod: app, absent: true }
   - verify: { claim: data, ON_NODE }
   - expect-pool: { node: b, volumes: 1, promised: SMALL }
   - expect-pool: { node: a, volumes: 0 }

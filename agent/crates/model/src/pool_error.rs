@@ -332,6 +332,9 @@ impl From<Error> for tonic::Status {
         let code = match error.fault {
             Fault::NoVolume(_) | Fault::Deleting(_) => Code::NotFound,
             Fault::Busy(_) => Code::Aborted,
+            // A volume that is being moved. After a final error, kubelet forgets a volume that it
+            // had mounted before a reboot, and can then never delete its pod.
+            Fault::Io { .. } if error.fault.class() == FaultClass::Busy => Code::Aborted,
             Fault::TooSmall(..) | Fault::NoRoom { .. } | Fault::NotAllocated(_) => Code::OutOfRange,
             // Not UNAVAILABLE, which kubelet takes to mean that the mount may yet appear.
             Fault::NoDirectory

@@ -11,7 +11,7 @@ use croft_kube::{
     request::{call, is_conflict, is_not_found, is_too_early},
     snapshot::SOURCE_FINALIZER,
 };
-use croft_model::protocol::{HoldLevel, Outgoing};
+use croft_model::protocol::HoldLevel;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt, api::PostParams};
 use serde_json::{Value, json};
@@ -84,30 +84,34 @@ async fn try_to_fence_all<'a, 'b>(
 impl Mover<'_> {
     /// Returns what the move waits for, as the rest of a sentence, unless the volume is now fenced.
     async fn try_to_fence(&self) -> Result<Option<String>> {
-        let source = self.hold(HoldLevel::Fenced).await?;
+        // A pod whose node has rebooted counts as running, although it has yet to mount the volume.
+        let mut pods = self.list_pods().await?;
+        let is_running = |pod: &Pod| is_in_phase_on(pod, "Running", &self.details.source_node);
+        let level = if pods.iter().any(is_running) {
+            HoldLevel::Briefly
+        } else {
+            HoldLevel::Fenced
+        };
+        let source = self.hold(level).await?;
         if source.record.fenced_by().is_some() {
             return Ok(None);
         }
+
+        let has_mounted = |pod: &Pod| {
+            source
+                .pods
+                .iter()
+                .any(|uid| Some(uid.to_string()) == pod.uid())
+        };
+        pods.retain(|pod| is_running(pod) || has_mounted(pod));
         let mut reasons = Vec::new();
-        for pod in self.users_of(&source).await? {
+        for pod in pods {
             reasons.push(self.stop(&pod).await?);
         }
         if reasons.is_empty() {
             reasons.push(format!("for {} to unmount it", self.details.source_node));
         }
         Ok(Some(reasons.join("; ")))
-    }
-
-    /// Returns the pods that have the volume mounted.
-    async fn users_of(&self, source: &Outgoing) -> Result<Vec<Pod>> {
-        let mut pods = self.list_pods().await?;
-        pods.retain(|pod| {
-            source
-                .pods
-                .iter()
-                .any(|uid| Some(uid.to_string()) == pod.uid())
-        });
-        Ok(pods)
     }
 
     async fn list_pods(&self) -> Result<Vec<Pod>> {
@@ -192,9 +196,15 @@ fn waits_on(pod: &Pod, node: &str) -> bool {
     let has_sandbox = conditions.any(|condition| {
         condition.type_ == "PodReadyToStartContainers" && condition.status == "True"
     });
-    let is_on_node = pod
-        .spec
+    is_in_phase_on(pod, "Pending", node) && !has_sandbox
+}
+
+/// Returns true if the pod is on `node`, has this phase, and is not being deleted.
+fn is_in_phase_on(pod: &Pod, phase: &str, node: &str) -> bool {
+    let own_node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
+    let own_phase = pod
+        .status
         .as_ref()
-        .is_some_and(|spec| spec.node_name.as_deref() == Some(node));
-    is_on_node && status.phase.as_deref() == Some("Pending") && !has_sandbox && !is_terminating(pod)
+        .and_then(|status| status.phase.as_deref());
+    own_node == Some(node) && own_phase == Some(phase) && !is_terminating(pod)
 }
