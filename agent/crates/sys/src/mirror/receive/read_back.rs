@@ -119,6 +119,10 @@ impl ReadBack {
     /// Hands the batch to the thread, and waits until at most `most_pending` are unchecked.
     fn submit(&mut self, most_pending: usize) -> io::Result<()> {
         let stopped = || io::Error::other("the thread that verifies the copy has stopped");
+        // The disk then writes this batch while the thread still reads the one before.
+        if let [(file, span)] = &spans_of(&self.batch)[..] {
+            kernel::start_writeback(file.as_fd(), span.clone()).map_err(io::Error::other)?;
+        }
         self.batches
             .send(mem::take(&mut self.batch))
             .map_err(|_| stopped())?;
@@ -135,18 +139,18 @@ impl ReadBack {
     }
 }
 
-fn check(batch: &[Written], buffer: &mut [u8]) -> io::Result<()> {
+/// Returns each file of a batch, with the range from its first write to its last.
+fn spans_of(batch: &[Written]) -> Vec<(&File, Range<u64>)> {
     let same_file = |one: &Written, next: &Written| Arc::ptr_eq(&one.file, &next.file);
-    let spans: Vec<_> = batch
+    let span = |ranges: &[Written]| ranges[0].offset..ranges[ranges.len() - 1].range().end;
+    batch
         .chunk_by(same_file)
-        .map(|ranges| {
-            (
-                &ranges[0].file.file,
-                ranges[0].offset..ranges[ranges.len() - 1].range().end,
-            )
-        })
-        .collect();
+        .map(|ranges| (&ranges[0].file.file, span(ranges)))
+        .collect()
+}
 
+fn check(batch: &[Written], buffer: &mut [u8]) -> io::Result<()> {
+    let spans = spans_of(batch);
     for (file, span) in &spans {
         kernel::start_writeback(file.as_fd(), span.clone())?;
     }
