@@ -216,12 +216,7 @@ impl Provisioner {
         error: anyhow::Error,
         is_tied_to_node: bool,
     ) -> Result<()> {
-        let next = match plan::failure::after_provision(&error, pvc::is_copy(pvc)) {
-            _ if !is_tied_to_node && plan::failure::rules_out_node(&error) => {
-                AfterProvision::Reschedule
-            }
-            next => next,
-        };
+        let next = plan::failure::after_provision(&error, pvc::is_copy(pvc), is_tied_to_node);
         if ![AfterProvision::FinishRollback, AfterProvision::RetryRarely].contains(&next) {
             self.events.warning(pvc, PROVISIONING_FAILED, &error).await;
         }

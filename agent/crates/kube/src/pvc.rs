@@ -183,7 +183,7 @@ pub fn was_provisioned_on(pvc: &PersistentVolumeClaim, node: &Node) -> bool {
 
 /// Returns true if this is the PVC's selected node.
 pub fn is_assigned_to(pvc: &PersistentVolumeClaim, node: &Node) -> bool {
-    pvc.annotations().get(SELECTED_NODE) == Some(&node.name)
+    selected_node(pvc) == Some(&node.name)
 }
 
 /// Returns true if the PVC waits for this node to provision it.

@@ -30,7 +30,7 @@ pub(crate) const MAX_PAUSE: &str = "maxPause";
 const PLACEMENT: &str = "placement";
 
 /// The largest `maxPause`.
-const LONGEST_PAUSE: Duration = Duration::from_hours(1);
+pub const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 
 /// The keys of all parameters, in the order in which an error lists them.
 const KEYS: [&str; 11] = [

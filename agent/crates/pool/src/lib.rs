@@ -10,8 +10,9 @@
 //! <stateDir>/images/<name>.img   the disk itself, for a pool of the type image
 //! ```
 //!
-//! No file descriptor on the disk outlives an operation, except the scratch file of a move. Each operation finds the disk by its path,
-//! checks its identity and reads the volume's record, so a disk can go and come back at any time.
+//! No file descriptor on the disk outlives an operation, except the scratch file of a move. Each
+//! operation finds the disk by its path, checks its identity and reads the volume's record, so a
+//! disk can go and come back at any time.
 //! Each operation is safe to repeat after a crash at any point.
 //!
 //! - The operations of [`Pool`] are in `create`, `clone`, `snapshot`, `import`, `grow`, `publish`,

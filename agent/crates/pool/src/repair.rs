@@ -14,7 +14,8 @@ use crate::{
 
 impl Pool {
     /// Reapplies a volume's limit, and repairs what a crash can leave: an unfinished write of its
-    /// record, an unfinished change of its handle, a loop device that nothing uses, and a backing file that is too short.
+    /// record, an unfinished change of its handle, a loop device that nothing uses, and a backing
+    /// file that is too short.
     pub fn repair(&self, id: &VolumeId) -> Result<(), Error> {
         self.with_volume(id, |disk| {
             disk.remove_unfinished_record(id)?;

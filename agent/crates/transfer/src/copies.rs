@@ -8,13 +8,12 @@ use std::{
     io,
     net::{IpAddr, SocketAddr},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
 use croft_kube::{objects, request::ignore_conflict, task::blocking};
 use croft_model::{names::Node, protocol::Route, volume::VolumeId};
-use croft_monitor::operations;
 use croft_pool::{Original, Pool};
 use k8s_openapi::{
     api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::OwnerReference,
@@ -24,7 +23,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{
-    Transfers,
+    Transfers, observe_pass,
     outbox::{dial, greet},
 };
 
@@ -195,13 +194,7 @@ impl Transfers {
                 .context(refused)
                 .map_err(SendError::NotExpected)?;
 
-            let started = Instant::now();
-            let outcome = pool.send_copy(&original, &mut channel);
-            operations::observe(
-                "send",
-                started,
-                outcome.as_ref().err().map(|error| error.fault.reason()),
-            );
+            let outcome = observe_pass("send", || pool.send_copy(&original, &mut channel));
             Ok(outcome.map_err(anyhow::Error::from)?)
         })
         .await

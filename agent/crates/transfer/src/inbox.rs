@@ -11,13 +11,12 @@ use std::{
 
 use anyhow::{Context, Result};
 use croft_model::{sync::lock, volume::VolumeId};
-use croft_monitor::operations;
 use croft_pool::Pool;
 use croft_stream::{Channel, Reply};
 use socket2::SockRef;
 use tokio::sync::broadcast;
 
-use crate::{socket::Socket, tls::Identity};
+use crate::{observe_pass, socket::Socket, tls::Identity};
 
 /// For how long a sender can connect. The provisioner renews a grant more often than this.
 const GRANT_TIME: Duration = Duration::from_secs(75);
@@ -177,14 +176,7 @@ impl Inbox {
         stream.set_read_timeout(None)?;
         channel.reply(&Reply::Ok)?;
 
-        let started = Instant::now();
-        let outcome = pool.receive(&id, &mut channel);
-        operations::observe(
-            "receive",
-            started,
-            outcome.as_ref().err().map(|error| error.fault.reason()),
-        );
-        match outcome {
+        match observe_pass("receive", || pool.receive(&id, &mut channel)) {
             Ok(()) => drop(self.arrivals.send(id)),
             Err(error) => {
                 tracing::warn!("{error}");

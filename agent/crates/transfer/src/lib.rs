@@ -22,10 +22,12 @@ mod tls;
 use std::{
     net::SocketAddr,
     sync::{Arc, OnceLock},
+    time::Instant,
 };
 
 use croft_model::{names::Node, volume::VolumeId};
-use croft_monitor::Pools;
+use croft_monitor::{Pools, operations};
+use croft_pool::Error;
 use tokio::sync::broadcast;
 
 pub use self::copies::{Directory, SendError};
@@ -70,4 +72,16 @@ impl Transfers {
     fn identity(&self) -> &Arc<Identity> {
         self.identity.get_or_init(|| Arc::new(Identity::generate()))
     }
+}
+
+/// Runs one pass, and counts it in the metrics as `operation`.
+fn observe_pass(
+    operation: &'static str,
+    pass: impl FnOnce() -> Result<(), Error>,
+) -> Result<(), Error> {
+    let started = Instant::now();
+    let outcome = pass();
+    let failure = outcome.as_ref().err().map(|error| error.fault.reason());
+    operations::observe(operation, started, failure);
+    outcome
 }

@@ -1,6 +1,6 @@
 //! Does the steps of a move for the plugin. Every function here blocks.
 
-use std::{mem, sync::Arc, time::Instant};
+use std::{mem, sync::Arc};
 
 use anyhow::{Context, Result, bail};
 use croft_model::{
@@ -8,12 +8,11 @@ use croft_model::{
     sync::lock,
     volume::incoming_handle,
 };
-use croft_monitor::operations;
 use croft_pool::{Pool, Progress};
 use serde_json::{Value, to_value};
 
 use crate::{
-    Transfers,
+    Transfers, observe_pass,
     outbox::{dial, greet},
 };
 
@@ -113,24 +112,20 @@ impl Transfers {
         .with_context(|| format!("the agent at {} does not accept the volume", route.address))?;
 
         let mut departure = lock(&session.departure);
-        let started = Instant::now();
-        let outcome = if is_final {
-            pool.send_final(
-                id,
-                moving.transfer,
-                mem::take(&mut departure),
-                &mut channel,
-                progress,
-            )
-        } else {
-            pool.send_live(id, &mut departure, &mut channel, progress)
-        };
+        let outcome = observe_pass("send", || {
+            if is_final {
+                pool.send_final(
+                    id,
+                    moving.transfer,
+                    mem::take(&mut departure),
+                    &mut channel,
+                    progress,
+                )
+            } else {
+                pool.send_live(id, &mut departure, &mut channel, progress)
+            }
+        });
         session.note_use();
-        operations::observe(
-            "send",
-            started,
-            outcome.as_ref().err().map(|error| error.fault.reason()),
-        );
         outcome?;
         Ok(channel.bytes_sent())
     }

@@ -30,11 +30,16 @@ pub enum AfterExpand {
     Retry,
 }
 
-/// Decides what follows a failure to provision. A copy can be made only on its source's node.
-pub fn after_provision(error: &anyhow::Error, is_copy: bool) -> AfterProvision {
+/// Decides what follows a failure to provision. A copy is tied to its source's node, unless it
+/// follows its consumer.
+pub fn after_provision(
+    error: &anyhow::Error,
+    is_copy: bool,
+    is_tied_to_node: bool,
+) -> AfterProvision {
     match pool_fault(error) {
         Some(Fault::Deleting(_)) => AfterProvision::FinishRollback,
-        Some(fault) if fault.rules_out_node() && !is_copy => AfterProvision::Reschedule,
+        Some(fault) if fault.rules_out_node() && !is_tied_to_node => AfterProvision::Reschedule,
         Some(Fault::TooSmall(..)) if is_copy => AfterProvision::RetryRarely,
         Some(fault)
             if is_copy && matches!(fault.class(), FaultClass::Io | FaultClass::Changing) =>
@@ -44,11 +49,6 @@ pub fn after_provision(error: &anyhow::Error, is_copy: bool) -> AfterProvision {
         _ if error.is::<Refusal>() => AfterProvision::Refuse,
         _ => AfterProvision::Retry,
     }
-}
-
-/// Returns true if the volume should go to another node, if it can.
-pub fn rules_out_node(error: &anyhow::Error) -> bool {
-    pool_fault(error).is_some_and(Fault::rules_out_node)
 }
 
 /// Decides what follows a failure to expand.
@@ -131,7 +131,7 @@ mod tests {
         #[case] expected: AfterProvision,
         #[case] label: &str,
     ) {
-        assert_eq!(after_provision(&error, is_copy), expected);
+        assert_eq!(after_provision(&error, is_copy, is_copy), expected);
         assert_eq!(metric_label(&error), label);
     }
 

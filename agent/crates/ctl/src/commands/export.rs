@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use croft_kube::lost_volume::plan::{node_of, topology_value};
 use croft_model::{
     duration,
+    parameters::LONGEST_PAUSE,
     protocol::{Exported, TransferWork, Volume},
 };
 use croft_stream::Channel;
@@ -153,7 +154,7 @@ impl Export {
 
 fn parse_pause(text: &str) -> Result<Duration> {
     let pause = duration::parse(text)?;
-    ensure!(pause <= Duration::from_hours(1), "the longest pause is 1h");
+    ensure!(pause <= LONGEST_PAUSE, "the longest pause is 1h");
     Ok(pause)
 }
 

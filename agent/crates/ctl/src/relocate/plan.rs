@@ -90,9 +90,8 @@ impl<'a> Movable<'a> {
             );
         }
 
-        let is_ordinary =
-            |name: &&String| *name == pv::FINALIZER || *name == "kubernetes.io/pv-protection";
-        if let Some(finalizer) = pv.finalizers().iter().find(|name| !is_ordinary(name)) {
+        let is_foreign = |name: &&String| !pv::retain::is_ordinary_finalizer(name);
+        if let Some(finalizer) = pv.finalizers().iter().find(is_foreign) {
             bail!(
                 "its PV has the finalizer {finalizer}, and so cannot be replaced; have that removed"
             );

@@ -16,6 +16,11 @@ use crate::{
 /// Kubernetes' own finalizer, which keeps a deleted PV for as long as it is Bound.
 const PV_PROTECTION: &str = "kubernetes.io/pv-protection";
 
+/// Returns true for a PV's finalizer that croft or Kubernetes removes.
+pub fn is_ordinary_finalizer(name: &str) -> bool {
+    name == FINALIZER || name == PV_PROTECTION
+}
+
 /// Sets the PV's reclaim policy to Retain, and returns the PV, or `None` if it is gone.
 ///
 /// The policy counts as set only once a separate read shows it, since a webhook may undo it.

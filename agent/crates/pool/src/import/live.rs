@@ -37,13 +37,10 @@ impl Pool {
     ) -> Result<LocatedVolume, Error> {
         self.with_volume(&request.handle, |disk| {
             let existing = disk.find_record(&request.handle)?;
-            if let Some(record) = existing
-                .as_ref()
-                .filter(|record| record.state != State::Creating)
-            {
-                return Err(Fault::Kept(record.handle.clone(), "its import has ended"));
-            }
             if let Some(record) = &existing {
+                if record.state != State::Creating {
+                    return Err(Fault::Kept(record.handle.clone(), "its import has ended"));
+                }
                 require_import_of(record, source)?;
                 require_same_directory(record, source)?;
             } else {

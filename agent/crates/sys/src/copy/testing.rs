@@ -56,6 +56,20 @@ pub struct Trees {
 }
 
 impl Trees {
+    /// Returns trees whose source has `a/a` and `b/a`, which differ in their content alone.
+    pub fn with_twin_directories() -> Self {
+        let trees = Self::new();
+        for (serial, name) in ["a", "b"].into_iter().enumerate() {
+            fs::create_dir(trees.path.join(name)).unwrap();
+            change(
+                &trees.path,
+                &(2, format!("{name}/a"), String::new()),
+                serial,
+            );
+        }
+        trees
+    }
+
     pub fn new() -> Self {
         let temp_dir = tempfile::tempdir().unwrap();
         let root = Dir::open(temp_dir.path()).unwrap();

@@ -275,15 +275,7 @@ proptest! {
 
 #[test]
 fn two_directories_that_swap_their_names_are_both_sent_again() {
-    let trees = Trees::new();
-    for (serial, name) in ["a", "b"].into_iter().enumerate() {
-        fs::create_dir(trees.path.join(name)).unwrap();
-        change(
-            &trees.path,
-            &(2, format!("{name}/a"), String::new()),
-            serial,
-        );
-    }
+    let trees = Trees::with_twin_directories();
     let mut baseline = baseline();
     trees.pass(&mut baseline, Pass::Live).unwrap();
 

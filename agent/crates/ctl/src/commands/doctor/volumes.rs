@@ -217,8 +217,7 @@ fn why_not_reclaimed(evidence: &Evidence, item: &Item, pv: &PersistentVolume) ->
 /// Returns true if the PV is deleted, and has only finalizers that neither croft nor Kubernetes
 /// removes.
 fn is_held_by_others(pv: &PersistentVolume) -> bool {
-    let is_ordinary =
-        |name: &String| name == pv::FINALIZER || name == "kubernetes.io/pv-protection";
+    let is_ordinary = |name: &String| pv::retain::is_ordinary_finalizer(name);
     is_terminating(pv) && !pv.finalizers().iter().any(is_ordinary)
 }
 
