@@ -15,6 +15,7 @@
 
 mod attributes;
 mod baseline;
+mod buffer;
 mod receive;
 mod send;
 mod shadow;

@@ -18,6 +18,7 @@ use rustix::{
 use super::{
     attributes,
     baseline::{Baseline, Finished},
+    buffer::AlignedBuffer,
     require_ok,
     shadow::Shadow,
     summary::{Survey, version_of},
@@ -72,7 +73,7 @@ struct Sender<'a, 'b> {
     /// The inodes with several names that the receiver has been told to remember.
     remembered: InodeSet,
     versions: Checksum,
-    buffer: Vec<u8>,
+    buffer: AlignedBuffer,
     next_ping: u64,
     done: &'a AtomicU64,
 }
@@ -97,7 +98,7 @@ pub fn send(
         entered: 1,
         remembered: InodeSet::default(),
         versions: Checksum::default(),
-        buffer: Vec::new(),
+        buffer: AlignedBuffer::default(),
         done,
     };
     match sender.run(root) {

@@ -58,10 +58,10 @@ pub(super) struct Change {
 impl Shadow {
     /// Makes a scratch file in a directory of the source's XFS, and charges it to `project`.
     pub fn new(scratch: &Dir, project: ProjectId, budget: u64) -> io::Result<Self> {
-        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        // Each block is read once, so the page cache would only add a copy.
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::DIRECT | OFlags::CLOEXEC;
         let file = File::from(fs::openat(scratch, ".", flags, Mode::RUSR)?);
         kernel::set_project(file.as_fd(), project, false)?;
-        fs::fadvise(&file, 0, None, fs::Advice::Random)?;
         Ok(Self {
             block_bytes: fs::fstatvfs(&file)?.f_frsize,
             file,

@@ -391,9 +391,11 @@ fn an_export_fails_if_the_source_changes_meanwhile() {
     );
 }
 
-#[test]
-fn data_that_does_not_match_its_checksum_is_refused() {
-    let mut wire = encode(&file("file", 100));
+#[rstest]
+#[case::through_the_page_cache(100)]
+#[case::by_direct_io(croft_stream::MAX_DATA_BYTES as u64)]
+fn data_that_does_not_match_its_checksum_is_refused(#[case] length: u64) {
+    let mut wire = encode(&file("file", length));
     let last_of_data = wire.iter().rposition(|byte| *byte == b'x').unwrap();
     wire[last_of_data] = b'y';
 

@@ -20,12 +20,18 @@ use std::{
 };
 
 use croft_stream::{Checksum, MAX_DATA_BYTES, Name};
-use rustix::fs::{Advice, fadvise};
+use rustix::fs::{Advice, Mode, OFlags, fadvise, open};
 
-use crate::kernel;
+use crate::{
+    dir::proc_fd_path,
+    kernel,
+    mirror::buffer::{ALIGNMENT, AlignedBuffer},
+};
 
 /// The most ranges in a batch. Each may keep a file open.
 const BATCH_RANGES: usize = 64;
+/// How many whole ranges one direct read takes.
+const RANGES_PER_READ: usize = 8;
 /// How many batches may be unchecked.
 const MAX_PENDING_BATCHES: usize = 2;
 /// How many inodes are noted before all checks are awaited, which empties the list.
@@ -56,6 +62,16 @@ impl Written {
     fn range(&self) -> Range<u64> {
         self.offset..self.offset + self.length as u64
     }
+
+    fn require_equal(&self, data: &[u8]) -> io::Result<()> {
+        if Checksum::of(data) == self.checksum {
+            return Ok(());
+        }
+        Err(io::Error::other(format!(
+            "{:?} does not read back as it was sent, at byte {}; check the disk and the memory",
+            self.file.name, self.offset
+        )))
+    }
 }
 
 pub struct ReadBack {
@@ -73,7 +89,7 @@ impl ReadBack {
         let (batches, queue) = mpsc::sync_channel::<Vec<Written>>(MAX_PENDING_BATCHES);
         let (report, results) = mpsc::channel();
         thread::Builder::new().spawn(move || {
-            let mut buffer = vec![0; MAX_DATA_BYTES];
+            let mut buffer = AlignedBuffer::default();
             for batch in queue {
                 let result = check(&batch, &mut buffer);
                 drop(batch);
@@ -149,7 +165,7 @@ fn spans_of(batch: &[Written]) -> Vec<(&File, Range<u64>)> {
         .collect()
 }
 
-fn check(batch: &[Written], buffer: &mut [u8]) -> io::Result<()> {
+fn check(batch: &[Written], buffer: &mut AlignedBuffer) -> io::Result<()> {
     let spans = spans_of(batch);
     for (file, span) in &spans {
         kernel::start_writeback(file.as_fd(), span.clone())?;
@@ -158,21 +174,45 @@ fn check(batch: &[Written], buffer: &mut [u8]) -> io::Result<()> {
         kernel::finish_writeback(file.as_fd(), span.clone())?;
         evict(file, span)?;
     }
-    for written in batch {
-        advise(&written.file.file, written.range(), Advice::WillNeed)?;
+    if let Some(file) = open_direct(batch) {
+        for run in batch.chunks(RANGES_PER_READ) {
+            let data = buffer.get(run.len() * MAX_DATA_BYTES);
+            file.read_exact_at(data, run[0].offset)?;
+            for (written, data) in run.iter().zip(data.chunks(MAX_DATA_BYTES)) {
+                written.require_equal(data)?;
+            }
+        }
+        return Ok(());
     }
 
     for written in batch {
-        let data = &mut buffer[..written.length];
+        advise(&written.file.file, written.range(), Advice::WillNeed)?;
+    }
+    for written in batch {
+        let data = buffer.get(written.length);
         written.file.file.read_exact_at(data, written.offset)?;
-        if Checksum::of(data) != written.checksum {
-            return Err(io::Error::other(format!(
-                "{:?} does not read back as it was sent, at byte {}; check the disk and the memory",
-                written.file.name, written.offset
-            )));
-        }
+        written.require_equal(data)?;
     }
     spans.iter().try_for_each(|(file, span)| evict(file, span))
+}
+
+/// Opens a batch's file for direct I/O, if the batch is one run of whole ranges. That saves a copy.
+/// Scattered ranges go through the page cache, whose readahead gives the disk many at a time.
+fn open_direct(batch: &[Written]) -> Option<File> {
+    let first = batch.first()?;
+    let is_in_run = |(written, offset): (&Written, u64)| {
+        Arc::ptr_eq(&written.file, &first.file)
+            && written.offset == offset
+            && written.length == MAX_DATA_BYTES
+    };
+    let offsets = (first.offset..).step_by(MAX_DATA_BYTES);
+    if !first.offset.is_multiple_of(ALIGNMENT as u64) || !batch.iter().zip(offsets).all(is_in_run) {
+        return None;
+    }
+    let flags = OFlags::RDONLY | OFlags::DIRECT | OFlags::NOATIME | OFlags::CLOEXEC;
+    open(proc_fd_path(&first.file.file), flags, Mode::empty())
+        .ok()
+        .map(File::from)
 }
 
 /// Drops a range from the page cache. The kernel keeps a folio that is only partly in the range, so

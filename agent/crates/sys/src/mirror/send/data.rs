@@ -22,6 +22,9 @@ const SMALL_FILE_BYTES: u64 = 2 * BLOCK_BYTES as u64;
 /// How far ahead of a read the disk is asked for data.
 const READ_AHEAD_BYTES: u64 = 4 << 20;
 
+/// The length of one read that bypasses the page cache. The kernel splits it into several requests.
+const DIRECT_READ_BYTES: usize = 1 << 20;
+
 /// Where a file's content is read from: the file itself, or a slot of the shadow.
 #[derive(Clone, Copy)]
 struct Content<'a> {
@@ -29,6 +32,8 @@ struct Content<'a> {
     /// The byte at this offset of the file is at `start` in `file`.
     offset: u64,
     start: u64,
+    /// Whether reads bypass the page cache, as those of the shadow do.
+    is_direct: bool,
 }
 
 impl<'a> Content<'a> {
@@ -37,6 +42,7 @@ impl<'a> Content<'a> {
             file,
             offset: 0,
             start: 0,
+            is_direct: false,
         }
     }
 
@@ -67,9 +73,17 @@ impl<'a> Content<'a> {
         }
     }
 
-    fn advise(self, range: Range<u64>, advice: Advice) {
-        if let Some(length) = NonZero::new(range.end.saturating_sub(range.start)) {
-            fs::fadvise(self.file, self.position(range.start), Some(length), advice).ok();
+    fn read_ahead(self, range: Range<u64>) {
+        if let Some(length) =
+            NonZero::new(range.end.saturating_sub(range.start)).filter(|_| !self.is_direct)
+        {
+            fs::fadvise(
+                self.file,
+                self.position(range.start),
+                Some(length),
+                Advice::WillNeed,
+            )
+            .ok();
         }
     }
 }
@@ -192,6 +206,7 @@ impl Sender<'_, '_> {
                 file: shadow.file(),
                 offset: segment.start,
                 start: slot.start,
+                is_direct: true,
             };
             sent_until += slot.length;
             match shadow.changes(id, slot)? {
@@ -211,7 +226,6 @@ impl Sender<'_, '_> {
                     self.count(unchanged);
                 }
             }
-            content.advise(segment.start..sent_until, Advice::DontNeed);
         }
         shadow.replace(id, slot);
         self.send_range(Content::of(file), sent_until..segment.end, base)
@@ -244,10 +258,15 @@ impl Sender<'_, '_> {
     }
 
     fn send_data(&mut self, content: Content, data: Range<u64>) -> io::Result<()> {
+        let chunk_bytes = if content.is_direct {
+            DIRECT_READ_BYTES
+        } else {
+            MAX_DATA_BYTES
+        };
         self.for_each_chunk(
             content,
             data,
-            MAX_DATA_BYTES,
+            chunk_bytes,
             false,
             |sender, offset, chunk| sender.channel.send_data(offset, chunk),
         )
@@ -310,20 +329,18 @@ impl Sender<'_, '_> {
             // The kernel reads ahead only so much for one call.
             while requested < data.end.min(offset + READ_AHEAD_BYTES) {
                 let end = data.end.min(requested + MAX_DATA_BYTES as u64);
-                content.advise(requested..end, Advice::WillNeed);
+                content.read_ahead(requested..end);
                 requested = end;
             }
 
-            if buffer.len() < count {
-                buffer.resize(count, 0);
-            }
-            if !content.read(offset, &mut buffer[..count])? {
+            let chunk = buffer.get(count);
+            if !content.read(offset, chunk)? {
                 if asks {
                     self.channel.answer()?;
                 }
                 break;
             }
-            send(self, offset, &buffer[..count])?;
+            send(self, offset, chunk)?;
             self.count(length);
             self.ping_if_due()?;
             LaterPoint::SendBegun.reach();
