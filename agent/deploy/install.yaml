@@ -121,6 +121,9 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csidrivers]
     verbs: [create, patch, delete]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattributesclasses]
+    verbs: [get]
   # These rules may name kinds that the cluster does not have. The agent watches for their CRD.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -327,6 +330,9 @@ spec:
             # Some runtimes give even a privileged container a read-only /sys, where loop devices are set up.
             - name: sys
               mountPath: /sys
+            - name: host-938b99e3
+              mountPath: "/host/dev"
+              mountPropagation: None
             - name: host-018076f2
               mountPath: "/host/var/lib"
               mountPropagation: Bidirectional
@@ -341,6 +347,10 @@ spec:
         - name: sys
           hostPath:
             path: /sys
+            type: Directory
+        - name: host-938b99e3
+          hostPath:
+            path: "/dev"
             type: Directory
         - name: host-018076f2
           hostPath:
@@ -434,9 +444,10 @@ spec:
         tokens
     - expression: variables.written != 'StorageClass' || variables.new.provisioner ==
         'croft.local' && variables.new.volumeBindingMode == 'WaitForFirstConsumer' &&
-        !has(variables.new.allowedTopologies) && (false || variables.new.metadata.name
-        == "local" && variables.new.reclaimPolicy == "Delete" && variables.new.?parameters.orValue({})
-        == {} && variables.new.?mountOptions.orValue([]) == [])
+        (false || variables.new.metadata.name == "local" && variables.new.reclaimPolicy
+        == "Delete" && variables.new.?parameters.orValue({}) == {} && variables.new.?mountOptions.orValue([])
+        == [] && variables.new.?allowedTopologies.orValue([]).map(term, term.matchLabelExpressions.map(rule,
+        [rule.key] + rule.values)) == [])
       message: the only built-in classes are the chart's storageClasses
     - expression: variables.written != 'VolumeSnapshotClass' || variables.new.metadata.name
         == 'local' && variables.new.driver == 'croft.local' && variables.new.deletionPolicy
@@ -548,11 +559,10 @@ spec:
         == variables.old.?spec.?claimRef && variables.new.?spec.?accessModes == variables.old.?spec.?accessModes
         && variables.new.?spec.?persistentVolumeReclaimPolicy == variables.old.?spec.?persistentVolumeReclaimPolicy
         && variables.new.?spec.?storageClassName == variables.old.?spec.?storageClassName
-        && variables.new.?spec.?mountOptions == variables.old.?spec.?mountOptions && variables.new.?spec.?volumeAttributesClassName
-        == variables.old.?spec.?volumeAttributesClassName && variables.both.all(it, it.metadata.?finalizers.orValue([]).all(name,
-        name in [''external-provisioner.volume.kubernetes.io/finalizer''] || variables.both.all(other,
-        name in other.metadata.?finalizers.orValue([]))))'
-      message: an agent may change only a PV's size and its own finalizer
+        && variables.new.?spec.?mountOptions == variables.old.?spec.?mountOptions && variables.both.all(it,
+        it.metadata.?finalizers.orValue([]).all(name, name in [''external-provisioner.volume.kubernetes.io/finalizer'']
+        || variables.both.all(other, name in other.metadata.?finalizers.orValue([]))))'
+      message: an agent may change only a PV's size and its own finalizer, and its VolumeAttributesClass
     - expression: 'variables.kind != ''PersistentVolumeClaim'' || request.operation ==
         ''UPDATE'' && (variables.boundTo == '''' ? !variables.status && (variables.provisioner
         == ''croft.local'' && variables.selected == variables.node || variables.steers)
@@ -564,8 +574,10 @@ spec:
         == variables.old.?metadata.?labels && variables.new.?metadata.?ownerReferences
         == variables.old.?metadata.?ownerReferences && variables.new.?status.?phase ==
         variables.old.?status.?phase && variables.new.?status.?accessModes == variables.old.?status.?accessModes
-        && variables.new.?status.?currentVolumeAttributesClassName == variables.old.?status.?currentVolumeAttributesClassName
-        && variables.new.?status.?modifyVolumeStatus == variables.old.?status.?modifyVolumeStatus
+        && (variables.new.status.?currentVolumeAttributesClassName in [variables.old.status.?currentVolumeAttributesClassName,
+        variables.old.spec.?volumeAttributesClassName, variables.old.status.?modifyVolumeStatus.?targetVolumeAttributesClassName])
+        && (variables.new.status.?modifyVolumeStatus.?targetVolumeAttributesClassName
+        in [optional.none(), variables.old.spec.?volumeAttributesClassName, variables.old.status.?modifyVolumeStatus.?targetVolumeAttributesClassName])
         && variables.both.all(it, it.metadata.?annotations.orValue({}).all(key, key ==
         variables.changeable || variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
         && (variables.selecting in [variables.selected, ''''] || variables.steers) &&

@@ -4,6 +4,7 @@
 //! running agent, over a socket that only root can open, so the agent stays the only writer of its
 //! pools. Work continues if the caller disconnects, and every request is safe to repeat.
 
+mod node;
 mod pipes;
 mod relay;
 mod repair;
@@ -35,7 +36,7 @@ use tokio::{
 pub use self::relay::{relay, relay_with_input};
 use self::{
     pipes::{Input, Output},
-    protocol::{Failure, Line, Repair, Request, SnapshotWork, TransferWork},
+    protocol::{Failure, Line, NodeWork, Repair, Request, SnapshotWork, TransferWork},
 };
 use crate::{agent::Agent, csi::socket};
 
@@ -46,6 +47,7 @@ const PROGRESS_PERIOD: Duration = Duration::from_secs(2);
 /// A request of any type.
 enum AnyRequest {
     Ordinary(Request),
+    Node(NodeWork),
     Repair(Repair),
     Snapshot(SnapshotWork),
     Transfer(Box<TransferWork>),
@@ -126,6 +128,9 @@ async fn read_request(Input(reader): &mut Input) -> Result<AnyRequest> {
         .await
         .context("cannot read the request")?;
 
+    if let Ok(work) = serde_json::from_str(&line) {
+        return Ok(AnyRequest::Node(work));
+    }
     if let Ok(repair) = serde_json::from_str(&line) {
         return Ok(AnyRequest::Repair(repair));
     }
@@ -149,6 +154,7 @@ async fn execute(
 ) -> Result<Value> {
     let request = match read_request(&mut input).await? {
         AnyRequest::Ordinary(request) => request,
+        AnyRequest::Node(work) => return node::execute(&agent, work).await,
         AnyRequest::Transfer(work) => {
             return blocking(move || transfer::execute(&agent, *work, &progress, input, output))
                 .await;

@@ -1,10 +1,14 @@
 //! The settings and the state that the agent's tasks share.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use croft_devices::Devices;
 use croft_discovery::WithheldDisks;
 use croft_kube::{client::SharedClient, readiness::Readiness};
-use croft_model::{config::Config, names::Node};
+use croft_model::{
+    config::{Config, Settings},
+    names::Node,
+};
 use croft_monitor::Pools;
 use croft_snapshot::SnapshotApi;
 use croft_transfer::Transfers;
@@ -46,9 +50,12 @@ impl Install {
 /// What every task is given. It outlives the restart of any task.
 pub struct Agent {
     pub config: Config,
+    /// The longest time for which a PVC's annotation can have its volume kept.
+    pub max_keep_deleted_for: Duration,
     pub node: Node,
     pub install: Install,
     pub pools: Arc<Pools>,
+    pub devices: Devices,
     pub client: SharedClient,
     /// The cluster's StorageClasses, for the tasks that subscribe to them.
     pub classes: watch::Sender<Classes>,
@@ -62,9 +69,13 @@ pub struct Agent {
 
 impl Agent {
     /// Sets up the shared state, without touching a disk or the API server.
-    pub fn new(config: Config, node: Node, install: Install) -> Self {
-        let pools = Arc::new(Pools::new(&config));
+    pub fn new(settings: impl Into<Settings>, node: Node, install: Install) -> Self {
+        let settings = settings.into();
+        let pools = Arc::new(Pools::with_settings(&settings));
+        let config = settings.config;
         Self {
+            max_keep_deleted_for: settings.max_keep_deleted_for,
+            devices: Devices::new(config.clone(), pools.clone()),
             transfers: Arc::new(Transfers::new(node.clone(), pools.clone(), config.listen)),
             pools,
             client: SharedClient::default(),

@@ -13,7 +13,7 @@ use croft_agent::{Install, admin};
 use croft_discovery::cleaner::clean_device;
 use croft_kube::lost_volume::unattended;
 use croft_model::{
-    config::{Config, LogFormat},
+    config::{LogFormat, Settings},
     names::Node,
 };
 use croft_sys::{
@@ -118,10 +118,10 @@ fn execute(command: Command) -> Result<()> {
             config,
             stdin: true,
             request,
-        } => admin::relay_with_input(&Config::load(&config)?, &request),
+        } => admin::relay_with_input(&Settings::load(&config)?.config, &request),
         Command::Admin {
             config, request, ..
-        } => admin::relay(&Config::load(&config)?, &request),
+        } => admin::relay(&Settings::load(&config)?.config, &request),
         Command::AutoRelease(rules) => {
             tracing_subscriber::fmt().with_target(false).init();
             new_runtime()?.block_on(unattended::run(rules))
@@ -141,9 +141,9 @@ fn execute(command: Command) -> Result<()> {
 
 fn run_agent(arguments: RunArguments) -> Result<()> {
     share_heap();
-    let config = Config::load(&arguments.config)?;
+    let settings = Settings::load(&arguments.config)?;
     let logs = tracing_subscriber::fmt().with_target(false);
-    match config.log_format {
+    match settings.config.log_format {
         LogFormat::Text => logs.init(),
         LogFormat::Json => logs.json().flatten_event(true).init(),
     }
@@ -163,7 +163,7 @@ fn run_agent(arguments: RunArguments) -> Result<()> {
 
     let runtime = new_runtime().context("cannot start the runtime")?;
     let node = Node::new(arguments.node_name);
-    let outcome = runtime.block_on(croft_agent::run(config, node, arguments.install));
+    let outcome = runtime.block_on(croft_agent::run_with(settings, node, arguments.install));
     // Disk work is safe to interrupt, and a long deletion must not delay the exit.
     runtime.shutdown_timeout(Duration::from_secs(1));
     outcome

@@ -1,6 +1,6 @@
 //! The croft agent: node-local Kubernetes volumes with enforced sizes.
 //!
-//! One agent runs on each node. [`run`] starts the tasks below. A task that fails is restarted and
+//! One agent runs on each node. [`run_with`] starts the tasks below. A task that fails is restarted and
 //! leaves the others running, so volumes can be mounted while the API server is unreachable.
 //!
 //! | Task | Code | Job |
@@ -12,6 +12,9 @@
 //! | `pool NAME` | `croft-monitor` | Checks one pool's health and available space |
 //! | `scan NAME` | `croft-monitor` | Searches one pool for files that have left their quota |
 //! | `pool events` | `croft-monitor` | Reports the health of pools and volumes as events |
+//! | `node labels` | `croft-monitor` | Matches each pool's `nodeSelector` against the Node |
+//! | `devices` | `croft-devices` | Formats and mounts the disks of device pools |
+//! | `I/O limits` | `croft-io` | Keeps the kernel's limits as the volumes' records say |
 //! | `snapshots` | `croft-snapshot` | Takes and deletes this node's VolumeSnapshots |
 //! | `snapshot API` | `croft-snapshot` | Notices when the snapshot CRDs come or go |
 //! | `discovery` | `croft-discovery` | Publishes and cleans disks that an administrator prepared |
@@ -31,6 +34,8 @@
 //! | `croft-snapshot` | Serves the VolumeSnapshot API |
 //! | `croft-transfer` | Carries volumes between agents |
 //! | `croft-discovery` | Publishes and cleans static disks |
+//! | `croft-devices` | Formats and mounts the disks of device pools |
+//! | `croft-io` | Limits and counts the I/O of volumes |
 //! | `croft-archive` | Turns a stream into a tar archive, and back |
 //! | `croft-ctl` | Implements the kubectl plugin |
 //!
@@ -54,22 +59,31 @@ mod supervisor;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use croft_model::{config::Config, names::Node};
-use croft_monitor::{emit_health_events, monitor_pool, scan_quotas};
+use croft_model::{
+    config::{Config, Settings},
+    names::Node,
+};
+use croft_monitor::{emit_health_events, follow_node_labels, monitor_pool, scan_quotas};
+use croft_pool::Pool;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{agent::Agent, supervisor::Supervisor};
 pub use crate::{agent::Install, compat::*};
 
-/// Runs every task until SIGTERM or SIGINT. Stopping removes the sockets and leaves all mounts.
+/// Like [`run_with`], with only the released settings.
 pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
+    run_with(config.into(), node, install).await
+}
+
+/// Runs every task until SIGTERM or SIGINT. Stopping removes the sockets and leaves all mounts.
+pub async fn run_with(settings: Settings, node: Node, install: Install) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
-    let agent = Arc::new(Agent::new(config, node, install));
+    let agent = Arc::new(Agent::new(settings, node, install));
 
     let mut tasks = Supervisor::new(agent.clone());
     tasks.start("health", health::serve);
-    start_monitoring(&mut tasks, &agent);
+    start_pool_tasks(&mut tasks, &agent);
     tasks.start("csi", csi::serve);
     tasks.start("registration", csi::register);
     tasks.start("classes", classes::watch);
@@ -83,36 +97,69 @@ pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
         });
     }
 
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+    // A disk that is attached later gives the node another pool.
+    let mut roster = agent.pools.watch_roster();
+    let mut monitored = 0;
+    loop {
+        for pool in agent.pools.known().skip(monitored) {
+            start_monitoring(&mut tasks, &agent, pool);
+            monitored += 1;
+        }
+        tokio::select! {
+            _ = roster.changed() => {}
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        }
     }
     tracing::info!("stopping; mounted volumes stay mounted");
     tasks.stop().await;
     Ok(())
 }
 
-/// Starts each pool's monitor and quota scan, and the task that reports what they find.
-fn start_monitoring(tasks: &mut Supervisor, agent: &Agent) {
+/// Starts a pool's monitor and its quota scan.
+fn start_monitoring(tasks: &mut Supervisor, agent: &Agent, pool: &Arc<Pool>) {
+    let monitored = pool.clone();
+    tasks.start(&format!("pool {}", pool.name()), move |agent, status| {
+        monitor_pool(monitored.clone(), agent.pools.clone(), status)
+    });
+
     let scan = agent.config.scan;
-    for pool in agent.pools.iter() {
-        let monitored = pool.clone();
-        tasks.start(&format!("pool {}", pool.name()), move |agent, status| {
-            monitor_pool(monitored.clone(), agent.pools.clone(), status)
+    if !scan.every.is_zero() {
+        let scanned = pool.clone();
+        tasks.start(&format!("scan {}", pool.name()), move |agent, status| {
+            scan_quotas(scanned.clone(), agent.pools.clone(), scan, status)
         });
-
-        if !scan.every.is_zero() {
-            let scanned = pool.clone();
-            tasks.start(&format!("scan {}", pool.name()), move |agent, status| {
-                scan_quotas(scanned.clone(), agent.pools.clone(), scan, status)
-            });
-        }
     }
+}
 
+/// Starts the tasks that work for all pools.
+fn start_pool_tasks(tasks: &mut Supervisor, agent: &Agent) {
     tasks.start("pool events", |agent, status| {
         let client = agent.client.clone();
         emit_health_events(client, agent.node.clone(), agent.pools.clone(), status)
     });
+    tasks.start("I/O limits", |agent, status| {
+        croft_io::limits::enforce(agent.pools.clone(), status)
+    });
+    if agent
+        .pools
+        .entries()
+        .iter()
+        .any(|entry| !entry.node_selector.is_empty())
+    {
+        tasks.start("node labels", |agent, status| {
+            let node = agent.node.name.clone();
+            follow_node_labels(agent.client.clone(), node, agent.pools.clone(), status)
+        });
+    }
+    if agent.devices.are_configured() {
+        tasks.start("devices", async |agent: Arc<Agent>, status| {
+            agent
+                .devices
+                .run(agent.client.clone(), &agent.node.name, status)
+                .await
+        });
+    }
 }
 
 /// Starts the tasks of VolumeSnapshots. They rest until the cluster has the CRDs.

@@ -11,6 +11,10 @@ pub fn render(pools: &Pools) -> String {
     let croft = registry.sub_registry_with_prefix("croft");
     operations::register(croft);
     croft_monitor::register_gauges(croft, pools);
+    match croft_io::figures::read(pools) {
+        Ok(figures) => croft_io::metrics::register(croft, &figures),
+        Err(error) => tracing::warn!("cannot read the I/O counters: {error}"),
+    }
 
     let mut page = String::new();
     text::encode(&mut page, &registry).expect("writing to a string cannot fail");

@@ -16,12 +16,14 @@ mod cache;
 mod cached_pv;
 mod clone;
 mod expand;
+mod modify;
 mod orphan;
 mod plan;
 mod provision;
 mod reclaim;
 mod remote_copy;
 mod restore;
+mod retention;
 mod unplaced;
 mod worker;
 
@@ -62,6 +64,7 @@ pub(crate) async fn run(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
     snapshots.mark_changed();
     let mut arrivals = agent.transfers.watch_arrivals();
 
+    let mut roster = agent.pools.watch_roster();
     let provisioner = Arc::new(Provisioner::new(&agent, client));
     let mut workers = Workers::default();
     let mut record_reads = JoinSet::new();
@@ -69,7 +72,8 @@ pub(crate) async fn run(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
     resync.set_missed_tick_behavior(MissedTickBehavior::Delay);
 
     loop {
-        let problem = provisioner.cache().problem();
+        let of_pools = roster.borrow_and_update().map(String::from);
+        let problem = provisioner.cache().problem().or(of_pools);
         let is_current = problem.is_none();
         let mut next_due = None;
         if let Some(problem) = problem {
@@ -92,6 +96,7 @@ pub(crate) async fn run(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
                 let local = snapshots.borrow_and_update().clone();
                 provisioner.cache().observe_snapshots(local)
             }
+            Ok(()) = roster.changed() => continue,
             Ok(id) = arrivals.recv() => vec![id],
             Some(()) = workers.finish_next() => continue,
             _ = resync.tick(), if is_current => {

@@ -119,6 +119,8 @@ enum Operation {
     Retire,
     /// A clone or a restore from another node, on the node that gets it.
     Fetch,
+    /// The first use of a blank disk by a pool of the type device.
+    Format,
 }
 
 impl Operation {
@@ -154,7 +156,8 @@ impl Operation {
             (Self::Send | Self::Retire, _) => include_str!("matrix/move-away.yaml"),
             (Self::Receive | Self::Activate, _) => include_str!("matrix/move-here.yaml"),
             (Self::Fetch, _) => include_str!("matrix/fetch.yaml"),
-            (Self::Pause | Self::Discard, Block | Isolated) => return None,
+            (Self::Format, Directory) => include_str!("matrix/format.yaml"),
+            (Self::Pause | Self::Discard | Self::Format, Block | Isolated) => return None,
         };
         Some(template)
     }

@@ -51,6 +51,16 @@ report_quotas() {
     fi
 }
 
+# The disks that an agent has formatted are pools of their own, just below their entry's path.
+for pool; do
+    for disk in "$ROOT$pool"/????????; do
+        case ${disk##*/} in
+            *[!0-9a-f]*) ;;
+            *) set -- "$@" "$pool/${disk##*/}" ;;
+        esac
+    done
+done
+
 for pool; do
     echo "@pool $pool"
     list_dir "$ROOT$pool" >/dev/null || continue

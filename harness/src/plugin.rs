@@ -3,6 +3,7 @@
 
 mod background;
 
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::{env, fs};
@@ -20,6 +21,9 @@ use crate::yaml;
 
 /// The message for when [`find`] finds nothing.
 pub const MISSING: &str = "kubectl-croft is neither beside croft-lab nor on the PATH";
+
+/// The directory of programs in a user's home.
+const OWN_PROGRAMS: &str = ".bin";
 
 /// Returns the absolute path of the plugin, searching beside `croft-lab` and then on the `PATH`.
 pub fn find() -> Option<PathBuf> {
@@ -65,6 +69,16 @@ impl User {
         Ok(Self { program, home })
     }
 
+    /// Puts `program` on the `PATH` of this user's scripts, as `kubectl`.
+    pub fn provide_kubectl(&self, program: &Path) -> Result<()> {
+        let directory = self.home.path().join(OWN_PROGRAMS);
+        fs::create_dir(&directory)?;
+        Ok(symlink(
+            std::path::absolute(program)?,
+            directory.join("kubectl"),
+        )?)
+    }
+
     /// Returns a command that runs the plugin in this user's home directory and environment.
     pub fn command(&self, args: impl IntoIterator<Item = String>) -> Command {
         self.as_user(command(&self.program, args))
@@ -74,8 +88,12 @@ impl User {
     pub fn script(&self, script: &Script) -> Result<Command> {
         let plugin_dir = self.program.parent().map(Path::to_owned);
         let inherited = env::var_os("PATH").unwrap_or_default();
-        let search_path =
-            env::join_paths(plugin_dir.into_iter().chain(env::split_paths(&inherited)))?;
+        let search_path = env::join_paths(
+            plugin_dir
+                .into_iter()
+                .chain([self.home.path().join(OWN_PROGRAMS)])
+                .chain(env::split_paths(&inherited)),
+        )?;
 
         let mut shell = self.as_user(command("env", script.argv()));
         shell.env("PATH", search_path);

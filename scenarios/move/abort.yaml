@@ -47,11 +47,23 @@ steps:
   - expect-pool: { node: b, volumes: 0, within: 0 }
   - verify: { claim: data, path: kept }
 
+  - croft: { args: [move, data, --to, $(NODE_b), --keep, 0s, --bandwidth, 64Ki, --yes], interrupt-at: " left" }
+  - on-host:
+      run: |
+        job=$(kubectl -n croft get configmap -o name | grep croft-rebind-)
+        kubectl -n croft get "$job" -o json | grep -v '^        "resourceVersion"' >job.json
+        kubectl get pvc data -o jsonpath={.metadata.uid} >uid
   - arm-crash: { node: b, point: activate-finished }
   - start-croft: { args: *move }
   - kill-agent: { node: b, at: activate-finished }
   - end-croft: { kill: true }
   - croft: { args: *abort, status: 1, contains: too late to go back }
   - croft: { args: *move, contains: moved to pool }
+
+  # A restore of etcd brings back a job from before the switch.
+  - on-host: { run: kubectl create -f job.json }
+  - croft: { args: *abort, status: 1, contains: its job was out of date }
+  - expect-claim: { name: data, phase: Bound, node: b, within: 0 }
+  - on-host: { run: 'test "$(kubectl get pvc data -o jsonpath={.metadata.uid})" = "$(cat uid)"' }
   - verify: { claim: data, path: kept }
   - expect-pool: { node: a, volumes: 0, within: 0 }

@@ -25,8 +25,13 @@ stateDir: /var/lib/croft-state
 # A pool is a directory on each node that holds volumes. See docs/configuration.md.
 # type: image       An XFS filesystem in a file, which the agent creates and mounts at `path`. Without
 #                   `size` it takes 16Gi, or less where space is short. Raising `size` grows it.
+#                   `size: 40%` is a share of the filesystem that holds the file.
 # type: filesystem  A directory on an XFS or ext4 filesystem of its own that you mount with prjquota.
 #                   If `path` is not the disk's mount point, give that as `mountPoint`.
+# type: device      One pool for each blank disk that `devices` names, such as [/dev/disk/by-id/nvme-*].
+#                   The agent FORMATS those, and mounts them below `path`. See docs/disks.md.
+# With a `nodeSelector`, only the nodes with those labels have the pool.
+# With `retired: true` a pool takes no new volumes.
 # With `enforce: false` a pool runs without quotas, and sizes may not be enforced.
 # `reserve: 5Gi` keeps that much from being allocated to volumes.
 # `overcommit: 1.5` lets the pool allocate 1.5 times the remaining space.
@@ -36,10 +41,14 @@ pools:
     path: /var/lib/croft
 
 # The StorageClasses that the agents create and maintain. Each has a name, and may have
-# default (auto, true or false), reclaimPolicy, parameters, mountOptions and annotations.
+# default (auto, true or false), reclaimPolicy, parameters, mountOptions, allowedTopologies and annotations.
 storageClasses:
   - name: local
     default: auto
+
+# The longest time for which a PVC's annotation croft.local/keep-deleted-for can have its volume kept
+# after its deletion, such as 7d. With 0s the annotation is ignored.
+maxKeepDeletedFor: 0s
 
 # Publishes disks that you prepared as local PVs. Off while `classes` is empty. See docs/discovery.md.
 discovery:

@@ -43,7 +43,7 @@ fn rebuild_record(pools: &Pools, mut rebuild: Rebuild) -> Result<()> {
     // The volume stays where it is, whichever pools its StorageClass names now.
     rebuild.parameters.remove("pool");
     let class = parameters::class_with(rebuild.parameters);
-    let parameters = Parameters::of(&class, &[pool.name()])?;
+    let parameters = Parameters::of(&class, &["any"])?;
 
     let handle = rebuild.volume.handle;
     let request = parameters.request(handle, rebuild.size, rebuild.is_block, rebuild.origin);

@@ -22,7 +22,15 @@ struct Extras {
 /// Returns the node's report. Pools are read in parallel, so the timeouts of hung disks overlap.
 pub async fn read(agent: &Agent) -> FullReport {
     let mut reads = Vec::new();
-    for (pool, config) in agent.pools.iter().zip(&agent.config.pools) {
+    let mut full = FullReport::default();
+    full.layout.pool_entries = agent.pools.names().into_iter().map(String::from).collect();
+    for pool in agent.pools.iter() {
+        let config = pool.settings();
+        if let Some(reason) = pool.retirement() {
+            full.layout
+                .retired_pools
+                .insert(config.name.clone(), reason.into());
+        }
         let settings = PoolReport {
             name: config.name.clone(),
             path: config.path.clone(),
@@ -34,7 +42,6 @@ pub async fn read(agent: &Agent) -> FullReport {
     }
     let (pools, extras): (_, Vec<_>) = join_all(reads).await.into_iter().unzip();
 
-    let mut full = FullReport::default();
     full.report = Report {
         version: env!("CARGO_PKG_VERSION").into(),
         pools,

@@ -61,7 +61,12 @@ pub fn execute(
             pool.import_live(&request, &source, bandwidth, progress)?
                 .into()
         }
-        step => return agent.transfers.step_of_move(step, progress),
+        step => {
+            if let TransferWork::Receive { original, .. } = &step {
+                croft_io::limits::require_support(original.io_limits())?;
+            }
+            return agent.transfers.step_of_move(step, progress);
+        }
     };
     pools.refresh();
     Ok(to_value(volume)?)
@@ -74,7 +79,7 @@ fn unpack(agent: &Agent, unpack: Unpack, input: Input) -> Result<Volume> {
     Options::parse(&unpack.origin.mount_options, false)?;
 
     let request = parameters.request(unpack.handle, unpack.size, unpack.is_block, unpack.origin);
-    let pool = choose_pool(&agent.pools, &class, &parameters, &request)?;
+    let pool = choose_pool(&agent.pools, &class, &request)?;
     let volume = pool.unpack(
         &request,
         parameters::sector_size(&class),

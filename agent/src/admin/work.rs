@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use croft_model::{
     location::PoolRef,
     mount_options::Options,
-    parameters::{Parameters, class_with, pool_fs_type},
+    parameters::{Parameters, PoolChoice, class_with, pool_fs_type},
     protocol::{Import, Measured, Volume, Work},
     volume::Request,
 };
@@ -70,24 +70,16 @@ pub fn prepare_import(agent: &Agent, import: Import) -> Result<(Arc<Pool>, Reque
     // an import does not begin again elsewhere while that one is away.
     let pool = match agent.pools.locate(&request.handle, &PoolRef::default()) {
         Ok(Some((pool, _))) => pool,
-        Ok(None) | Err(_) => choose_pool(&agent.pools, &class, &parameters, &request)?,
+        Ok(None) | Err(_) => choose_pool(&agent.pools, &class, &request)?,
     };
     Ok((pool, request, source))
 }
 
 /// Returns the pool with the most space, of those that a StorageClass allows for a volume.
-pub fn choose_pool(
-    pools: &Pools,
-    class: &StorageClass,
-    parameters: &Parameters,
-    request: &Request,
-) -> Result<Arc<Pool>> {
-    let allowed = parameters
-        .pools
-        .iter()
-        .filter_map(|index| pools.iter().nth(*index).cloned());
+pub fn choose_pool(pools: &Pools, class: &StorageClass, request: &Request) -> Result<Arc<Pool>> {
+    let allowed = pools.allowed(&PoolChoice::of(class, &pools.names()))?;
     let wanted = pool_fs_type(class, request.mode);
-    let suitable = crate::fs_type::matching_pools(allowed.collect(), wanted.as_deref())?;
+    let suitable = crate::fs_type::matching_pools(allowed, wanted.as_deref())?;
     most_available(&suitable)
         .cloned()
         .context("the class names no pool")

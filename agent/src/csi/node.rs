@@ -2,7 +2,8 @@
 
 use std::{path::Path, sync::Arc, time::Instant};
 
-use croft_kube::{pvc::READ_ONLY_MANY, task::blocking};
+use croft_io::limits;
+use croft_kube::task::blocking;
 use croft_model::{
     location::{LocatedVolume, PoolRef},
     volume::VolumeId,
@@ -22,7 +23,6 @@ use super::{
         NodeServiceCapability, NodeUnpublishVolumeRequest, VolumeCapability,
         node_server::Node,
         node_service_capability::{Kind, Rpc},
-        volume_capability::Mode,
     },
     request::{self, Access, check_volume_and_path, missing, to_i64},
     stats,
@@ -77,24 +77,48 @@ impl NodeService {
         };
         let pool_ref = PoolRef::parse(|key| request.volume_context.get(key))
             .map_err(Status::invalid_argument)?;
-        let access = if self.is_read_only_many(&id, &pool_ref, capability) {
-            Access::read_only_many(capability)?
-        } else {
-            Access::parse(capability, request.readonly)?
-        };
+        // What is wrong with a request is reported ahead of what is wrong with its volume.
+        if !request::is_multi_node(capability.access_mode.unwrap_or_default().mode()) {
+            Access::parse(capability, request.readonly)?;
+        }
 
         let _guard = self.lock_volume(&id)?;
         let target = Target::resolve(&self.agent.config.kubelet_dir, path)?;
-        let (pool, volume) = self.locate(&id, &pool_ref)?;
-        if let Some(mismatch) = request::volume_mode_mismatch(&volume.record, capability) {
-            return Err(Status::failed_precondition(mismatch));
-        }
-
-        pool.with_mount_source(&id, |source| {
-            target.publish(&id, source, access.options, access.is_exclusive)
-        })??;
+        let mounted = self.mount(&id, &pool_ref, &target, capability, request.readonly);
+        // After a final error, kubelet forgets a volume that it had mounted before a reboot, and
+        // can then never delete its pod.
+        mounted.map_err(|status| match status.code() {
+            Code::FailedPrecondition if target.is_left_over() => Status::aborted(status.message()),
+            _ => status,
+        })?;
         tracing::info!(volume = %id, path = %path.display(), "published");
         Ok(Empty {})
+    }
+
+    fn mount(
+        &self,
+        id: &VolumeId,
+        pool_ref: &PoolRef,
+        target: &Target,
+        capability: &VolumeCapability,
+        read_only: bool,
+    ) -> Result<()> {
+        let (pool, LocatedVolume { record, .. }) = self.locate(id, pool_ref)?;
+        let access = Access::of_volume(capability, read_only, &record.origin.access_modes)?;
+        if let Some(mismatch) = request::volume_mode_mismatch(&record, capability) {
+            return Err(Status::failed_precondition(mismatch));
+        }
+        limits::require_support(record.io_limits())
+            .map_err(|error| Status::failed_precondition(format!("{error:#}")))?;
+
+        pool.with_mount_source(id, |source| {
+            target.publish(id, source, access.options, access.is_exclusive)
+        })??;
+        if record.mode.is_file_backed() {
+            // The volume is mounted by now, so kubelet must not take the error for a final one.
+            limits::apply(&pool, id).map_err(|error| Status::aborted(format!("{error:#}")))?;
+        }
+        Ok(())
     }
 
     fn unpublish(&self, request: &NodeUnpublishVolumeRequest) -> Result<Empty> {
@@ -103,7 +127,12 @@ impl NodeService {
 
         let _guard = self.lock_volume(&id)?;
         let target = Target::resolve(&self.agent.config.kubelet_dir, path)?;
-        target.unpublish_from(&id, &self.agent.pools.devices())?;
+        let unmount = || target.unpublish_from(&id, &self.agent.pools.devices());
+        if target.is_shared(&id)? {
+            unmount()?;
+        } else {
+            limits::lift_around(&id, unmount)?;
+        }
         tracing::info!(volume = %id, path = %path.display(), "unpublished");
         Ok(Empty {})
     }
@@ -128,19 +157,6 @@ impl NodeService {
         Ok(Expanded {
             capacity_bytes: to_i64(size.0),
         })
-    }
-
-    /// Returns true if ReadOnlyMany is asked of a volume that was restored with that access mode.
-    fn is_read_only_many(
-        &self,
-        id: &VolumeId,
-        pool_ref: &PoolRef,
-        capability: &VolumeCapability,
-    ) -> bool {
-        capability.access_mode.unwrap_or_default().mode() == Mode::MultiNodeReaderOnly
-            && self
-                .locate(id, pool_ref)
-                .is_ok_and(|(_, volume)| volume.record.origin.access_modes == [READ_ONLY_MANY])
     }
 
     fn lock_volume(&self, id: &VolumeId) -> Result<VolumeGuard<'_>> {

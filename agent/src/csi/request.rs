@@ -1,5 +1,6 @@
 //! Checks the fields of CSI requests, and converts between CSI's values and croft's. No I/O.
 
+use croft_kube::pvc::{READ_ONLY_MANY, SHARED_MODES};
 use croft_model::{
     capacity::MIN_UNIT,
     mount_options::Options,
@@ -52,13 +53,29 @@ impl Access {
         })
     }
 
-    /// Like [`parse`](Self::parse), for a volume whose PV has the access mode ReadOnlyMany.
-    pub fn read_only_many(capability: &VolumeCapability) -> Result<Self> {
-        let mut on_one_node = capability.clone();
-        let mode = on_one_node.access_mode.get_or_insert_default();
-        mode.set_mode(Mode::SingleNodeMultiWriter);
-        Self::parse(&on_one_node, true)
+    /// Like [`parse`](Self::parse), for a volume that was made with these access modes. They can
+    /// allow a mode for many nodes, since the PV still keeps all of its pods on one.
+    pub fn of_volume(
+        capability: &VolumeCapability,
+        read_only: bool,
+        modes: &[String],
+    ) -> Result<Self> {
+        let mut capability = capability.clone();
+        let asked = capability.access_mode.get_or_insert_default();
+        let is_shared = modes
+            .iter()
+            .any(|mode| SHARED_MODES.contains(&mode.as_str()));
+        if is_shared && is_multi_node(asked.mode()) {
+            asked.set_mode(Mode::SingleNodeMultiWriter);
+            return Self::parse(&capability, read_only || modes == [READ_ONLY_MANY]);
+        }
+        Self::parse(&capability, read_only)
     }
+}
+
+/// Returns true for the modes that kubelet sends for ReadWriteMany and ReadOnlyMany.
+pub fn is_multi_node(mode: Mode) -> bool {
+    matches!(mode, Mode::MultiNodeReaderOnly | Mode::MultiNodeMultiWriter)
 }
 
 /// Checks a capability's access type, and returns its mount flags. A block device has none.

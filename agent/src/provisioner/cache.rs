@@ -162,14 +162,27 @@ impl Cache {
         });
         pools.update_bindings(&has_changed, bindings.collect());
 
-        for pool in pools.iter() {
-            let uuids = self
-                .pvs
-                .iter()
-                .filter(|pv| pv.names_this_node && pv.pool_name() == Some(pool.name()))
-                .filter_map(|pv| pv.pool.as_ref()?.uuid);
-            pool.set_expected_uuids(uuids.collect());
+        let mut named = BTreeMap::<_, BTreeSet<_>>::new();
+        for pv in self.pvs.iter().filter(|pv| pv.names_this_node) {
+            if let Some(PoolRef {
+                pool: Some(pool),
+                uuid,
+            }) = &pv.pool
+            {
+                named.entry(pool.as_str()).or_default().extend(*uuid);
+            }
         }
+        pools.set_named_by_pvs(
+            named
+                .into_iter()
+                .map(|(pool, uuids)| (pool.into(), uuids))
+                .collect(),
+        );
+    }
+
+    /// Returns the PVC that a PV names, if that is cached.
+    pub fn pvc_of(&self, pv: &PersistentVolume) -> Option<&PersistentVolumeClaim> {
+        self.pvcs.get(pv::claim_uid(pv)?)
     }
 
     /// Returns the handles of all cached PVCs, each of which waits for something.
@@ -216,7 +229,7 @@ impl Cache {
             .collect();
         let bound_pvcs = pvs
             .iter()
-            .filter_map(|pv| self.pvcs.get(pv::claim_uid(pv)?).cloned())
+            .filter_map(|pv| self.pvc_of(pv).cloned())
             .collect();
 
         let uid = id.as_str().strip_prefix(pvc::HANDLE_PREFIX);
@@ -375,6 +388,8 @@ fn may_need_work(pvc: &PersistentVolumeClaim, node: &Node) -> bool {
     pvc::waits_for_node(pvc, node)
         || pvc::waits_without_node(pvc)
         || pvc::needs_expansion(pvc)
+        || pvc::modify::wanted(pvc).is_some()
+        || pvc::keep_deleted_for(pvc).is_some()
         || pvc::is_waiting_copy(pvc)
         || pvc::has_clone_finalizer(pvc)
 }

@@ -3,21 +3,16 @@
 use anyhow::{Context, Result, anyhow};
 use croft_kube::{
     events, objects,
-    pv::{self, Placement},
     pvc::{
         self,
         resize::{self, Progress},
     },
-    request::call,
     task::blocking,
 };
 use croft_model::{quantity::Bytes, volume::VolumeId};
 use croft_sys::crash::Point;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use kube::{
-    ResourceExt,
-    api::{Patch, PatchParams},
-};
+use kube::{ResourceExt, api::Patch};
 use serde_json::json;
 
 use super::{
@@ -36,10 +31,7 @@ impl Provisioner {
         pv: &PersistentVolume,
         cached: &PersistentVolumeClaim,
     ) -> Result<()> {
-        // A PV that names no node belongs to the node that has its volume.
-        let is_here = pv::placement(pv, &self.node) == Placement::Here
-            || matches!(self.locate_pv(id, pv).await, Ok(Some(_)));
-        if !is_here {
+        if !self.is_here(id, pv).await {
             return Ok(());
         }
         let started = self.start_resize(cached).await;
@@ -149,18 +141,7 @@ impl Provisioner {
         pvc: PersistentVolumeClaim,
         progress: Progress,
     ) -> Result<PersistentVolumeClaim> {
-        let Some(patch) = resize::status_patch(&pvc, &progress, events::now()) else {
-            return Ok(pvc);
-        };
-        let api = self.pvc_api(&pvc);
-        call(
-            "update the claim's status",
-            api.patch_status(
-                &pvc.name_any(),
-                &PatchParams::default(),
-                &Patch::Merge(patch),
-            ),
-        )
-        .await
+        let patch = resize::status_patch(&pvc, &progress, events::now());
+        self.patch_pvc_status(pvc, patch).await
     }
 }

@@ -34,7 +34,7 @@ impl Provisioner {
             OrphanStep::ResumeDeletion => DeleteReason::Resumed,
             OrphanStep::DeleteExpired => DeleteReason::Expired(now),
         };
-        let _permit = self.deletion_permits(Some(&volume.pool)).acquire().await?;
+        let _permit = self.deletion_permit(Some(&volume.pool)).await?;
         self.delete_data(pool, id, reason).await
     }
 

@@ -56,6 +56,8 @@ pub enum Step<'a> {
     SendCopy(&'a PersistentVolumeClaim),
     /// Grow the PV's volume to the size that the PVC requests.
     Expand(&'a PersistentVolume, &'a PersistentVolumeClaim),
+    /// Give the PV's volume the VolumeAttributesClass that the PVC asks for.
+    Modify(&'a PersistentVolume, &'a PersistentVolumeClaim),
     /// Bring the record and the finalizer into line with this PV, or reclaim its volume.
     ReconcilePv(&'a PersistentVolume),
     /// Keep, delete or roll back whatever the pools hold for a handle that has no PV.
@@ -102,18 +104,26 @@ fn steps_for_pvs(observed: &Observed) -> Vec<Step<'_>> {
             continue;
         }
         steps.push(Step::ReconcilePv(pv));
-        if let Some(pvc) = observed.bound_pvcs.iter().find(|pvc| is_expanding(pvc, pv)) {
+        let Some(pvc) = observed
+            .bound_pvcs
+            .iter()
+            .find(|pvc| name_each_other(pvc, pv))
+        else {
+            continue;
+        };
+        if pvc::needs_expansion(pvc) {
             steps.push(Step::Expand(pv, pvc));
+        }
+        if pvc::modify::wanted(pvc).is_some() {
+            steps.push(Step::Modify(pv, pvc));
         }
     }
     steps
 }
 
-/// Returns true if the PVC and the PV name each other, and the PVC needs more space.
-fn is_expanding(pvc: &PersistentVolumeClaim, pv: &PersistentVolume) -> bool {
+fn name_each_other(pvc: &PersistentVolumeClaim, pv: &PersistentVolume) -> bool {
     pv::claim_uid(pv) == pvc.metadata.uid.as_deref()
         && pvc::volume_name(pvc) == pv.metadata.name.as_deref()
-        && pvc::needs_expansion(pvc)
 }
 
 /// Explains the wait of a PVC that the scheduler has given to no node.

@@ -21,6 +21,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::{
+    modify::set_limits,
     plan::{
         self,
         failure::AfterProvision,
@@ -107,6 +108,9 @@ impl Provisioner {
     }
 
     async fn provision_empty(&self, pvc: &PersistentVolumeClaim, new: NewVolume) -> Result<()> {
+        // A VolumeAttributesClass that cannot apply is refused before any space is taken.
+        self.requested_limits(pvc, new.request.mode).await?;
+
         // An earlier attempt may have begun in another pool, under a StorageClass since replaced.
         let pools = if self.pools.iter().count() > 1
             && let Some((pool, _)) = self.earlier_attempt(&new).await
@@ -126,6 +130,7 @@ impl Provisioner {
     }
 
     async fn provision_copy(&self, pvc: &PersistentVolumeClaim, new: NewVolume) -> Result<()> {
+        self.requested_limits(pvc, new.request.mode).await?;
         let pools = match self.earlier_attempt(&new).await {
             // A finished copy no longer needs its source.
             Some((pool, volume)) if volume.record.state == State::Complete => {
@@ -150,14 +155,9 @@ impl Provisioner {
         }
     }
 
-    fn allowed_pools(&self, new: &NewVolume) -> Vec<Arc<Pool>> {
-        let all: Vec<_> = self.pools.iter().collect();
-        new.pools.iter().map(|index| all[*index].clone()).collect()
-    }
-
     /// Returns the allowed pools that have the type of filesystem that the StorageClass asks for.
     async fn suitable_pools(&self, new: &NewVolume) -> Result<Vec<Arc<Pool>>> {
-        let allowed = self.allowed_pools(new);
+        let allowed = self.pools.allowed(&new.pools)?;
         let Some(wanted) = new.fs_type.clone() else {
             return Ok(allowed);
         };
@@ -167,12 +167,20 @@ impl Provisioner {
     async fn earlier_attempt(&self, new: &NewVolume) -> Option<Found> {
         let pools = self.pools.clone();
         let id = new.request.handle.clone();
-        let allowed = self.allowed_pools(new);
+        let allowed = self.pools.allowed(&new.pools).unwrap_or_default();
         blocking(move || pools.find_earlier_attempt(&id, &allowed)).await
     }
 
     /// Creates the volume's PV, and writes the PV's UID into the volume's record.
-    async fn create_pv(&self, pvc: &PersistentVolumeClaim, (pool, volume): Found) -> Result<()> {
+    async fn create_pv(
+        &self,
+        pvc: &PersistentVolumeClaim,
+        (pool, mut volume): Found,
+    ) -> Result<()> {
+        if let Some((class, limits)) = self.requested_limits(pvc, volume.record.mode).await? {
+            volume.record = set_limits(&pool, &volume.record.handle, class, limits).await?;
+        }
+
         // The note is brought up to date when the PVC is deleted, if the agent is running then.
         if volume.record.outlives_its_pvc() {
             let metadata = PvcMetadata::of(pvc).bounded();

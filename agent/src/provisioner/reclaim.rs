@@ -10,7 +10,10 @@ use croft_kube::{
     request::ignore_not_found,
     task::blocking,
 };
-use croft_model::volume::{PvcMetadata, Record, State, VolumeId};
+use croft_model::{
+    names::KEEP_DELETED_FOR,
+    volume::{PvcMetadata, Record, State, VolumeId},
+};
 use croft_pool::{DeleteReason, Pool};
 use croft_sys::crash::Point;
 use k8s_openapi::api::core::v1::PersistentVolume;
@@ -43,6 +46,12 @@ impl Provisioner {
         }
 
         let deleted_pvc = self.cache().metadata_of_deleted_pvc(pv);
+        if let (Some(metadata), Ok(Some(found))) = (&deleted_pvc, &lookup)
+            && metadata.annotations.contains_key(KEEP_DELETED_FOR)
+        {
+            self.follow_last_retention(metadata, found).await?;
+            lookup = self.locate_pv(id, pv).await;
+        }
         if let (Some(metadata), Ok(Some((pool, volume)))) = (deleted_pvc, &lookup)
             && (volume.record.outlives_its_pvc() || pv::reclaim_policy(pv) != Some("Delete"))
         {
@@ -104,14 +113,18 @@ impl Provisioner {
         outcome
     }
 
-    /// Copies a changed PVC or reclaim policy from the PV into the record, so that the PV can be
-    /// rebuilt from the disk.
-    async fn update_record(&self, pv: &PersistentVolume, (pool, volume): Found) -> Result<()> {
+    /// Copies what has changed of the PV and its PVC into the record, so that the PV can be rebuilt
+    /// from the disk.
+    async fn update_record(&self, pv: &PersistentVolume, found: Found) -> Result<()> {
+        let (pool, volume) = &found;
         if let Some((claim, policy)) = pv::record_update(pv, &volume.record) {
+            let pool = pool.clone();
             let id = volume.record.handle.clone();
             blocking(move || pool.update_claim(&id, claim, policy)).await?;
         }
-        self.roll_back_abandoned_attempts(&volume).await
+        self.follow_retention(pv, &found).await?;
+        self.follow_class_of_pv(pv, &found).await?;
+        self.roll_back_abandoned_attempts(volume).await
     }
 
     /// Deletes a Released PV's data and then the PV, if the live objects confirm the release.
@@ -158,6 +171,9 @@ impl Provisioner {
         );
         let notice = self.events.normal(&live_pv, "VolumeDelete", &slow);
         notify_if_slow(self.delete_data(pool, id, reason), notice).await?;
+        if volume.record.keep_deleted_seconds.is_some() {
+            self.report_retention(&live_pv, &volume.record).await;
+        }
         self.delete_pv(&live_pv).await
     }
 

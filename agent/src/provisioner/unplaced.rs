@@ -10,6 +10,7 @@ use croft_kube::{
 use croft_model::{
     capacity::cost,
     location::LocatedVolume,
+    parameters::PoolChoice,
     quantity::Bytes,
     volume::{Amount, ClaimRef},
 };
@@ -83,15 +84,14 @@ impl Provisioner {
         class: &StorageClass,
     ) -> Option<Vec<ClaimRef>> {
         let names = self.pools.names();
-        let (allowed, request) =
-            pvc::plan(&pvc::handle(pvc)?, pvc, class, &self.node, &names).ok()?;
+        let (_, request) = pvc::plan(&pvc::handle(pvc)?, pvc, class, &self.node, &names).ok()?;
 
         let health = self.pools.watch_health().borrow().clone();
         let mut pools = BTreeMap::new();
-        for name in allowed.into_iter().map(|index| names[index]) {
-            if let Some(available) = health.get(name).and_then(|health| health.available) {
+        for name in PoolChoice::of(class, &names).among(health.keys(), String::as_str) {
+            if let Some(available) = health[name].available.filter(|_| !health[name].is_retired) {
                 pools.insert(
-                    name,
+                    name.as_str(),
                     PoolUse {
                         available,
                         unused: Vec::new(),

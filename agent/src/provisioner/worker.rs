@@ -10,7 +10,14 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use croft_kube::{
-    events::Events, objects, pacing::Pacer, pv, pvc, request::is_conflict, retry, task::blocking,
+    events::Events,
+    objects,
+    pacing::Pacer,
+    pv::{self, Placement},
+    pvc,
+    request::{call, is_conflict},
+    retry,
+    task::blocking,
 };
 use croft_model::{
     location::{LocatedVolume, PoolRef},
@@ -22,8 +29,15 @@ use croft_monitor::{Pools, operations};
 use croft_pool::Pool;
 use croft_transfer::{Directory, Transfers};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use kube::{Api, Client};
-use tokio::{sync::Semaphore, time::timeout};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::Value;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
 
 use super::{
     cache::Cache,
@@ -51,6 +65,7 @@ pub struct Provisioner {
     pub events: Events,
     pub transfers: Arc<Transfers>,
     pub peers: Directory,
+    pub max_keep_deleted_for: Duration,
     /// The clones and restores whose copy has failed.
     pub failed_copies: Mutex<Pacer>,
     /// The PVCs that were handed back to the scheduler, which may choose this node again.
@@ -58,16 +73,11 @@ pub struct Provisioner {
     cache: Mutex<Cache>,
     worker_permits: Semaphore,
     /// By the name of the pool.
-    deletion_permits: BTreeMap<String, Semaphore>,
+    deletion_permits: Mutex<BTreeMap<Option<String>, Arc<Semaphore>>>,
 }
 
 impl Provisioner {
     pub fn new(agent: &Agent, client: Client) -> Self {
-        let deletion_permits = agent
-            .pools
-            .iter()
-            .map(|pool| (pool.name().into(), Semaphore::new(DELETIONS_PER_POOL)))
-            .collect();
         let install = &agent.install;
         let pod_ip = env::var("MY_POD_IP")
             .ok()
@@ -88,7 +98,8 @@ impl Provisioner {
             hand_backs: Mutex::new(Pacer::new(retry::DEFAULT)),
             cache: Mutex::new(Cache::new(agent.node.clone())),
             worker_permits: Semaphore::new(WORKERS),
-            deletion_permits,
+            deletion_permits: Mutex::default(),
+            max_keep_deleted_for: agent.max_keep_deleted_for,
         }
     }
 
@@ -99,7 +110,7 @@ impl Provisioner {
     pub async fn work_on(self: Arc<Self>, id: VolumeId) -> Result<()> {
         let released_in = self.cache().pool_of_released_pv(&id);
         if let Some(PoolRef { pool, .. }) = released_in {
-            let _permit = self.deletion_permits(pool.as_deref()).acquire().await?;
+            let _permit = self.deletion_permit(pool.as_deref()).await?;
             return Box::pin(self.reconcile(&id, Permit::Deletion)).await;
         }
 
@@ -137,6 +148,7 @@ impl Provisioner {
             Step::SelectSourceNode(clone) => self.select_source_node(clone).await?,
             Step::SendCopy(pvc) => self.send_copy(id, pvc).await?,
             Step::Expand(pv, pvc) => self.expand(id, pv, pvc).await?,
+            Step::Modify(pv, pvc) => self.modify(id, pv, pvc).await?,
             Step::ReconcilePv(pv) => self.reconcile_pv(id, pv, pvs).await?,
             Step::ReconcileOrphan => self.reconcile_orphan(id).await?,
             Step::UnprotectSource(source) => self.unprotect_source(source).await?,
@@ -168,11 +180,14 @@ impl Provisioner {
         }
     }
 
-    /// Returns a pool's deletion permits. A PV that names no known pool uses the first pool's.
-    pub fn deletion_permits(&self, pool: Option<&str>) -> &Semaphore {
-        let named = pool.and_then(|pool| self.deletion_permits.get(pool));
-        let first = self.deletion_permits.values().next();
-        named.or(first).expect("a node has at least one pool")
+    /// Waits for one of a pool's deletion permits. The PVs that name no known pool share a set.
+    pub async fn deletion_permit(&self, pool: Option<&str>) -> Result<OwnedSemaphorePermit> {
+        let known = pool.filter(|pool| self.pools.named(pool).is_some());
+        let permits = lock(&self.deletion_permits)
+            .entry(known.map(String::from))
+            .or_insert_with(|| Semaphore::new(DELETIONS_PER_POOL).into())
+            .clone();
+        Ok(permits.acquire_owned().await?)
     }
 
     /// Runs `work`, and warns on the PVC with this event reason if it is slow.
@@ -200,6 +215,30 @@ impl Provisioner {
     pub async fn locate_pv(&self, id: &VolumeId, pv: &PersistentVolume) -> Result<Option<Found>> {
         let pool = pv::pool_ref(pv).map_err(anyhow::Error::msg)?;
         self.locate(id, pool).await
+    }
+
+    /// Returns true if the PV's volume is this node's. One that names no node belongs to the node
+    /// that has its volume.
+    pub async fn is_here(&self, id: &VolumeId, pv: &PersistentVolume) -> bool {
+        pv::placement(pv, &self.node) == Placement::Here
+            || matches!(self.locate_pv(id, pv).await, Ok(Some(_)))
+    }
+
+    /// Applies a merge patch, if there is one, to a PVC's status. Returns the PVC as it then is.
+    pub async fn patch_pvc_status(
+        &self,
+        pvc: PersistentVolumeClaim,
+        patch: Option<Value>,
+    ) -> Result<PersistentVolumeClaim> {
+        let Some(patch) = patch.map(Patch::Merge) else {
+            return Ok(pvc);
+        };
+        let api = self.pvc_api(&pvc);
+        call(
+            "update the claim's status",
+            api.patch_status(&pvc.name_any(), &PatchParams::default(), &patch),
+        )
+        .await
     }
 
     pub fn pv_api(&self) -> Api<PersistentVolume> {

@@ -6,7 +6,7 @@ use croft_model::{
     capacity::largest_volume,
     config::{ClassConfig, IsDefault},
     names::{BUILTIN_LABEL, DRIVER, TOPOLOGY_LABEL, hash},
-    parameters::{Parameters, pool_fs_type},
+    parameters::{Parameters, PoolChoice, pool_fs_type},
     quantity::Bytes,
 };
 use croft_monitor::Health;
@@ -58,10 +58,10 @@ pub struct UsablePool {
 }
 
 impl UsablePool {
-    /// Returns `None` if the pool is unusable.
+    /// Returns `None` if the pool is unusable or retired.
     pub fn of(health: &Health) -> Option<Self> {
         Some(Self {
-            available: health.available?,
+            available: health.available.filter(|_| !health.is_retired)?,
             fs_type: health.fs_type,
         })
     }
@@ -174,6 +174,7 @@ fn storage_classes(agent: &Agent, live_classes: &[Value]) -> Vec<Value> {
             "reclaimPolicy": class.reclaim_policy,
             "parameters": class.parameters,
             "mountOptions": class.mount_options,
+            "allowedTopologies": class.allowed_topologies(),
         })
     });
     classes.collect()
@@ -240,26 +241,19 @@ fn storage_capacity(agent: &Agent, class: &Value, facts: &Facts) -> Option<Value
 
 /// Returns the size of the largest volume that each of the class's usable pools would admit.
 fn largest_volume_per_pool(agent: &Agent, class: &StorageClass, facts: &Facts) -> Vec<Bytes> {
-    let pools = &agent.config.pools;
-    let pool_names: Vec<_> = pools.iter().map(|pool| pool.name.as_str()).collect();
-    let if_usable = |index: usize| facts.pools.get(pool_names[index]).copied();
-
-    let Ok(parameters) = Parameters::of(class, &pool_names) else {
+    let entries = agent.pools.names();
+    let Ok(parameters) = Parameters::of(class, &entries) else {
         // A PVC of an invalid class has to reach some node, to get the event that says what is
         // wrong. So such a class is offered every pool.
-        let usable = (0..pools.len()).filter_map(if_usable);
+        let usable = facts.pools.values();
         return usable
             .map(|pool| largest_volume(pool.available, Bytes::MAX))
             .collect();
     };
     let is_block = false;
-    let mut usable: Vec<_> = parameters
-        .pools
-        .iter()
-        .copied()
-        .filter_map(if_usable)
-        .collect();
-
+    let choice = PoolChoice::of(class, &entries);
+    let named = choice.among(facts.pools.keys(), String::as_str);
+    let mut usable: Vec<_> = named.into_iter().map(|name| facts.pools[name]).collect();
     // For the same reason, a class keeps its pools if none has the filesystem that it asks for.
     if let Some(wanted) = pool_fs_type(class, parameters.mode(is_block)) {
         let has_type = |pool: &UsablePool| pool.fs_type == Some(wanted.as_str());

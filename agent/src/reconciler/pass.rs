@@ -8,7 +8,7 @@ use croft_kube::{
     events::Events,
     objects,
     request::{call, ignore_conflict},
-    watch::follow,
+    watch::follow_untyped,
 };
 use croft_model::names::BUILTIN_LABEL;
 use croft_monitor::operations;
@@ -77,7 +77,7 @@ impl Reconciler {
             field_selector: selectors.field_selector,
             ..watcher::Config::default()
         };
-        Changes::new(follow(self.api.clone(), config))
+        Changes::new(follow_untyped(self.api.clone(), config))
     }
 
     /// Runs one pass, given the usable pools by name. A failed read is an error, and a failed write

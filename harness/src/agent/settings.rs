@@ -68,6 +68,15 @@ impl Settings {
         }
     }
 
+    /// Returns the directory of the pool that a PV names. A pool on a disk that the agent formatted
+    /// is called `ENTRY.DISK`, and is mounted at `DISK` below its entry's path.
+    pub fn pool_path(&self, name: &str) -> Result<String> {
+        match name.split_once('.').filter(|_| self.pool(name).is_err()) {
+            Some((entry, disk)) => Ok(format!("{}/{disk}", self.pool(entry)?.path)),
+            None => Ok(self.pool(name)?.path.clone()),
+        }
+    }
+
     /// Returns the pool with this name, and fails if none is configured.
     pub fn pool(&self, name: &str) -> Result<&Pool> {
         let found = self.pools.iter().find(|pool| pool.name == name);

@@ -25,7 +25,7 @@ layout:
   pool-attribute: pool
 
 features: [quotas, expansion, block, clones, snapshots, static-disks, admission-policy, messages]
-class-parameters: [pool, mode, uid, gid, isolation, bytesPerInode, keepDeletedFor, maxPause, placement, sectorSize]
+class-parameters: [pool, mode, uid, gid, isolation, bytesPerInode, keepDeletedFor, maxPause, placement, sectorSize, sharedAccess]
 plugin: kubectl-croft
 
 # `croft-lab check` refuses any reason, metric or crash point that is not listed below, since a
@@ -35,8 +35,12 @@ plugin: kubectl-croft
 reasons:
   - CloningProtection
   - DiscoveryMisconfigured
+  - DiskFormatted
   - DiskIgnored
+  - DiskSkipped
   - DiskWithheld
+  - KeepDeletedForRefused
+  - KeepDeletedForSet
   - ManyAllocationGroups
   - NameClash
   - PoolFull
@@ -55,6 +59,11 @@ reasons:
   - VolumeDataMissing
   - VolumeDiskMissing
   - VolumeFull
+  - VolumeKept
+  - VolumeModify
+  - VolumeModifyCanceled
+  - VolumeModifyFailed
+  - VolumeModifySuccessful
   - VolumeOutOfInodes
   - VolumeQuotaEscaped
   - VolumeQuotaRepaired
@@ -84,7 +93,18 @@ metrics:
       - VolumeQuotaRepaired
       - VolumeQuotaStolen
       - VolumeSetAside
+  croft_volume_io_bytes_total: &volume-io { <<: *volume, direction: &directions [read, write] }
+  croft_volume_io_operations_total: *volume-io
+  croft_volume_io_seconds_total: *volume-io
+  croft_volume_io_limit_bytes: *volume-io
+  croft_volume_io_limit_operations: *volume-io
+  croft_volume_pod_io_bytes_total: &pod-io { <<: *volume-io, pod_uid: [] }
+  croft_volume_pod_io_operations_total: *pod-io
+  croft_pool_io_bytes_total: &pool-io { pool: [], direction: *directions }
+  croft_pool_io_operations_total: *pool-io
+  croft_pool_io_seconds_total: *pool-io
   croft_pool_healthy: &pool { pool: [] }
+  croft_pool_retired: *pool
   croft_pool_size_bytes: *pool
   croft_pool_used_bytes: *pool
   croft_pool_promised_bytes: *pool
@@ -93,7 +113,7 @@ metrics:
   croft_pool_snapshots: { pool: [], state: [ready, unfinished, damaged] }
   croft_pool_condition: { pool: [], reason: [ManyAllocationGroups, PoolFull, PoolResizeFailed, PoolUnusable] }
   croft_operation_failures_total:
-    operation: &operations [provision, grow, delete, reconcile, publish, unpublish, stats, expand, snapshot, delete_snapshot, send, receive]
+    operation: &operations [provision, grow, modify, delete, reconcile, publish, unpublish, stats, expand, snapshot, delete_snapshot, send, receive]
     reason: [refused, no_room, pool_unavailable, not_enforced, not_found, damaged, busy, io, api, precondition]
   local_volume_provisioner_persistentvolume_capacity_bytes: &mode { mode: [] }
   local_volume_provisioner_persistentvolume_discovery_total: *mode
@@ -208,3 +228,8 @@ crash-points:
   - retire-finished
   - fetch-record-written
   - fetch-completed
+  - format-record-written
+  - format-filesystem-made
+  - format-record-completed
+  - format-labelled
+  - format-mounted

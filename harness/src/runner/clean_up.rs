@@ -15,13 +15,18 @@ use crate::driver::Driver;
 use crate::process::Script;
 use crate::scenario::Requirements;
 
-/// Unmounts the image pools that are kept in the state directory `$1`, and removes the directory.
+/// Unmounts the image and device pools of the state directory `$1`, and removes the directory.
 /// A loop device's backing file has the path that the agent's container saw, so only the end of
 /// that path can be matched.
 const REMOVE_STATE_DIR: &str = r#"for file in /sys/block/loop*/loop/backing_file; do
         grep -qsF -- "/${1##*/}/images/" "$file" || continue
         findmnt -rn -o TARGET -S "/dev/$(echo "$file" | cut -d/ -f4)" |
             while read -r point; do umount --lazy "$point"; done
+    done
+    for record in "$1"/devices/*.json; do
+        [ -e "$record" ] || continue
+        findmnt -rn -t xfs -o TARGET | grep "/$(basename "$record" | cut -c-8)$" |
+            while read -r point; do umount --lazy "$point" && rmdir "$point"; done
     done
     rm -rf --one-file-system -- "$1""#;
 

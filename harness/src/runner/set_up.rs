@@ -22,7 +22,11 @@ impl ScenarioContext<'_> {
         self.ensure_no_bindable_pv().await?;
         self.load_images().await?;
         if requirements.plugin {
-            self.plugin_user = Some(User::new(&self.cluster.kubeconfig(), &self.namespace)?);
+            let user = User::new(&self.cluster.kubeconfig(), &self.namespace)?;
+            if let Some(installer) = &self.run.installer {
+                user.provide_kubectl(&installer.kubectl)?;
+            }
+            self.plugin_user = Some(user);
         }
         if requirements.crash_points {
             api::merge(&mut self.chart_values, &agent::crash_point_values());

@@ -102,8 +102,8 @@ impl ScenarioContext<'_> {
     }
 
     /// Returns the path of the pool that a volume is in.
-    pub fn pool_path(&self, volume: &Volume) -> Result<&str> {
+    pub fn pool_path(&self, volume: &Volume) -> Result<String> {
         let pool_name = volume.pool_name().context("the claim has no volume yet")?;
-        Ok(&self.settings.pool(pool_name)?.path)
+        self.settings.pool_path(pool_name)
     }
 }

@@ -115,6 +115,15 @@ impl Agent {
             .map_err(|_| Silent(deadline))?
     }
 
+    /// Like [`send`](Self::send), and prints nothing.
+    pub async fn ask<T: DeserializeOwned>(
+        &self,
+        session: &Session,
+        request: &impl Serialize,
+    ) -> Result<T> {
+        self.send_once(session, request, None).await
+    }
+
     async fn send_once<T: DeserializeOwned>(
         &self,
         session: &Session,

@@ -2,8 +2,8 @@
 
 use croft_model::{
     capacity::largest_volume,
-    parameters::{DEFAULT_BYTES_PER_INODE, Parameters},
-    protocol::{PoolReport, Report},
+    parameters::{DEFAULT_BYTES_PER_INODE, Parameters, PoolChoice},
+    protocol::{Layout, PoolReport},
     quantity::Bytes,
 };
 use k8s_openapi::api::storage::v1::StorageClass;
@@ -14,23 +14,47 @@ pub fn largest_default_pvc(pool: &PoolReport) -> Option<Bytes> {
     Some(largest_volume(available, DEFAULT_BYTES_PER_INODE))
 }
 
-/// Returns the pool of a node that would accept the largest PVC of a StorageClass, and that size.
-/// Returns `None` if the StorageClass is invalid there.
-pub fn best_pool<'a>(
-    report: &'a Report,
-    class: &StorageClass,
-    is_block: bool,
-) -> Option<(&'a PoolReport, Bytes)> {
-    let parameters = Parameters::of(class, &pool_names(report)).ok()?;
-    let pools = parameters.pools.iter().map(|index| &report.pools[*index]);
-    let sized = pools.map(|pool| (pool, parameters.largest(available_in(pool), is_block)));
-    // `max_by_key` takes the last of equals, and the agent would take the first.
-    sized.rev().max_by_key(|(_, largest)| *largest)
+/// The pools of one node.
+#[derive(Clone, Copy)]
+pub struct NodePools<'a> {
+    pub all: &'a [PoolReport],
+    pub layout: Option<&'a Layout>,
 }
 
-/// Returns the names of a node's pools, in the order that [`Parameters::pools`] refers to.
-pub fn pool_names(report: &Report) -> Vec<&str> {
-    report.pools.iter().map(|pool| pool.name.as_str()).collect()
+impl<'a> NodePools<'a> {
+    /// Returns the names of the entries of `pools`, against which StorageClasses are checked.
+    pub fn entries(self) -> Vec<&'a str> {
+        match self.layout.filter(|layout| !layout.pool_entries.is_empty()) {
+            Some(layout) => layout.pool_entries.iter().map(String::as_str).collect(),
+            None => self.all.iter().map(|pool| pool.name.as_str()).collect(),
+        }
+    }
+
+    /// Returns why a pool takes no new volumes, if it is retired.
+    pub fn retirement(self, pool: &PoolReport) -> Option<&'a str> {
+        self.layout?
+            .retired_pools
+            .get(&pool.name)
+            .map(String::as_str)
+    }
+
+    /// Returns the pools that a StorageClass names, retired or not.
+    pub fn of_class(self, class: &StorageClass) -> Vec<&'a PoolReport> {
+        PoolChoice::of(class, &self.entries()).among(self.all, |pool| &pool.name)
+    }
+
+    /// Returns the pool that would accept the largest PVC of a StorageClass, and that size. Returns
+    /// `None` if the StorageClass is invalid, or has no pool in service here.
+    pub fn best(self, class: &StorageClass, is_block: bool) -> Option<(&'a PoolReport, Bytes)> {
+        let parameters = Parameters::of(class, &self.entries()).ok()?;
+        let pools = self
+            .of_class(class)
+            .into_iter()
+            .filter(|pool| self.retirement(pool).is_none());
+        let sized = pools.map(|pool| (pool, parameters.largest(available_in(pool), is_block)));
+        // `max_by_key` takes the last of equals, and the agent would take the first.
+        sized.rev().max_by_key(|(_, largest)| *largest)
+    }
 }
 
 fn available_in(pool: &PoolReport) -> Bytes {

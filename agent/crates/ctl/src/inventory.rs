@@ -8,21 +8,25 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 use croft_kube::{
+    affinity::is_allowed_by,
     lost_volume::plan::{name_each_other, node_of, ready_status, topology_value},
     objects::list,
     pv, pvc,
 };
 use croft_model::{
     location::PoolRef,
-    protocol::{Address, Diagnosis, PoolReport, Report, ReportedSnapshot},
+    protocol::{Address, Diagnosis, Layout, PoolReport, Report, ReportedSnapshot},
     volume::VolumeId,
 };
 use futures::try_join;
-use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::{
+    core::v1::{Node, PersistentVolume, PersistentVolumeClaim},
+    storage::v1::StorageClass,
+};
 use kube::ResourceExt;
 
 pub use self::item::{Item, PvcName, State};
-use crate::{agent::Agent, console::warn, session::Session};
+use crate::{agent::Agent, capacity::NodePools, console::warn, session::Session};
 
 /// The API objects and the contents of the disks, as they were read once.
 #[derive(Default)]
@@ -32,6 +36,8 @@ pub struct Inventory {
     pub reports: BTreeMap<String, Report>,
     /// What each agent that gave a report says of its problems.
     pub diagnoses: BTreeMap<String, Diagnosis>,
+    /// How the pools of each such node relate to the configuration.
+    pub layouts: BTreeMap<String, Layout>,
     /// The snapshots of each node whose agent has reported them.
     pub snapshots: BTreeMap<String, Vec<ReportedSnapshot>>,
     /// The nodes that have an agent or a PV and gave no report, each with the reason.
@@ -230,6 +236,29 @@ impl Inventory {
         self.reports
             .iter()
             .flat_map(|(node, report)| report.pools.iter().map(move |pool| (node, pool)))
+    }
+
+    /// Returns the pools of a node. One that gave no report has none.
+    pub fn pools_of(&self, node: &str) -> NodePools<'_> {
+        NodePools {
+            all: self.reports.get(node).map_or(&[], |report| &report.pools),
+            layout: self.layouts.get(node),
+        }
+    }
+
+    /// Returns each node that gave a report and that a StorageClass allows, with its pools.
+    pub fn nodes_for(
+        &self,
+        class: &StorageClass,
+    ) -> impl DoubleEndedIterator<Item = (&String, NodePools<'_>)> {
+        let is_allowed = |name: &&String| {
+            self.node(name)
+                .is_some_and(|node| is_allowed_by(class, node))
+        };
+        self.reports
+            .keys()
+            .filter(is_allowed)
+            .map(|node| (node, self.pools_of(node)))
     }
 
     /// Returns the pool of this name on `node`.

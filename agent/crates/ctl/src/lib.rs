@@ -22,12 +22,14 @@
 //! | Choosing the volumes to recover or undelete | `restore` |
 //! | Matching snapshots with their contents, and rebuilding those | `snapshots` |
 //! | Planning to give up volumes that cannot be reached | `release` |
+//! | Retiring pools | `retirement` |
 //! | Recognising the PVs that an import copies from | `import_source` |
 
 mod commands {
     //! One module for each command.
 
     pub mod abandon;
+    pub mod disks;
     pub mod doctor;
     pub mod evacuate;
     pub mod export;
@@ -39,8 +41,10 @@ mod commands {
     pub mod release_node;
     pub mod replace_pool;
     pub mod restore;
+    pub mod retire;
     pub mod shrink;
     pub mod snapshots;
+    pub mod top;
     pub mod undelete;
     pub mod version;
     pub mod volumes;
@@ -60,6 +64,7 @@ mod rebind;
 mod release;
 mod relocate;
 mod restore;
+mod retirement;
 mod session;
 mod snapshots;
 mod table;
@@ -94,12 +99,18 @@ enum Command {
     Volumes(commands::volumes::Volumes),
     /// List snapshots, with those that no VolumeSnapshot names.
     Snapshots(commands::snapshots::Snapshots),
+    /// List each node's block devices, and what croft does or would do with each.
+    Disks(commands::disks::Disks),
+    /// Show how much I/O each volume or pool is doing.
+    Top(commands::top::Top),
     /// Check every node and PVC, and say how to fix each fault. Exits with 1 if there is one.
     Doctor(commands::doctor::Doctor),
     /// Move a PVC's volume to another node or pool. The PVC stays as it is.
     Move(commands::move_volume::Move),
-    /// Move every volume off a node, so that the node can be retired.
+    /// Move every volume off a node or out of a pool, so that it can be removed.
     Evacuate(commands::evacuate::Evacuate),
+    /// Have a pool take no new volumes, or remove a device pool that is empty.
+    Retire(commands::retire::Retire),
     /// Write one instant of a PVC's volume as a tar archive.
     Export(commands::export::Export),
     /// Make a new PVC from a tar archive.
@@ -157,6 +168,9 @@ async fn run(arguments: Arguments) -> Result<()> {
         Command::Pools(command) => command.run(session).await,
         Command::Volumes(command) => command.run(session).await,
         Command::Snapshots(command) => command.run(session).await,
+        Command::Disks(command) => command.run(session).await,
+        Command::Top(command) => command.run(session).await,
+        Command::Retire(command) => command.run(session).await,
         Command::Doctor(command) => command.run(session).await,
         Command::Move(command) => command.run(session).await,
         Command::Evacuate(command) => command.run(session).await,

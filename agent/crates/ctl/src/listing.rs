@@ -1,5 +1,4 @@
-//! The flags and output formats of the read-only commands: `pools`, `volumes`, `snapshots`,
-//! `doctor` and `version`.
+//! The flags and output formats of the commands that only read.
 
 use std::collections::{BTreeMap, BTreeSet};
 

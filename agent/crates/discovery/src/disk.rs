@@ -13,6 +13,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use croft_model::names::hash;
 use croft_sys::{
+    block_device::BlockDevice,
     dir::{Dir, optional},
     mount::table::{self, Mount},
 };
@@ -21,6 +22,7 @@ use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, fstatvfs, statx};
 
 use self::sysfs::SysfsDir;
 use crate::signature;
+pub use crate::signature::Signature;
 
 /// The number of bytes that are read or written at a time, and that a sample covers.
 pub(crate) const CHUNK_SIZE: usize = 1 << 20;
@@ -94,7 +96,7 @@ impl Disk {
             identity: identity::of_device(&sysfs)?,
             size: sectors.parse::<u64>()? * SECTOR_SIZE,
             device,
-            whole: sysfs.whole_device(),
+            whole: BlockDevice(device).whole().map(|whole| whole.0),
             drive: Some(identity::of_drive(&sysfs)?),
             root: None,
         }))
@@ -114,7 +116,7 @@ impl Disk {
             identity: identity::of_filesystem(&dir, &mount.root)?,
             size: space.f_blocks * space.f_frsize,
             device: mount.device,
-            whole: SysfsDir::of_device(mount.device).whole_device(),
+            whole: BlockDevice(mount.device).whole().map(|whole| whole.0),
             drive: None,
             root: Some(mount.root.clone()),
         }))
@@ -148,7 +150,8 @@ impl Disk {
     /// Returns the count of sectors written, which changes with every write to the device or to a
     /// partition of it.
     pub fn writes(&self) -> Option<String> {
-        SysfsDir::of_device(self.device).sectors_written()
+        let [_, written] = BlockDevice(self.device).counters()?.bytes;
+        Some((written / SECTOR_SIZE).to_string())
     }
 
     /// Returns true if the device or a partition of it is mounted or held open exclusively.
@@ -266,6 +269,16 @@ impl Disk {
 
     /// Returns the name of the format or partition table that libblkid finds on a device.
     pub(crate) fn signature(&self) -> Result<Option<&'static str>> {
+        Ok(self.probe()?.map(|signature| signature.name))
+    }
+
+    /// Opens the device for reading, and fails unless it is still this disk.
+    pub fn open(&self) -> Result<File> {
+        self.open_device(Access::Read)
+    }
+
+    /// Returns what libblkid finds on a device. An error must never be taken for a blank one.
+    pub fn probe(&self) -> Result<Option<Signature>> {
         let device = self.open_device(Access::Read)?;
 
         // libblkid skips a ZFS label or a partition table that it cannot read, and reports no

@@ -5,7 +5,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`settings`], `pattern` | Read the static provisioner's ConfigMap |
+//! | [`settings`] | Reads the static provisioner's ConfigMap |
 //! | `watches`, `controller` | Keep the Node, the PVs and the records up to date |
 //! | `scan`, [`disk`], `signature` | Find the disks, and what is on them |
 //! | `plan`, `pv` | Decide each disk's next step, and read and build PVs, with no I/O |
@@ -13,6 +13,7 @@
 //! | `overlap`, `publish`, `host_use` | Check a disk before it gets a PV, and until that is bound |
 //! | `worker`, `cleaning`, [`cleaner`], `job` | Clean disks in the background |
 //! | `first_offer` | Gives a cleaned filesystem its first owner, mode, ACLs and flags |
+//! | `reserved` | Says which devices are discovery's, so that no pool formats one |
 //! | `withheld` | Lists the disks that get no PV, and takes requests to clean them |
 
 mod backoff;
@@ -26,11 +27,11 @@ mod job;
 pub mod metrics;
 mod overlap;
 mod pass;
-mod pattern;
 mod plan;
 mod publish;
 mod pv;
 mod record;
+mod reserved;
 mod scan;
 pub mod settings;
 mod signature;
@@ -48,11 +49,11 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-pub use self::withheld::WithheldDisks;
 use self::{
     controller::{Controller, ProcessState},
     watches::{Change, Watches},
 };
+pub use self::{reserved::Reserved, scan::with_timeout, withheld::WithheldDisks};
 
 /// The time from the end of one pass to the start of the next.
 const PASS_PERIOD: Duration = Duration::from_secs(1);

@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use croft_kube::task::blocking;
-use croft_model::{config::Config, sync::lock};
+use croft_model::{config::Config, pattern, sync::lock};
 use croft_sys::{
     dir::{is_mount_point, optional},
     mount::table::{self, Mount},
@@ -23,7 +23,6 @@ use tokio::{task::spawn_blocking, time::timeout};
 
 use crate::{
     disk::Disk,
-    pattern,
     pv::LocalPv,
     settings::{Class, Settings},
 };
@@ -86,7 +85,7 @@ struct Candidate<'a> {
 /// Runs blocking work that touches `path`, and gives up waiting for it after a timeout.
 ///
 /// Fails at once if earlier work on `path` has yet to return, so a hung disk holds one thread only.
-pub(crate) async fn with_timeout<T: Send + 'static>(
+pub async fn with_timeout<T: Send + 'static>(
     path: &Path,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
@@ -123,7 +122,8 @@ pub(crate) async fn entries(
 
     let mut entries = Entries::new();
     for class in &settings.classes {
-        let names = match matching_names(class).await {
+        let listed = class.clone();
+        let names = match with_timeout(&class.mount_dir, move || matching_names(&listed)).await {
             Ok(names) => names,
             Err(error) => {
                 let entry = Entry {
@@ -171,19 +171,14 @@ fn class_of_pv<'a>(settings: &'a Settings, pv: &LocalPv) -> Option<&'a Class> {
 }
 
 /// Returns the names in a class's directory that match its pattern. A missing directory has none.
-async fn matching_names(class: &Class) -> Result<Vec<OsString>> {
-    let dir = class.mount_dir.clone();
-    let list = move || {
-        let mut names = Vec::new();
-        if let Some(entries) = optional(fs::read_dir(dir))? {
-            for entry in entries {
-                names.push(entry?.file_name());
-            }
-        }
-        Ok(names)
-    };
-
-    let mut names = with_timeout(&class.mount_dir, list).await?;
+pub(crate) fn matching_names(class: &Class) -> Result<Vec<OsString>> {
+    let mut names = Vec::new();
+    for entry in optional(fs::read_dir(&class.mount_dir))?
+        .into_iter()
+        .flatten()
+    {
+        names.push(entry?.file_name());
+    }
     names.retain(|name| pattern::matches(&class.pattern, &name.to_string_lossy()));
     Ok(names)
 }
@@ -221,7 +216,11 @@ pub(crate) async fn pool_devices(config: &Config) -> Result<Vec<PoolDevice>> {
                 with_timeout(&mount_point.join("pool.json"), read_device).await?
             }
         };
-        if let Some(device) = device {
+        // The disks of a pool of the type device are mounted just below its path.
+        let below = mounts
+            .iter()
+            .filter(|mount| mount.point.parent() == Some(&mount_point));
+        for device in device.into_iter().chain(below.map(|mount| mount.device)) {
             let name = pool.name.clone();
             devices.push(PoolDevice { name, device });
         }

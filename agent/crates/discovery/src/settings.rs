@@ -10,13 +10,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use croft_model::duration;
+use croft_model::{duration, pattern};
 use k8s_openapi::api::core::v1::{NodeSelectorTerm, Toleration};
 use serde::de::DeserializeOwned;
 use serde_saphyr::UserMessageFormatter;
 
 use self::raw_class::RawClass;
-use crate::{cleaner::Cleaner, pattern};
+use crate::cleaner::Cleaner;
 
 /// The text of each key of the ConfigMap.
 pub type Files = BTreeMap<String, String>;

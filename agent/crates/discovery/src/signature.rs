@@ -6,6 +6,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use croft_model::names::{POOL_LABEL, UNFINISHED_POOL_LABEL};
+use uuid::Uuid;
 
 const RAID: &str = "RAID";
 const ZFS: &str = "ZFS";
@@ -20,11 +22,21 @@ const COMPLETION_TAG: &str = "LOGICAL_SECTOR_SIZE";
 /// for a conflict, and others give 2 for both.
 const INCONCLUSIVE_CODES: [i32; 2] = [2, 8];
 
-/// Returns the name of what `device` holds, or `None` if the probe finished and found nothing.
+/// What libblkid has found on a device.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Signature {
+    /// The name of the format, for a message.
+    pub name: &'static str,
+    /// For the filesystem of a device pool: its UUID, and whether it has ever been mounted.
+    pub pool: Option<(Uuid, bool)>,
+}
+
+/// Returns what `device` holds, or `None` if the probe finished and found nothing.
 ///
 /// This blocks for as long as the device does. Killing `blkid` would not end a read that hangs in
 /// the kernel, and giving up on it would let the caller start one process after another.
-pub(crate) fn probe(device: File) -> Result<Option<&'static str>> {
+pub(crate) fn probe(device: File) -> Result<Option<Signature>> {
     let mut blkid = Command::new("blkid");
     blkid.env_clear().env("PATH", PATH);
 
@@ -34,7 +46,7 @@ pub(crate) fn probe(device: File) -> Result<Option<&'static str>> {
     // A partition's entry in its drive's table says nothing about the partition's content.
     blkid.arg("--no-part-details");
     blkid.args(["--output", "export"]);
-    for tag in ["TYPE", "USAGE", "PTTYPE", COMPLETION_TAG] {
+    for tag in ["TYPE", "USAGE", "LABEL", "UUID", "PTTYPE", COMPLETION_TAG] {
         blkid.args(["--match-tag", tag]);
     }
 
@@ -57,7 +69,7 @@ pub(crate) fn is_plain_filesystem(name: &str) -> bool {
 }
 
 /// Reads the result of `blkid`. Only a successful, complete result can mean a blank device.
-fn parse_output(output: &Output) -> Result<Option<&'static str>> {
+fn parse_output(output: &Output) -> Result<Option<Signature>> {
     if !output.status.success() {
         bail!(describe_failure(output));
     }
@@ -69,11 +81,18 @@ fn parse_output(output: &Output) -> Result<Option<&'static str>> {
             .find_map(|line| line.strip_prefix(name)?.strip_prefix('='))
     };
 
+    let found = |name, pool| Ok(Some(Signature { name, pool }));
+    if tag("TYPE") == Some("xfs")
+        && let Some(label @ (POOL_LABEL | UNFINISHED_POOL_LABEL)) = tag("LABEL")
+        && let Some(Ok(uuid)) = tag("UUID").map(str::parse)
+    {
+        return found("a pool of croft's", Some((uuid, label == POOL_LABEL)));
+    }
     if let Some(format) = tag("TYPE") {
-        return Ok(Some(format_name(format, tag("USAGE"))));
+        return found(format_name(format, tag("USAGE")), None);
     }
     if tag("PTTYPE").is_some() {
-        return Ok(Some("a partition table or boot sector"));
+        return found("a partition table or boot sector", None);
     }
     ensure!(
         tag(COMPLETION_TAG).is_some(),
@@ -148,7 +167,28 @@ mod tests {
     #[case("PTTYPE=gpt", Some("a partition table or boot sector"))]
     fn every_signature_has_a_name(#[case] tags: &str, #[case] expected: Option<&str>) {
         let found = parse_output(&output(0, &format!("{BLANK}{tags}")));
-        assert_eq!(found.unwrap(), expected);
+        assert_eq!(found.unwrap().map(|signature| signature.name), expected);
+    }
+
+    #[rstest]
+    #[case("xfs", "croft-pool", Some(true))]
+    #[case("xfs", "croft-new", Some(false))]
+    #[case("xfs", "croft", None)]
+    #[case("ext4", "croft-new", None)]
+    fn a_pool_is_told_by_its_label(
+        #[case] format: &str,
+        #[case] label: &str,
+        #[case] is_finished: Option<bool>,
+    ) {
+        let uuid = Uuid::max();
+        let found = parse_output(&output(
+            0,
+            &format!("{BLANK}LABEL={label}\nUUID={uuid}\nTYPE={format}"),
+        ));
+        assert_eq!(
+            found.unwrap().unwrap().pool,
+            is_finished.map(|is_finished| (uuid, is_finished))
+        );
     }
 
     #[rstest]

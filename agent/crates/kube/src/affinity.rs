@@ -1,9 +1,10 @@
-//! Reads a PV's node affinity. No I/O.
+//! Reads a PV's node affinity, and a StorageClass's `allowedTopologies`. No I/O.
 
 use croft_model::names::TOPOLOGY_LABEL;
 use k8s_openapi::api::core::v1::{
     Node, NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume,
 };
+use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
 
 /// Returns the values that the PV lists for croft's topology label.
@@ -45,6 +46,21 @@ pub fn matches_terms(terms: &[NodeSelectorTerm], node: &Node) -> bool {
             .all(|requirement| is_met(requirement, node.metadata.name.as_ref()));
         labels_match && fields_match
     })
+}
+
+/// Returns true if the node is in the StorageClass's `allowedTopologies`, or that has none.
+pub fn is_allowed_by(class: &StorageClass, node: &Node) -> bool {
+    let terms = class.allowed_topologies.as_deref().unwrap_or_default();
+    terms.is_empty()
+        || terms.iter().any(|term| {
+            term.match_label_expressions
+                .iter()
+                .flatten()
+                .all(|requirement| {
+                    let value = node.labels().get(&requirement.key);
+                    value.is_some_and(|value| requirement.values.contains(value))
+                })
+        })
 }
 
 fn is_met(requirement: &NodeSelectorRequirement, value: Option<&String>) -> bool {

@@ -78,6 +78,17 @@ impl Events {
         }
     }
 
+    /// Returns the reference by which an event names this node.
+    pub fn node_reference(&self) -> ObjectReference {
+        ObjectReference {
+            kind: Some("Node".into()),
+            name: Some(self.node.clone()),
+            // kubelet's events give the name as the UID, so `kubectl describe` searches for that.
+            uid: Some(self.node.clone()),
+            ..ObjectReference::default()
+        }
+    }
+
     /// Records a Normal event, once for each message on this node.
     pub async fn normal(
         &self,

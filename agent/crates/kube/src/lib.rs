@@ -12,6 +12,7 @@
 //! | How long to wait before another attempt | [`retry`] |
 
 pub mod affinity;
+pub mod attributes_class;
 pub mod changes;
 pub mod client;
 pub mod events;

@@ -83,6 +83,11 @@ pub fn claim_ref(pv: &PersistentVolume) -> Option<ClaimRef> {
     })
 }
 
+/// Returns the name of the PV's VolumeAttributesClass.
+pub fn attributes_class(pv: &PersistentVolume) -> Option<&str> {
+    pv.spec.as_ref()?.volume_attributes_class_name.as_deref()
+}
+
 /// Returns the size that the PV states.
 pub fn capacity(pv: &PersistentVolume) -> Option<Bytes> {
     let capacity = pv.spec.as_ref()?.capacity.as_ref()?;

@@ -1,24 +1,30 @@
 //! Reads what a PVC asks for, and what it waits for. No I/O.
 
+pub mod modify;
 mod plan;
 pub mod resize;
 
 use croft_model::{
-    names::{DRIVER, Node},
+    names::{DRIVER, KEEP_DELETED_FOR, Node},
     quantity::Bytes,
     volume::{ClaimRef, VolumeId},
 };
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::{
+    api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimCondition},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
 use kube::ResourceExt;
 use serde_json::Value;
 
-pub use self::plan::{Refusal, plan};
+pub use self::plan::{Refusal, plan, require_access_mode};
 use crate::finalizer;
 
 /// A provisioned volume's handle is this prefix and its PVC's UID.
 pub const HANDLE_PREFIX: &str = "pvc-";
-/// The access mode that only a restore can have. Its pods all run on its one node.
+/// The access mode that a restore can have in any StorageClass.
 pub const READ_ONLY_MANY: &str = "ReadOnlyMany";
+/// The access modes of `sharedAccess`. The pods of such a volume all run on its one node.
+pub const SHARED_MODES: [&str; 2] = ["ReadWriteMany", READ_ONLY_MANY];
 
 /// The annotation in which the scheduler names the node for a PVC.
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -77,6 +83,17 @@ pub fn class_name(pvc: &PersistentVolumeClaim) -> Option<&str> {
     let in_spec = pvc.spec.as_ref()?.storage_class_name.as_ref();
     let name = pvc.annotations().get(BETA_CLASS).or(in_spec)?;
     Some(name.as_str()).filter(|name| !name.is_empty())
+}
+
+/// Returns the name of the VolumeAttributesClass that the PVC asks for.
+pub fn attributes_class(pvc: &PersistentVolumeClaim) -> Option<&str> {
+    let name = pvc.spec.as_ref()?.volume_attributes_class_name.as_deref();
+    name.filter(|name| !name.is_empty())
+}
+
+/// Returns the PVC's annotation that sets `keepDeletedFor`.
+pub fn keep_deleted_for(pvc: &PersistentVolumeClaim) -> Option<&str> {
+    pvc.annotations().get(KEEP_DELETED_FOR).map(String::as_str)
 }
 
 /// Returns the requested size as the PVC spells it, or an empty string if it has none.
@@ -216,13 +233,31 @@ fn is_pending(pvc: &PersistentVolumeClaim) -> bool {
     volume_name(pvc).is_none() && pvc.metadata.deletion_timestamp.is_none()
 }
 
+fn is_bound(pvc: &PersistentVolumeClaim) -> bool {
+    let status = pvc.status.as_ref();
+    status.is_some_and(|status| status.phase.as_deref() == Some("Bound"))
+}
+
+fn conditions(
+    pvc: &PersistentVolumeClaim,
+) -> impl Iterator<Item = &PersistentVolumeClaimCondition> {
+    let status = pvc.status.iter();
+    status.flat_map(|status| status.conditions.iter().flatten())
+}
+
+fn new_condition(kind: &str, message: Option<String>, now: Time) -> PersistentVolumeClaimCondition {
+    PersistentVolumeClaimCondition {
+        type_: kind.into(),
+        status: "True".into(),
+        message,
+        last_transition_time: Some(now),
+        ..PersistentVolumeClaimCondition::default()
+    }
+}
+
 /// Returns true if a bound PVC requests more than it has, or shows an unfinished resize.
 pub fn needs_expansion(pvc: &PersistentVolumeClaim) -> bool {
-    let phase = pvc
-        .status
-        .as_ref()
-        .and_then(|status| status.phase.as_deref());
-    if phase != Some("Bound") {
+    if !is_bound(pvc) {
         return false;
     }
     let requests_more = match (capacity(pvc), requested_size(pvc).parse::<Bytes>()) {

@@ -12,7 +12,7 @@ use futures::{
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{ListParams, WatchEvent, WatchParams},
+    api::{DynamicObject, ListParams, WatchEvent, WatchParams},
     runtime::watcher::{self, Event},
 };
 use serde::de::DeserializeOwned;
@@ -90,6 +90,14 @@ where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     Watcher::new(api, config, RESUME_WITHIN).into_stream()
+}
+
+/// As [`follow`], for objects of any kind. All callers share its code, which saves memory.
+pub fn follow_untyped(
+    api: Api<DynamicObject>,
+    config: watcher::Config,
+) -> BoxStream<'static, Update<DynamicObject>> {
+    follow(api, config).boxed()
 }
 
 /// As [`follow`], for the cluster's PVCs or PVs without their labels, owners and managed fields.

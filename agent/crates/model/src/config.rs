@@ -1,45 +1,40 @@
 //! The agent's configuration file: its settings, their defaults and their checks.
 
 mod class;
+mod devices;
 mod path;
 mod pool;
 mod scan;
+mod settings;
 
 use std::{
-    fs::File,
-    io::Read,
     net::SocketAddr,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use serde::Deserialize;
-use serde_saphyr::UserMessageFormatter;
 
-use self::path::{absolute, absolute_list, optional_absolute};
 pub use self::{
-    class::{ClassConfig, IsDefault},
-    pool::{MIN_IMAGE, PoolConfig, PoolKind},
+    class::{ClassConfig, IsDefault, TopologyRequirement, TopologyTerm},
+    devices::DevicePattern,
+    pool::{ImageSize, MIN_IMAGE, PoolConfig, PoolEntry, PoolKind, PoolType},
     scan::ScanConfig,
+    settings::Settings,
 };
 
-/// The size of the largest configuration file that is read.
-const MAX_FILE_BYTES: u64 = 256 << 10;
-
-/// The agent's settings. `docs/configuration.md` describes them for users.
+/// The released part of the agent's [`Settings`]. `docs/configuration.md` describes them for users.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+#[serde(try_from = "Settings")]
 pub struct Config {
     /// Kubelet's root directory, which the agent must see at the same path as the host.
-    #[serde(deserialize_with = "absolute")]
     pub kubelet_dir: PathBuf,
     /// The directory in which the host records which disk belongs to each pool.
-    #[serde(deserialize_with = "absolute")]
     pub state_dir: PathBuf,
     /// The prefix under which the agent sees the host's pools and state directory.
-    #[serde(deserialize_with = "absolute")]
     pub host_root: PathBuf,
-    /// The node's pools. There is at least one.
+    /// The pools. There is at least one. An entry of the type device stands here as the directory
+    /// below which its disks are mounted.
     pub pools: Vec<PoolConfig>,
     /// The built-in StorageClasses, which the reconciler keeps as declared.
     pub storage_classes: Vec<ClassConfig>,
@@ -54,20 +49,16 @@ pub struct Config {
     /// Whether the CSI socket also serves the Controller service.
     pub csi_controller: bool,
     /// The directory with the configuration of static discovery, which is off without one.
-    #[serde(deserialize_with = "optional_absolute")]
     pub discovery_dir: Option<PathBuf>,
     /// The directories of the host that `kubectl croft import` may read.
-    #[serde(deserialize_with = "absolute_list")]
     pub import_folders: Vec<PathBuf>,
     /// The prefix under which the agent sees `import_folders`.
-    #[serde(deserialize_with = "absolute")]
     pub import_root: PathBuf,
     /// The format of the agent's log.
     pub log_format: LogFormat,
     /// The address of `/healthz`, `/readyz` and `/metrics`.
     pub listen: SocketAddr,
     /// The file's text as it was loaded.
-    #[serde(skip)]
     pub source: String,
 }
 
@@ -81,64 +72,27 @@ pub enum LogFormat {
     Json,
 }
 
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            kubelet_dir: "/var/lib/kubelet".into(),
-            state_dir: "/var/lib/croft-state".into(),
-            host_root: "/".into(),
-            pools: vec![PoolConfig::built_in()],
-            storage_classes: vec![ClassConfig::local()],
-            view_groups: Vec::new(),
-            pod_security_labels: true,
-            storage_capacity: true,
-            scan: ScanConfig::default(),
-            csi_controller: false,
-            discovery_dir: None,
-            import_folders: Vec::new(),
-            import_root: "/".into(),
-            log_format: LogFormat::Text,
-            source: String::new(),
-            listen: ([0, 0, 0, 0], 9809).into(),
+impl TryFrom<Settings> for Config {
+    type Error = String;
+
+    /// Fails if that would drop a setting.
+    fn try_from(settings: Settings) -> Result<Self, String> {
+        if settings != Settings::from(settings.config.clone()) {
+            return Err("it has settings that only `Settings` can hold".into());
         }
+        Ok(settings.config)
     }
 }
 
 impl Config {
-    /// Reads, parses and checks the file at `path`. An error names the file.
+    /// Like [`Settings::load`], for a file that has only the released settings.
     pub fn load(path: &Path) -> Result<Self> {
-        Self::read_file(path)
-            .with_context(|| format!("cannot use the configuration file {}", path.display()))
+        Self::try_from(Settings::load(path)?).map_err(|problem| anyhow!(problem))
     }
 
-    fn read_file(path: &Path) -> Result<Self> {
-        let mut bytes = Vec::new();
-        File::open(path)?
-            .take(MAX_FILE_BYTES + 1)
-            .read_to_end(&mut bytes)?;
-        ensure!(
-            bytes.len() as u64 <= MAX_FILE_BYTES,
-            "it is larger than {} KiB",
-            MAX_FILE_BYTES >> 10
-        );
-
-        let source = String::from_utf8(bytes)?;
-        let config = Self::parse(&source)?;
-        Ok(Self { source, ..config })
-    }
-
-    /// Parses and checks a configuration in YAML. An empty document gives the defaults.
+    /// Like [`Settings::parse`], for a text that has only the released settings.
     pub fn parse(text: &str) -> Result<Self> {
-        const BYTE_ORDER_MARK: char = '\u{feff}';
-
-        let text = text.trim_start_matches(BYTE_ORDER_MARK);
-        let config: Option<Self> = serde_saphyr::from_str(text)
-            .map_err(|error| anyhow!(error.render_with_formatter(&UserMessageFormatter)))?;
-        let config = config.unwrap_or_default();
-
-        pool::check(&config)?;
-        class::check(&config.storage_classes)?;
-        Ok(config)
+        Self::try_from(Settings::parse(text)?).map_err(|problem| anyhow!(problem))
     }
 
     /// Returns the path at which the agent's container sees a path of the host.
@@ -224,9 +178,32 @@ mod tests {
         "pools: [{name: a, type: filesystem, path: /a}, {name: b, type: filesystem, path: /a/b}]",
         &["overlap"]
     )]
+    #[case("pools: [{name: a, type: image, path: /a, size: 0%}]", &["size", "1% to 100%"])]
+    #[case("pools: [{name: a, type: image, path: /a, size: 101%}]", &["size", "1% to 100%"])]
+    #[case("pools: [{name: a, type: device, path: /a}]", &["needs devices"])]
+    #[case("pools: [{name: a, type: image, path: /a, devices: [/dev/a]}]", &["type: device"])]
+    #[case("pools: [{name: a, type: device, path: /a, devices: [sdb]}]", &["in /dev"])]
+    #[case("pools: [{name: a, type: device, path: /a, devices: [/dev/*/x]}]", &["last part"])]
+    #[case("pools: [{name: a, type: device, path: /a, devices: ['/dev/[a']}]", &["malformed"])]
+    #[case(
+        "storageClasses: [{name: a, allowedTopologies: [{matchLabels: {a: b}}]}]",
+        &["matchLabelExpressions"]
+    )]
+    #[case("maxKeepDeletedFor: week", &["week", "such as"])]
     fn says_what_is_wrong(#[case] text: &str, #[case] words: &[&str]) {
-        let message = Config::parse(text).unwrap_err().to_string();
+        let message = Settings::parse(text).unwrap_err().to_string();
         assert!(words.iter().all(|word| message.contains(word)), "{message}");
+    }
+
+    #[rstest]
+    #[case("pools: [{name: a, type: device, path: /a, devices: [/dev/a]}]")]
+    #[case("pools: [{name: a, type: image, path: /a, nodeSelector: {a: b}}]")]
+    #[case("pools: [{name: a, type: image, path: /a, size: 50%}]")]
+    #[case("pools: [{name: a, type: image, path: /a, retired: true}]")]
+    #[case("maxKeepDeletedFor: 7d")]
+    fn the_released_type_never_drops_a_setting(#[case] text: &str) {
+        Settings::parse(text).unwrap();
+        Config::parse(text).unwrap_err();
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use k8s_openapi::jiff::SignedDuration;
+use serde::{Deserialize, Deserializer, de::Error};
 
 /// Parses a duration that is not negative, in units of up to a day.
 ///
@@ -14,6 +15,27 @@ pub fn parse(text: &str) -> Result<Duration> {
     parse_go(text)
         .or_else(|| parse_jiff(text))
         .ok_or_else(|| anyhow!("{text:?} is not a duration such as 5m or 1h30m"))
+}
+
+/// Reads a duration of the configuration file.
+pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Duration, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    parse(&text).map_err(|_| {
+        let message = format!("{text:?} is not a duration such as 0s, 30m or 6h");
+        D::Error::custom(message)
+    })
+}
+
+/// Writes a number of seconds exactly, in the largest unit that divides it.
+pub fn format_seconds(seconds: u64) -> String {
+    for (length, unit) in [(86_400, 'd'), (3600, 'h'), (60, 'm')] {
+        if seconds > 0 && seconds.is_multiple_of(length) {
+            return format!("{}{unit}", seconds / length);
+        }
+    }
+    format!("{seconds}s")
 }
 
 /// Parses a sequence of decimal numbers that each have a unit, and adds them up.

@@ -1,6 +1,6 @@
 //! The names, sizes, records and settings that croft's other crates share.
 //!
-//! Nothing here does I/O, except `Config::load` and reading the clock.
+//! Nothing here does I/O, except loading the configuration and reading the clock.
 
 pub mod capacity;
 pub mod clock;
@@ -10,6 +10,7 @@ pub mod location;
 pub mod mount_options;
 pub mod names;
 pub mod parameters;
+pub mod pattern;
 pub mod pool_error;
 pub mod protocol;
 pub mod quantity;

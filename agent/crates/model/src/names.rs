@@ -1,6 +1,7 @@
 //! The names that clusters store. None of them can ever change.
 
 use ring::digest::{SHA256, digest};
+use uuid::Uuid;
 
 /// The name of the CSI driver, and the `provisioner` of its StorageClasses.
 pub const DRIVER: &str = "croft.local";
@@ -24,6 +25,15 @@ pub const POOL_UUID_ATTRIBUTE: &str = "poolUUID";
 /// is also the StorageClass's parameter.
 pub const SECTOR_SIZE_ATTRIBUTE: &str = "sectorSize";
 
+/// The annotation in which a PVC sets `keepDeletedFor` for its volume.
+pub const KEEP_DELETED_FOR: &str = "croft.local/keep-deleted-for";
+/// The label of the filesystem of a device pool.
+pub const POOL_LABEL: &str = "croft-pool";
+/// The label of that filesystem until it is first mounted. It has never held data.
+pub const UNFINISHED_POOL_LABEL: &str = "croft-new";
+
+/// How many digits of its filesystem's UUID are in the name of a device pool.
+const DISK_DIGITS: usize = 8;
 /// The length of the longest label value that Kubernetes accepts.
 const MAX_LABEL_VALUE: usize = 63;
 
@@ -46,6 +56,28 @@ impl Node {
         };
         Self { name, topology }
     }
+}
+
+/// Returns the name of the pool that an entry of `pools` has on the filesystem with this UUID. No
+/// entry can have such a name, since it holds a dot.
+pub fn device_pool(entry: &str, filesystem: Uuid) -> String {
+    format!("{entry}.{}", &filesystem.to_string()[..DISK_DIGITS])
+}
+
+/// Returns the name of the entry of `pools` that a pool comes from.
+pub fn entry_of(pool: &str) -> &str {
+    let is_disk = |digits: &str| {
+        digits.len() == DISK_DIGITS && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
+    };
+    match pool.split_once('.') {
+        Some((entry, digits)) if is_disk(digits) => entry,
+        _ => pool,
+    }
+}
+
+/// Returns true if `name` stands for this pool: it is the pool's own name, or that of its entry.
+pub fn names_pool(name: &str, pool: &str) -> bool {
+    name == pool || name == entry_of(pool)
 }
 
 /// Returns at most the first `length` bytes of an object's name, without a trailing `-` or `.`, in

@@ -15,7 +15,7 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use crate::{
     capacity::largest_volume,
     duration,
-    names::DEFAULT_POOL,
+    names::{DEFAULT_POOL, names_pool},
     quantity::Bytes,
     volume::{Origin, Ownership, Request, SectorSize, VolumeId, VolumeKind},
 };
@@ -29,11 +29,14 @@ pub(crate) const MAX_PAUSE: &str = "maxPause";
 /// The key that says on which node a clone or a restore is made.
 const PLACEMENT: &str = "placement";
 
+/// The key that allows ReadWriteMany and ReadOnlyMany.
+const SHARED_ACCESS: &str = "sharedAccess";
+
 /// The largest `maxPause`.
 pub const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 
 /// The keys of all parameters, in the order in which an error lists them.
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 12] = [
     "bytesPerInode",
     FS_TYPE,
     "gid",
@@ -44,6 +47,7 @@ const KEYS: [&str; 11] = [
     PLACEMENT,
     "pool",
     "sectorSize",
+    SHARED_ACCESS,
     "uid",
 ];
 
@@ -54,7 +58,7 @@ const MIN_BYTES_PER_INODE: Bytes = Bytes(512);
 /// The checked parameters of a StorageClass, with defaults for those that it leaves out.
 #[derive(Debug, PartialEq)]
 pub struct Parameters {
-    /// `pool`: the pools to choose from, as indexes into the node's list of pools.
+    /// `pool`: the pools to choose from, as indexes into the entries of `pools`. See [`PoolChoice`].
     pub pools: Vec<usize>,
     /// `isolation: image`: each filesystem volume gets an XFS of its own.
     pub isolated: bool,
@@ -84,14 +88,12 @@ pub enum Invalid {
 }
 
 impl Parameters {
-    /// Parses the parameters of `class`. `pools` are the names of the node's pools.
+    /// Parses the parameters of `class`. `pools` are the names of the entries of `pools`.
     pub fn of(class: &StorageClass, pools: &[&str]) -> Result<Self, Invalid> {
-        let value_of = |key: &str| class.parameters.as_ref()?.get(key).map(String::as_str);
-
         let mut parameters = Self {
             pools: Vec::new(),
             // Read first, because it decides whether `bytesPerInode` is allowed.
-            isolated: value_of("isolation") == Some("image"),
+            isolated: value_of(class, "isolation") == Some("image"),
             bytes_per_inode: DEFAULT_BYTES_PER_INODE,
             ownership: Ownership::default(),
             keep_deleted_for: None,
@@ -101,7 +103,7 @@ impl Parameters {
         }
 
         // Read last, because a wrong value is wrong on every node, and a pool may be on another.
-        parameters.pools = find_pools(value_of("pool"), pools)?;
+        parameters.pools = PoolChoice::of(class, pools).indexes(pools)?;
         Ok(parameters)
     }
 
@@ -125,10 +127,12 @@ impl Parameters {
             "mode" => self.ownership.permissions = parse_permissions(value).map_err(invalid)?,
             // Read by `follows_consumer`.
             PLACEMENT => check_placement(value).map_err(invalid)?,
-            // Checked by `find_pools`.
+            // Checked by `PoolChoice`.
             "pool" => {}
             // Read by `sector_size`.
             "sectorSize" => _ = parse_sector_size(value).map_err(invalid)?,
+            // Read by `has_shared_access`.
+            SHARED_ACCESS => check_boolean(value).map_err(invalid)?,
             "uid" => self.ownership.uid = parse_owner_id(value).map_err(invalid)?,
             _ => return Err(Invalid::Key(key.into())),
         }
@@ -184,27 +188,26 @@ pub fn class_with(parameters: impl IntoIterator<Item = (String, String)>) -> Sto
 
 /// Returns the `sectorSize` of a StorageClass whose parameters [`Parameters::of`] accepts.
 pub fn sector_size(class: &StorageClass) -> SectorSize {
-    let parameters = class.parameters.as_ref();
-    let value = parameters.and_then(|parameters| parameters.get("sectorSize"));
-    let parsed = value.and_then(|value| parse_sector_size(value).ok());
+    let parsed = value_of(class, "sectorSize").and_then(|value| parse_sector_size(value).ok());
     parsed.unwrap_or_default()
 }
 
 /// Returns the `maxPause` of a StorageClass whose parameters [`Parameters::of`] accepts. It is zero
 /// by default, so that a clone waits until its source is unmounted.
 pub fn max_pause(class: &StorageClass) -> Duration {
-    let parameters = class.parameters.as_ref();
-    let value = parameters.and_then(|parameters| parameters.get(MAX_PAUSE));
-    let parsed = value.and_then(|value| parse_max_pause(value).ok());
+    let parsed = value_of(class, MAX_PAUSE).and_then(|value| parse_max_pause(value).ok());
     parsed.unwrap_or_default()
 }
 
 /// Returns true if the StorageClass makes a clone or a restore on the node that was chosen for its
 /// pod. By default, that is made on its source's node.
 pub fn follows_consumer(class: &StorageClass) -> bool {
-    let parameters = class.parameters.as_ref();
-    let value = parameters.and_then(|parameters| parameters.get(PLACEMENT));
-    value.is_some_and(|value| value == "consumer")
+    value_of(class, PLACEMENT) == Some("consumer")
+}
+
+/// Returns true if the StorageClass serves ReadWriteMany and ReadOnlyMany, on the volume's node.
+pub fn has_shared_access(class: &StorageClass) -> bool {
+    value_of(class, SHARED_ACCESS) == Some("true")
 }
 
 /// Returns the type of filesystem that a StorageClass requires of the pool for this kind of volume.
@@ -271,6 +274,13 @@ fn check_placement(value: &str) -> Result<(), Advice> {
     }
 }
 
+fn check_boolean(value: &str) -> Result<(), Advice> {
+    match value {
+        "true" | "false" => Ok(()),
+        _ => Err("\"true\" or \"false\""),
+    }
+}
+
 fn check_isolation(value: &str) -> Result<(), Advice> {
     match value {
         "image" | "none" => Ok(()),
@@ -279,7 +289,7 @@ fn check_isolation(value: &str) -> Result<(), Advice> {
 }
 
 /// Parses `keepDeletedFor`, which a record stores in whole seconds. Zero gives `None`.
-fn parse_retention(value: &str) -> Result<Option<Duration>, Advice> {
+pub(crate) fn parse_retention(value: &str) -> Result<Option<Duration>, Advice> {
     const ADVICE: Advice = "a duration such as 90s, 30m or 7d";
 
     let retention = duration::parse(value).map_err(|_| ADVICE)?;
@@ -299,19 +309,57 @@ fn parse_permissions(value: &str) -> Result<u32, Advice> {
     }
 }
 
-/// Returns the index in `pools` of each name in the comma-separated `pool` parameter. Without the
-/// parameter, a node's only pool is used, or else the one named `default`.
-fn find_pools(parameter: Option<&str>, pools: &[&str]) -> Result<Vec<usize>, Invalid> {
-    let names = match (parameter, pools) {
-        (Some(names), _) => names,
-        (None, [only]) => only,
-        (None, _) => DEFAULT_POOL,
-    };
-    let index_of = |name: &str| {
-        let index = pools.iter().position(|pool| *pool == name);
-        index.ok_or_else(|| Invalid::Pool(name.into(), pools.join(", ")))
-    };
-    names.split(',').map(str::trim).map(index_of).collect()
+fn value_of<'a>(class: &'a StorageClass, key: &str) -> Option<&'a str> {
+    class.parameters.as_ref()?.get(key).map(String::as_str)
+}
+
+/// The names in a StorageClass's `pool` parameter. Each may stand for any number of a node's pools.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PoolChoice(Vec<String>);
+
+impl PoolChoice {
+    /// Reads the parameter. Without it, the only one of `entries` is used, or else `default`. That
+    /// does not depend on which pools a node has, so a StorageClass means the same everywhere.
+    pub fn of(class: &StorageClass, entries: &[&str]) -> Self {
+        let names = match (value_of(class, "pool"), entries) {
+            (Some(names), _) => names,
+            (None, [only]) => only,
+            (None, _) => DEFAULT_POOL,
+        };
+        Self(names.split(',').map(|name| name.trim().into()).collect())
+    }
+
+    /// Returns the first name, for a message.
+    pub fn first(&self) -> &str {
+        &self.0[0]
+    }
+
+    /// Returns those of `pools` that are named, in the order of the names.
+    pub fn among<'a, T>(
+        &self,
+        pools: impl IntoIterator<Item = &'a T>,
+        name_of: fn(&T) -> &str,
+    ) -> Vec<&'a T> {
+        let position = |pool: &T| {
+            self.0
+                .iter()
+                .position(|name| names_pool(name, name_of(pool)))
+        };
+        let mut named: Vec<_> = pools
+            .into_iter()
+            .filter(|pool| position(pool).is_some())
+            .collect();
+        named.sort_by_key(|pool| position(pool));
+        named
+    }
+
+    fn indexes(&self, entries: &[&str]) -> Result<Vec<usize>, Invalid> {
+        let index_of = |name: &String| {
+            let index = entries.iter().position(|entry| names_pool(entry, name));
+            index.ok_or_else(|| Invalid::Pool(name.clone(), entries.join(", ")))
+        };
+        self.0.iter().map(index_of).collect()
+    }
 }
 
 #[cfg(test)]
@@ -398,5 +446,24 @@ mod tests {
     fn says_what_is_wrong(#[case] parameters: Value, #[case] words: &str) {
         let message = parse(&parameters).unwrap_err().to_string();
         assert!(message.contains(words), "{message}");
+    }
+
+    #[rstest]
+    #[case::every_disk(Some("nvme"), &["nvme.0000000a", "nvme.0000000b"])]
+    #[case::one_disk(Some("nvme.0000000b"), &["nvme.0000000b"])]
+    #[case::in_order(Some("nvme.0000000b, hdd, nvme"), &["nvme.0000000b", "hdd", "nvme.0000000a"])]
+    #[case::on_other_nodes(Some("default,hdd"), &["hdd"])]
+    #[case::never_another_than_the_default(None, &[])]
+    fn a_class_draws_on_the_pools_that_a_node_has(
+        #[case] parameter: Option<&str>,
+        #[case] expected: &[&str],
+    ) {
+        let entries = ["default", "hdd", "nvme"];
+        let class = class_with(parameter.map(|names| ("pool".into(), names.into())));
+        Parameters::of(&class, &entries).unwrap();
+
+        let on_node = ["hdd", "nvme.0000000a", "nvme.0000000b"];
+        let chosen = PoolChoice::of(&class, &entries).among(&on_node, |name| name);
+        assert_eq!(Vec::from_iter(chosen.into_iter().copied()), expected);
     }
 }

@@ -4,6 +4,8 @@
 //! two may be of different versions, so no field or variant may be renamed.
 
 mod diagnosis;
+mod io;
+mod node;
 mod repair;
 mod snapshot;
 mod transfer;
@@ -16,6 +18,8 @@ use uuid::Uuid;
 
 pub use self::{
     diagnosis::{Diagnosis, FullReport, Notice, Topic},
+    io::{IoCounters, IoFigures, IoSample, IoSource, PoolIo, VolumeIo},
+    node::{DiskReport, DiskState, Layout, NodeWork},
     repair::{Rebuild, Repair},
     snapshot::{ReportedSnapshot, SnapshotWork},
     transfer::{Exported, HoldLevel, Moving, Outgoing, Receiving, Route, TransferWork, Unpack},

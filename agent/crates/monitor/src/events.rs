@@ -37,8 +37,7 @@ pub async fn emit_health_events(
     status: TaskStatus,
 ) -> Result<()> {
     let emitter = Emitter {
-        events: Events::new(client.get().await?, node.name.clone()),
-        node,
+        events: Events::new(client.get().await?, node.name),
         pools,
     };
     let mut changes = emitter.pools.watch_health();
@@ -75,7 +74,6 @@ pub async fn emit_health_events(
 /// Words the events, and chooses the objects that they are about.
 struct Emitter {
     events: Events,
-    node: Node,
     pools: Arc<Pools>,
 }
 
@@ -92,7 +90,7 @@ impl Emitter {
         let objects = match &problem.volume {
             Some(id) => vec![self.pvc_or_node(id)],
             None if is_fault => self.node_and_pvcs(pool),
-            None => vec![self.node_reference()],
+            None => vec![self.events.node_reference()],
         };
         for object in objects {
             self.events
@@ -135,24 +133,14 @@ impl Emitter {
         {
             return Events::pvc_reference(&claim);
         }
-        self.node_reference()
+        self.events.node_reference()
     }
 
     /// Returns the objects that a pool's fault affects: the Node, and each PVC bound in the pool.
     fn node_and_pvcs(&self, pool: &str) -> Vec<ObjectReference> {
         let claims = self.pools.bound_claims(pool);
-        let mut objects = vec![self.node_reference()];
+        let mut objects = vec![self.events.node_reference()];
         objects.extend(claims.iter().map(Events::pvc_reference));
         objects
-    }
-
-    fn node_reference(&self) -> ObjectReference {
-        ObjectReference {
-            kind: Some("Node".into()),
-            name: Some(self.node.name.clone()),
-            // kubelet's events give the name as the UID, so `kubectl describe` searches for that.
-            uid: Some(self.node.name.clone()),
-            ..ObjectReference::default()
-        }
     }
 }

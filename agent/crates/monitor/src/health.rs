@@ -13,7 +13,7 @@ use croft_model::{
 pub enum Condition {
     /// The pool cannot take new volumes, for a reason other than space.
     PoolUnusable,
-    /// An image pool could not be grown to its configured size.
+    /// A pool could not be grown to its configured size, or to that of its disk.
     PoolResizeFailed,
     /// The pool's filesystem has run out of space or of inodes.
     PoolFull,
@@ -124,6 +124,8 @@ pub struct Health {
     pub available: Option<Bytes>,
     /// The type of the pool's filesystem, once that is known to be one with project quotas.
     pub fs_type: Option<&'static str>,
+    /// Whether the pool takes no new volumes, although it may have the space.
+    pub is_retired: bool,
     pub(crate) problems: BTreeMap<Problem, Occurrence>,
 }
 
@@ -154,6 +156,7 @@ impl Health {
         Self {
             available,
             fs_type: self.fs_type,
+            is_retired: self.is_retired,
             problems,
         }
     }

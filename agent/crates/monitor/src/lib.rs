@@ -7,6 +7,7 @@
 //! |---|---|
 //! | [`monitor_pool`] | A task for each pool: checks it often, and repairs its volumes |
 //! | [`scan_quotas`] | A task for each pool: searches for files that have left their quota |
+//! | [`follow_node_labels`] | A task that matches each pool's `nodeSelector` against the Node |
 //! | [`emit_health_events`] | A task that reports problems and recoveries as Kubernetes events |
 //! | [`register_gauges`] | Reports the last checks as Prometheus gauges |
 //! | [`operations`] | Counts and times the agent's operations |
@@ -18,14 +19,17 @@ mod metrics;
 mod monitor;
 pub mod operations;
 mod pools;
+mod roster;
 mod scan;
+mod selection;
 mod upkeep;
 
 pub use self::{
     events::emit_health_events,
     health::Health,
-    metrics::register_gauges,
+    metrics::{Labels, register_gauges, volume_labels},
     monitor::monitor_pool,
     pools::{Binding, FoundSnapshot, Pools, most_available, pool_for_copy},
     scan::scan_quotas,
+    selection::follow_node_labels,
 };

@@ -9,7 +9,8 @@ use prometheus_client::{
 
 use crate::{Health, Pools};
 
-type Labels = Vec<(&'static str, String)>;
+/// The labels of one series.
+pub type Labels = Vec<(&'static str, String)>;
 
 /// Adds the gauges to `registry`, with their current values.
 ///
@@ -39,6 +40,7 @@ impl GaugeFamily {
 
 struct Gauges {
     pool_healthy: GaugeFamily,
+    pool_retired: GaugeFamily,
     pool_size: GaugeFamily,
     pool_used: GaugeFamily,
     pool_allocated: GaugeFamily,
@@ -67,6 +69,7 @@ impl Gauges {
                 "pool_healthy",
                 "Whether the pool can take new volumes, space aside",
             ),
+            pool_retired: gauge("pool_retired", "Present while the pool is retired"),
             pool_size: gauge("pool_size_bytes", "The size of the pool's filesystem"),
             pool_used: gauge(
                 "pool_used_bytes",
@@ -98,6 +101,9 @@ impl Gauges {
     fn set_health(&self, pools: &Pools, pool: &str, health: &Health) {
         let is_usable = health.available.is_some();
         self.pool_healthy.set(&pool_labels(pool), is_usable.into());
+        if health.is_retired {
+            self.pool_retired.set(&pool_labels(pool), 1);
+        }
 
         for problem in health.problems.keys() {
             let reason = ("reason", problem.condition.reason().to_owned());
@@ -181,7 +187,8 @@ fn pool_labels(pool: &str) -> Labels {
     vec![("pool", pool.to_owned())]
 }
 
-fn volume_labels(pool: &str, id: &VolumeId, claim: ClaimRef) -> Labels {
+/// Returns the labels that every series about a volume has.
+pub fn volume_labels(pool: &str, id: &VolumeId, claim: ClaimRef) -> Labels {
     vec![
         ("pool", pool.to_owned()),
         ("volume", id.to_string()),

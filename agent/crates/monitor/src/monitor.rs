@@ -27,11 +27,15 @@ const MIN_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// The delay before each check, which lets the work that requested a refresh finish first.
 const CHECK_DELAY: Duration = Duration::from_millis(250);
 
+/// How long the first check waits for the list of the node's pools to be complete.
+const ROSTER_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// Whether a pool can take volumes. Any change, of size too, has all its volumes repaired.
 #[derive(PartialEq)]
 enum PoolState {
     Usable { size: Bytes },
     Unusable { reason: String },
+    Absent,
 }
 
 /// Keeps one pool's health and status in `pools` current.
@@ -47,6 +51,14 @@ pub async fn monitor_pool(pool: Arc<Pool>, pools: Arc<Pools>, status: TaskStatus
     let mut precision = Precision::Exact;
     // These run one batch at a time.
     let mut repairs = JoinSet::new();
+
+    // Until then, a pool would be reported as unusable while its disk is only being looked for.
+    timeout(
+        ROSTER_TIMEOUT,
+        pools.watch_roster().wait_for(Option::is_none),
+    )
+    .await
+    .ok();
 
     loop {
         state = blocking({
@@ -93,10 +105,18 @@ fn check_pool(
     precision: Precision,
 ) -> Option<PoolState> {
     let name = pool.name();
+    if !pools.drop_if_unwanted(pool) {
+        return None;
+    }
     let checked = pool.probe(Pool::check);
+    if !pool.exists() {
+        pools.clear_results(name);
+        return Some(PoolState::Absent);
+    }
+    let is_first = matches!(previous, None | Some(PoolState::Absent));
     let resize_error = match &checked {
         Ok(()) => pool.probe(Pool::grow_image).err(),
-        Err(error) if matches!(error.fault, Fault::Unconfirmed) && previous.is_none() => {
+        Err(error) if matches!(error.fault, Fault::Unconfirmed) && is_first => {
             return None;
         }
         Err(_) => None,
@@ -121,8 +141,8 @@ fn check_pool(
     if previous != Some(&state) {
         fs_type = pool.probe(Pool::fs_type).ok().flatten();
         match &state {
-            PoolState::Usable { .. } => tracing::info!(pool = name, "pool is ready"),
             PoolState::Unusable { reason } => tracing::warn!("{reason}"),
+            _ => tracing::info!(pool = name, "pool is ready"),
         }
         repair_all_volumes(pool);
     }
@@ -133,14 +153,11 @@ fn check_pool(
         None => Findings::new(),
     };
     let mut available = None;
-    match &state {
-        PoolState::Usable { .. } => {
-            available = status.as_ref().map(|status| status.room);
-            restore_limits(pool, &mut findings);
-        }
-        PoolState::Unusable { reason } => {
-            findings.insert(Problem::of_pool(Condition::PoolUnusable), reason.clone());
-        }
+    if let PoolState::Unusable { reason } = &state {
+        findings.insert(Problem::of_pool(Condition::PoolUnusable), reason.clone());
+    } else {
+        available = status.as_ref().map(|status| status.room);
+        restore_limits(pool, &mut findings);
     }
     if let Some(error) = resize_error {
         let problem = Problem::of_pool(Condition::PoolResizeFailed);
@@ -159,7 +176,7 @@ fn check_pool(
 
     let snapshots = pool.probe(|pool| Ok(pool.snapshot_figures()));
     pools.set_status(name, status, snapshots.unwrap_or_default());
-    update_health(pools, name, available, fs_type, precision, findings);
+    update_health(pools, pool, available, fs_type, precision, findings);
     Some(state)
 }
 
@@ -167,16 +184,19 @@ fn check_pool(
 /// `fs_type`, the earlier one stays.
 fn update_health(
     pools: &Pools,
-    pool: &str,
+    pool: &Pool,
     available: Option<Bytes>,
     fs_type: Option<&'static str>,
     precision: Precision,
     findings: Findings,
 ) {
+    let is_retired = pool.retirement().is_some();
+    let pool = pool.name();
     pools.health.send_if_modified(|by_pool| {
         let previous = by_pool.get(pool).cloned().unwrap_or_default();
         let mut health = previous.next(available, precision, findings, SystemTime::now());
         health.fs_type = fs_type.or(previous.fs_type);
+        health.is_retired = is_retired;
         let has_changed = by_pool.get(pool) != Some(&health);
         by_pool.insert(pool.into(), health);
         has_changed

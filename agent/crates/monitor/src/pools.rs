@@ -2,33 +2,32 @@
 
 use std::{
     collections::BTreeMap,
-    slice,
     sync::{Arc, Mutex},
 };
 
 use anyhow::Context;
 use croft_model::{
-    config::Config,
+    config::{Config, Settings},
     location::{LocatedVolume, PoolRef},
+    parameters::PoolChoice,
     pool_error::FaultClass,
     protocol::Address,
     snapshot::Snapshot,
     sync::lock,
-    volume::{ClaimRef, VolumeId},
+    volume::{ClaimRef, Record, VolumeId},
 };
-use croft_pool::{Devices, Error, Pool, PoolStatus, SnapshotFigures};
+use croft_pool::{Error, Pool, PoolStatus, SnapshotFigures};
 use tokio::sync::watch;
 
 use crate::{
     health::{Health, ScanFindings},
+    roster::Roster,
     upkeep::Upkeep,
 };
 
 /// All the pools of a node, with the results of their last checks and the PVs of their volumes.
 pub struct Pools {
-    /// The pools, in the order of the configuration.
-    all: Vec<Arc<Pool>>,
-    devices: Devices,
+    pub(crate) roster: Roster,
     /// Each pool's health at its last check, by name. A pool is absent until its first result.
     pub(crate) health: watch::Sender<BTreeMap<String, Health>>,
     /// Each pool's status at its last check, by name. A pool is absent if that could not be read.
@@ -61,15 +60,13 @@ pub struct Binding {
 impl Pools {
     /// Sets up the configured pools, without touching their disks.
     pub fn new(config: &Config) -> Self {
-        let devices = Devices::default();
-        let all = config
-            .pools
-            .iter()
-            .map(|pool| Arc::new(Pool::new(config, pool, devices.clone())))
-            .collect();
+        Self::with_settings(&config.clone().into())
+    }
+
+    /// Like [`new`](Self::new), with every setting that a pool can have.
+    pub fn with_settings(settings: &Settings) -> Self {
         Self {
-            all,
-            devices,
+            roster: Roster::new(settings),
             health: watch::Sender::default(),
             statuses: Mutex::default(),
             snapshots: Mutex::default(),
@@ -80,14 +77,30 @@ impl Pools {
         }
     }
 
-    /// Returns the pools in the order of the configuration.
+    /// Returns the pools that this node has.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Pool>> {
-        self.all.iter()
+        self.known().filter(|pool| pool.exists())
     }
 
-    /// Returns the pools' names in the order of the configuration.
+    /// Returns the names of the entries of `pools`, against which StorageClasses are checked.
     pub fn names(&self) -> Vec<&str> {
-        self.iter().map(|pool| pool.name()).collect()
+        self.entries()
+            .iter()
+            .map(|entry| entry.name.as_str())
+            .collect()
+    }
+
+    /// Returns the pools that may take a new volume of a StorageClass. If all that it names are
+    /// retired, those are returned, so that using one gives an error with the reason.
+    pub fn allowed(&self, choice: &PoolChoice) -> Result<Vec<Arc<Pool>>, Error> {
+        let mut named = choice.among(self.iter(), |pool| pool.name());
+        if named.is_empty() {
+            return Err(self.absent(choice.first()));
+        }
+        if named.len() > 1 && named.iter().any(|pool| pool.retirement().is_none()) {
+            named.retain(|pool| pool.retirement().is_none());
+        }
+        Ok(named.into_iter().cloned().collect())
     }
 
     /// Returns the pool with this name.
@@ -110,7 +123,12 @@ impl Pools {
 
     /// Returns the numbers of the devices that the pools were last found on. Touches no disk.
     pub fn devices(&self) -> Vec<u64> {
-        lock(&self.devices).values().copied().collect()
+        lock(&self.roster.devices).values().copied().collect()
+    }
+
+    /// Returns the number of the device that a pool was last found on. Touches no disk.
+    pub fn device_of(&self, pool: &str) -> Option<u64> {
+        lock(&self.roster.devices).get(pool).copied()
     }
 
     /// Finds a volume in the pool that `pool_ref` names, or in any pool if this node has no such
@@ -125,13 +143,20 @@ impl Pools {
     ) -> Result<Option<(Arc<Pool>, LocatedVolume)>, Error> {
         let named = pool_ref.pool.as_deref().and_then(|name| self.named(name));
         let candidates = match named {
-            Some(pool) => slice::from_ref(pool),
+            Some(pool) => vec![pool],
             // A pool that was renamed in the configuration is still recognised by its UUID.
-            None => &self.all,
+            None => self.iter().collect(),
         };
 
         let uuid = pool_ref.uuid;
         let mut first_error = None;
+        if named.is_none() {
+            let name = pool_ref.pool.as_deref();
+            let is_absent = name.is_some_and(|name| self.entry(name).is_some())
+                || (uuid.is_some() && candidates.is_empty());
+            let absence = is_absent.then(|| self.absent(name.unwrap_or_default()));
+            first_error = absence.or(self.require_complete().err());
+        }
         for pool in candidates {
             let id = id.clone();
             match pool.probe(move |pool| pool.find(&id, uuid)) {
@@ -147,7 +172,7 @@ impl Pools {
 
     /// Finds a snapshot in any state. Returns `None` only if every pool is present and lacks it.
     pub fn locate_snapshot(&self, id: &VolumeId) -> Result<Option<FoundSnapshot>, Error> {
-        let mut first_error = None;
+        let mut first_error = self.require_complete().err();
         for pool in self.iter() {
             let id = id.clone();
             match pool.probe(move |pool| pool.find_snapshot(&id)).transpose() {
@@ -233,6 +258,23 @@ impl Pools {
     /// Returns the status that the last check read from the pool.
     pub(crate) fn status_of(&self, pool: &str) -> Option<PoolStatus> {
         lock(&self.statuses).get(pool).cloned()
+    }
+
+    /// Returns the record of a volume as the last check read it, with the name of its pool. The two
+    /// pools of a move within the node can have one each.
+    pub fn last_records(&self, id: &VolumeId) -> Vec<(String, Record)> {
+        let statuses = lock(&self.statuses);
+        let found = statuses
+            .iter()
+            .filter_map(|(pool, status)| Some((pool.clone(), status.record(id)?.clone())));
+        found.collect()
+    }
+
+    /// Drops the results of the checks of a pool that the node no longer has.
+    pub(crate) fn clear_results(&self, pool: &str) {
+        self.set_status(pool, None, SnapshotFigures::default());
+        self.health
+            .send_if_modified(|by_pool| by_pool.remove(pool).is_some());
     }
 
     /// Stores the pool's status, or forgets the previous one if it could not be read.

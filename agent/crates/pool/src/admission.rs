@@ -69,6 +69,7 @@ impl<'a> Admission<'a> {
     /// Returns the unsaved record for a new volume of `size`, with a free project ID. Fails if the
     /// volume does not fit.
     pub fn admit_new(&self, request: &Request, size: Bytes) -> Result<Record, Fault> {
+        self.pool.require_in_service()?;
         let limit = self.admit(Amount::default(), size, request.bytes_per_inode)?;
 
         let mut index = lock(&self.pool.index);

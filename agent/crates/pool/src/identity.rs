@@ -113,6 +113,31 @@ impl StateFile {
             .and_then(|directory| write_uuid(&directory, &self.name, uuid))
             .map_err(failed(format!("write {}", self.host_path)))
     }
+
+    /// Returns true if the mark of a retired pool is beside the file.
+    pub fn is_retired(&self) -> bool {
+        self.directory.join(self.mark_name()).exists()
+    }
+
+    /// Durably writes or removes that mark.
+    pub fn set_retired(&self, is_retired: bool) -> io::Result<()> {
+        let directory = make_durably(&self.directory)?;
+        if is_retired {
+            return directory.write(&self.mark_name(), &true);
+        }
+        directory.remove(&self.mark_name())?;
+        directory.sync()
+    }
+
+    /// Durably removes the file and its mark.
+    pub fn remove(&self) -> io::Result<()> {
+        make_durably(&self.directory)?.remove(&self.name)?;
+        self.set_retired(false)
+    }
+
+    fn mark_name(&self) -> String {
+        format!("{}.retired", self.name.trim_end_matches(".json"))
+    }
 }
 
 /// Reads the file `name`, which messages call `display_name`.

@@ -44,6 +44,7 @@ impl Pool {
     pub fn available(&self) -> Result<Bytes, Error> {
         self.check()?;
         self.with_disk(|disk| {
+            self.require_in_service()?;
             let ledger = Admission::lock(self, disk)?.ledger()?;
             Ok(Bytes(ledger.available()))
         })

@@ -7,6 +7,7 @@
 //! <pool>/volumes/<handle>/       the data; for a block or isolated volume, the one file `image`
 //! <pool>/snapshots/              `records/` and `volumes/` again, once there has been a snapshot
 //! <stateDir>/pools/<name>.json   the state file: the UUID again, to notice a missing or other disk
+//! <stateDir>/pools/<name>.retired   present while an administrator has retired the pool
 //! <stateDir>/images/<name>.img   the disk itself, for a pool of the type image
 //! ```
 //!
@@ -16,12 +17,13 @@
 //! Each operation is safe to repeat after a crash at any point.
 //!
 //! - The operations of [`Pool`] are in `create`, `clone`, `snapshot`, `import`, `grow`, `publish`,
-//!   `binding`, `delete`, `repair`, `rebuild`, `unshare`, `scan` and `maintenance`. Those in
+//!   `binding`, `settings`, `delete`, `repair`, `rebuild`, `unshare`, `scan` and `maintenance`. Those in
 //!   `inspect`, `status` and `stray` only read.
 //! - `transfer` sends and receives volumes, for moves, copies across nodes and archives.
 //! - `copy_source` reads a volume at one instant, for a clone or a snapshot.
 //! - `kind` has what differs between the kinds of volume, and `backend` what differs between the
 //!   types of pool.
+//! - `standing` says whether the node has the pool, and whether that takes new volumes.
 //! - `open`, `identity` and `probe` reach the right disk. `disk` and `filesystem` work on it.
 //! - `admission`, `ledger`, `loan` and `index` account for space, and `project_ids` and `project_conflict`
 //!   for project IDs.
@@ -56,7 +58,9 @@ mod publish;
 mod rebuild;
 mod repair;
 mod scan;
+mod settings;
 mod snapshot;
+mod standing;
 mod status;
 mod stray;
 mod transfer;
@@ -71,7 +75,7 @@ use std::{
 };
 
 use croft_model::{
-    config::{Config, PoolConfig},
+    config::{Config, PoolConfig, PoolEntry},
     location::LocatedVolume,
     sync::lock,
     volume::{Record, VolumeId},
@@ -83,6 +87,7 @@ use self::{
     backend::Backend, disk::Disk, identity::StateFile, index::Index, kind::Kind, probe::Workers,
 };
 pub use self::{
+    backend::device,
     delete::DeleteReason,
     error::{Error, Fault},
     import::Source,
@@ -90,6 +95,7 @@ pub use self::{
     progress::Progress,
     scan::{MAX_DEPTH, Scan},
     snapshot::{SnapshotFigures, SnapshotRequest},
+    standing::{Standing, absent},
     status::{Damage, PoolStatus},
     transfer::{Departure, Original, is_abandoned_archive},
     unshare::needs_unsharing,
@@ -101,7 +107,8 @@ pub type Devices = Arc<Mutex<BTreeMap<String, u64>>>;
 
 /// One of a node's pools. Its methods block, and any number of threads may call them at once.
 pub struct Pool {
-    config: PoolConfig,
+    config: PoolEntry,
+    standing: Mutex<Standing>,
     /// The pool's directory, as the agent's container sees it.
     root: PathBuf,
     /// The configured `mountPoint`, as the agent's container sees it.
@@ -130,8 +137,14 @@ pub struct Pool {
 impl Pool {
     /// Describes a configured pool, without touching its disk.
     pub fn new(agent: &Config, config: &PoolConfig, devices: Devices) -> Self {
+        Self::of_entry(agent, &config.into(), devices)
+    }
+
+    /// Like [`new`](Self::new), with every setting that a pool can have.
+    pub fn of_entry(agent: &Config, config: &PoolEntry, devices: Devices) -> Self {
         Self {
             config: config.clone(),
+            standing: Mutex::new(Standing::Selected),
             root: agent.on_host(&config.path),
             mount_point: config.mount_point.as_ref().map(|path| agent.on_host(path)),
             backend: Backend::new(agent, config),
@@ -152,6 +165,11 @@ impl Pool {
     /// Returns the pool's name in the configuration.
     pub fn name(&self) -> &str {
         &self.config.name
+    }
+
+    /// Returns the pool's settings.
+    pub fn settings(&self) -> &PoolEntry {
+        &self.config
     }
 
     /// Tells the pool which UUIDs this node's PVs give for it. A blank disk is not initialised

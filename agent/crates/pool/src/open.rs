@@ -54,6 +54,7 @@ impl Pool {
     }
 
     fn open_disk(&self) -> Result<Disk, Fault> {
+        self.require_existence()?;
         self.backend.mount(|| self.require_never_existed())?;
         self.require_mount_point()?;
         let root = self.open_root()?.ok_or(Fault::NoDirectory)?;

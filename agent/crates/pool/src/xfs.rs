@@ -1,11 +1,14 @@
-//! Formats and measures the XFS in a pool's image or an isolated volume.
+//! Formats and measures the XFS of a pool or an isolated volume.
 
 use std::{
     fs::File,
     io,
-    os::{fd::AsFd, unix::fs::FileExt},
-    path::Path,
-    process::{Command, Output},
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::fs::FileExt,
+    },
+    path::{Path, PathBuf},
+    process::{self, Command, Output},
 };
 
 use croft_model::{quantity::Bytes, volume::SectorSize};
@@ -28,12 +31,22 @@ const MIN_GROWTH: u64 = 1 << 20;
 
 /// Makes an XFS that the oldest supported kernel can mount. `path` must lead to `file`.
 pub fn format(path: &Path, file: &File, sector_size: SectorSize) -> io::Result<()> {
-    let mut options: Vec<_> = DISABLE_NEW_FEATURES
-        .into_iter()
-        .filter(|option| mkfs_accepts(path, option))
-        .collect();
-    let sector_option = format!("-ssize={}", sector_size.bytes());
-    options.push(&sector_option);
+    format_with(path, file, &[&format!("-ssize={}", sector_size.bytes())])
+}
+
+/// Returns a path by which `mkfs.xfs` reaches an open file. `/proc/self` would be its own.
+pub fn path_of(file: &File) -> PathBuf {
+    format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd()).into()
+}
+
+/// Like [`format`], with these options in place of a sector size.
+pub fn format_with(path: &Path, file: &File, own_options: &[&str]) -> io::Result<()> {
+    let mut options = own_options.to_vec();
+    for option in DISABLE_NEW_FEATURES {
+        if mkfs_accepts(path, option) {
+            options.push(option);
+        }
+    }
 
     let output = run_mkfs(path, &options)?;
     if !output.status.success() {
@@ -69,9 +82,9 @@ pub fn excessive_groups(file: &File) -> io::Result<Option<u32>> {
     Ok((count > MANY_GROUPS).then_some(count))
 }
 
-/// Tries an option in a dry run, which writes nothing.
+/// Tries an option in a dry run, which writes nothing. Without `-f`, any signature would fail it.
 fn mkfs_accepts(path: &Path, option: &str) -> bool {
-    run_mkfs(path, &["-N", option]).is_ok_and(|output| output.status.success())
+    run_mkfs(path, &["-N", "-f", option]).is_ok_and(|output| output.status.success())
 }
 
 fn run_mkfs(path: &Path, options: &[&str]) -> io::Result<Output> {

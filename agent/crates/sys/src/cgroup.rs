@@ -1,10 +1,14 @@
-//! Finds a pod's cgroup, and freezes and thaws it. Only cgroup v2 is supported.
+//! Finds the cgroups of pods, freezes and thaws them, and limits their I/O. Only cgroup v2 is
+//! supported.
+
+mod io_control;
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     fs,
     io::{self, Write},
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use linux_raw_sys::general::CGROUP2_SUPER_MAGIC;
@@ -16,27 +20,64 @@ use crate::dir::optional;
 /// `cgroupRoot` adds more.
 const MAX_POD_DEPTH: usize = 8;
 
+static ROOT: OnceLock<PathBuf> = OnceLock::new();
+
 /// A cgroup, by the path of its directory.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cgroup(pub PathBuf);
 
 impl Cgroup {
+    /// Returns the cgroup below which the pods are.
+    pub fn root() -> Self {
+        Self(ROOT.get_or_init(|| "/sys/fs/cgroup".into()).clone())
+    }
+
+    /// Makes this the [`root`](Self::root), unless that has been used already.
+    pub fn make_root(&self) {
+        ROOT.get_or_init(|| self.0.clone());
+    }
+
     /// Returns true if this is a directory of cgroup v2.
     pub fn is_v2(&self) -> bool {
         let stats = rustix::fs::statfs(&self.0);
         stats.is_ok_and(|stats| u32::try_from(stats.f_type) == Ok(CGROUP2_SUPER_MAGIC))
     }
 
-    /// Searches below this cgroup for that of a pod. It never looks inside a pod's cgroup, where
-    /// the pod may have chosen the names.
+    /// Searches below this cgroup for that of a pod.
     pub fn find_pod(&self, uid: Uuid) -> io::Result<Option<Self>> {
-        let mut queue = VecDeque::from([(self.0.clone(), 1)]);
-        while let Some((directory, depth)) = queue.pop_front() {
-            for child in Self(directory).children()? {
-                match pod_of(&child.0) {
-                    Some(pod) if pod == uid => return Ok(Some(child)),
-                    None if depth < MAX_POD_DEPTH => queue.push_back((child.0, depth + 1)),
-                    _ => {}
+        self.find(|cgroup| pod_of(&cgroup.0) == Some(uid))
+    }
+
+    /// Returns the cgroup of each pod below this one, by the pod's UID.
+    pub fn pods(&self) -> io::Result<BTreeMap<Uuid, Self>> {
+        let mut pods = BTreeMap::new();
+        self.find(|cgroup| {
+            pods.extend(pod_of(&cgroup.0).map(|uid| (uid, cgroup.clone())));
+            false
+        })?;
+        Ok(pods)
+    }
+
+    /// Searches below this cgroup for the one that holds all pods. kubelet's driver `cgroupfs` names
+    /// it `kubepods`, and `systemd` gives it a name that ends in `kubepods.slice`.
+    pub fn find_parent_of_pods(&self) -> io::Result<Option<Self>> {
+        self.find(|cgroup| {
+            let name = cgroup.0.file_name().unwrap_or_default().to_string_lossy();
+            name == "kubepods" || name.ends_with("kubepods.slice")
+        })
+    }
+
+    /// Returns the highest cgroup below this one that `is_wanted`. It never looks inside a pod's
+    /// cgroup, where the pod may have chosen the names.
+    fn find(&self, mut is_wanted: impl FnMut(&Self) -> bool) -> io::Result<Option<Self>> {
+        let mut queue = VecDeque::from([(self.clone(), 1)]);
+        while let Some((cgroup, depth)) = queue.pop_front() {
+            for child in cgroup.children()? {
+                if is_wanted(&child) {
+                    return Ok(Some(child));
+                }
+                if pod_of(&child.0).is_none() && depth < MAX_POD_DEPTH {
+                    queue.push_back((child, depth + 1));
                 }
             }
         }
@@ -142,5 +183,22 @@ mod tests {
         let found = Cgroup(root.path().into()).find_pod(UID.parse().unwrap());
 
         assert_eq!(found.unwrap(), is_found.then_some(Cgroup(cgroup)));
+    }
+
+    #[rstest]
+    #[case::cgroupfs("kubepods", "burstable")]
+    #[case::systemd("kubepods.slice", "kubepods-burstable.slice")]
+    #[case::another_root(
+        "kubelet.slice/kubelet-kubepods.slice",
+        "kubelet-kubepods-burstable.slice"
+    )]
+    fn the_parent_of_all_pods_is_found(#[case] parent: &str, #[case] child: &str) {
+        let root = tempfile::tempdir().unwrap();
+        let parent = root.path().join(parent);
+        fs::create_dir_all(parent.join(child)).unwrap();
+
+        let found = Cgroup(root.path().into()).find_parent_of_pods();
+
+        assert_eq!(found.unwrap(), Some(Cgroup(parent)));
     }
 }

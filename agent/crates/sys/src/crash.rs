@@ -180,6 +180,12 @@ points! {
 
     FetchRecordWritten "fetch-record-written" AFTER_WRITE,
     FetchCompleted "fetch-completed" AFTER_WRITE,
+
+    FormatRecordWritten "format-record-written" AFTER_WRITE,
+    FormatFilesystemMade "format-filesystem-made" AFTER_WRITE,
+    FormatRecordCompleted "format-record-completed" AFTER_WRITE,
+    FormatLabelled "format-labelled" AFTER_WRITE,
+    FormatMounted "format-mounted" AFTER_WRITE,
 }
 
 /// Lets files in `directory` arm points, for the rest of this process's life.

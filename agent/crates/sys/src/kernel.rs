@@ -23,7 +23,7 @@ pub use self::{
     fsxattr::{extent_count, file_project, project, set_project},
     heap::share_heap,
     quota::{Quota, Quotas, next_project, quota, quotas, set_limit},
-    xfs::{grow_xfs, write_xfs_superblock, xfs_has_reflinks, xfs_size, xfs_uuid},
+    xfs::{grow_xfs, set_xfs_label, write_xfs_superblock, xfs_has_reflinks, xfs_size, xfs_uuid},
 };
 pub(crate) use self::{
     extents::{Placement, clone_range, next_shared_range, placements, replace_equal_blocks},

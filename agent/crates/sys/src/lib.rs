@@ -1,8 +1,9 @@
-//! Calls into Linux: quotas, mounts, loop devices, cgroups and trees of files.
+//! Calls into Linux: quotas, mounts, block devices, cgroups and trees of files.
 //!
 //! This is the only crate with `unsafe` code.
 
 pub mod attributes;
+pub mod block_device;
 pub mod cgroup;
 mod compat;
 pub mod copy;

@@ -6,6 +6,7 @@
 //! of any name, and a writable one an offset, but it cannot change the file of a writable one.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, DirBuilder, File, Permissions},
     io,
     os::{
@@ -25,7 +26,10 @@ use rustix::{
     },
 };
 
-use crate::kernel;
+use crate::{
+    block_device::{self, BlockDevice},
+    kernel,
+};
 
 /// The sector size of a loop device, unless its volume has chosen another.
 pub const SECTOR: u32 = SectorSize::Large.bytes();
@@ -282,6 +286,25 @@ pub fn kept_attached() -> io::Result<Vec<(VolumeId, String)>> {
     Ok(devices)
 }
 
+/// Returns the volume whose backing file each loop device is attached to. The read-only devices on
+/// top of those are left out. Does no I/O on a pool's disk.
+pub fn on_backing_files() -> io::Result<BTreeMap<BlockDevice, VolumeId>> {
+    let mut devices = BTreeMap::new();
+    for name in attached_names()? {
+        // A pod can give a read-only device a file of any name.
+        let path = backing_path(&name).filter(|path| path.ends_with(FILE) && !is_read_only(&name));
+        let number = block_device::read_attribute(&Path::new(SYSFS).join(&name).join("dev"));
+        let device = number.and_then(|number| BlockDevice::parse(&number));
+        devices.extend(device.zip(path.and_then(|path| volume_in_path(&path))));
+    }
+    Ok(devices)
+}
+
+/// Returns true for the number of a loop device, attached or not.
+pub fn is_loop(device: BlockDevice) -> bool {
+    major(device.0) == LOOP_MAJOR
+}
+
 /// Returns the backing file of the device with this number, if that is a loop device and the file
 /// has the name of a volume's backing file.
 pub fn backing_file_of(number: u64) -> Option<PathBuf> {
@@ -290,8 +313,7 @@ pub fn backing_file_of(number: u64) -> Option<PathBuf> {
 
 /// Returns the path, relative to [`SYSFS`], of the loop device with this number.
 fn sysfs_name(number: u64) -> Option<String> {
-    let is_loop = major(number) == LOOP_MAJOR;
-    is_loop.then(|| format!("../dev/block/{LOOP_MAJOR}:{}", minor(number)))
+    is_loop(BlockDevice(number)).then(|| format!("../dev/block/{LOOP_MAJOR}:{}", minor(number)))
 }
 
 /// Parses a device number in the kernel's form `major:minor`.

@@ -98,6 +98,19 @@ impl Target {
         Ok(mounts.into_iter().rfind(|mount| mount.point == self.path))
     }
 
+    /// Returns true if the target exists and nothing is mounted on it, as after a reboot.
+    pub fn is_left_over(&self) -> bool {
+        self.stat().is_some() && matches!(self.mount(), Ok(None))
+    }
+
+    /// Returns true if another pod than the target's has the volume.
+    pub fn is_shared(&self, id: &VolumeId) -> Result<bool, Error> {
+        let mounts = self.read_mounts()?;
+        let own_pod = table::at(&mounts, &self.path).and_then(table::Mount::pod);
+        let mut published = mounts.iter().filter(|mount| mount.publishes(id));
+        Ok(published.any(|mount| mount.pod().is_some_and(|pod| Some(pod) != own_pod)))
+    }
+
     /// Returns true if the directory with these device and inode numbers is visible at the target.
     pub fn shows(&self, directory: (u64, u64)) -> bool {
         self.stat().is_some_and(|stat| identity(&stat) == directory)

@@ -74,6 +74,7 @@ impl From<io::Error> for Error {
 pub fn enable(cgroup_root: PathBuf, program: PathBuf) {
     PAUSER.get_or_init(|| {
         let cgroup_root = Cgroup(cgroup_root);
+        cgroup_root.make_root();
         if let Err(error) = resume_marked_pods(&cgroup_root) {
             tracing::warn!("cannot resume the pods that an earlier agent paused: {error}");
         }

@@ -34,7 +34,7 @@ groups:
         annotations:
           summary: Claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} has files outside its quota.
       - alert: CroftPoolNearlyPromised
-        expr: croft_pool_available_bytes / croft_pool_size_bytes < 0.1
+        expr: croft_pool_available_bytes / croft_pool_size_bytes < 0.1 unless croft_pool_retired
         for: 15m
         labels: { severity: warning }
         annotations:

@@ -11,11 +11,16 @@ names another.
 {{- range .Values.pools }}{{ $pools = append $pools .name }}{{ end }}
 {{- $mistakes := list }}
 {{- $warnings := list }}
+{{- range .Values.pools }}
+  {{- if ne (eq .type "device") (not (empty .devices)) }}
+    {{- fail (printf "pool %s needs both type: device and devices, or neither" .name) }}
+  {{- end }}
+{{- end }}
 {{- range $class := .Values.storageClasses }}
   {{- $parameters := $class.parameters | default dict }}
   {{- if hasKey $parameters "pool" }}
     {{- range splitList "," $parameters.pool }}
-      {{- if not (has (trim .) $pools) }}
+      {{- if not (has (regexReplaceAll "[.][0-9a-f]{8}$" (trim .) "") $pools) }}
         {{- $mistakes = append $mistakes (printf "StorageClass %s names the pool %q; use one of: %s" $class.name (trim .) (join ", " $pools)) }}
       {{- end }}
     {{- end }}

@@ -58,6 +58,11 @@ discoveryDir: /etc/provisioner/config
 importRoot: /import
 importFolders: {{ toJson . }}
 {{- end }}
+{{- with .Values.maxKeepDeletedFor }}
+{{- if ne . "0s" }}
+maxKeepDeletedFor: {{ . }}
+{{- end }}
+{{- end }}
 {{ toYaml (pick .Values "pools" "storageClasses" "viewGroups" "podSecurityLabels" "storageCapacity" "scan" "csiController" "logFormat") }}
 {{- end }}
 
@@ -67,12 +72,23 @@ The host folders to mount under /host, as a map from path to hostPath type and p
 A pool is reached through the parent of its mount point: a container that mounted the disk itself
 would keep it after the host unmounted it. The parent is never created, since it may lie under a disk
 that is not mounted yet. A folder inside another is left out, because nested mounts multiply. Mounts
-travel back to the host only from a folder in which the agent mounts an image.
+travel back to the host only from a folder in which the agent mounts an image or a disk.
+
+The parent of a pool with a nodeSelector may be missing on other nodes, where it would keep the agent
+from starting. Such a pool is reached through a folder that every node has.
 */}}
 {{- define "croft.hostFolders" -}}
 {{- $wanted := dict (clean .Values.stateDir) "DirectoryOrCreate" }}
 {{- range .Values.pools }}
-  {{- $_ := set $wanted (dir (clean (.mountPoint | default .path))) "Directory" }}
+  {{- $parent := dir (clean (.mountPoint | default .path)) }}
+  {{- if .nodeSelector }}
+    {{- $everywhere := "/" }}
+    {{- range list "/mnt" "/var" "/var/lib" }}
+      {{- if hasPrefix (printf "%s/" .) (printf "%s/" $parent) }}{{ $everywhere = . }}{{ end }}
+    {{- end }}
+    {{- $parent = $everywhere }}
+  {{- end }}
+  {{- $_ := set $wanted $parent "Directory" }}
 {{- end }}
 {{- $outermost := dict }}
 {{- range $path, $type := $wanted }}
@@ -85,12 +101,16 @@ travel back to the host only from a folder in which the agent mounts an image.
   {{- if not $nested }}
     {{- $propagation := "HostToContainer" }}
     {{- range $.Values.pools }}
-      {{- if and (eq .type "image") (hasPrefix (printf "%s/" (trimSuffix "/" $path)) (clean .path)) }}
+      {{- if and (ne .type "filesystem") (hasPrefix (printf "%s/" (trimSuffix "/" $path)) (clean .path)) }}
         {{- $propagation = "Bidirectional" }}
       {{- end }}
     {{- end }}
     {{- $_ := set $outermost $path (dict "type" $type "propagation" $propagation) }}
   {{- end }}
+{{- end }}
+{{- /* The links to disks are in the host's /dev. The container's own is a copy without them. */}}
+{{- if not (hasKey $outermost "/") }}
+  {{- $_ := set $outermost "/dev" (dict "type" "Directory" "propagation" "None") }}
 {{- end }}
 {{- toJson $outermost }}
 {{- end }}

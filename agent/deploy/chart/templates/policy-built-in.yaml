@@ -64,13 +64,15 @@ validations:
   - message: the only built-in classes are the chart's storageClasses
     expression: >-
       variables.written != 'StorageClass' || variables.new.provisioner == 'croft.local'
-      && variables.new.volumeBindingMode == 'WaitForFirstConsumer' && !has(variables.new.allowedTopologies)
+      && variables.new.volumeBindingMode == 'WaitForFirstConsumer'
       && (false
       {{- range .Values.storageClasses }}
       || variables.new.metadata.name == {{ toJson .name }}
       && variables.new.reclaimPolicy == {{ .reclaimPolicy | default "Delete" | toJson }}
       && variables.new.?parameters.orValue({}) == {{ .parameters | default dict | toJson }}
       && variables.new.?mountOptions.orValue([]) == {{ .mountOptions | default list | toJson }}
+      && variables.new.?allowedTopologies.orValue([]).map(term, term.matchLabelExpressions.map(rule, [rule.key] + rule.values))
+      == [{{ range .allowedTopologies }}[{{ range .matchLabelExpressions }}{{ prepend .values .key | toJson }},{{ end }}],{{ end }}]
       {{- if and (not .default) (or (hasKey . "default") (ne .name "local")) }}
       && variables.new.metadata.?annotations[?'storageclass.kubernetes.io/is-default-class'].orValue('') != 'true'
       {{- end }}

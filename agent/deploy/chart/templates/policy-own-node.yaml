@@ -66,10 +66,10 @@ validations:
       size(rule.values) == 1 && rule.values.all(value, {{ include "croft.isOwnTopology" . }}))
       : variables.placements.all(rules, size(rules) == 0) || variables.placements.exists(rules,
       rules.exists(rule, rule.values.exists(value, {{ include "croft.isOwnTopology" . }}))))
-  - message: an agent may change only a PV's size and its own finalizer
+  - message: an agent may change only a PV's size and its own finalizer, and its VolumeAttributesClass
     expression: >-
       !variables.dynamic || request.operation != 'UPDATE'
-      || {{ include "croft.unchanged" "metadata.labels metadata.annotations metadata.ownerReferences spec.csi spec.nodeAffinity spec.claimRef spec.accessModes spec.persistentVolumeReclaimPolicy spec.storageClassName spec.mountOptions spec.volumeAttributesClassName" }}
+      || {{ include "croft.unchanged" "metadata.labels metadata.annotations metadata.ownerReferences spec.csi spec.nodeAffinity spec.claimRef spec.accessModes spec.persistentVolumeReclaimPolicy spec.storageClassName spec.mountOptions" }}
       && {{ include "croft.sameFinalizersBut" "external-provisioner.volume.kubernetes.io/finalizer" }}
 
   # A claim that is bound to a PV made for another does not say which node that is on.
@@ -83,7 +83,11 @@ validations:
   - message: an agent may only hand a claim back, report on its growth, take a clone or a restore, or protect a source
     expression: >-
       variables.kind != 'PersistentVolumeClaim' || request.operation != 'UPDATE'
-      || {{ include "croft.unchanged" "spec metadata.labels metadata.ownerReferences status.phase status.accessModes status.currentVolumeAttributesClassName status.modifyVolumeStatus" }}
+      || {{ include "croft.unchanged" "spec metadata.labels metadata.ownerReferences status.phase status.accessModes" }}
+      && (variables.new.status.?currentVolumeAttributesClassName in [variables.old.status.?currentVolumeAttributesClassName,
+      variables.old.spec.?volumeAttributesClassName, variables.old.status.?modifyVolumeStatus.?targetVolumeAttributesClassName])
+      && (variables.new.status.?modifyVolumeStatus.?targetVolumeAttributesClassName in [optional.none(),
+      variables.old.spec.?volumeAttributesClassName, variables.old.status.?modifyVolumeStatus.?targetVolumeAttributesClassName])
       && variables.both.all(it, it.metadata.?annotations.orValue({}).all(key, key == variables.changeable
       || variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
       && (variables.selecting in [variables.selected, ''] || variables.steers)

@@ -32,6 +32,17 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csidrivers]
     verbs: [create, patch, delete]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattributesclasses]
+    verbs: [get]
+  {{- $selects := false }}
+  {{- range .Values.pools }}{{ if .nodeSelector }}{{ $selects = true }}{{ end }}{{ end }}
+  {{- if $selects }}
+  # Each agent watches the labels of its own Node, for the pools' nodeSelectors.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  {{- end }}
   # These rules may name kinds that the cluster does not have. The agent watches for their CRD.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

@@ -6,7 +6,7 @@ use croft_model::{
     capacity::MIN_UNIT,
     location::{LocatedVolume, PoolRef},
     names::{POOL_ATTRIBUTE, POOL_UUID_ATTRIBUTE, TOPOLOGY_LABEL, hash},
-    parameters::{Parameters, class_with, pool_fs_type, sector_size},
+    parameters::{Parameters, PoolChoice, class_with, pool_fs_type, sector_size},
     quantity::Bytes,
     volume::{self, Origin, STANDALONE_PREFIX, VolumeId, VolumeKind},
 };
@@ -297,17 +297,13 @@ pub fn locate(agent: &Agent, id: &str) -> Result<(Arc<Pool>, LocatedVolume)> {
 
 /// Parses a StorageClass's parameters. Also returns the pools that they name.
 fn parse_parameters(agent: &Agent, class: &StorageClass) -> Result<(Parameters, Vec<Arc<Pool>>)> {
-    let pools: Vec<_> = agent.pools.iter().collect();
-    let pool_names: Vec<_> = pools.iter().map(|pool| pool.name()).collect();
-    let parsed = Parameters::of(class, &pool_names)
+    let entries = agent.pools.names();
+    let parsed = Parameters::of(class, &entries)
         .map_err(|error| Status::invalid_argument(error.to_string()))?;
-
-    let candidates = parsed
-        .pools
-        .iter()
-        .map(|index| pools[*index].clone())
-        .collect();
-    Ok((parsed, candidates))
+    Ok((
+        parsed,
+        agent.pools.allowed(&PoolChoice::of(class, &entries))?,
+    ))
 }
 
 /// Returns true if the topology names this node.

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use croft_kube::pvc;
 use croft_model::{
     names::{DRIVER, Node},
-    parameters,
+    parameters::{self, PoolChoice},
     volume::{Request, SectorSize, VolumeId},
 };
 use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClass};
@@ -24,8 +24,8 @@ pub struct LiveObjects<'a> {
 #[derive(Debug)]
 pub struct NewVolume {
     pub request: Request,
-    /// The pools that the StorageClass allows, as indexes into the node's pools.
-    pub pools: Vec<usize>,
+    /// The pools that the StorageClass allows.
+    pub pools: PoolChoice,
     /// The type of filesystem that the pool must have.
     pub fs_type: Option<String>,
     pub sector_size: SectorSize,
@@ -47,7 +47,7 @@ pub enum Step {
     Copy(NewVolume),
 }
 
-/// Decides what to do for a PVC, on a node with the pools of these names.
+/// Decides what to do for a PVC, given the names of the entries of `pools`.
 pub fn step(id: &VolumeId, live: LiveObjects, node: &Node, pool_names: &[&str]) -> Step {
     let pvc = live.pvc;
     let still_waits =
@@ -69,10 +69,10 @@ pub fn step(id: &VolumeId, live: LiveObjects, node: &Node, pool_names: &[&str]) 
     };
 
     let new = match pvc::plan(id, pvc, &class, node, pool_names) {
-        Ok((pools, request)) => NewVolume {
+        Ok((_, request)) => NewVolume {
             fs_type: parameters::pool_fs_type(&class, request.mode),
             request,
-            pools,
+            pools: PoolChoice::of(&class, pool_names),
             sector_size: parameters::sector_size(&class),
             max_pause: parameters::max_pause(&class),
             follows_consumer: parameters::follows_consumer(&class) && pvc::has_trusted_node(pvc),

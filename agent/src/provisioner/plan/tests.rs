@@ -17,6 +17,7 @@ fn step_names(observed: &Observed, permit: Permit) -> Vec<&'static str> {
         Step::SelectSourceNode(_) => "select",
         Step::SendCopy(_) => "send",
         Step::Expand(..) => "expand",
+        Step::Modify(..) => "modify",
         Step::ReconcilePv(_) => "pv",
         Step::ReconcileOrphan => "orphan",
         Step::UnprotectSource(_) => "unprotect",

@@ -1,9 +1,10 @@
-//! `evacuate`: moves every volume off a node, and names what has to stay.
+//! `evacuate`: moves every volume off a node or out of a pool, and names what has to stay.
 
 use std::num::NonZeroU8;
 
 use anyhow::{Context, Result, ensure};
 use croft_kube::objects::{read, send_patch};
+use croft_model::names::names_pool;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Node;
 use kube::{ResourceExt, api::Patch};
@@ -18,6 +19,7 @@ use crate::{
         homes::{Homes, Planner},
         plan::{Movable, common_steps},
     },
+    retirement,
     session::{Session, parse_name},
 };
 
@@ -26,7 +28,10 @@ const EXAMPLES: &str = "Examples:
   kubectl croft evacuate worker-3 --dry-run
 
   # Move them, and restart their pods
-  kubectl croft evacuate worker-3 --evict --bandwidth 200Mi";
+  kubectl croft evacuate worker-3 --evict --bandwidth 200Mi
+
+  # Empty one pool, into another of the same node where that has the space
+  kubectl croft evacuate worker-3 --pool default --to-pool nvme --evict";
 
 /// The arguments of `evacuate`.
 #[derive(clap::Args)]
@@ -38,6 +43,12 @@ pub struct Evacuate {
     /// Move only to these nodes. It can be repeated.
     #[arg(long, value_name = "NODE", value_parser = parse_name, value_delimiter = ',')]
     to: Vec<String>,
+    /// Empty only this pool. It is retired, and the node is not cordoned.
+    #[arg(long)]
+    pool: Option<String>,
+    /// Move into pools of this name, in place of those that the StorageClasses name.
+    #[arg(long, value_name = "POOL")]
+    to_pool: Option<String>,
     /// How many volumes to move at a time. They share --bandwidth.
     #[arg(long, value_name = "N", default_value = "3")]
     parallel: NonZeroU8,
@@ -66,14 +77,8 @@ impl Evacuate {
         inventory
             .require_answer_of(node)
             .context("only a node that answers can be evacuated; see kubectl croft release-node")?;
-        // The scheduler is going to see the node as cordoned.
-        for own in inventory
-            .nodes
-            .iter_mut()
-            .filter(|own| own.name_any() == *node)
-        {
-            own.spec.get_or_insert_default().unschedulable = Some(true);
-        }
+        let retiring = self.close(&mut inventory)?;
+
         let mut cluster = Cluster::read(session, &inventory.pvcs).await?;
         let (homes, staying) = self.plan(&inventory, &mut cluster, &jobs);
 
@@ -84,7 +89,14 @@ impl Evacuate {
             say(format!("  - {line}"));
         }
         let moves = homes.groups.concat();
-        let mut steps = vec![format!("cordon {node}")];
+        let mut steps = Vec::from_iter(
+            retiring
+                .iter()
+                .map(|pool| retirement::describe(node, pool, true)),
+        );
+        if self.pool.is_none() {
+            steps.push(format!("cordon {node}"));
+        }
         steps.extend(homes.steps);
         if !moves.is_empty() {
             steps.extend(common_steps(&moves, &cluster, self.options));
@@ -93,13 +105,54 @@ impl Evacuate {
             return Ok(());
         }
 
-        self.cordon(session).await?;
+        match self.pool {
+            Some(_) => retirement::set(session, node, &retiring, true).await?,
+            None => self.cordon(session).await?,
+        }
         let failures = self.move_all(session, homes.groups).await;
         ensure!(
             failures == 0,
             "{failures} of the moves did not finish; run this again, or add --abort"
         );
         self.require_empty(session).await
+    }
+
+    /// Makes the inventory show the node as cordoned, or the pools as retired, as they are going to
+    /// be. Returns the names of those pools.
+    fn close(&self, inventory: &mut Inventory) -> Result<Vec<String>> {
+        let Some(pool) = &self.pool else {
+            for own in inventory
+                .nodes
+                .iter_mut()
+                .filter(|own| own.name_any() == self.node)
+            {
+                own.spec.get_or_insert_default().unschedulable = Some(true);
+            }
+            return Ok(Vec::new());
+        };
+        let pools = retirement::find_pools(inventory, &self.node, pool)?;
+        let retired = &mut inventory
+            .layouts
+            .entry(self.node.clone())
+            .or_default()
+            .retired_pools;
+        retired.extend(
+            pools
+                .iter()
+                .map(|pool| (pool.clone(), "it is being emptied".into())),
+        );
+        Ok(pools)
+    }
+
+    /// Returns true if what is in this pool of this node, or with `None` in no pool, is to go.
+    fn covers(&self, node: &str, pool: Option<&str>) -> bool {
+        let is_named = |wanted: &String| pool.is_some_and(|pool| names_pool(wanted, pool));
+        node == self.node && self.pool.as_ref().is_none_or(is_named)
+    }
+
+    fn covers_job(&self, job: &Job) -> bool {
+        job.as_move()
+            .is_some_and(|details| self.covers(&details.source_node, Some(&details.source.pool)))
     }
 
     /// Returns where the volumes go, and a line for each thing that stays.
@@ -110,17 +163,17 @@ impl Evacuate {
         jobs: &[Job],
     ) -> (Homes, Vec<String>) {
         let is_resumed = |job: &Job| {
-            job.as_move().is_some_and(|details| {
-                details.source_node == self.node && !matches!(details.stage, Stage::Aborting { .. })
-            })
+            self.covers_job(job)
+                && job
+                    .as_move()
+                    .is_some_and(|details| !matches!(details.stage, Stage::Aborting { .. }))
         };
         let mut staying = Vec::new();
         let mut volumes = Vec::new();
         let items = inventory.items();
-        for item in items
-            .iter()
-            .filter(|item| item.node == self.node && holds_wanted_data(item))
-        {
+        for item in items.iter().filter(|item| {
+            self.covers(&item.node, item.pool().as_deref()) && holds_wanted_data(item)
+        }) {
             let name = match item.pvc_name() {
                 Some(claim) => format!("{} (claim {claim})", item.name),
                 None => item.disk_path().unwrap_or(item.name.clone()),
@@ -141,6 +194,8 @@ impl Evacuate {
             inventory,
             cluster,
             only: &self.to,
+            may_stay: self.pool.is_some(),
+            to_pool: self.to_pool.as_deref(),
             options: self.options,
         };
         let homes = planner.plan(volumes, begun);
@@ -156,7 +211,10 @@ impl Evacuate {
     /// Returns a line for each snapshot of the node, and for each pool that cannot be read.
     fn stuck_beside_volumes(&self, inventory: &Inventory) -> Vec<String> {
         let mut lines = Vec::new();
-        for reported in inventory.snapshots.get(&self.node).into_iter().flatten() {
+        let snapshots = inventory.snapshots.get(&self.node).into_iter().flatten();
+        for reported in
+            snapshots.filter(|reported| self.covers(&self.node, Some(&reported.address.pool)))
+        {
             let details = reported.snapshot.as_ref().map(|snapshot| &snapshot.details);
             let name = match details.and_then(|details| details.volume_snapshot.as_ref()) {
                 Some(object) => format!(
@@ -171,7 +229,7 @@ impl Evacuate {
         }
         for (_, pool) in inventory
             .pools()
-            .filter(|(node, pool)| **node == self.node && pool.space.is_none())
+            .filter(|(node, pool)| self.covers(node, Some(&pool.name)) && pool.space.is_none())
         {
             if inventory.is_disk_unread_everywhere(pool) {
                 lines.push(format!(
@@ -223,16 +281,20 @@ impl Evacuate {
         let inventory = Inventory::collect_from(session, |other| other == node).await?;
         inventory.require_answer_of(node)?;
         let mut items = inventory.items();
-        items.retain(|item| item.node == *node);
+        items.retain(|item| self.covers(&item.node, item.pool().as_deref()));
+        let (subject, next_step) = match &self.pool {
+            Some(pool) => (format!("pool {pool} on {node}"), "removed"),
+            None => (node.clone(), "drained and removed"),
+        };
         let left = items.iter().filter(|item| holds_wanted_data(item)).count()
             + self.stuck_beside_volumes(&inventory).len();
         ensure!(
             left == 0,
-            "{node} is not empty: it still has {left} of the volumes, snapshots or disks; run this again to see why"
+            "{subject} is not empty: it still has {left} of the volumes, snapshots or disks; run this again to see why"
         );
 
         say(format!(
-            "{node} holds nothing that a claim needs, and can be drained and removed."
+            "{subject} holds nothing that a claim needs, and can be {next_step}."
         ));
         let kept = items
             .iter()
@@ -247,10 +309,7 @@ impl Evacuate {
     }
 
     async fn abort(&self, session: &Session, mut jobs: Vec<Job>) -> Result<()> {
-        jobs.retain(|job| {
-            job.as_move()
-                .is_some_and(|details| details.source_node == self.node)
-        });
+        jobs.retain(|job| self.covers_job(job));
         if jobs.is_empty() {
             say(format!("No move from {} is unfinished.", self.node));
             return Ok(());
@@ -268,10 +327,13 @@ impl Evacuate {
             }
         }
         ensure!(failures == 0, "{failures} of the moves were not taken back");
-        say(format!(
-            "To use the node again: kubectl uncordon {}",
-            self.node
-        ));
+        say(match &self.pool {
+            Some(pool) => format!(
+                "To use the pool again: kubectl croft retire {} {pool} --undo",
+                self.node
+            ),
+            None => format!("To use the node again: kubectl uncordon {}", self.node),
+        });
         Ok(())
     }
 }

@@ -2,8 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
-use croft_kube::lost_volume::plan::{node_of, topology_value};
+use anyhow::{Context, Result};
+use croft_kube::{
+    affinity::is_allowed_by,
+    lost_volume::plan::{node_of, topology_value},
+};
+use croft_model::names::names_pool;
 use kube::ResourceExt;
 
 use crate::{
@@ -86,7 +90,7 @@ impl Move {
                 && self
                     .pool
                     .as_ref()
-                    .is_none_or(|pool| *pool == details.target.pool);
+                    .is_none_or(|pool| names_pool(pool, &details.target.pool));
             self.abort || (is_same && !matches!(details.stage, Stage::Aborting { .. }))
         })
     }
@@ -136,7 +140,7 @@ impl Move {
                 && self
                     .pool
                     .as_ref()
-                    .is_none_or(|pool| *pool == volume.volume.pool)
+                    .is_none_or(|pool| names_pool(pool, &volume.volume.pool))
             {
                 say(format!(
                     "claim {claim} is in pool {} on {node} already.",
@@ -144,7 +148,18 @@ impl Move {
                 ));
                 continue;
             }
-            ensure!(inventory.node(node).is_some(), "there is no node {node}");
+            let target = inventory
+                .node(node)
+                .with_context(|| format!("there is no node {node}"))?;
+            if let Some(class) = volume
+                .class(&cluster.classes)
+                .filter(|class| !is_allowed_by(class, target))
+            {
+                warn(format!(
+                    "warning: {node} is outside the allowedTopologies of StorageClass {}",
+                    class.name_any()
+                ));
+            }
             let pool = volume
                 .choose_pool(
                     &inventory,

@@ -1,7 +1,7 @@
 //! `pools`: lists each node's pools, with their space.
 
 use anyhow::{Result, ensure};
-use croft_model::{protocol::PoolReport, quantity::Bytes};
+use croft_model::{names::names_pool, protocol::PoolReport, quantity::Bytes};
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -43,7 +43,14 @@ impl Pools {
         let items = inventory.items();
         let mut rows: Vec<_> = inventory
             .pools()
-            .map(|(node, pool)| PoolRow::new(node, pool, &items))
+            .map(|(node, pool)| {
+                PoolRow::new(
+                    node,
+                    pool,
+                    inventory.pools_of(node).retirement(pool),
+                    &items,
+                )
+            })
             .collect();
         if !self.pools.is_empty() {
             rows.retain(|row| self.pools.iter().any(|name| row.has_name(name)));
@@ -66,7 +73,7 @@ struct PoolRow<'a> {
     node: &'a str,
     pool: &'a str,
     state: &'static str,
-    problem: Option<&'a String>,
+    problem: Option<&'a str>,
     path: String,
     uuid: Option<Uuid>,
     size: Option<Bytes>,
@@ -87,7 +94,12 @@ struct PoolRow<'a> {
 }
 
 impl<'a> PoolRow<'a> {
-    fn new(node: &'a str, pool: &'a PoolReport, items: &[Item]) -> Self {
+    fn new(
+        node: &'a str,
+        pool: &'a PoolReport,
+        retirement: Option<&'a str>,
+        items: &[Item],
+    ) -> Self {
         let sum_limits = |states: &[State]| {
             let limits = items
                 .iter()
@@ -99,6 +111,8 @@ impl<'a> PoolRow<'a> {
         };
         let state = if pool.problem.is_some() {
             "Unusable"
+        } else if retirement.is_some() {
+            "Retired"
         } else if pool.enforce {
             "Ready"
         } else {
@@ -109,14 +123,20 @@ impl<'a> PoolRow<'a> {
             node,
             pool: &pool.name,
             state,
-            problem: pool.problem.as_ref(),
+            problem: pool.problem.as_deref().or(retirement),
             path: pool.path.display().to_string(),
             uuid: pool.found,
             size: pool.space.map(|space| space.size),
             used: pool.space.map(|space| space.used),
             allocated: pool.space.map(|space| space.promised),
             available: pool.space.map(|space| space.room),
-            largest: largest_default_pvc(pool),
+            largest: largest_default_pvc(pool).map(|largest| {
+                if retirement.is_some() {
+                    Bytes(0)
+                } else {
+                    largest
+                }
+            }),
             volumes: pool.volumes.len() + pool.damaged.len(),
             retained: sum_limits(&[State::Retained, State::Orphaned, State::Available]),
             deleted: sum_limits(&[State::Deleted, State::Deleting]),
@@ -124,7 +144,10 @@ impl<'a> PoolRow<'a> {
     }
 
     fn has_name(&self, name: &str) -> bool {
-        self.pool == name || self.name().as_deref() == Some(name)
+        let pool = name
+            .strip_prefix(&format!("{}/", self.node))
+            .unwrap_or(name);
+        names_pool(pool, self.pool)
     }
 }
 
@@ -156,7 +179,7 @@ impl Row for PoolRow<'_> {
             cell(self.largest, |largest| largest.to_string()),
             self.path.clone(),
             cell(self.uuid, |uuid| uuid.to_string()),
-            cell(self.problem, String::clone),
+            cell(self.problem, String::from),
         ]
     }
 
@@ -173,7 +196,7 @@ mod tests {
     #[test]
     fn the_largest_pvc_leaves_space_for_its_inodes() {
         let inventory = fixtures::inventory(&[], None, None);
-        let row = PoolRow::new("a", inventory.pool("a", "default").unwrap(), &[]);
+        let row = PoolRow::new("a", inventory.pool("a", "default").unwrap(), None, &[]);
 
         assert_eq!(row.available, Some(Bytes(1024 << 20)));
         assert_eq!(row.largest, Some(Bytes(819 << 20)));

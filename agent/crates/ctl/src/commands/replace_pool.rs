@@ -3,7 +3,10 @@
 
 use anyhow::{Context, Result, bail};
 use croft_kube::{lost_volume::Releaser, pv};
-use croft_model::protocol::{PoolReport, Work};
+use croft_model::{
+    names::entry_of,
+    protocol::{NodeWork, PoolReport, Work},
+};
 use k8s_openapi::api::core::v1::PersistentVolume;
 use uuid::Uuid;
 
@@ -42,6 +45,8 @@ enum Disk {
     Foreign(Uuid),
     /// A disk that holds no pool.
     Blank,
+    /// No disk. A device pool is one disk, and another would make a pool of its own.
+    Gone,
 }
 
 impl Disk {
@@ -56,6 +61,7 @@ impl Disk {
                 bail!("the disk is the pool's own, and needs repair: {problem}")
             }
             Some(uuid) => Ok(Self::Foreign(uuid)),
+            None if entry_of(&pool.name) != pool.name => Ok(Self::Gone),
             None => Ok(Self::Blank),
         }
     }
@@ -69,6 +75,9 @@ impl ReplacePool {
         snapshots::warn_of_missing(session, &inventory, &self.node).await;
         let pool = self.find_pool(&inventory)?;
         let disk = Disk::of_pool(pool)?;
+        if disk == Disk::Gone {
+            self.forget(session, true).await?;
+        }
         let lost_pvs = self.select_lost_pvs(&inventory, pool, disk);
 
         let mut steps = Vec::new();
@@ -89,7 +98,7 @@ impl ReplacePool {
 
         // Accept the disk first, so that new PVCs can be provisioned on this node. If the run is
         // interrupted after that, the PVs still show which volumes are lost.
-        if disk != Disk::Accepted {
+        if matches!(disk, Disk::Foreign(_) | Disk::Blank) {
             self.accept_disk(session, pool).await?;
         }
 
@@ -106,6 +115,10 @@ impl ReplacePool {
         match disk {
             Disk::Foreign(_) => say("Now kubectl croft recover binds the volumes on it."),
             Disk::Accepted | Disk::Blank => say("replaced"),
+            Disk::Gone => {
+                self.forget(session, false).await?;
+                say(format!("forgot pool {}", self.pool));
+            }
         }
         Ok(())
     }
@@ -158,9 +171,22 @@ impl ReplacePool {
         }
         match disk {
             Disk::Accepted => None,
+            Disk::Gone => Some(format!("forget the pool {}, whose disk is gone", self.pool)),
             Disk::Foreign(uuid) => Some(format!("accept the pool {uuid} that is {place}")),
             Disk::Blank => Some(format!("make a new pool on the blank disk {place}")),
         }
+    }
+
+    /// Fails if the disk is attached after all. With `check_only`, that is all that happens.
+    async fn forget(&self, session: &Session, check_only: bool) -> Result<()> {
+        let work = NodeWork::ForgetPool {
+            pool: self.pool.clone(),
+            check_only,
+        };
+        Agent::on_node(session, &self.node)
+            .await?
+            .send(session, &work)
+            .await
     }
 
     async fn accept_disk(&self, session: &Session, pool: &PoolReport) -> Result<()> {

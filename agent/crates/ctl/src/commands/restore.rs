@@ -26,7 +26,6 @@ use uuid::Uuid;
 
 use crate::{
     agent::Agent,
-    capacity::best_pool,
     console::{Confirmation, say},
     inventory::Inventory,
     meter::{ArchiveMeter, Bandwidth},
@@ -245,11 +244,9 @@ impl Restore {
             })
         };
         let reports = inventory
-            .reports
-            .iter()
+            .nodes_for(class)
             .filter(|(node, _)| self.node.is_some() || takes_any_pod(node));
-        let offers =
-            reports.filter_map(|(node, report)| Some((node, best_pool(report, class, is_block)?)));
+        let offers = reports.filter_map(|(node, pools)| Some((node, pools.best(class, is_block)?)));
         let best = offers.rev().max_by_key(|(_, (_, largest))| *largest);
         let (node, (pool, largest)) = best.with_context(|| {
             format!("no node without a taint has a pool for the class {}; name a node with --node, and see kubectl croft doctor", class.name_any())
@@ -271,13 +268,17 @@ impl Restore {
         exported: Option<&Exported>,
         is_block: bool,
     ) -> Result<Unpack> {
-        let is_for_one_pod =
-            exported.is_some_and(|exported| exported.access_modes == ["ReadWriteOncePod"]);
-        let access_mode = if is_for_one_pod {
-            "ReadWriteOncePod"
-        } else {
-            "ReadWriteOnce"
+        let modes = exported
+            .map(|exported| exported.access_modes.clone())
+            .unwrap_or_default();
+        // A volume that only readers could mount is no reason to keep its copy from being written.
+        let is_kept = |mode: &String| {
+            mode != pvc::READ_ONLY_MANY && pvc::require_access_mode(mode, class).is_ok()
         };
+        let mut access_modes: Vec<_> = modes.into_iter().filter(is_kept).collect();
+        if access_modes.is_empty() {
+            access_modes.push("ReadWriteOnce".into());
+        }
         let origin = Origin {
             claim: ClaimRef {
                 namespace: session.namespace.clone(),
@@ -286,7 +287,7 @@ impl Restore {
             },
             class: class.name_any(),
             node: node.into(),
-            access_modes: vec![access_mode.into()],
+            access_modes,
             reclaim_policy: class.reclaim_policy.clone().unwrap_or("Delete".into()),
             mount_options: class.mount_options.clone().unwrap_or_default(),
         };

@@ -1,22 +1,24 @@
 //! `volumes`: lists volumes and static disks, with their usage and state.
 
+mod describe;
+mod row;
+mod summary;
+
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use croft_kube::{objects::list, pv};
-use croft_model::{clock::now, quantity::Bytes, volume::Record};
-use k8s_openapi::{
-    api::core::v1::{PersistentVolume, PersistentVolumeClaim},
-    jiff::Timestamp,
-};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::ResourceExt;
-use serde::Serialize;
 
+use self::{
+    row::VolumeRow,
+    summary::{Grouping, Order},
+};
 use crate::{
-    inventory::{Inventory, Item, State},
-    listing::{Listing, NodeSelector, Row, cell, warn_of_hidden},
+    inventory::Item,
+    listing::{Listing, NodeSelector, warn_of_hidden},
     session::Session,
-    table::{format_duration, format_size, usage_bar},
 };
 
 const EXAMPLES: &str = "Examples:
@@ -24,7 +26,10 @@ const EXAMPLES: &str = "Examples:
   kubectl croft volumes -A
 
   # Show the volume of the PVC data
-  kubectl croft volumes data -n db -o yaml
+  kubectl croft volumes data -n db --describe
+
+  # See which team uses the most
+  kubectl croft volumes --by namespace --sort-by used
 
   # Print the names of the volumes of one application
   kubectl croft volumes -l app=db -o name";
@@ -39,6 +44,15 @@ pub struct Volumes {
     /// Only the volumes whose PVC or PV has matching labels, such as app=db.
     #[arg(short = 'l', long)]
     selector: Option<String>,
+    /// Show totals, in place of the volumes. Without -n, they cover every namespace.
+    #[arg(long)]
+    by: Option<Grouping>,
+    /// The column to sort by. Of a figure, the largest comes first.
+    #[arg(long)]
+    sort_by: Option<Order>,
+    /// Show all that is known of each named volume, with its pods and its snapshots.
+    #[arg(long, requires = "names", conflicts_with_all = ["by", "output"])]
+    describe: bool,
     #[command(flatten)]
     listing: Listing,
 }
@@ -57,15 +71,26 @@ impl Volumes {
 
         let total = items.len();
         if self.names.is_empty() {
-            items.retain(|item| is_in_namespace(item, session));
+            let covers_all = self.by.is_some() && session.options.namespace.is_none();
+            items.retain(|item| covers_all || is_in_namespace(item, session));
         } else {
             items.retain(|item| self.names.iter().any(|name| is_named(item, name, session)));
         }
-        let rows: Vec<_> = items
+        let mut rows: Vec<_> = items
             .iter()
             .map(|item| VolumeRow::new(item, &inventory))
             .collect();
-        self.listing.print(&rows, &inventory)?;
+        if self.describe {
+            describe::print(session, &items, &rows, &inventory).await?;
+        } else if let Some(grouping) = self.by {
+            self.listing
+                .print(&summary::totals(&rows, grouping, self.sort_by), &inventory)?;
+        } else {
+            if let Some(order) = self.sort_by {
+                rows.sort_by_cached_key(|row| order.key(row));
+            }
+            self.listing.print(&rows, &inventory)?;
+        }
 
         if self.names.is_empty() {
             warn_of_hidden(session, total - items.len());
@@ -108,156 +133,4 @@ fn is_in_namespace(item: &Item, session: &Session) -> bool {
 fn is_named(item: &Item, name: &str, session: &Session) -> bool {
     let is_pvc_name = item.pvc_name().is_some_and(|pvc| pvc.name == name);
     item.has_name(name) || (is_pvc_name && is_in_namespace(item, session))
-}
-
-/// One volume or static disk.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct VolumeRow {
-    namespace: Option<String>,
-    claim: Option<String>,
-    volume: String,
-    node: String,
-    pool: Option<String>,
-    kind: Option<&'static str>,
-    state: State,
-    problem: Option<String>,
-    used: Option<Bytes>,
-    limit: Option<Bytes>,
-    inodes: Option<u64>,
-    inode_limit: Option<u64>,
-    class: Option<String>,
-    mounted: Option<bool>,
-    path: Option<String>,
-    /// When a deleted volume that is being kept is due to be erased.
-    expires: Option<Timestamp>,
-}
-
-impl VolumeRow {
-    fn new(item: &Item, inventory: &Inventory) -> Self {
-        let pvc_name = item.pvc_name();
-        let record = item.volume.map(|volume| &volume.record);
-        let used = item.volume.and_then(|volume| volume.used);
-        // Only a directory volume has its inodes counted and limited by the pool.
-        let directory_record = record.filter(|record| !record.mode.is_file_backed());
-
-        Self {
-            namespace: pvc_name.as_ref().map(|pvc| pvc.namespace.clone()),
-            claim: pvc_name.map(|pvc| pvc.name),
-            volume: item.name.clone(),
-            node: item.node.clone(),
-            pool: item.pool(),
-            kind: record.map(|record| record.mode.kind()),
-            state: item.state,
-            problem: item.problem.clone(),
-            used: used.map(|used| used.bytes),
-            limit: size_limit(item),
-            inodes: directory_record.and(used).map(|used| used.inodes),
-            inode_limit: directory_record.map(|record| record.limit.inodes),
-            class: class_name(item),
-            mounted: item.volume.map(|volume| volume.mounted),
-            path: path_in_pool(item, inventory).or_else(|| item.disk_path()),
-            expires: record.and_then(expiry_time),
-        }
-    }
-
-    /// Returns the state, and for a deleted volume the time that is left to undelete it.
-    fn state_cell(&self) -> String {
-        match self.expires {
-            Some(expires) if self.state == State::Deleted => {
-                let seconds_left = expires.as_second().cast_unsigned().saturating_sub(now());
-                format!("{} ({} left)", self.state, format_duration(seconds_left))
-            }
-            _ => self.state.to_string(),
-        }
-    }
-}
-
-impl Row for VolumeRow {
-    const HEADINGS: &'static [&'static str] = &[
-        "NAMESPACE",
-        "CLAIM",
-        "VOLUME",
-        "NODE",
-        "POOL",
-        "KIND",
-        "USED",
-        "LIMIT",
-        "USAGE",
-        "INODES",
-        "STATE",
-        "CLASS",
-        "MOUNTED",
-        "PATH",
-        "PROBLEM",
-    ];
-    const NARROW_COLUMNS: usize = 11;
-
-    fn cells(&self) -> Vec<String> {
-        let text = |value: &Option<String>| value.clone().unwrap_or_default();
-        let byte_usage = self.used.zip(self.limit);
-        let inode_usage = self.inodes.zip(self.inode_limit);
-
-        vec![
-            text(&self.namespace),
-            text(&self.claim),
-            self.volume.clone(),
-            self.node.clone(),
-            text(&self.pool),
-            self.kind.unwrap_or_default().into(),
-            cell(self.used, format_size),
-            cell(self.limit, format_size),
-            cell(byte_usage, |(used, limit)| usage_bar(used.0, limit.0)),
-            cell(inode_usage, |(used, limit)| format!("{used}/{limit}")),
-            self.state_cell(),
-            text(&self.class),
-            cell(self.mounted, |mounted| mounted.to_string()),
-            text(&self.path),
-            text(&self.problem),
-        ]
-    }
-
-    fn name(&self) -> Option<String> {
-        Some(self.volume.clone())
-    }
-}
-
-/// Returns the limit in the record, or else the PV's capacity, or else the size of the disk.
-fn size_limit(item: &Item) -> Option<Bytes> {
-    let recorded = item.volume.map(|volume| volume.record.limit.bytes);
-    let capacity = item.pv.and_then(pv::capacity);
-    let disk_size = item.withheld.map(|disk| disk.size);
-    recorded.or(capacity).or(disk_size)
-}
-
-/// Returns the StorageClass of the PV, or else the one in the record.
-fn class_name(item: &Item) -> Option<String> {
-    let spec = item.pv.and_then(|pv| pv.spec.as_ref());
-    let of_pv = spec.and_then(|spec| spec.storage_class_name.as_ref());
-    let recorded = item.volume.map(|volume| &volume.record.origin.class);
-    of_pv.or(recorded).cloned()
-}
-
-/// Returns the path of a volume's data on its node.
-fn path_in_pool(item: &Item, inventory: &Inventory) -> Option<String> {
-    let volume = item.address()?;
-    let pool = inventory.pool(&item.node, &volume.pool)?;
-    let handle = volume.handle.as_str();
-    Some(pool.path.join("volumes").join(handle).display().to_string())
-}
-
-fn expiry_time(record: &Record) -> Option<Timestamp> {
-    let second = record.expires_at()?.try_into().ok()?;
-    Timestamp::from_second(second).ok()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_manual_lists_every_field() {
-        let row = VolumeRow::new(&Item::default(), &Inventory::default());
-        crate::listing::assert_documented(&row);
-    }
 }

@@ -8,8 +8,9 @@ use std::{
 
 use anyhow::{Result, bail};
 use croft_kube::lost_volume::plan::ready_status;
-use croft_model::protocol::FullReport;
+use croft_model::protocol::{FullReport, NodeWork};
 use futures::{StreamExt, stream};
+use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Inventory, name_a_few};
@@ -34,6 +35,7 @@ impl Inventory {
                     if let Some(snapshots) = full.snapshots {
                         self.snapshots.insert(node.clone(), snapshots);
                     }
+                    self.layouts.insert(node.clone(), full.layout);
                     self.diagnoses.insert(node, full.diagnosis);
                 }
                 Err(error) => {
@@ -41,6 +43,32 @@ impl Inventory {
                 }
             }
         }
+    }
+
+    /// Asks every agent that gave a report. One that fails now counts as unreachable.
+    pub async fn ask_agents<T: DeserializeOwned>(
+        &mut self,
+        session: &Session,
+        work: &NodeWork,
+    ) -> Result<BTreeMap<String, T>> {
+        let agents = Agent::list(session).await?;
+        let mut by_node: BTreeMap<_, _> = agents.iter().map(|agent| (&agent.node, agent)).collect();
+        by_node.retain(|node, _| self.reports.contains_key(*node));
+        let requests = stream::iter(by_node)
+            .map(async |(node, agent)| (node.clone(), agent.ask(session, work).await));
+
+        let mut answers = BTreeMap::new();
+        for (node, answer) in requests
+            .buffer_unordered(MAX_CONCURRENT_REPORTS)
+            .collect::<Vec<_>>()
+            .await
+        {
+            match answer {
+                Ok(answer) => _ = answers.insert(node, answer),
+                Err(error) => _ = self.unreachable.insert(node, format!("{error:#}")),
+            }
+        }
+        Ok(answers)
     }
 
     async fn request_reports(

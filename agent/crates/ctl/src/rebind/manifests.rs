@@ -145,6 +145,8 @@ pub fn new_pvc(job: &Job, pv: &PersistentVolume) -> PersistentVolumeClaim {
         // A PVC without this field would be given the default StorageClass.
         storage_class_name: Some(pv_spec.storage_class_name.unwrap_or_default()),
         volume_mode: pv_spec.volume_mode,
+        // Kubernetes binds a PVC only to a PV of the same VolumeAttributesClass.
+        volume_attributes_class_name: pv_spec.volume_attributes_class_name,
         access_modes: Some(access_modes(&old_pvc, offered_modes)),
         resources: Some(resources),
         ..PersistentVolumeClaimSpec::default()

@@ -3,7 +3,11 @@
 use std::cmp::Reverse;
 
 use anyhow::{Result, bail, ensure};
-use croft_kube::{affinity::matches_node, lost_volume::plan::ready_status, pvc};
+use croft_kube::{
+    affinity::{is_allowed_by, matches_node},
+    lost_volume::plan::ready_status,
+    pvc,
+};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 
@@ -52,6 +56,10 @@ pub struct Planner<'a> {
     pub cluster: &'a mut Cluster,
     /// The nodes that the user has named, which are then the only ones.
     pub only: &'a [String],
+    /// Whether only a pool is emptied. Its volumes then stay on their node, if they fit.
+    pub may_stay: bool,
+    /// The pool that the user has named, in place of those of the StorageClasses.
+    pub to_pool: Option<&'a str>,
     pub options: Options,
 }
 
@@ -141,7 +149,10 @@ impl Planner<'_> {
             let name = node.name_any();
             let is_candidate = match group.begun.first() {
                 Some(job) => name == job.node,
-                None => name != first.node && (self.only.is_empty() || self.only.contains(&name)),
+                None => {
+                    (self.may_stay || name != first.node)
+                        && (self.only.is_empty() || self.only.contains(&name))
+                }
             };
             match is_candidate.then(|| self.offer(group, node, planned)) {
                 Some(Ok(offer)) => offers.push(offer),
@@ -150,7 +161,10 @@ impl Planner<'_> {
             }
         }
 
-        let best = offers.into_iter().rev().max_by_key(|offer| offer.room_left);
+        let best = offers
+            .into_iter()
+            .rev()
+            .max_by_key(|offer| (offer.stays, offer.room_left));
         best.ok_or_else(|| match &reasons[..] {
             [] => "there is no other node".into(),
             _ => format!(
@@ -163,6 +177,33 @@ impl Planner<'_> {
     /// Fails with the reason why the group cannot go to `node`.
     fn offer(&self, group: &Group, node: &Node, planned: &Planned) -> Result<Offer> {
         let name = node.name_any();
+        let stays = group.volumes.iter().all(|volume| volume.node == name);
+        if !stays {
+            self.require_suitable(group, node)?;
+        }
+
+        let mut offer = Offer {
+            planned: planned.clone(),
+            stays,
+            ..Offer::default()
+        };
+        for volume in &group.volumes {
+            let pool = volume.choose_pool(
+                self.inventory,
+                &self.cluster.classes,
+                &name,
+                self.to_pool,
+                &mut offer.planned,
+            )?;
+            offer.room_left = offer.planned.room(&name, pool);
+            offer.jobs.push(volume.job(&name, pool, self.options));
+            offer.steps.push(volume.describe(&name, pool));
+        }
+        Ok(offer)
+    }
+
+    /// Fails unless the group's pods and StorageClasses allow `node`.
+    fn require_suitable(&self, group: &Group, node: &Node) -> Result<()> {
         ensure!(ready_status(node) == "True", "it is not Ready");
         ensure!(
             node.spec
@@ -188,23 +229,18 @@ impl Planner<'_> {
             );
         }
 
-        let mut offer = Offer {
-            planned: planned.clone(),
-            ..Offer::default()
-        };
-        for volume in &group.volumes {
-            let pool = volume.choose_pool(
-                self.inventory,
-                &self.cluster.classes,
-                &name,
-                None,
-                &mut offer.planned,
-            )?;
-            offer.room_left = offer.planned.room(&name, pool);
-            offer.jobs.push(volume.job(&name, pool, self.options));
-            offer.steps.push(volume.describe(&name, pool));
+        for class in group
+            .volumes
+            .iter()
+            .filter_map(|volume| volume.class(&self.cluster.classes))
+        {
+            ensure!(
+                is_allowed_by(class, node),
+                "it is outside the allowedTopologies of StorageClass {}",
+                class.name_any()
+            );
         }
-        Ok(offer)
+        Ok(())
     }
 }
 
@@ -215,6 +251,8 @@ struct Offer {
     steps: Vec<String>,
     planned: Planned,
     room_left: u64,
+    /// Whether the node is the one that the volumes are on.
+    stays: bool,
 }
 
 /// Returns why each pod of these PVCs could not follow them to `node`.

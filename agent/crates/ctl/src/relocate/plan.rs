@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use croft_kube::pv;
 use croft_model::{
     capacity::cost,
-    parameters::Parameters,
+    names::{entry_of, names_pool},
     protocol::{Address, PoolReport, Volume},
     quantity::Bytes,
 };
@@ -19,7 +19,7 @@ use uuid::Uuid;
 
 use super::{Cluster, Move, Options, Stage, pods::has_controller};
 use crate::{
-    capacity::pool_names,
+    capacity::NodePools,
     inventory::{Inventory, Item, PvcName, State, has_volume},
     rebind::{Job, Task, is_terminating},
     table::{format_duration, format_size},
@@ -131,51 +131,31 @@ impl<'a> Movable<'a> {
         wanted: Option<&str>,
         planned: &mut Planned,
     ) -> Result<&'b PoolReport> {
-        let Some(report) = inventory.reports.get(node) else {
+        if !inventory.reports.contains_key(node) {
             let reason = inventory
                 .unreachable
                 .get(node)
                 .map_or("it has no agent", String::as_str);
             bail!("{reason}");
-        };
-        let names = pool_names(report);
-        let class_name = self
-            .pv
-            .spec
-            .as_ref()
-            .and_then(|spec| spec.storage_class_name.as_ref());
-        let class = classes
-            .iter()
-            .find(|class| class.metadata.name.as_ref() == class_name);
-        let of_class = Parameters::of(class.unwrap_or(&StorageClass::default()), &names);
-        let of_class: Vec<_> = of_class
-            .iter()
-            .flat_map(|class| &class.pools)
-            .map(|index| names[*index])
-            .collect();
-
-        // A volume that was put in another pool than its class names stays in one of that name.
-        let own = self.volume.pool.as_str();
-        let allowed = match wanted {
-            Some(wanted) => vec![wanted],
-            None if names.contains(&own) && !of_class.contains(&own) => vec![own],
-            None => of_class,
-        };
-        let candidates = report
-            .pools
-            .iter()
-            .filter(|pool| allowed.contains(&pool.name.as_str()));
-        let pool = candidates
-            .rev()
-            .max_by_key(|pool| (self.check_pool(pool).is_ok(), planned.room(node, pool)));
+        }
+        let pools = inventory.pools_of(node);
+        let mut candidates = self.allowed_pools(pools, classes, wanted);
+        candidates.retain(|pool| node != self.node || pool.name != self.volume.pool);
+        let pool = candidates.into_iter().rev().max_by_key(|pool| {
+            (
+                self.check_pool(pools, pool).is_ok(),
+                planned.room(node, pool),
+            )
+        });
         let pool = pool.with_context(|| {
+            let names: Vec<_> = pools.all.iter().map(|pool| pool.name.as_str()).collect();
             format!(
                 "it has no such pool; name one of {} with --pool",
                 names.join(", ")
             )
         })?;
+        self.check_pool(pools, pool)?;
 
-        self.check_pool(pool)?;
         let room = planned.room(node, pool);
         ensure!(
             self.cost() <= room,
@@ -191,7 +171,46 @@ impl<'a> Movable<'a> {
         Ok(pool)
     }
 
-    fn check_pool(&self, pool: &PoolReport) -> Result<()> {
+    /// Returns the volume's StorageClass, if that still exists.
+    pub fn class<'b>(&self, classes: &'b [StorageClass]) -> Option<&'b StorageClass> {
+        let name = self.pv.spec.as_ref()?.storage_class_name.as_ref();
+        classes
+            .iter()
+            .find(|class| class.metadata.name.as_ref() == name)
+    }
+
+    fn allowed_pools<'b>(
+        &self,
+        pools: NodePools<'b>,
+        classes: &[StorageClass],
+        wanted: Option<&str>,
+    ) -> Vec<&'b PoolReport> {
+        let named = |name: &str| {
+            Vec::from_iter(pools.all.iter().filter(|pool| names_pool(name, &pool.name)))
+        };
+        if let Some(wanted) = wanted {
+            return named(wanted);
+        }
+        let of_class = pools.of_class(self.class(classes).unwrap_or(&StorageClass::default()));
+        // A volume that was put in another pool than its class names stays in one of that entry.
+        let own_entry = entry_of(&self.volume.pool);
+        let mut like_own = named(own_entry);
+        like_own.retain(|pool| pools.retirement(pool).is_none());
+        if like_own.is_empty()
+            || of_class
+                .iter()
+                .any(|pool| entry_of(&pool.name) == own_entry)
+        {
+            of_class
+        } else {
+            like_own
+        }
+    }
+
+    fn check_pool(&self, pools: NodePools, pool: &PoolReport) -> Result<()> {
+        if let Some(reason) = pools.retirement(pool) {
+            bail!("pool {} is retired, as {reason}", pool.name);
+        }
         if let Some(problem) = &pool.problem {
             bail!("{problem}");
         }

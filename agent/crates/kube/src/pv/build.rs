@@ -48,6 +48,7 @@ pub fn build(volume: &LocatedVolume, node: &Node) -> PersistentVolume {
         storage_class_name: Some(origin.class),
         persistent_volume_reclaim_policy: Some(origin.reclaim_policy),
         mount_options: Some(origin.mount_options).filter(|options| !options.is_empty()),
+        volume_attributes_class_name: record.attributes_class().map(String::from),
         claim_ref: Some(Events::pvc_reference(&origin.claim)),
         csi: Some(csi_source(volume)),
         node_affinity: Some(node_affinity(node)),

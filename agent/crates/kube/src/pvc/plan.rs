@@ -13,7 +13,9 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 
-use super::{READ_ONLY_MANY, is_copy, reference, requested_size, snapshot_name, source_types};
+use super::{
+    READ_ONLY_MANY, SHARED_MODES, is_copy, reference, requested_size, snapshot_name, source_types,
+};
 
 const ACCESS_MODES: [&str; 2] = ["ReadWriteOnce", "ReadWriteOncePod"];
 
@@ -21,8 +23,8 @@ const ACCESS_MODES: [&str; 2] = ["ReadWriteOnce", "ReadWriteOncePod"];
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error(
-        "access mode {0} is not supported, as a volume is on one node; \
-         use ReadWriteOnce or ReadWriteOncePod"
+        "access mode {0} is not supported, as a volume is on one node; use ReadWriteOnce, which \
+         the pods of one node can share, or a StorageClass with the parameter sharedAccess: \"true\""
     )]
     AccessMode(String),
     #[error(
@@ -50,7 +52,7 @@ pub enum Refusal {
         source_kind: &'static str,
         wanted: &'static str,
     },
-    #[error("volumeAttributesClassName {0} is not supported; remove it")]
+    #[error("VolumeAttributesClass {0}")]
     AttributesClass(String),
     #[error("the requested size {0}")]
     Size(quantity::Error),
@@ -86,8 +88,8 @@ pub fn plan(
     // Velero's data mover can ask for this, to read a snapshot.
     let is_read_only_restore = snapshot_name(pvc).is_some() && access_modes == [READ_ONLY_MANY];
     for mode in &access_modes {
-        if !ACCESS_MODES.contains(&mode.as_str()) && !is_read_only_restore {
-            return Err(Refusal::AccessMode(mode.clone()));
+        if !is_read_only_restore {
+            require_access_mode(mode, class)?;
         }
     }
     // Some charts write `selector: {}`, which asks for nothing.
@@ -101,11 +103,6 @@ pub fn plan(
         && !is_copy(pvc)
     {
         return Err(Refusal::DataSource(source.kind.into()));
-    }
-    if let Some(name) = spec.volume_attributes_class_name
-        && !name.is_empty()
-    {
-        return Err(Refusal::AttributesClass(name));
     }
 
     let parameters = Parameters::of(class, pools)?;
@@ -124,6 +121,15 @@ pub fn plan(
     let is_block = spec.volume_mode.as_deref() == Some("Block");
     let request = parameters.request(handle.clone(), size, is_block, origin);
     Ok((parameters.pools, request))
+}
+
+/// Fails unless volumes of this StorageClass can have the access mode.
+pub fn require_access_mode(mode: &str, class: &StorageClass) -> Result<(), Refusal> {
+    let is_shared = SHARED_MODES.contains(&mode) && parameters::has_shared_access(class);
+    if !ACCESS_MODES.contains(&mode) && !is_shared {
+        return Err(Refusal::AccessMode(mode.into()));
+    }
+    Ok(())
 }
 
 fn selects_everything(selector: &LabelSelector) -> bool {
@@ -161,7 +167,7 @@ mod tests {
         }}),
         "same namespace"
     )]
-    #[case(json!({"volumeAttributesClassName": "gold"}), "gold")]
+    #[case(json!({"accessModes": ["ReadWriteMany"]}), "sharedAccess")]
     #[case(json!({"resources": {"requests": {"storage": "100E"}}}), "size 100E is too large")]
     fn a_refused_pvc_is_told_the_cause(#[case] spec: Value, #[case] words: &str) {
         let message = refusal(&spec, &json!({}));
@@ -172,10 +178,11 @@ mod tests {
     #[case(
         json!({"parameters": {"pol": "x"}}),
         "\"pol\"; the valid parameters are bytesPerInode, csi.storage.k8s.io/fstype, gid, \
-         isolation, keepDeletedFor, maxPause, mode, placement, pool, sectorSize, uid"
+         isolation, keepDeletedFor, maxPause, mode, placement, pool, sectorSize, sharedAccess, uid"
     )]
     #[case(json!({"parameters": {"pool": "x"}}), "no pool \"x\"")]
     #[case(json!({"parameters": {"bytesPerInode": "0"}}), "at least 512")]
+    #[case(json!({"parameters": {"sharedAccess": "yes"}}), "use \"true\" or")]
     #[case(json!({"mountOptions": ["noatime", "discard"]}), "\"discard\"")]
     fn a_refused_class_is_told_the_cause(#[case] class_patch: Value, #[case] words: &str) {
         let message = refusal(&json!({}), &class_patch);

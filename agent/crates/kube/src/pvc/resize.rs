@@ -8,7 +8,7 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{requested_size, resize_state};
+use super::{conditions, new_condition, requested_size, resize_state};
 
 // The values of `status.allocatedResourceStatuses`.
 const IN_PROGRESS: &str = "ControllerResizeInProgress";
@@ -102,21 +102,8 @@ fn next_conditions(
         Progress::Failed(message) | Progress::Infeasible(message) => (ERROR, Some(message.clone())),
         Progress::Finished(_) => return next,
     };
-    next.push(PersistentVolumeClaimCondition {
-        type_: kind.into(),
-        status: "True".into(),
-        message,
-        last_transition_time: Some(now),
-        ..PersistentVolumeClaimCondition::default()
-    });
+    next.push(new_condition(kind, message, now));
     next
-}
-
-fn conditions(
-    pvc: &PersistentVolumeClaim,
-) -> impl Iterator<Item = &PersistentVolumeClaimCondition> {
-    let status = pvc.status.iter();
-    status.flat_map(|status| status.conditions.iter().flatten())
 }
 
 #[cfg(test)]

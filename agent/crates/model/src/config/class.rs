@@ -28,6 +28,23 @@ pub struct ClassConfig {
     pub mount_options: Vec<String>,
     #[serde(default)]
     annotations: BTreeMap<String, String>,
+    #[serde(default)]
+    allowed_topologies: Vec<TopologyTerm>,
+}
+
+/// One item of `allowedTopologies`. Unlike Kubernetes's own type, it refuses a misspelt key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TopologyTerm {
+    match_label_expressions: Vec<TopologyRequirement>,
+}
+
+/// A label of which a node must have one of these values.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TopologyRequirement {
+    key: String,
+    values: Vec<String>,
 }
 
 /// What happens to a volume once its PV is released.
@@ -90,6 +107,11 @@ impl ClassConfig {
     /// Returns the StorageClass's annotations, without those that croft adds.
     pub fn annotations(&self) -> &BTreeMap<String, String> {
         &self.annotations
+    }
+
+    /// Returns the StorageClass's `allowedTopologies`.
+    pub fn allowed_topologies(&self) -> &[TopologyTerm] {
+        &self.allowed_topologies
     }
 
     fn check_annotations(&self) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
-use serde::{Deserialize, Deserializer, de::Error};
+use serde::Deserialize;
 
 use crate::duration;
 
@@ -11,7 +11,7 @@ use crate::duration;
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct ScanConfig {
     /// The pause between one scan of a pool and the next. Zero turns scanning off.
-    #[serde(deserialize_with = "interval")]
+    #[serde(deserialize_with = "duration::deserialize")]
     pub every: Duration,
     /// The most files that a scan checks in a second.
     pub files_per_second: NonZeroU32,
@@ -28,12 +28,4 @@ impl Default for ScanConfig {
             repair: false,
         }
     }
-}
-
-fn interval<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let text = String::deserialize(deserializer)?;
-    duration::parse(&text).map_err(|_| {
-        let message = format!("{text:?} is not a duration such as 0s, 30m or 6h");
-        D::Error::custom(message)
-    })
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Report, ReportedSnapshot};
+use super::{Address, Layout, Report, ReportedSnapshot};
 
 /// The answer to a request for a report. All parts are in one JSON object, so that a plugin or an
 /// agent that knows only [`Report`] can talk to one that knows more.
@@ -13,6 +13,8 @@ pub struct FullReport {
     pub report: Report,
     #[serde(flatten)]
     pub diagnosis: Diagnosis,
+    #[serde(flatten)]
+    pub layout: Layout,
     /// `None` from an agent that knows no snapshots.
     pub snapshots: Option<Vec<ReportedSnapshot>>,
 }

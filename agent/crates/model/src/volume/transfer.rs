@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Record, State, VolumeId};
+use super::{Record, State, VolumeId, io_limits, retention};
 
 /// Starts the handle under which a moving volume's copy is kept until it takes over.
 pub const INCOMING_PREFIX: &str = "incoming-";
@@ -136,7 +136,19 @@ impl Record {
             && self.renamed_from().is_some_and(had_own_handle)
     }
 
-    fn set_later(&mut self, key: &str, value: Option<impl Serialize>) {
+    /// Takes over the settings that can change while a move copies `original`.
+    pub fn follow_settings_of(&mut self, original: &Self) {
+        self.keep_deleted_seconds = original.keep_deleted_seconds;
+        for key in [
+            io_limits::CLASS_KEY,
+            io_limits::LIMITS_KEY,
+            retention::OF_CLASS_KEY,
+        ] {
+            self.set_later(key, original.later.get(key));
+        }
+    }
+
+    pub(super) fn set_later(&mut self, key: &str, value: Option<impl Serialize>) {
         match value {
             Some(value) => self.later.insert(key.into(), json!(value)),
             None => self.later.remove(key),

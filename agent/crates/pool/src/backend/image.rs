@@ -14,7 +14,7 @@ use std::{
 };
 
 use croft_model::{
-    config::{Config, MIN_IMAGE, PoolConfig},
+    config::{Config, ImageSize, MIN_IMAGE, PoolEntry},
     quantity::Bytes,
     sync::lock,
     volume::SectorSize,
@@ -55,7 +55,7 @@ pub struct Image {
     host_path: PathBuf,
     /// The pool's path, as the agent's container sees it.
     mount_point: PathBuf,
-    configured_size: Option<Bytes>,
+    configured_size: Option<ImageSize>,
     /// The pool's `enforce` setting.
     enforce: bool,
     /// The number of the loop device that the image was last seen mounted from.
@@ -66,7 +66,7 @@ pub struct Image {
 
 impl Image {
     /// Describes the image of a configured pool.
-    pub fn new(agent: &Config, pool: &PoolConfig) -> Self {
+    pub fn new(agent: &Config, pool: &PoolEntry) -> Self {
         let host_directory = agent.state_dir.join("images");
         let file_name = format!("{}.img", pool.name);
         Self {
@@ -127,12 +127,13 @@ impl Image {
 
         let metadata = file.metadata().map_err(failed("inspect the image"))?;
         let length = Bytes(metadata.len());
-        let size = self.configured_size.unwrap_or_default().max(length);
+        let space = space_of(&directory)?;
+        let size = self.size_on(space).unwrap_or_default().max(length);
         let unallocated = loop_file::unallocated_bytes(&metadata, size);
         if unallocated > 0 || size > length {
             // A failed allocation keeps the blocks that it got, which would leave the node's disk
             // full. So check the free space first.
-            if unallocated > space_of(&directory)?.available {
+            if unallocated > space.available {
                 return Err(self.fault(format!(
                     "cannot take up {size}, as its filesystem lacks the space; free some"
                 )));
@@ -173,6 +174,11 @@ impl Image {
         kernel::grow_xfs(root.as_fd(), size)?;
         tracing::info!(image = %self.host_path.display(), %size, "grew an image");
         Ok(())
+    }
+
+    /// Returns the configured size, on the filesystem that holds the image.
+    fn size_on(&self, space: Space) -> Option<Bytes> {
+        self.configured_size.map(|size| size.on(space.total))
     }
 
     fn is_mounted_from(&self, device_number: u64) -> bool {
@@ -229,10 +235,11 @@ impl Image {
             .remove(&temporary_name)
             .map_err(failed("remove an unfinished image"))?;
 
-        let Some(size) = initial_size(self.configured_size, space_of(directory)?) else {
+        let space = space_of(directory)?;
+        let Some(size) = initial_size(self.size_on(space), space) else {
             return Err(self.fault(
                 "is not made, as its filesystem lacks the space; \
-                 free some, lower size or move stateDir",
+                 free some, change size or move stateDir",
             ));
         };
 

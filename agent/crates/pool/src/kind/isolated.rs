@@ -1,11 +1,6 @@
 //! An isolated volume: a backing file that holds an XFS of its own, which is mounted into pods.
 
-use std::{
-    io,
-    os::fd::{AsFd, AsRawFd},
-    path::Path,
-    process,
-};
+use std::{io, os::fd::AsFd};
 
 use croft_model::{
     quantity::Bytes,
@@ -103,10 +98,7 @@ fn format(file: &BackingFile, size: Bytes) -> io::Result<()> {
     let sector_size = file.sector_size;
     let file = file.as_file();
     file.set_len(size.0)?;
-
-    // mkfs.xfs is another process, so /proc/self would not lead it to this descriptor.
-    let path = format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd());
-    xfs::format(Path::new(&path), file, sector_size)
+    xfs::format(&xfs::path_of(file), file, sector_size)
 }
 
 fn set_root_owner(file: &BackingFile, ownership: Ownership) -> io::Result<()> {

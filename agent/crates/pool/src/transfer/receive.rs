@@ -66,13 +66,12 @@ impl Pool {
             }
 
             let admission = Admission::lock(self, disk)?;
-            let record = match disk.find_record(&request.handle)? {
+            let existing = disk.find_record(&request.handle)?;
+            let mut record = match existing.clone() {
                 Some(record) if record.incoming().is_none() => {
                     return Err(Fault::Deleting(record.handle));
                 }
-                Some(record) if record.limit.bytes >= request.size => {
-                    return Ok(self.located(disk, record));
-                }
+                Some(record) if record.limit.bytes >= request.size => record,
                 Some(record) => {
                     let limit =
                         admission.admit(record.limit, request.size, request.bytes_per_inode)?;
@@ -82,13 +81,16 @@ impl Pool {
                     let mut record = admission.admit_new(&request, request.size)?;
                     // No pending PVC accounts for a move, so it would otherwise be rolled back.
                     record.exposed = true;
-                    record.keep_deleted_seconds = original.keep_deleted_seconds;
                     record.set_pvc_metadata(&original.pvc_metadata());
                     record
                         .set_incoming(Some(&Incoming::new(Arrival::Move, original.handle.clone())));
                     record
                 }
             };
+            record.follow_settings_of(original);
+            if existing.as_ref() == Some(&record) {
+                return Ok(self.located(disk, record));
+            }
             disk.save(&record)?;
             drop(admission);
             LaterPoint::ReceiveRecordWritten.reach();

@@ -85,8 +85,20 @@ pub fn write_xfs_superblock(fd: BorrowedFd) -> io::Result<()> {
     // SAFETY: the request number encodes the size of `Label`, so the kernel writes only into
     // `label`, which holds only integers.
     unsafe { fs_ioc_getfslabel(fd.as_raw_fd(), &raw mut label) }?;
-    // SAFETY: likewise, the kernel reads only `label`, which outlives the call.
-    unsafe { fs_ioc_setfslabel(fd.as_raw_fd(), &raw const label) }?;
+    write_label(fd, &label)
+}
+
+/// Gives the filesystem a label of up to twelve bytes, and writes the superblock to the device.
+pub fn set_xfs_label(fd: BorrowedFd, text: &str) -> io::Result<()> {
+    let mut label: Label = [0; _];
+    label[..text.len()].copy_from_slice(text.as_bytes());
+    write_label(fd, &label)
+}
+
+fn write_label(fd: BorrowedFd, label: &Label) -> io::Result<()> {
+    // SAFETY: the request number encodes the size of `Label`, so the kernel reads only `label`,
+    // which outlives the call.
+    unsafe { fs_ioc_setfslabel(fd.as_raw_fd(), label) }?;
     Ok(())
 }
 

@@ -47,6 +47,12 @@ impl Mount {
         self.uses_volume(id) && !self.is_sub_path()
     }
 
+    /// Returns the volume that this mount [`publishes`](Self::publishes) to a pod, if any.
+    pub fn published_volume(&self) -> Option<VolumeId> {
+        self.pod().filter(|_| !self.is_sub_path())?;
+        VolumeId::new(self.volume_names().last()?.to_str()?).ok()
+    }
+
     /// Returns true if kubelet made this mount for a `subPath`, whose root a pod has chosen.
     pub fn is_sub_path(&self) -> bool {
         self.point.iter().any(|part| part == "volume-subpaths")

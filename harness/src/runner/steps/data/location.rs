@@ -84,7 +84,7 @@ impl ScenarioContext<'_> {
             .or(spec["hostPath"]["path"].as_str());
         let volume_dir = match static_path {
             Some(path) => path.into(),
-            None => layout.volume_path(self.pool_path(&volume)?, volume.handle()),
+            None => layout.volume_path(&self.pool_path(&volume)?, volume.handle()),
         };
 
         let is_block = spec["volumeMode"] == "Block";

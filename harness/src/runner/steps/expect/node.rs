@@ -91,7 +91,7 @@ impl ScenarioContext<'_> {
         disk_away: bool,
     ) -> Result<()> {
         if volume.pool_name().is_some() {
-            let path = self.pool_path(volume)?;
+            let path = &self.pool_path(volume)?;
             let is_there = pool_at(state, path)?.has_identity;
             return self.check_disk_presence(node, &[(path, is_there)], disk_away);
         }
@@ -170,7 +170,7 @@ impl ScenarioContext<'_> {
     pub async fn check_quota(&self, expected: &ExpectQuota) -> Result<()> {
         let volume = self.volume_of(&expected.claim).await?;
         let state = self.node_state(volume.node()?).await?;
-        let pool = pool_at(&state, self.pool_path(&volume)?)?;
+        let pool = pool_at(&state, &self.pool_path(&volume)?)?;
 
         // Reading a file-backed volume's limit can fail, so it is read only if the step asks.
         let limit = if expected.limit.is_some() {

@@ -5,7 +5,6 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
 
 use super::{Evidence, Finding};
-use crate::capacity::pool_names;
 
 /// Warns of each StorageClass whose PVCs would all be refused. Those PVCs are the faults.
 pub fn check_all(evidence: &Evidence) -> Vec<Finding> {
@@ -40,9 +39,9 @@ pub fn why_unusable(evidence: &Evidence, class: &StorageClass) -> Option<String>
 
     // During a rollout, the nodes can have different pools.
     let mut problem = None;
-    for report in evidence.inventory.reports.values() {
+    for node in evidence.inventory.reports.keys() {
         problem = Some(
-            Parameters::of(class, &pool_names(report))
+            Parameters::of(class, &evidence.inventory.pools_of(node).entries())
                 .err()?
                 .to_string(),
         );

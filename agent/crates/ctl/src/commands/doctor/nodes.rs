@@ -87,6 +87,13 @@ fn check_node(evidence: &Evidence, node: &str, report: &Report) -> Vec<Finding> 
     findings.push(check_registration(evidence, node));
     for pool in &report.pools {
         findings.extend(check_pool(node, pool));
+        if let Some(reason) = evidence.inventory.pools_of(node).retirement(pool) {
+            let name = &pool.name;
+            let detail = format!("{name} takes no new volumes, as {reason}");
+            let fix =
+                format!("empty it with kubectl croft evacuate {node} --pool {name}, and remove it");
+            findings.push(Finding::warning("pool", detail, fix));
+        }
     }
 
     if lacks_published_capacity(evidence, node, report) {
@@ -123,7 +130,10 @@ fn lacks_published_capacity(evidence: &Evidence, node: &str, report: &Report) ->
         .any(|capacity| capacity.labels().get(TOPOLOGY_LABEL) == Some(&topology));
 
     let can_take_volume = |pool: &PoolReport| {
-        pool.problem.is_none() && pool.space.is_some_and(|space| space.room.0 >= MEBIBYTE)
+        let is_retired = evidence.inventory.pools_of(node).retirement(pool).is_some();
+        !is_retired
+            && pool.problem.is_none()
+            && pool.space.is_some_and(|space| space.room.0 >= MEBIBYTE)
     };
     is_tracked && !is_published && report.pools.iter().any(can_take_volume)
 }

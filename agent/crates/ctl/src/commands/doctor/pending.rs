@@ -24,7 +24,6 @@ use super::{
     Evidence, Finding, classes,
     pvcs::{fault, from_message, kubectl_for, why_unscheduled},
 };
-use crate::capacity::{best_pool, pool_names};
 
 /// The most characters of a tenant's annotation that are quoted.
 const MAX_QUOTED_CHARS: usize = 80;
@@ -187,9 +186,10 @@ fn is_refused(
     }
 
     let mut refusal = None;
-    for (node, report) in &evidence.inventory.reports {
+    for node in evidence.inventory.reports.keys() {
+        let entries = evidence.inventory.pools_of(node).entries();
         let node = names::Node::new(node.clone());
-        let planned = pvc::plan(&pvc::handle(pvc)?, pvc, class, &node, &pool_names(report));
+        let planned = pvc::plan(&pvc::handle(pvc)?, pvc, class, &node, &entries);
         refusal = Some(planned.err()?);
     }
     Some(from_message(pvc, &refusal?.to_string()))
@@ -207,12 +207,20 @@ fn fits_nowhere(
 
     // The scheduler is told what fits as a filesystem, also for a block PVC.
     let is_block = false;
-    let by_node = inventory.reports.iter().filter_map(|(node, report)| {
-        let (pool, largest) = best_pool(report, class, is_block)?;
+    let by_node = inventory.nodes_for(class).filter_map(|(node, pools)| {
+        let (pool, largest) = pools.best(class, is_block)?;
         Some((largest, node, pool.problem.as_ref()))
     });
     let by_node: Vec<_> = by_node.collect();
-    let (largest, node, _) = *by_node.iter().max()?;
+    let Some(&(largest, node, _)) = by_node.iter().max() else {
+        let detail = format!(
+            "no node that StorageClass {} allows has one of its pools in service",
+            class.name_any()
+        );
+        let fix =
+            "see kubectl croft pools and kubectl croft disks, and check the pool's nodeSelector";
+        return (!inventory.reports.is_empty()).then(|| fault(detail, fix));
+    };
     let requested = pvc::requested_size(pvc);
     if requested.parse::<Bytes>().ok()? <= largest {
         return None;

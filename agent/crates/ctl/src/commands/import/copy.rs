@@ -24,7 +24,7 @@ use uuid::Uuid;
 use super::Import;
 use crate::{
     agent::Agent,
-    capacity::best_pool,
+    capacity::NodePools,
     console::{say, warn},
     import_source::host_directory,
     rebind::{self, Job, Plan, Task, preflight},
@@ -50,7 +50,6 @@ impl Import {
         let Some(path) = host_directory(&original) else {
             bail!("PV {original_name} is neither a hostPath nor a local volume");
         };
-        require_supported_modes(&pvc, &pvc_name)?;
         let class = self.read_class(session).await?;
         let node = self.find_node(session, &original).await?;
         require_unshared(session, &original, &path, &node).await?;
@@ -59,6 +58,7 @@ impl Import {
             bail!("{reason}. To copy most of the data before that, pass --live");
         }
 
+        require_supported_modes(&pvc, &pvc_name, &class)?;
         let node = node.name_any();
         let parameters = parameters_with_one_pool(session, &node, &class).await?;
         let Measured { used, smallest } = self
@@ -144,31 +144,34 @@ async fn parameters_with_one_pool(
     class: &StorageClass,
 ) -> Result<BTreeMap<String, String>> {
     let mut parameters = class.parameters.clone().unwrap_or_default();
-    if let Some(pools) = parameters.get_mut("pool")
-        && pools.contains(',')
+    let full = Agent::on_node(session, node).await?.report(session).await?;
+    let pools = NodePools {
+        all: &full.report.pools,
+        layout: Some(&full.layout),
+    };
+    // The agent explains an invalid StorageClass when it is asked to measure.
+    if pools.of_class(class).len() > 1
+        && let Some((pool, _)) = pools.best(class, false)
     {
-        let agent = Agent::on_node(session, node).await?;
-        let report = agent.report(session).await?.report;
-        // The agent explains an invalid StorageClass when it is asked to measure.
-        if let Some((pool, _)) = best_pool(&report, class, false) {
-            pools.clone_from(&pool.name);
-        }
+        parameters.insert("pool".into(), pool.name.clone());
     }
     Ok(parameters)
 }
 
-/// Fails unless the PVC asks for a filesystem that is used on one node.
-fn require_supported_modes(pvc: &PersistentVolumeClaim, pvc_name: &str) -> Result<()> {
+/// Fails unless the PVC asks for a filesystem, with access modes that the StorageClass serves.
+fn require_supported_modes(
+    pvc: &PersistentVolumeClaim,
+    pvc_name: &str,
+    class: &StorageClass,
+) -> Result<()> {
     let spec = pvc.spec.clone().unwrap_or_default();
     ensure!(
         spec.volume_mode.as_deref() != Some("Block"),
         "claim {pvc_name} is a block volume, and only folders are imported"
     );
     for mode in spec.access_modes.unwrap_or_default() {
-        ensure!(
-            mode.starts_with("ReadWriteOnce"),
-            "claim {pvc_name} is {mode}, and a volume of croft's is on one node"
-        );
+        pvc::require_access_mode(&mode, class)
+            .with_context(|| format!("claim {pvc_name} is {mode}"))?;
     }
     Ok(())
 }

@@ -88,6 +88,8 @@ fn plan(inventory: &Inventory, pods: Vec<Pod>) -> Vec<String> {
         inventory,
         cluster: &mut cluster,
         only: &[],
+        may_stay: false,
+        to_pool: None,
         options: OPTIONS,
     }
     .plan(volumes, Vec::new());

@@ -1,4 +1,4 @@
-//! Matches `namePattern`: comma-separated globs with `*`, `?`, `[a-z]`, `[^a-z]` and `\` escapes.
+//! Matches names against globs with `*`, `?`, `[a-z]`, `[^a-z]` and `\` escapes.
 //!
 //! This is the syntax of Go's `filepath.Match`, which the static provisioner's configurations use.
 
@@ -28,18 +28,28 @@ impl CharSet {
     }
 }
 
-/// Returns true if every glob in `patterns` is well formed.
-pub(crate) fn is_valid(patterns: &str) -> bool {
+/// Returns true if every glob in the comma-separated `patterns` is well formed.
+pub fn is_valid(patterns: &str) -> bool {
     patterns.split(',').all(|glob| parse(glob).is_some())
 }
 
 /// Returns true if any glob in `patterns` matches the whole of `name`.
-pub(crate) fn matches(patterns: &str, name: &str) -> bool {
+pub fn matches(patterns: &str, name: &str) -> bool {
     let name: Vec<_> = name.chars().collect();
     patterns
         .split(',')
         .filter_map(|glob| parse(glob.trim()))
         .any(|tokens| tokens_match(&tokens, &name))
+}
+
+/// Returns true if one glob, in which a comma is an ordinary character, matches all of `name`.
+pub fn matches_glob(glob: &str, name: &str) -> bool {
+    parse(glob).is_some_and(|tokens| tokens_match(&tokens, &Vec::from_iter(name.chars())))
+}
+
+/// Returns true if one glob is well formed.
+pub fn is_valid_glob(glob: &str) -> bool {
+    parse(glob).is_some()
 }
 
 /// Parses one glob, and returns `None` if it is malformed.
