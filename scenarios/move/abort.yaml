@@ -27,6 +27,7 @@ steps:
   - start-croft: { args: *move }
   - kill-agent: { node: a, at: send-finished }
   - end-croft: { kill: true }
+  - croft: { args: [export, data, -f, data.tar, --yes], status: 1, contains: it is being moved }
   - pod: { name: app, mounts: { /data: data }, wait: false }
   - expect-event: { pod: app, reason: FailedMount, contains: it is being moved }
   - croft: { args: *abort, contains: aborted the move }

@@ -5,7 +5,7 @@ agent: { importFolders: [/opt/local-path-provisioner] }
 anchors:
   - &spec
     storageClassName: local-path
-    persistentVolumeReclaimPolicy: Retain
+    persistentVolumeReclaimPolicy: Delete
     accessModes: [ReadWriteOnce]
     capacity: { storage: 16Mi }
     nodeAffinity:
@@ -29,6 +29,8 @@ steps:
   - write: { pod: old, path: /two/early, size: 1Mi }
 
   - start-croft: { args: [import, -l, app=shop, --live, --bandwidth, 1Mi, --yes], until: "waiting: " }
+  - expect-object: { kind: PersistentVolume, name: $(NAMESPACE)-one, matches: &retained { spec: { persistentVolumeReclaimPolicy: Retain } }, within: 0 }
+  - expect-object: { kind: PersistentVolume, name: $(NAMESPACE)-two, matches: *retained, within: 0 }
   - write: { pod: old, path: /one/late, size: 1Mi }
   - write: { pod: old, path: /two/early, size: 2Mi }
   - delete: { pod: old }

@@ -183,6 +183,10 @@ impl<'a> Reader<'a> {
 
         let kind = header.entry_type().as_byte();
         let content = match kind {
+            // GNU tar marks such a directory by its type, or in the pax format by a record.
+            _ if kind == b'D' || records.get("GNU.dumpdir").is_some() => {
+                bail!("it is part of an incremental archive, which need not hold every file")
+            }
             b'0' if path.ends_with(b"/") => Content::Directory,
             b'0' | b'7' | b'S' => Content::File(self.read_map(header, records, size)?),
             b'1' => Content::HardLink(link()?),
@@ -194,7 +198,6 @@ impl<'a> Reader<'a> {
                 .map(|(major, minor)| Content::Special(Special::BlockDevice { major, minor }))?,
             b'5' => Content::Directory,
             b'6' => Content::Special(Special::Fifo),
-            b'D' => bail!("it is part of an incremental archive, which need not hold every file"),
             b'M' => bail!("it continues an earlier part of a multi-volume archive"),
             _ => bail!("it is of the unknown type {:?}", char::from(kind)),
         };

@@ -315,6 +315,20 @@ fn what_cannot_be_unpacked_is_refused_with_its_cause(
     assert!(refusal.contains(cause), "{refusal}");
 }
 
+#[rstest]
+fn an_incremental_archive_of_gnu_tar_is_refused(
+    #[values("--format=gnu", "--format=posix")] format: &str,
+) {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::create_dir(directory.path().join("tree")).unwrap();
+    let mut tar = std::process::Command::new("tar");
+    tar.args([format, "--listed-incremental=state", "-cf", "-", "tree"]);
+    let archive = tar.current_dir(&directory).output().unwrap().stdout;
+
+    let refusal = refusal_of(&archive);
+    assert!(refusal.contains("incremental"), "{refusal}");
+}
+
 #[test]
 fn a_vast_header_is_refused_before_it_is_read() {
     let mut header = Header::new_ustar();

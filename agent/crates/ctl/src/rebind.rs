@@ -44,7 +44,7 @@ use self::delete::PreflightFailed;
 pub use self::{
     idle::{PVC_PROTECTION, require_idle, waiting_clone_of, why_busy},
     job::{Job, Task},
-    live::first_pass,
+    live::Waiting,
 };
 use crate::{
     agent::Agent,
@@ -136,13 +136,7 @@ pub fn is_terminating(object: &impl Resource) -> bool {
 
 /// Saves the job, carries it out, and deletes the saved job once a rerun has nothing left to do.
 pub async fn run(session: &Session, job: Job) -> Result<()> {
-    let mut rebind = Rebind {
-        session,
-        pvcs: session.namespaced_api(&job.namespace),
-        pvs: session.cluster_api(),
-        job,
-    };
-
+    let mut rebind = Rebind::new(session, job);
     rebind.require_current_plan().await?;
     rebind.job.save(session).await?;
     say(format!(
@@ -192,7 +186,16 @@ struct Rebind<'a> {
     pvs: Api<PersistentVolume>,
 }
 
-impl Rebind<'_> {
+impl<'a> Rebind<'a> {
+    fn new(session: &'a Session, job: Job) -> Self {
+        Self {
+            session,
+            pvcs: session.namespaced_api(&job.namespace),
+            pvs: session.cluster_api(),
+            job,
+        }
+    }
+
     /// Fails if the PVC to delete has gone while the plan waited at its prompt. If the job is saved
     /// already, an earlier run may have deleted that PVC, and the job goes on.
     async fn require_current_plan(&self) -> Result<()> {

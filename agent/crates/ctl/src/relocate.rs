@@ -21,6 +21,7 @@ pub mod leftovers;
 mod passes;
 pub mod plan;
 mod pods;
+mod resources;
 mod switch;
 
 use std::time::Duration;

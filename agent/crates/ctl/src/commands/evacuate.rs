@@ -79,7 +79,7 @@ impl Evacuate {
             .context("only a node that answers can be evacuated; see kubectl croft release-node")?;
         let retiring = self.close(&mut inventory)?;
 
-        let mut cluster = Cluster::read(session, &inventory.pvcs).await?;
+        let mut cluster = Cluster::read(session, &inventory).await?;
         let (homes, staying) = self.plan(&inventory, &mut cluster, &jobs);
 
         if !staying.is_empty() {
@@ -286,7 +286,20 @@ impl Evacuate {
             Some(pool) => (format!("pool {pool} on {node}"), "removed"),
             None => (node.clone(), "drained and removed"),
         };
-        let left = items.iter().filter(|item| holds_wanted_data(item)).count()
+        // A drain deletes an ephemeral volume with its pod. A pool cannot be removed before then.
+        let goes_with_drain = |item: &Item| {
+            let pvc = item.pv.and_then(|pv| inventory.bound_pvc(pv));
+            self.pool.is_none()
+                && pvc.is_some_and(|pvc| {
+                    pvc.owner_references()
+                        .iter()
+                        .any(|owner| owner.kind == "Pod")
+                })
+        };
+        let left = items
+            .iter()
+            .filter(|item| holds_wanted_data(item) && !goes_with_drain(item))
+            .count()
             + self.stuck_beside_volumes(&inventory).len();
         ensure!(
             left == 0,

@@ -1,8 +1,9 @@
 //! `export`: writes one instant of a volume as a tar archive.
 
 use std::{
-    fs::{self, File},
+    fs::{self, File, TryLockError},
     io::{self, BufWriter, IsTerminal, Write},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -175,8 +176,39 @@ struct Partial {
 
 impl Drop for Partial {
     fn drop(&mut self) {
-        fs::remove_file(&self.path).ok();
+        // After a rename, the name may be that of the next export's file.
+        if is_named(&self.file, &self.path) {
+            fs::remove_file(&self.path).ok();
+        }
     }
+}
+
+/// Creates a private file, and holds its lock until it is closed. A file that a killed export has
+/// left is replaced, and that of a running export is not.
+fn create_locked(path: &Path) -> io::Result<File> {
+    let is_taken = || io::Error::other(format!("another export is writing {}", path.display()));
+    let lock = |file: &File| match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(is_taken()),
+        _ if !is_named(file, path) => Err(is_taken()),
+        // A filesystem that has no locks must still take an export.
+        _ => Ok(()),
+    };
+    if let Ok(earlier) = File::open(path) {
+        lock(&earlier)?;
+        fs::remove_file(path)?;
+    }
+    let file = File::options()
+        .mode(0o600)
+        .write(true)
+        .create_new(true)
+        .open(path)?;
+    lock(&file)?;
+    Ok(file)
+}
+
+fn is_named(file: &File, path: &Path) -> bool {
+    let inode = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|metadata| metadata.ino());
+    inode(file.metadata()) == inode(fs::metadata(path))
 }
 
 impl Destination {
@@ -192,12 +224,7 @@ impl Destination {
 
         let final_path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let path = final_path.with_added_extension("partial");
-        // An export that was killed has left this.
-        fs::remove_file(&path).ok();
-        let mut options = File::options();
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let file = options.write(true).create_new(true).open(&path)?;
+        let file = create_locked(&path)?;
         Ok(Self::File(Partial {
             file,
             path,
@@ -221,5 +248,24 @@ impl Destination {
                 Ok(File::open(directory)?.sync_all()?)
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_export_to_one_file_is_refused_and_disturbs_nothing() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("data.tar");
+        fs::write(path.with_added_extension("partial"), "of a killed export").unwrap();
+
+        let first = Destination::open(&path, false).unwrap();
+        let refusal = Destination::open(&path, false).err().unwrap();
+        first.fill(|file| Ok(file.write_all(b"whole")?)).unwrap();
+
+        assert!(refusal.to_string().contains("another export"), "{refusal}");
+        assert_eq!(fs::read(&path).unwrap(), b"whole");
     }
 }

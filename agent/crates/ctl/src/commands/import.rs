@@ -26,6 +26,7 @@ use kube::ResourceExt;
 
 use crate::{
     agent::Agent,
+    capacity::Planned,
     console::{Confirmation, say},
     inventory::PvcName,
     meter::parse_bandwidth,
@@ -92,9 +93,10 @@ impl Import {
     /// Starts, finishes or undoes the import of each PVC.
     pub async fn run(self, session: &Session) -> Result<()> {
         let mut plans = Vec::new();
+        let mut taken = Planned::default();
         for pvc in self.select_pvcs(session).await? {
             let session = session.in_namespace(pvc.namespace);
-            plans.extend(self.plan(&session, &pvc.name).await?);
+            plans.extend(self.plan(&session, &pvc.name, &mut taken).await?);
         }
 
         let steps: Vec<_> = plans.iter().flat_map(|plan| plan.steps.clone()).collect();
@@ -110,13 +112,16 @@ impl Import {
         if !self.confirmation.confirm(&steps)? {
             return Ok(());
         }
-        if plans.len() > 1 {
-            for plan in &plans {
-                rebind::first_pass(session, &plan.job).await?;
-            }
-        }
-        for plan in plans {
-            rebind::run(session, plan.job).await?;
+        let mut jobs: Vec<_> = plans.into_iter().map(|plan| plan.job).collect();
+        let is_single = jobs.len() == 1;
+        let mut waiting = rebind::Waiting::default();
+        while !jobs.is_empty() {
+            let index = if is_single {
+                0
+            } else {
+                waiting.next_idle(session, &jobs).await?
+            };
+            rebind::run(session, jobs.remove(index)).await?;
         }
         Ok(())
     }
@@ -151,11 +156,16 @@ impl Import {
     }
 
     /// Returns `None` if there is nothing to do for the PVC.
-    async fn plan(&self, session: &Session, claim: &str) -> Result<Option<Plan>> {
+    async fn plan(
+        &self,
+        session: &Session,
+        claim: &str,
+        taken: &mut Planned,
+    ) -> Result<Option<Plan>> {
         match Job::find(session, &session.namespace, claim).await? {
             None if self.undo => self.plan_undo(session, claim, None).await,
             None => {
-                let planned = self.plan_copy(session, claim).await;
+                let planned = self.plan_copy(session, claim, taken).await;
                 rebind::explain_race(session, claim, planned).await
             }
             Some(job) => match job.task {

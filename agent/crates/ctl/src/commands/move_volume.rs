@@ -11,6 +11,7 @@ use croft_model::names::names_pool;
 use kube::ResourceExt;
 
 use crate::{
+    capacity::Planned,
     console::{Confirmation, say, warn},
     inventory::{Inventory, PvcName},
     rebind::{self, Job, manifests, preflight},
@@ -18,7 +19,7 @@ use crate::{
         self, Cluster, Options, Stage, abort,
         homes::obstacles,
         leftovers,
-        plan::{Movable, Planned, common_steps, describe_resumed},
+        plan::{Movable, common_steps, describe_resumed},
     },
     session::{Session, parse_name},
 };
@@ -118,7 +119,7 @@ impl Move {
         steps: &mut Vec<String>,
     ) -> Result<()> {
         let inventory = self.collect_inventory(session, claims).await?;
-        let cluster = Cluster::read(session, &inventory.pvcs).await?;
+        let cluster = Cluster::read(session, &inventory).await?;
         let items = inventory.items();
         let mut planned = Planned::default();
         for claim in claims {

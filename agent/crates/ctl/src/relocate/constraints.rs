@@ -5,8 +5,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use croft_kube::{affinity::matches_terms, lost_volume::plan::pod_uses, objects::list};
-use croft_model::quantity::Bytes;
+use croft_kube::{affinity::matches_terms, lost_volume::plan::pod_uses, objects::list, pvc};
 use futures::try_join;
 use k8s_openapi::{
     api::{
@@ -18,7 +17,7 @@ use k8s_openapi::{
         },
         storage::v1::StorageClass,
     },
-    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::LabelSelector},
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 use kube::{
     ResourceExt,
@@ -26,7 +25,11 @@ use kube::{
     core::{Selector, SelectorExt},
 };
 
-use crate::{inventory::PvcName, session::Session};
+use super::resources;
+use crate::{
+    inventory::{Inventory, PvcName},
+    session::Session,
+};
 
 /// What decides where pods can run, beside the inventory.
 #[derive(Default)]
@@ -35,11 +38,14 @@ pub struct Cluster {
     /// The pods that have not ended, and a stand-in for each workload that has PVCs and no pod now.
     /// A stand-in has no UID.
     pub pods: Vec<Pod>,
+    /// The PVCs of the workloads whose templates have a `nodeName`, each with that node.
+    pub pinned: Vec<(PvcName, String)>,
 }
 
 impl Cluster {
     /// Reads the classes, the pods and the workloads.
-    pub async fn read(session: &Session, pvcs: &[PersistentVolumeClaim]) -> Result<Self> {
+    pub async fn read(session: &Session, inventory: &Inventory) -> Result<Self> {
+        let pvcs = &inventory.pvcs;
         let (classes, mut pods, sets, deployments, cron_jobs) = try_join!(
             list_all(session),
             list_all::<Pod>(session),
@@ -55,7 +61,11 @@ impl Cluster {
             !matches!(phase, Some("Succeeded" | "Failed"))
         });
 
-        let mut cluster = Self { classes, pods };
+        let mut cluster = Self {
+            classes,
+            pods,
+            pinned: Vec::new(),
+        };
         let mut stand_ins: Vec<_> = sets
             .iter()
             .flat_map(|set| replicas_with_claims(set, pvcs))
@@ -73,12 +83,29 @@ impl Cluster {
         }
         for pod in stand_ins {
             let claims = claims_of(&pod);
+            if let Some(node) = node_name(&pod) {
+                cluster
+                    .pinned
+                    .extend(claims.iter().map(|claim| (claim.clone(), node.clone())));
+            }
             let is_running = |other: &Pod| claims.iter().all(|claim| uses(other, claim));
             if !claims.is_empty() && !cluster.pods.iter().any(is_running) {
                 cluster.pods.push(pod);
             }
         }
+        cluster.place_by_volumes(inventory);
         Ok(cluster)
+    }
+
+    /// Gives each pod that has no node the node of its volume, where alone it can start.
+    pub fn place_by_volumes(&mut self, inventory: &Inventory) {
+        for pod in self.pods.iter_mut().filter(|pod| node_name(pod).is_none()) {
+            let node = claims_of(pod).iter().find_map(|claim| {
+                let name = pvc::volume_name(inventory.pvc(&claim.namespace, &claim.name)?)?;
+                inventory.pv_node(inventory.pvs.iter().find(|pv| pv.name_any() == name)?)
+            });
+            pod.spec.get_or_insert_default().node_name = node;
+        }
     }
 
     /// Returns the pods that use any of these PVCs.
@@ -106,6 +133,10 @@ impl Cluster {
         nodes: &[Node],
     ) -> Option<String> {
         let spec = pod.spec.as_ref()?;
+        let mut pins = self.pinned.iter().filter(|(claim, _)| uses(pod, claim));
+        if let Some((_, pinned)) = pins.find(|(_, pinned)| *pinned != node.name_any()) {
+            return Some(format!("has the nodeName {pinned} in its template"));
+        }
         if !selects(spec, node) {
             return Some("has a nodeSelector or a node affinity that rules it out".into());
         }
@@ -121,7 +152,7 @@ impl Cluster {
             {
                 return Some(node);
             }
-            let name = other.spec.as_ref()?.node_name.as_ref();
+            let name = node_name(other);
             nodes
                 .iter()
                 .find(|node| name.is_some() && node.metadata.name.as_ref() == name)
@@ -146,11 +177,15 @@ impl Cluster {
                 spread.topology_key
             ));
         }
-        let lacking = ["cpu", "memory"]
-            .into_iter()
-            .find(|resource| lacks(resource, pod, node, &placed))?;
-        Some(format!("requests more {lacking} than it has left"))
+        let on_node = placed
+            .iter()
+            .filter(|(_, its_node)| its_node.metadata.name == node.metadata.name);
+        resources::why_not(pod, node, &Vec::from_iter(on_node.map(|(other, _)| *other)))
     }
+}
+
+fn node_name(pod: &Pod) -> Option<&String> {
+    pod.spec.as_ref()?.node_name.as_ref()
 }
 
 async fn list_all<K: croft_kube::objects::Object>(session: &Session) -> Result<Vec<K>> {
@@ -394,38 +429,4 @@ fn is_too_skewed(
         .unwrap_or(0);
     let skew = (count_in(node) + usize::from(is_counted(pod))).saturating_sub(fewest);
     usize::try_from(spread.max_skew).is_ok_and(|most| skew > most)
-}
-
-fn lacks(resource: &str, pod: &Pod, node: &Node, placed: &[(&Pod, &Node)]) -> bool {
-    let allocatable = node
-        .status
-        .as_ref()
-        .and_then(|status| status.allocatable.as_ref()?.get(resource));
-    let on_node = placed
-        .iter()
-        .filter(|(_, its_node)| its_node.metadata.name == node.metadata.name);
-    let taken: u128 = on_node.map(|(other, _)| requested(resource, other)).sum();
-    let wanted = requested(resource, pod);
-    wanted > 0 && allocatable.is_some_and(|allocatable| taken + wanted > thousandths(allocatable))
-}
-
-fn requested(resource: &str, pod: &Pod) -> u128 {
-    let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
-    let requests = containers.filter_map(|container| {
-        container
-            .resources
-            .as_ref()?
-            .requests
-            .as_ref()?
-            .get(resource)
-    });
-    requests.map(thousandths).sum()
-}
-
-/// The API server writes a quantity that is not whole with the suffix `m`.
-fn thousandths(Quantity(text): &Quantity) -> u128 {
-    let (number, scale) = text
-        .strip_suffix('m')
-        .map_or((text.as_str(), 1000), |number| (number, 1));
-    u128::from(number.parse::<Bytes>().unwrap_or_default().0) * scale
 }

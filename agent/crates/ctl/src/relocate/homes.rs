@@ -14,9 +14,10 @@ use kube::ResourceExt;
 use super::{
     Cluster, Options,
     constraints::{claims_of, untolerated_taint},
-    plan::{Movable, Planned, describe_resumed},
+    plan::{Movable, describe_resumed},
 };
 use crate::{
+    capacity::Planned,
     inventory::{Inventory, PvcName, name_a_few},
     rebind::Job,
 };

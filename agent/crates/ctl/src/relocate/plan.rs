@@ -1,7 +1,5 @@
 //! Decides whether a volume can move, chooses its pool, and words the plan. No I/O.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result, bail, ensure};
 use croft_kube::pv;
 use croft_model::{
@@ -19,7 +17,7 @@ use uuid::Uuid;
 
 use super::{Cluster, Move, Options, Stage, pods::has_controller};
 use crate::{
-    capacity::NodePools,
+    capacity::{NodePools, Planned},
     inventory::{Inventory, Item, PvcName, State, has_volume},
     rebind::{Job, Task, is_terminating},
     table::{format_duration, format_size},
@@ -32,24 +30,6 @@ pub struct Movable<'a> {
     pub volume: &'a Volume,
     pub pv: &'a PersistentVolume,
     pub pvc: &'a PersistentVolumeClaim,
-}
-
-/// The space that planned moves take, by node and pool.
-#[derive(Clone, Default)]
-pub struct Planned(BTreeMap<(String, String), u64>);
-
-impl Planned {
-    /// Returns what a pool of `node` has available after the planned moves.
-    pub fn room(&self, node: &str, pool: &PoolReport) -> u64 {
-        let taken = self
-            .0
-            .get(&(node.into(), pool.name.clone()))
-            .copied()
-            .unwrap_or(0);
-        pool.space
-            .map_or(0, |space| space.room.0)
-            .saturating_sub(taken)
-    }
 }
 
 impl<'a> Movable<'a> {
@@ -164,10 +144,7 @@ impl<'a> Movable<'a> {
             format_size(Bytes(room)),
             format_size(Bytes(self.cost()))
         );
-        *planned
-            .0
-            .entry((node.into(), pool.name.clone()))
-            .or_default() += self.cost();
+        planned.add(node, pool, self.cost());
         Ok(pool)
     }
 

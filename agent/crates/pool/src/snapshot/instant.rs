@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use croft_model::{
+    clock::now,
     quantity::Bytes,
     snapshot::PREFIX,
     volume::{Record, VolumeId},
@@ -22,6 +23,7 @@ use crate::{
     copy_source::{Access, CopySource, Purpose},
     delete::destroy_volume,
     kind::Kind,
+    transfer::being_moved,
 };
 
 /// Gets a record that describes the data, its directory, and about how much that holds.
@@ -41,6 +43,11 @@ impl Pool {
             .expect("a UUID makes a valid handle");
         self.with_volume(&temporary, |disk| {
             let source_lock = self.lock_volume(id)?;
+            // A move's final pass reads the volume without its lock, and its pods wait for that.
+            let record = disk.require_record(id)?;
+            if record.is_held(now()) {
+                return Err(being_moved(&record, "copy"));
+            }
             let source = CopySource::open(disk, id, disk, purpose, max_pause)?;
             let used = Kind::of(&source.record).snapshot_size(&source)?;
             if let Access::Unmounted = source.access {

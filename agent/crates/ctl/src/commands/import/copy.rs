@@ -1,6 +1,6 @@
 //! Plans a new import: checks the original, measures it, and chooses the size of the copy.
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use croft_kube::{
@@ -9,10 +9,12 @@ use croft_kube::{
     pv, pvc,
 };
 use croft_model::{
+    capacity::cost,
     names::DRIVER,
-    protocol::{self, Measured},
+    parameters::Parameters,
+    protocol::{self, Measured, PoolReport},
     quantity::Bytes,
-    volume::{Origin, VolumeId},
+    volume::{Amount, Origin, VolumeId},
 };
 use k8s_openapi::api::{
     core::v1::{Node, PersistentVolume, PersistentVolumeClaim},
@@ -24,7 +26,7 @@ use uuid::Uuid;
 use super::Import;
 use crate::{
     agent::Agent,
-    capacity::NodePools,
+    capacity::{NodePools, Planned},
     console::{say, warn},
     import_source::host_directory,
     rebind::{self, Job, Plan, Task, preflight},
@@ -36,7 +38,12 @@ const MEBIBYTE: u64 = 1 << 20;
 
 impl Import {
     /// Plans to copy the PVC's volume. Returns `None` if the volume is one of croft's already.
-    pub(super) async fn plan_copy(&self, session: &Session, claim: &str) -> Result<Option<Plan>> {
+    pub(super) async fn plan_copy(
+        &self,
+        session: &Session,
+        claim: &str,
+        taken: &mut Planned,
+    ) -> Result<Option<Plan>> {
         let (pvc, original) = rebind::read_bound_pvc(session, claim).await?;
         let pvc_name = format!("{}/{claim}", session.namespace);
         let original_name = original.name_any();
@@ -60,12 +67,15 @@ impl Import {
 
         require_supported_modes(&pvc, &pvc_name, &class)?;
         let node = node.name_any();
-        let parameters = parameters_with_one_pool(session, &node, &class).await?;
+        let mut parameters = class.parameters.clone().unwrap_or_default();
         let Measured { used, smallest } = self
             .measure(session, &node, &path, parameters.clone())
             .await?;
         let requested = pvc::requested_size(&pvc).parse()?;
         let size = choose_size(requested, self.size, smallest)?;
+        if let Some(pool) = choose_pool(session, &node, &class, size, taken).await? {
+            parameters.insert("pool".into(), pool);
+        }
         let usage = format!("{} in {} files", format_size(used.bytes), used.inodes);
         if smallest >= requested {
             warn(format!(
@@ -136,26 +146,38 @@ impl Import {
     }
 }
 
-/// Returns the StorageClass's parameters, with the one pool that the copy goes to. The job keeps
-/// them, so that a resumed import waits for that pool and does not begin again in another.
-async fn parameters_with_one_pool(
+/// Returns the pool that a copy goes to, if there is a choice, and adds the copy to `taken`. The job
+/// keeps it, so that a resumed import waits for that pool and does not begin again in another.
+async fn choose_pool(
     session: &Session,
     node: &str,
     class: &StorageClass,
-) -> Result<BTreeMap<String, String>> {
-    let mut parameters = class.parameters.clone().unwrap_or_default();
+    size: Bytes,
+    taken: &mut Planned,
+) -> Result<Option<String>> {
     let full = Agent::on_node(session, node).await?.report(session).await?;
     let pools = NodePools {
         all: &full.report.pools,
         layout: Some(&full.layout),
     };
-    // The agent explains an invalid StorageClass when it is asked to measure.
-    if pools.of_class(class).len() > 1
-        && let Some((pool, _)) = pools.best(class, false)
-    {
-        parameters.insert("pool".into(), pool.name.clone());
-    }
-    Ok(parameters)
+    let named = pools.of_class(class);
+    let merit = |pool: &&&PoolReport| {
+        (
+            pool.problem.is_none() && pools.retirement(pool).is_none(),
+            taken.room(node, pool),
+        )
+    };
+    let Some(pool) = named
+        .iter()
+        .rev()
+        .max_by_key(merit)
+        .filter(|_| named.len() > 1)
+    else {
+        return Ok(None);
+    };
+    let bytes_per_inode = Parameters::of(class, &pools.entries())?.bytes_per_inode;
+    taken.add(node, pool, cost(Amount::for_size(size, bytes_per_inode)));
+    Ok(Some(pool.name.clone()))
 }
 
 /// Fails unless the PVC asks for a filesystem, with access modes that the StorageClass serves.

@@ -81,9 +81,10 @@ fn plan(inventory: &Inventory, pods: Vec<Pod>) -> Vec<String> {
         .filter_map(|item| Movable::of(inventory, item).ok())
         .collect();
     let mut cluster = Cluster {
-        classes: Vec::new(),
         pods,
+        ..Cluster::default()
     };
+    cluster.place_by_volumes(inventory);
     let homes = Planner {
         inventory,
         cluster: &mut cluster,
@@ -205,4 +206,37 @@ fn a_volume_goes_only_where_its_pod_can(
     let mut pods = vec![pod("own", "a", &["v1"], &spec)];
     pods.extend(neighbour.map(|(node, spec)| pod("neighbour", node, &[], &spec)));
     assert_eq!(plan(&inventory(&[("v1", 1)], &patch_of_b), pods), [home]);
+}
+
+#[test]
+fn a_replica_that_is_not_running_counts_on_the_node_of_its_volume() {
+    let mut inventory = inventory(&[("one", 1)], &json!({}));
+    inventory.pvs.push(fixtures::pv("two", "b", "Bound", "two"));
+    inventory.pvcs.push(fixtures::pvc(
+        &json!({ "metadata": { "name": "two" }, "spec": { "volumeName": "two" } }),
+    ));
+    let stopped = |name| {
+        let mut pod = pod(name, "", &[name], &pod_rule("podAntiAffinity"));
+        pod.spec.as_mut().unwrap().node_name = None;
+        pod
+    };
+
+    assert_eq!(
+        plan(&inventory, vec![stopped("one"), stopped("two")]),
+        ["c"]
+    );
+}
+
+#[test]
+fn a_template_with_a_node_name_keeps_its_pod_there() {
+    let inventory = inventory(&[("one", 1)], &json!({}));
+    let pod = pod("db", "a", &["one"], &json!({}));
+    let cluster = Cluster {
+        pinned: vec![(PvcName::of(&inventory.pvcs[0]), "a".into())],
+        ..Cluster::default()
+    };
+
+    let reason = cluster.why_not(&pod, &[], &inventory.nodes[1], &inventory.nodes);
+
+    assert_eq!(reason.unwrap(), "has the nodeName a in its template");
 }
