@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A blank disk is not formatted while something uses it, if it has partitions, if static discovery has it, or if it is a tenant's block volume.
+about: A blank disk is not formatted while something uses it, if it has partitions or encrypted data, if static discovery has it, or if it is a tenant's block volume.
 tags: [disks, discovery, slow]
 nodes:
   a:
@@ -8,6 +8,7 @@ nodes:
       mapped: { size: 400Mi, format: raw, path: /dev/disk/by-id/lab-mapped }
       table: { size: 400Mi, format: raw, path: /dev/disk/by-id/lab-table }
       static: { size: 400Mi, format: raw, path: /mnt/blocks/static }
+      cipher: { size: 400Mi, format: raw, path: /dev/disk/by-id/lab-cipher }
       small: { size: 64Mi, format: raw, path: /dev/disk/by-id/lab-small }
 agent: { logFormat: text }
 steps:
@@ -18,6 +19,7 @@ steps:
       run: |
         setsid tail -f /dev/null 3</dev/disk/by-id/lab-open >/dev/null 2>&1 </dev/null &
         echo $! >/run/opener
+        dd if=/dev/urandom of=/dev/disk/by-id/lab-cipher bs=64k count=1 conv=fsync
         modprobe dm_mod
         dmsetup create --noudevsync held --table "0 1024 linear $(realpath /dev/disk/by-id/lab-mapped) 0"
         # An MBR with one partition of the type Linux, from sector 2048.
@@ -39,6 +41,7 @@ steps:
   - expect-event: { node: a, reason: DiskSkipped, contains: "lab-mapped is left alone: dm-" }
   - expect-event: { node: a, reason: DiskSkipped, contains: "lab-table is left alone: it has partitions" }
   - expect-event: { node: a, reason: DiskSkipped, contains: it is one of static discovery's }
+  - expect-event: { node: a, reason: DiskSkipped, contains: its data looks encrypted }
   - expect-event: { node: a, reason: DiskSkipped, contains: it is smaller than 320Mi }
   - croft: { args: [disks, --node, $(NODE_a)], contains: it is mounted at /var/lib/croft, lacks: [Format, loop] }
   - expect-metric: { node: a, name: croft_pool_healthy, value: 1, for: 6s }

@@ -42,6 +42,10 @@ steps:
   - expect-pod: { name: app, ready: false }
   - on-node: { node: a, run: 'find /mnt/secure /mnt/lvm -mindepth 2', output: "" }
   - croft: { args: [disks, --node, $(NODE_a)], contains: [it holds LUKS, it holds LVM] }
+  - on-host:
+      run: kubectl-croft replace-pool "$NODE_a" "$(kubectl-croft pools secure -o name | cut -d/ -f2)" --yes
+      status: 1
+      contains: and is not open
   - expect-event: { pod: leaver, reason: FailedMount }
   - delete: { pod: leaver }
 

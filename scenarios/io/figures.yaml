@@ -20,6 +20,8 @@ steps:
   - on-host: { run: "kubectl-croft top --no-headers 2>/dev/null | awk '{ print $2, $5, ($8 > 0) }'", output: "files pods 1\nraw device 0" }
   - on-host: { run: "kubectl-croft top --pools --no-headers --node \"$NODE_a\" | awk '{ print $2, ($5 > 0) }'", output: default 1 }
 
-  - on-host: { run: "kubectl-croft volumes --no-headers --sort-by limit | awk '{ print $2 }'", output: "files\nraw" }
+  - on-host: { run: "kubectl-croft volumes --no-headers --sort-by limit 2>/dev/null | awk '{ print $2 }'", output: "files\nraw" }
   - on-host: { run: "kubectl-croft volumes --by namespace | awk -v name=\"$NAMESPACE\" '$1 == name { print $2, $3, $4, $NF }'", output: 2 48Mi 5Mi 16Mi }
   - croft: { args: [volumes, files, --describe], contains: [$(VOLUME_files), ReadWriteOnce, directory] }
+  - croft: { args: [volumes, -n, $(NAMESPACE), --by, class], contains: "local   2         48Mi" }
+  - croft: { args: [volumes, -n, $(NAMESPACE), --by, node, -o, name], contains: $(NODE_a) }

@@ -7,7 +7,7 @@ anchors:
   # Usage: FILE. Each line is a test, the field of fio's terse output, and its limit in IOPS or KiB/s.
   - &measure |
     while read -r access block field limit; do
-        found=$(fio --name=x --filename="$1" --size=16M --direct=1 --rw="$access" --bs="$block" \
+        found=$(fio --name=x --filename="$1" --size=16M --direct=1 --invalidate=0 --rw="$access" --bs="$block" \
             --ramp_time=1 --runtime=6 --time_based --output-format=terse | cut -d';' -f"$field")
         echo "$access $block: $found of $limit"
         [ $((found * 100)) -ge $((limit * 85)) ] && [ $((found * 100)) -le $((limit * 115)) ] || exit 1
@@ -37,10 +37,10 @@ steps:
 
   # A reader has a device of its own, on top of the volume's.
   - pod: { name: reader, devices: { /dev/data: { claim: raw, read-only: true } } }
-  - exec: { pod: app, run: 'fio --name=x --filename=/dev/data --direct=1 --rw=randread --runtime=40 --time_based >/dev/null 2>&1 &' }
+  - exec: { pod: app, run: 'fio --name=x --filename=/dev/data --direct=1 --invalidate=0 --rw=randread --runtime=40 --time_based >/dev/null 2>&1 &' }
   - exec:
       pod: reader
       run: |
-        found=$(fio --name=x --filename=/dev/data --readonly --direct=1 --rw=randread --ramp_time=3 --runtime=6 --time_based --output-format=terse | cut -d';' -f8)
+        found=$(fio --name=x --filename=/dev/data --readonly --direct=1 --invalidate=0 --rw=randread --ramp_time=3 --runtime=6 --time_based --output-format=terse | cut -d';' -f8)
         echo "$found of 60"
         [ "$found" -gt 0 ] && [ "$found" -le 45 ]

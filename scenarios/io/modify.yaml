@@ -42,6 +42,8 @@ steps:
   - expect-volume: { claim: raw, loops: 0 }
   - on-node: { <<: *kernel-limits, output: "" }
 
+  - claim: { name: copy, size: 8Mi, block: true, from: raw, spec: { volumeAttributesClassName: $(NAMESPACE)-free } }
+  - expect-object: { claim: copy, matches: { status: { currentVolumeAttributesClassName: $(NAMESPACE)-free } } }
   - claim: { name: refused, size: 8Mi, node: a, spec: { volumeAttributesClassName: $(NAMESPACE)-slow } }
   - expect-event: { claim: refused, reason: ProvisioningFailed, contains: cannot be done for a directory volume }
   - expect-volume: { claim: refused, exists: false, on-disk: false }

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: A volume's limits outlast a killed agent, a reset cgroup, a reboot, a move and a lost PV, and its loop device's next volume has none.
+about: A volume's limits outlast a killed agent, a reset cgroup, a reboot, a move and undelete, and its loop device's next volume has none.
 tags: [io, attributes-class, crash, move, slow]
 nodes: { a: {}, b: {} }
 anchors:

@@ -23,9 +23,8 @@ pub async fn execute(agent: &Agent, work: NodeWork) -> Result<Value> {
             blocking(move || pool.set_retired(is_retired)).await?;
         }
         NodeWork::RemovePool { pool } => agent.devices.remove(&pool).await?,
-        NodeWork::ForgetPool { pool, check_only } => {
-            agent.devices.forget(&pool, check_only).await?
-        }
+        NodeWork::FindDisk { pool } => return Ok(to_value(agent.devices.find_disk(&pool).await?)?),
+        NodeWork::ReplaceDisk { pool, seen } => agent.devices.replace(&pool, seen).await?,
         other => bail!("this agent cannot do {other:?}"),
     }
     agent.pools.refresh();

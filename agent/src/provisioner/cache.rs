@@ -389,7 +389,8 @@ fn may_need_work(pvc: &PersistentVolumeClaim, node: &Node) -> bool {
         || pvc::waits_without_node(pvc)
         || pvc::needs_expansion(pvc)
         || pvc::modify::wanted(pvc).is_some()
-        || pvc::keep_deleted_for(pvc).is_some()
+        || (pvc::keep_deleted_for(pvc).is_some()
+            && pvc::selected_node(pvc).is_none_or(|name| name == node.name))
         || pvc::is_waiting_copy(pvc)
         || pvc::has_clone_finalizer(pvc)
 }

@@ -9,7 +9,12 @@ use croft_model::{
 use k8s_openapi::{api::core::v1::PersistentVolume, jiff::Timestamp};
 use kube::Resource;
 
-use super::worker::{Found, Provisioner};
+use super::{
+    reclaim::note_pvc_metadata,
+    worker::{Found, Provisioner},
+};
+
+const SET: &str = "KeepDeletedForSet";
 
 impl Provisioner {
     /// Brings a Bound volume's record into line with its PVC's annotation, and says so on the PVC.
@@ -37,8 +42,15 @@ impl Provisioner {
 
         let wanted = plan(pvc::keep_deleted_for(&pvc));
         if wanted.seconds != seconds_of(record) {
+            // `undelete` must bring the annotation back, or the new PVC would end its effect.
+            note_pvc_metadata(&found.0, record, PvcMetadata::of(&pvc).bounded()).await;
             set_retention(found, wanted.seconds).await?;
         } else if wanted.problem.is_none() {
+            if !record.has_own_retention() {
+                self.events
+                    .normal(&pvc, SET, &retention::describe(wanted.seconds))
+                    .await;
+            }
             return Ok(());
         }
         match wanted.problem {
@@ -52,13 +64,7 @@ impl Provisioner {
                 let cause = pvc.metadata.resource_version.clone().unwrap_or_default();
                 let message = retention::describe(wanted.seconds);
                 self.events
-                    .send(
-                        pvc.object_ref(&()),
-                        "Normal",
-                        "KeepDeletedForSet",
-                        &cause,
-                        &message,
-                    )
+                    .send(pvc.object_ref(&()), "Normal", SET, &cause, &message)
                     .await;
             }
         }

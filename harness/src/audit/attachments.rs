@@ -28,7 +28,8 @@ impl<'a> Attachments<'a> {
             let volume = self.mounted_volume(mount);
             let inside_pool = self
                 .pool_prefixes()
-                .any(|prefix| mount_point.starts_with(&prefix));
+                .any(|prefix| mount_point.starts_with(&prefix))
+                && !self.state.pools.contains_key(mount_point);
             let unused = volume.is_some()
                 && !self.belongs_to_existing_pod(mount_point)
                 && !is_in_container_rootfs(mount_point);

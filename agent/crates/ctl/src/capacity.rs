@@ -1,5 +1,7 @@
 //! Works out the largest PVC that fits, which is less than a pool's available space. No I/O.
 
+use std::collections::BTreeMap;
+
 use croft_model::{
     capacity::largest_volume,
     parameters::{DEFAULT_BYTES_PER_INODE, Parameters, PoolChoice},
@@ -54,6 +56,24 @@ impl<'a> NodePools<'a> {
         let sized = pools.map(|pool| (pool, parameters.largest(available_in(pool), is_block)));
         // `max_by_key` takes the last of equals, and the agent would take the first.
         sized.rev().max_by_key(|(_, largest)| *largest)
+    }
+}
+
+/// The space that planned moves or imports take, by node and pool.
+#[derive(Clone, Default)]
+pub struct Planned(BTreeMap<(String, String), u64>);
+
+impl Planned {
+    pub fn add(&mut self, node: &str, pool: &PoolReport, bytes: u64) {
+        let taken = self.0.entry((node.into(), pool.name.clone())).or_default();
+        *taken = taken.saturating_add(bytes);
+    }
+
+    /// Returns what a pool of `node` has available after all that is planned.
+    pub fn room(&self, node: &str, pool: &PoolReport) -> u64 {
+        let taken = self.0.get(&(node.into(), pool.name.clone()));
+        let room = pool.space.map_or(0, |space| space.room.0);
+        room.saturating_sub(taken.copied().unwrap_or(0))
     }
 }
 

@@ -13,14 +13,14 @@
 //! | `record` | Remembers the disks that hold this node's pools |
 //! | `pass` | Carries the plan out, and tells each pool where its disk is |
 //! | `events` | Reports on the Node which disks were formatted, and which were left alone |
-//! | `removal` | Gives a pool up, at an administrator's request |
+//! | `requests` | Takes a disk up or gives a pool up, at an administrator's request |
 
 mod events;
 mod links;
 mod pass;
 mod plan;
 mod record;
-mod removal;
+mod requests;
 mod survey;
 mod usage;
 
@@ -37,6 +37,7 @@ use tokio::{sync::Mutex, time::timeout};
 
 use self::{
     events::Announcer,
+    pass::Formats,
     plan::Context,
     record::Records,
     survey::{Depth, Probes},
@@ -53,6 +54,7 @@ pub struct Devices {
     pools: Arc<Pools>,
     /// Whoever looks at the devices holds this, so that nothing acts on an outdated survey.
     probes: Mutex<Probes>,
+    formats: Arc<std::sync::Mutex<Formats>>,
 }
 
 impl Devices {
@@ -62,6 +64,7 @@ impl Devices {
             config,
             pools,
             probes: Mutex::default(),
+            formats: Arc::default(),
         }
     }
 
@@ -114,6 +117,7 @@ impl Devices {
         Context {
             entries: entries.collect(),
             records: &records.all,
+            named_by_pvs: self.pools.named_by_pvs(),
             devices: found,
         }
     }

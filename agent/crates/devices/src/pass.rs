@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem,
     os::fd::AsFd,
     path::{Path, PathBuf},
 };
@@ -11,6 +12,7 @@ use croft_discovery::{disk::Disk, with_timeout};
 use croft_model::{
     config::PoolType,
     names::{device_pool, entry_of},
+    sync::lock,
 };
 use croft_pool::{Standing, device};
 use croft_sys::{block_device::BlockDevice, crash::LaterPoint, dir::Dir, kernel};
@@ -33,6 +35,14 @@ pub struct Outcome {
     pub formatted: Vec<String>,
     /// Why each disk that an entry names has no pool.
     pub skipped: BTreeSet<String>,
+}
+
+/// The formatting of a slow disk goes on after its pass has given up waiting.
+#[derive(Default)]
+pub struct Formats {
+    pub running: BTreeSet<BlockDevice>,
+    /// A message for each disk that has been formatted since the last pass.
+    finished: Vec<String>,
 }
 
 impl Devices {
@@ -65,11 +75,13 @@ impl Devices {
                     problems.insert(record.pool.clone(), problem.clone());
                 }
             }
-            if context.entry_for(device).is_some() {
+            let is_formatting = lock(&self.formats).running.contains(&device.number);
+            if context.entry_for(device).is_some() && !is_formatting {
                 outcome.skipped.insert(problem);
             }
         }
         self.update_pools(problems).await?;
+        outcome.formatted = mem::take(&mut lock(&self.formats).finished);
         Ok(outcome)
     }
 
@@ -126,9 +138,17 @@ impl Devices {
                     device.size
                 );
                 let target = self.target(&pool)?;
-                with_timeout(&key, move || format(&device, &records, filesystem, &target)).await?;
-                outcome.formatted.push(message);
-                Ok(())
+                let formats = self.formats.clone();
+                with_timeout(&key, move || {
+                    lock(&formats).running.insert(device.number);
+                    let mounted = format(&device, &records, filesystem, &target).and_then(|node| {
+                        lock(&formats).finished.push(message);
+                        target.mount(&node, false)
+                    });
+                    lock(&formats).running.remove(&device.number);
+                    mounted
+                })
+                .await
             }
         }
     }
@@ -216,7 +236,13 @@ fn confirm(device: &Device) -> Result<Disk> {
     Ok(disk)
 }
 
-fn format(device: &Device, records: &Records, filesystem: Uuid, target: &Target) -> Result<()> {
+/// Returns the path of the device's node.
+fn format(
+    device: &Device,
+    records: &Records,
+    filesystem: Uuid,
+    target: &Target,
+) -> Result<PathBuf> {
     let mut record = Record::new(
         filesystem,
         target.pool.clone(),
@@ -239,7 +265,7 @@ fn format(device: &Device, records: &Records, filesystem: Uuid, target: &Target)
     record.state = State::Formatted;
     records.save(&record)?;
     LaterPoint::FormatRecordCompleted.reach();
-    target.mount(&disk.path, false)
+    Ok(disk.path)
 }
 
 /// Writes the record of a pool that is mounted without one, as after its entry was renamed.

@@ -41,6 +41,8 @@ pub enum Content {
     /// It cannot be read, for this reason.
     Unknown(String),
     Blank,
+    /// No signature, and data that looks encrypted.
+    Random,
     /// An XFS with the label of a device pool. An unfinished one has never held data.
     Pool {
         filesystem: Uuid,
@@ -54,6 +56,8 @@ pub struct Context<'a> {
     /// The entries of the type device, each with whether it is known to select this node.
     pub entries: Vec<(&'a PoolEntry, bool)>,
     pub records: &'a [Record],
+    /// The pools that this node's PVs name.
+    pub named_by_pvs: Vec<String>,
     pub devices: &'a [Device],
 }
 
@@ -120,6 +124,7 @@ pub fn step(device: &Device, context: &Context) -> Step {
         Content::Other(name) => Step::Skip(format!(
             "it holds {name}; if that is not needed, erase it with wipefs --all"
         )),
+        Content::Random => Step::Skip("its data looks encrypted; if that is not needed, overwrite its first mebibyte with zeros".into()),
         Content::Blank => step_for_blank(device, context),
         Content::Pool {
             filesystem,
@@ -168,11 +173,23 @@ fn step_for_pool(device: &Device, context: &Context, filesystem: Uuid, is_finish
         .records
         .iter()
         .find(|record| record.filesystem == filesystem);
+    // A copy that is alone, while the original is late or locked, would serve old data.
+    let is_copy = |disk: &Device| {
+        record.is_some_and(|record| {
+            record.state == State::Formatted && !record.may_be_of(&disk.identity)
+        })
+    };
+    if let Some(Record { pool, .. }) = record.filter(|_| is_copy(device)) {
+        return Step::Skip(format!(
+            "it holds pool {pool}, and is another drive than before; if it is no outdated copy, accept it with kubectl croft replace-pool"
+        ));
+    }
     let is_twin = |other: &&Device| {
         let is_mounted_twin =
             record.is_some_and(|record| other.mounted_as.as_ref() == Some(&record.pool));
         other.number != device.number
-            && (is_mounted_twin || (other.has_filesystem(filesystem) && other.user.is_none()))
+            && (is_mounted_twin
+                || (other.has_filesystem(filesystem) && other.user.is_none() && !is_copy(other)))
     };
     if let Some(twin) = context.devices.iter().find(is_twin) {
         return Step::Skip(format!(
@@ -211,7 +228,16 @@ fn step_for_pool(device: &Device, context: &Context, filesystem: Uuid, is_finish
         // The disk comes from another node, or the node has lost its records or renamed the entry.
         _ => match (&device.objection, context.entry_for(device)) {
             (Some(objection), _) => Step::Skip(objection.clone()),
-            (None, Some(entry)) => mount_as(device_pool(&entry.name, filesystem)),
+            (None, Some(entry)) => {
+                let pool = device_pool(&entry.name, filesystem);
+                if record.is_some() || context.named_by_pvs.contains(&pool) {
+                    return mount_as(pool);
+                }
+                // XFS does not notice that another node has a shared disk mounted.
+                Step::Skip(format!(
+                    "it holds pool {pool} of another node; once no node has it mounted, accept it with kubectl croft replace-pool"
+                ))
+            }
             (None, None) => {
                 Step::Skip("it holds a pool of croft's, and no entry of pools names it".into())
             }

@@ -3,6 +3,7 @@
 use std::{io, path::PathBuf};
 
 use anyhow::{Context, Result};
+use croft_discovery::disk::Disk;
 use croft_kube::task::blocking;
 use croft_model::config::Config;
 use croft_sys::dir::{Dir, decode, make_durably, optional};
@@ -34,6 +35,13 @@ pub enum State {
 }
 
 impl Record {
+    /// Returns false if a drive with this identity is surely not the recorded one. One that has no
+    /// name of its own goes by its address and size, both of which can change.
+    pub fn may_be_of(&self, identity: &str) -> bool {
+        self.identity == identity
+            || !(Disk::has_lasting_name(&self.identity) || Disk::has_lasting_name(identity))
+    }
+
     pub fn new(filesystem: Uuid, pool: String, identity: String, state: State) -> Self {
         Self {
             format: FORMAT,

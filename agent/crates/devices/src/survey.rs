@@ -2,7 +2,8 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs, io,
+    fs,
+    io::{self, Read, Seek},
     path::PathBuf,
 };
 
@@ -12,6 +13,7 @@ use croft_kube::task::blocking;
 use croft_model::{
     config::{Config, DevicePattern, PoolEntry},
     names::entry_of,
+    sync::lock,
 };
 use croft_sys::{block_device::BlockDevice, loop_device::is_loop};
 
@@ -37,6 +39,8 @@ pub struct Probes(BTreeMap<BlockDevice, Probe>);
 #[derive(Clone, PartialEq)]
 struct Probe {
     disk: Disk,
+    /// The devices that it is built on.
+    bases: Vec<Disk>,
     writes: Option<String>,
     content: Content,
 }
@@ -67,6 +71,9 @@ impl Devices {
             let is_wanted = device.is_named_by(&patterns)
                 || (depth == Depth::Everything && !is_loop(device.number));
             let last = earlier.get(&device.number);
+            if lock(&self.formats).running.contains(&device.number) {
+                device.user = Some("croft is formatting it".into());
+            }
             if device.user.is_some() || !is_wanted {
                 probes
                     .0
@@ -185,9 +192,9 @@ async fn examine(
     device.content = probe.content.clone();
     device.is_settled = last == Some(&probe);
     device.objection = match reserved {
-        Ok(reserved) => reserved
-            .includes(&probe.disk)
-            .then(|| "it is one of static discovery's".into()),
+        Ok(reserved) => (reserved.includes(&probe.disk)
+            || probe.bases.iter().any(|base| reserved.includes(base)))
+        .then(|| "it is one of static discovery's".into()),
         Err(error) => Some(format!("it may be one of static discovery's: {error:#}")),
     };
     Some(probe)
@@ -207,9 +214,15 @@ fn read(number: BlockDevice, last: Option<Probe>) -> Result<(Probe, Option<Strin
         Content::Other(_) => None,
         _ => user_of(&disk),
     };
+    let bases = number
+        .bases()
+        .into_iter()
+        .map(open)
+        .collect::<Result<_>>()?;
     Ok((
         Probe {
             disk,
+            bases,
             writes,
             content,
         },
@@ -225,6 +238,7 @@ pub fn open(number: BlockDevice) -> Result<Disk> {
 /// Asks libblkid what a device holds.
 pub fn content_of(disk: &Disk) -> Result<Content> {
     Ok(match disk.probe()? {
+        None if looks_random(disk)? => Content::Random,
         None => Content::Blank,
         Some(signature) => match signature.pool {
             Some((filesystem, is_finished)) => Content::Pool {
@@ -234,6 +248,25 @@ pub fn content_of(disk: &Disk) -> Result<Content> {
             None => Content::Other(signature.name),
         },
     })
+}
+
+/// Returns true if each value of a byte is about equally frequent at the start of a device. That is
+/// all that shows of plain dm-crypt, or of LUKS with a detached header.
+fn looks_random(disk: &Disk) -> Result<bool> {
+    const MEAN_COUNT: usize = 256;
+    let mut start = Vec::new();
+    let mut device = disk.open()?;
+    device.rewind()?;
+    device
+        .take(256 * MEAN_COUNT as u64)
+        .read_to_end(&mut start)?;
+    let mut counts = [0; 256];
+    for byte in start {
+        counts[usize::from(byte)] += 1;
+    }
+    Ok(counts
+        .iter()
+        .all(|count| (MEAN_COUNT / 2..MEAN_COUNT * 2).contains(count)))
 }
 
 /// Says who has a device open. This finds the mounts that the agent's container does not see.

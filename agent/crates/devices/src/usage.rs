@@ -52,8 +52,7 @@ impl Usage {
         let point = points
             .map(|mount| &mount.point)
             .min_by_key(|point| point.as_os_str().len());
-        let is_given_away =
-            |given: &BlockDevice| *given == device || Some(*given) == device.whole();
+        let is_given_away = |given: &BlockDevice| drives_under(device).contains(given);
 
         if let Some(point) = point {
             // Any other path is one in the agent's container, which would only mislead.
@@ -84,7 +83,7 @@ impl Usage {
 }
 
 /// Returns true for a device that is no disk: a loop device of a volume, of an image pool or of
-/// kubelet, a device in memory, or one path of an NVMe drive that has several.
+/// kubelet, anything that is built on one, a device in memory, or one path of an NVMe drive that has several.
 pub fn is_no_disk(device: BlockDevice, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_served = |file: PathBuf| {
@@ -95,7 +94,10 @@ pub fn is_no_disk(device: BlockDevice, path: &Path) -> bool {
     name.starts_with("zram")
         || name.starts_with("ram")
         || device.attribute("hidden").as_deref() == Some("1")
-        || backing_file(device.whole().unwrap_or(device)).is_some_and(is_served)
+        || drives_under(device)
+            .into_iter()
+            .filter_map(backing_file)
+            .any(is_served)
 }
 
 /// Returns the name of another process that has the device open. Without `hostPID`, only those of
@@ -121,6 +123,14 @@ pub fn opener(device: BlockDevice) -> Option<String> {
         }
     }
     None
+}
+
+/// Returns a device, and every device that writing to it could change.
+fn drives_under(device: BlockDevice) -> Vec<BlockDevice> {
+    let layers = device.bases().into_iter().chain([device]);
+    layers
+        .flat_map(|layer| layer.whole().into_iter().chain([layer]))
+        .collect()
 }
 
 fn backing_file(device: BlockDevice) -> Option<PathBuf> {

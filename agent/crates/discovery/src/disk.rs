@@ -122,6 +122,11 @@ impl Disk {
         }))
     }
 
+    /// Returns true if a device's identity comes from a WWID, a serial number or a UUID.
+    pub fn has_lasting_name(identity: &str) -> bool {
+        !identity.starts_with(identity::UNNAMED_PREFIX)
+    }
+
     /// Returns true for a mounted filesystem, and false for a block device.
     pub(crate) fn is_filesystem(&self) -> bool {
         self.root.is_some()

@@ -12,10 +12,12 @@ use croft_kube::task::blocking;
 use croft_model::{
     protocol::{IoCounters, IoFigures, IoSample, IoSource, PoolIo, VolumeIo},
     sync::lock,
-    volume::VolumeId,
+    volume::{IoLimits, VolumeId},
 };
 use croft_monitor::Pools;
 use croft_sys::{block_device::BlockDevice, cgroup::Cgroup, loop_device, mount::table};
+
+use crate::limits;
 
 const LONGEST_SAMPLE: Duration = Duration::from_secs(60);
 
@@ -85,6 +87,7 @@ pub fn read(pools: &Pools) -> io::Result<IoFigures> {
         return Ok(figures);
     }
     let served = loop_device::on_backing_files()?;
+    let limits = limits::in_force();
     let cgroups = Cgroup::root().pods().unwrap_or_default();
 
     for (id, pods) in pods_by_volume {
@@ -94,9 +97,9 @@ pub fn read(pools: &Pools) -> io::Result<IoFigures> {
         let claim = pools
             .claim_of(&id)
             .unwrap_or_else(|| record.origin.claim.clone());
-        let mut add = |source, counters| {
+        let mut add = |source, counters, limits| {
             let mut of_volume = VolumeIo::new(&pool, id.clone(), claim.clone(), source);
-            of_volume.limits = record.io_limits();
+            of_volume.limits = limits;
             of_volume.counters = counters;
             figures.volumes.push(of_volume);
         };
@@ -107,6 +110,7 @@ pub fn read(pools: &Pools) -> io::Result<IoFigures> {
                 add(
                     IoSource::Device,
                     device.counters().unwrap_or_default().since(baseline),
+                    limits.get(device).copied().unwrap_or_default(),
                 );
             }
         } else if let Some(device) = device_of(&pool) {
@@ -116,7 +120,7 @@ pub fn read(pools: &Pools) -> io::Result<IoFigures> {
                 if let Some(Ok(counters)) =
                     cgroups.get(&pod).map(|cgroup| cgroup.io_counters(drive))
                 {
-                    add(IoSource::Pod(pod), counters);
+                    add(IoSource::Pod(pod), counters, IoLimits::default());
                 }
             }
         }

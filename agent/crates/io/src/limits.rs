@@ -68,6 +68,13 @@ pub fn require_support(limits: IoLimits) -> Result<()> {
     Ok(())
 }
 
+/// Returns the limits that the kernel has for each device.
+pub(crate) fn in_force() -> BTreeMap<BlockDevice, IoLimits> {
+    Throttle::open()
+        .map(|throttle| throttle.current)
+        .unwrap_or_default()
+}
+
 /// Gives a volume's device the limits in its record, or none while no pod has the volume.
 pub fn apply(pool: &Pool, id: &VolumeId) -> Result<()> {
     pool.with_record(id, apply_record)?
@@ -134,10 +141,17 @@ pub async fn enforce(pools: Arc<Pools>, status: TaskStatus) -> Result<()> {
 
 fn check_all(pools: &Pools) -> Result<()> {
     let writing = lock(&WRITING);
-    let Ok(throttle) = Throttle::open() else {
-        return Ok(());
-    };
     let served = loop_device::on_backing_files()?;
+    let is_unlimited = |id| {
+        pools
+            .last_records(id)
+            .iter()
+            .all(|(_, record)| record.io_limits().is_unlimited())
+    };
+    let throttle = match Throttle::open() {
+        Err(_) if served.values().all(is_unlimited) => return Ok(()),
+        throttle => throttle?,
+    };
     for device in throttle.current.keys() {
         let is_detached = loop_device::is_loop(*device) && device.size().0 == 0;
         if is_detached {

@@ -219,7 +219,10 @@ impl Pools {
     /// Makes a pool absent if the node does not match its `nodeSelector`, and has nothing in it.
     /// Returns false if it is too early to tell. This may block on the pool's disk.
     pub(crate) fn drop_if_unwanted(&self, pool: &Arc<Pool>) -> bool {
-        if pool.standing() != Standing::Deselected || self.require_complete().is_err() {
+        // A device pool stays until it is removed, since its disk stays mounted.
+        let is_device = pool.settings().pool_type == PoolType::Device;
+        if is_device || pool.standing() != Standing::Deselected || self.require_complete().is_err()
+        {
             return true;
         }
         let is_wanted =
@@ -231,8 +234,8 @@ impl Pools {
             }
         }
 
-        // A disk that cannot be read loses nothing by this, and no PV waits for it.
-        if !pool.has_been_used() || !pool.probe(Pool::holds_data).unwrap_or(false) {
+        // A disk that cannot be read may hold snapshots, or deleted volumes that are kept.
+        if !pool.has_been_used() || !pool.probe(Pool::holds_data).unwrap_or(true) {
             self.roster.learn(|facts| {
                 if !is_wanted(facts) && pool.exists() {
                     pool.update_standing(|_| Standing::Absent);

@@ -86,6 +86,20 @@ impl BlockDevice {
         Some(first.file_name().to_string_lossy().into_owned())
     }
 
+    /// Returns the devices that LVM, RAID or LUKS has built this one on, at any depth.
+    pub fn bases(self) -> Vec<Self> {
+        let listed = fs::read_dir(self.whole().unwrap_or(self).directory().join("slaves"));
+        let numbers = listed
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| read_attribute(&entry.path().join("dev")));
+        let direct = numbers.filter_map(|number| Self::parse(&number));
+        direct
+            .flat_map(|base| base.bases().into_iter().chain([base]))
+            .collect()
+    }
+
     /// Returns the I/O that the device has done since it appeared.
     pub fn counters(self) -> Option<IoCounters> {
         parse_stat(&self.attribute("stat")?)

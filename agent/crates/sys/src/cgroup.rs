@@ -63,7 +63,9 @@ impl Cgroup {
     pub fn find_parent_of_pods(&self) -> io::Result<Option<Self>> {
         self.find(|cgroup| {
             let name = cgroup.0.file_name().unwrap_or_default().to_string_lossy();
-            name == "kubepods" || name.ends_with("kubepods.slice")
+            // After a change of kubelet's driver, the other's cgroup is still there, and is empty.
+            (name == "kubepods" || name.ends_with("kubepods.slice"))
+                && cgroup.has_event("populated 1").unwrap_or(false)
         })
     }
 
@@ -127,8 +129,12 @@ impl Cgroup {
 
     /// Returns true once every process has stopped. None is then inside a system call.
     pub fn is_frozen(&self) -> io::Result<bool> {
+        self.has_event("frozen 1")
+    }
+
+    fn has_event(&self, event: &str) -> io::Result<bool> {
         let events = fs::read_to_string(self.0.join("cgroup.events"))?;
-        Ok(events.lines().any(|line| line == "frozen 1"))
+        Ok(events.lines().any(|line| line == event))
     }
 
     /// Moves a process into this cgroup.

@@ -1,6 +1,8 @@
 //! `replace-pool`: accepts the disk that is in a pool's place, and deletes the PVCs and PVs of the
 //! volumes that were lost with the old disk. It touches no data.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, bail};
 use croft_kube::{lost_volume::Releaser, pv};
 use croft_model::{
@@ -73,11 +75,21 @@ impl ReplacePool {
         let inventory = Inventory::collect(session).await?;
         inventory.warn_of_unreachable_nodes();
         snapshots::warn_of_missing(session, &inventory, &self.node).await;
+        let is_mounted = inventory
+            .pool(&self.node, &self.pool)
+            .is_some_and(|pool| pool.space.is_some());
+        if entry_of(&self.pool) != self.pool && !is_mounted {
+            let agent = Agent::on_node(session, &self.node).await?;
+            let work = NodeWork::FindDisk {
+                pool: self.pool.clone(),
+            };
+            if let Some(path) = agent.send(session, &work).await? {
+                return self.accept_device(session, path).await;
+            }
+        }
+
         let pool = self.find_pool(&inventory)?;
         let disk = Disk::of_pool(pool)?;
-        if disk == Disk::Gone {
-            self.forget(session, true).await?;
-        }
         let lost_pvs = self.select_lost_pvs(&inventory, pool, disk);
 
         let mut steps = Vec::new();
@@ -116,7 +128,7 @@ impl ReplacePool {
             Disk::Foreign(_) => say("Now kubectl croft recover binds the volumes on it."),
             Disk::Accepted | Disk::Blank => say("replaced"),
             Disk::Gone => {
-                self.forget(session, false).await?;
+                self.replace_device(session, None).await?;
                 say(format!("forgot pool {}", self.pool));
             }
         }
@@ -177,11 +189,27 @@ impl ReplacePool {
         }
     }
 
-    /// Fails if the disk is attached after all. With `check_only`, that is all that happens.
-    async fn forget(&self, session: &Session, check_only: bool) -> Result<()> {
-        let work = NodeWork::ForgetPool {
+    /// Has the agent mount a disk that holds the device pool, and that it does not know as its own.
+    async fn accept_device(&self, session: &Session, path: PathBuf) -> Result<()> {
+        let step = format!(
+            "mount {} on {} as pool {}; it must be no outdated copy, and NO OTHER NODE may have it mounted",
+            path.display(),
+            self.node,
+            self.pool
+        );
+        if self.confirmation.confirm(&[step])? {
+            self.replace_device(session, Some(path)).await?;
+            say(
+                "Once kubectl croft pools shows it, kubectl croft recover binds the volumes on it.",
+            );
+        }
+        Ok(())
+    }
+
+    async fn replace_device(&self, session: &Session, seen: Option<PathBuf>) -> Result<()> {
+        let work = NodeWork::ReplaceDisk {
             pool: self.pool.clone(),
-            check_only,
+            seen,
         };
         Agent::on_node(session, &self.node)
             .await?

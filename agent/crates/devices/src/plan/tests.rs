@@ -40,6 +40,7 @@ fn decide(devices: &[Device], entry: &PoolEntry, is_selected: bool, state: Optio
     let context = Context {
         entries: vec![(entry, is_selected)],
         records: &records,
+        named_by_pvs: Vec::new(),
         devices,
     };
     step(&devices[0], &context)
@@ -75,7 +76,6 @@ fn assert_skipped(step: Step, reason: &str) {
 #[case::before_the_label(pool(false), Some(State::Formatted), mount(false))]
 #[case::after_a_reboot(pool(true), Some(State::Formatted), mount(true))]
 #[case::older_records(pool(true), Some(State::Formatting), mount(true))]
-#[case::no_records(pool(true), None, mount(true))]
 #[case::removed_and_erased(Content::Blank, Some(State::Removed), format(None))]
 fn a_named_disk_goes_on_from_where_it_was(
     #[case] content: Content,
@@ -91,6 +91,8 @@ fn a_named_disk_goes_on_from_where_it_was(
 #[case(Content::Unknown("it does not answer".into()), Some(State::Formatting), "does not answer")]
 #[case(Content::Blank, Some(State::Formatted), "is now blank")]
 #[case(pool(true), Some(State::Removed), "was removed")]
+#[case(Content::Random, None, "looks encrypted")]
+#[case(pool(true), None, "of another node")]
 #[case(pool(false), None, "another node began")]
 fn a_named_disk_is_left_alone(
     #[case] content: Content,
@@ -173,4 +175,35 @@ fn a_copy_of_a_pool_is_never_mounted_in_its_place() {
         );
         assert_skipped(step, "/dev/sdc has a filesystem with the same UUID");
     }
+}
+
+#[test]
+fn only_the_recorded_drive_is_mounted() {
+    let copy = Device {
+        number: BlockDevice(2),
+        identity: "device b".into(),
+        ..disk(pool(true))
+    };
+    let formatted = Some(State::Formatted);
+    assert_eq!(
+        decide(&[disk(pool(true)), copy.clone()], &entry(), true, formatted),
+        mount(true)
+    );
+    assert_skipped(
+        decide(&[copy], &entry(), true, formatted),
+        "another drive than before",
+    );
+}
+
+#[test]
+fn a_node_that_has_lost_its_records_mounts_what_its_pvs_name() {
+    let entry = entry();
+    let devices = [disk(pool(true))];
+    let context = Context {
+        entries: vec![(&entry, true)],
+        records: &[],
+        named_by_pvs: vec![POOL.into()],
+        devices: &devices,
+    };
+    assert_eq!(step(&devices[0], &context), mount(true));
 }

@@ -30,7 +30,7 @@ const NAME_ATTRIBUTES: [&str; 7] = [
     "loop/backing_file",
 ];
 /// The start of the identity of a drive that has none of those attributes.
-const UNNAMED_PREFIX: &str = "device at ";
+pub(super) const UNNAMED_PREFIX: &str = "device at ";
 /// The components of a path in sysfs that the kernel numbers in the order in which it finds them.
 const RENUMBERED_COMPONENTS: [&str; 3] = ["virtio", "host", "target"];
 

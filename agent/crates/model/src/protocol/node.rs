@@ -23,8 +23,10 @@ pub enum NodeWork {
     RetirePool { pool: String, is_retired: bool },
     /// Unmounts and forgets a device pool that is retired and empty.
     RemovePool { pool: String },
-    /// Forgets a device pool whose disk is gone. With `check_only`, it only fails if that would.
-    ForgetPool { pool: String, check_only: bool },
+    /// Answers with the path of an unused disk that holds this device pool, or `None` if it is gone.
+    FindDisk { pool: String },
+    /// Accepts the disk that `FindDisk` has `seen`, or with `None` forgets the pool.
+    ReplaceDisk { pool: String, seen: Option<PathBuf> },
 }
 
 /// How a node's pools relate to the configuration.

@@ -39,6 +39,10 @@ pub fn plan(annotation: Option<&str>, bound: Duration, record: &Record) -> Reten
             record.keep_deleted_seconds.unwrap_or(0),
             format!("is {annotation:?}; use {advice}"),
         ),
+        Ok(wanted) if wanted.as_secs() < of_class => (
+            of_class,
+            "is under its StorageClass's keepDeletedFor".into(),
+        ),
         Ok(wanted) if wanted.as_secs() > longest => (
             longest,
             format!(
@@ -117,7 +121,7 @@ mod tests {
 
     #[rstest]
     #[case::longer(Some("2m"), 300, 120, None)]
-    #[case::at_once(Some("0s"), 300, 0, None)]
+    #[case::shorter(Some("0s"), 300, 60, Some("is under its StorageClass"))]
     #[case::removed(None, 300, 60, None)]
     #[case::over_the_bound(Some("7d"), 300, 300, Some("maxKeepDeletedFor of 5m"))]
     #[case::a_bound_below_the_class(Some("7d"), 10, 60, Some("kept for 1m"))]
