@@ -15,7 +15,7 @@ steps:
   - claim: { name: tied, size: 8Mi, node: a }
   - claim: { name: retained, size: 8Mi, node: a, class: keep }
   - pod: { name: tied, node: a, mounts: { /data: tied } }
-  - pod: { name: scratch, node: a, mounts: { /data: { ephemeral: 8Mi } } }
+  - pod: { name: scratch, node: a, mounts: { /data: { claim: scratch-data, ephemeral: 8Mi } } }
   - claim: { name: static, size: 1Mi, class: local-blocks, block: true, spec: { volumeName: $(DISK_static) } }
   - expect-claim: { name: static, phase: Bound }
   - expect-claim: { name: retained, phase: Bound }

@@ -211,7 +211,8 @@ mod tests {
             assert!(!examples.is_empty(), "{name} has no example");
             for example in examples {
                 assert!(example.starts_with(&format!("croft {name}")), "{example}");
-                if let Err(error) = Arguments::try_parse_from(example.split_whitespace()) {
+                let words = shlex::split(example).expect(example);
+                if let Err(error) = Arguments::try_parse_from(words) {
                     panic!("{example}: {error}");
                 }
             }

@@ -238,7 +238,7 @@ pub fn open(number: BlockDevice) -> Result<Disk> {
 /// Asks libblkid what a device holds.
 pub fn content_of(disk: &Disk) -> Result<Content> {
     Ok(match disk.probe()? {
-        None if looks_random(disk)? => Content::Random,
+        None if !is_on_luks(BlockDevice(disk.device)) && looks_random(disk)? => Content::Random,
         None => Content::Blank,
         Some(signature) => match signature.pool {
             Some((filesystem, is_finished)) => Content::Pool {
@@ -247,6 +247,17 @@ pub fn content_of(disk: &Disk) -> Result<Content> {
             },
             None => Content::Other(signature.name),
         },
+    })
+}
+
+/// Returns true for an open LUKS device, and for one built on it. Its unwritten blocks read as random
+/// bytes. So does all of plain dm-crypt under a wrong key, which LUKS would have refused.
+fn is_on_luks(device: BlockDevice) -> bool {
+    let mut layers = device.bases().into_iter().chain([device]);
+    layers.any(|layer| {
+        layer
+            .attribute("dm/uuid")
+            .is_some_and(|uuid| uuid.starts_with("CRYPT-LUKS"))
     })
 }
 

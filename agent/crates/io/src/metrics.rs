@@ -21,25 +21,16 @@ struct Counters {
 }
 
 impl Counters {
-    fn register(registry: &mut Registry, prefix: &str, subject: &str, has_time: bool) -> Self {
+    /// `names` are those of the bytes, of the operations and, if the kernel counts it, of the time.
+    fn register(registry: &mut Registry, names: &[&str], subject: &str) -> Self {
         let counters = Self::default();
-        registry.register(
-            format!("{prefix}_io_bytes"),
-            format!("The bytes {subject}"),
-            counters.bytes.clone(),
-        );
-        registry.register(
-            format!("{prefix}_io_operations"),
-            format!("The operations {subject}"),
-            counters.operations.clone(),
-        );
-        if has_time {
+        let help = format!("The bytes {subject}");
+        registry.register(names[0], help, counters.bytes.clone());
+        let help = format!("The operations {subject}");
+        registry.register(names[1], help, counters.operations.clone());
+        if let Some(name) = names.get(2) {
             let help = format!("The summed durations of the operations {subject}");
-            registry.register(
-                format!("{prefix}_io_seconds"),
-                help,
-                counters.seconds.clone(),
-            );
+            registry.register(*name, help, counters.seconds.clone());
         }
         counters
     }
@@ -61,13 +52,24 @@ impl Counters {
 
 /// Adds the metrics to `registry`. Call this with a new registry for each scrape.
 pub fn register(registry: &mut Registry, figures: &IoFigures) {
-    let of_pools = Counters::register(registry, "pool", "of the pool's device", true);
-    let of_volumes = Counters::register(registry, "volume", "of the volume's own device", true);
+    let of_pools = Counters::register(
+        registry,
+        &["pool_io_bytes", "pool_io_operations", "pool_io_seconds"],
+        "of the pool's device",
+    );
+    let of_volumes = Counters::register(
+        registry,
+        &[
+            "volume_io_bytes",
+            "volume_io_operations",
+            "volume_io_seconds",
+        ],
+        "of the volume's own device",
+    );
     let of_pods = Counters::register(
         registry,
-        "volume_pod",
+        &["volume_pod_io_bytes", "volume_pod_io_operations"],
         "of a directory volume's pod on the pool's device",
-        false,
     );
     let bandwidth = Family::<Labels, Gauge>::default();
     registry.register(

@@ -198,13 +198,19 @@ mod tests {
         "kubelet.slice/kubelet-kubepods.slice",
         "kubelet-kubepods-burstable.slice"
     )]
-    fn the_parent_of_all_pods_is_found(#[case] parent: &str, #[case] child: &str) {
+    fn the_parent_of_all_pods_is_found_unless_it_is_empty(
+        #[case] parent: &str,
+        #[case] child: &str,
+    ) {
         let root = tempfile::tempdir().unwrap();
         let parent = root.path().join(parent);
         fs::create_dir_all(parent.join(child)).unwrap();
+        let find_with = |events: &str| {
+            fs::write(parent.join("cgroup.events"), events).unwrap();
+            Cgroup(root.path().into()).find_parent_of_pods().unwrap()
+        };
 
-        let found = Cgroup(root.path().into()).find_parent_of_pods();
-
-        assert_eq!(found.unwrap(), Some(Cgroup(parent)));
+        assert_eq!(find_with("populated 0\n"), None);
+        assert_eq!(find_with("populated 1\n"), Some(Cgroup(parent.clone())));
     }
 }
