@@ -8,7 +8,7 @@ steps:
   - write: { claim: data, path: kept, size: 8Mi }
   - start-croft: { args: [move, data, --to, $(NODE_b), --keep, 0s, --bandwidth, 256Ki, --yes], until: " left" }
   - cut-network: { node: b }
-  - end-croft: { status: 1, contains: [No data was lost, kubectl croft move data] }
+  - end-croft: { status: 1, contains: [No data was lost, kubectl croft move -n $(NAMESPACE) data --to] }
   - restore-network: { node: b }
   - expect-agent: { node: b, ready: true, within: 3m }
   - write: { claim: data, path: later, size: 1Mi }

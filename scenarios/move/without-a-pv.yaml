@@ -9,8 +9,8 @@ anchors:
     kubectl patch pv "$VOLUME_data" -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'
     kubectl delete pv "$VOLUME_data" --wait=false
     while kubectl patch pv "$VOLUME_data" --type merge -p '{"metadata":{"finalizers":null}}'; do :; done
-    job=$(kubectl -n croft get configmap -o name | grep croft-rebind-)
-    kubectl -n croft get "$job" -o json | sed 's/\\"activating\\"/\\"switching\\"/' | tee job.json | kubectl replace -f -
+    job=$(kubectl -n croft get configmap -o custom-columns=NAME:.metadata.name,DATA:.data | grep "^croft-rebind-.*$VOLUME_data" | cut -d' ' -f1)
+    kubectl -n croft get configmap "$job" -o json | sed 's/\\"activating\\"/\\"switching\\"/' | tee job.json | kubectl replace -f -
     grep -q switching job.json
 steps:
   - claim: { name: data, size: 8Mi, node: a }
@@ -41,9 +41,8 @@ steps:
         kubectl-croft undelete "$original" --claim before --yes
         for claim in data before; do kubectl-croft export "$claim" -f - --yes | tar -xOf - --wildcards '*kept' >"$claim"; done
         test -s before && cmp data before
+        kubectl patch pv "$original" -p '{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}'
         kubectl delete pvc before
-        while kubectl get pv "$original"; do sleep 1; done
-        kubectl-croft purge "$original" --yes || true
 
   # An export can be restored in another namespace.
   - on-host:
