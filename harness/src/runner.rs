@@ -177,7 +177,8 @@ impl RunContext {
     }
 
     /// Runs scenarios that each disturb only their one node, with one scenario on every node at a
-    /// time. Scenarios that stop the API server or have several nodes run last, one by one.
+    /// time. Scenarios that stop the API server, have several nodes or change the chart's values
+    /// run last, one by one.
     ///
     /// Falls back to [`Self::run`] when narrating, or if the backend has no single-node views.
     pub async fn run_by_node(
@@ -189,9 +190,10 @@ impl RunContext {
             Some(views) if !self.options.narrate => views,
             _ => return self.run(plan, on_outcome).await,
         };
-        let (serial, parallel): (Vec<_>, Vec<_>) = plan
-            .iter()
-            .partition(|entry| stops_api_server(entry.file) || entry.file.scenario.nodes.len() > 1);
+        let (serial, parallel): (Vec<_>, Vec<_>) = plan.iter().partition(|entry| {
+            let scenario = &entry.file.scenario;
+            stops_api_server(entry.file) || scenario.nodes.len() > 1 || scenario.agent.is_some()
+        });
 
         let next_index = AtomicUsize::new(0);
         let worker = async |node_view| {

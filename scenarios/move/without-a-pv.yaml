@@ -9,8 +9,8 @@ anchors:
     kubectl patch pv "$VOLUME_data" -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'
     kubectl delete pv "$VOLUME_data" --wait=false
     while kubectl patch pv "$VOLUME_data" --type merge -p '{"metadata":{"finalizers":null}}'; do :; done
-    job=$(kubectl -n croft get configmap -o custom-columns=NAME:.metadata.name,DATA:.data | grep "^croft-rebind-.*$VOLUME_data" | cut -d' ' -f1)
-    kubectl -n croft get configmap "$job" -o json | sed 's/\\"activating\\"/\\"switching\\"/' | tee job.json | kubectl replace -f -
+    job=$(kubectl -n croft get configmap -o name | grep croft-rebind-)
+    kubectl -n croft get "$job" -o json | sed 's/\\"activating\\"/\\"switching\\"/' | tee job.json | kubectl replace -f -
     grep -q switching job.json
 steps:
   - claim: { name: data, size: 8Mi, node: a }

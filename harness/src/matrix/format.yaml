@@ -24,4 +24,5 @@ steps:
   - stop-agent: { node: a }
   - on-node: { node: a, run: umount /dev/disk/by-id/lab-raw }
   - start-agent: { node: a }
+  - expect-croft: { args: [pools, disks, --node, $(NODE_a)], contains: Ready, within: 2m }
   - verify: { claim: data, path: kept }
