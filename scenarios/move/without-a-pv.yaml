@@ -43,6 +43,8 @@ steps:
         test -s before && cmp data before
         kubectl patch pv "$original" -p '{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}'
         kubectl delete pvc before
+        kubectl wait --for=delete "pv/$original" --timeout=60s
+        kubectl-croft purge "$original" --yes
 
   # An export can be restored in another namespace.
   - on-host:
