@@ -15,7 +15,11 @@ use croft_model::{
     names::entry_of,
     sync::lock,
 };
-use croft_sys::{block_device::BlockDevice, loop_device::is_loop};
+use croft_sys::{
+    block_device::BlockDevice,
+    loop_device::is_loop,
+    mount::table::{self, Mount},
+};
 
 use crate::{
     Devices, links,
@@ -97,8 +101,7 @@ impl Devices {
     pub(crate) async fn mounted_pools(&self) -> Result<BTreeMap<String, BlockDevice>> {
         let entries: Vec<_> = self.entries().cloned().collect();
         let config = self.config.clone();
-        let read =
-            move || Usage::read(&config, &[]).map(|usage| mounted_pools(&config, &entries, &usage));
+        let read = move || table::read().map(|mounts| mounted_pools(&config, &entries, &mounts));
         blocking(read).await.context("cannot read the mount table")
     }
 }
@@ -112,7 +115,7 @@ fn list(
     let numbers = BlockDevice::all()?;
     let usage = Usage::read(config, &numbers)?;
     let mut links = links::read(config, directories)?;
-    let mounted = mounted_pools(config, entries, &usage);
+    let mounted = mounted_pools(config, entries, &usage.mounts);
 
     let mut devices = Vec::new();
     for number in numbers {
@@ -146,15 +149,14 @@ fn list(
 fn mounted_pools(
     config: &Config,
     entries: &[PoolEntry],
-    usage: &Usage,
+    mounts: &[Mount],
 ) -> BTreeMap<String, BlockDevice> {
     let mut mounted = BTreeMap::new();
     for entry in entries {
         let Ok(directory) = fs::canonicalize(config.on_host(&entry.path)) else {
             continue;
         };
-        for mount in usage
-            .mounts
+        for mount in mounts
             .iter()
             .filter(|mount| mount.point.parent() == Some(&directory))
         {

@@ -30,16 +30,14 @@ impl CharSet {
 
 /// Returns true if every glob in the comma-separated `patterns` is well formed.
 pub fn is_valid(patterns: &str) -> bool {
-    patterns.split(',').all(|glob| parse(glob).is_some())
+    patterns.split(',').all(is_valid_glob)
 }
 
 /// Returns true if any glob in `patterns` matches the whole of `name`.
 pub fn matches(patterns: &str, name: &str) -> bool {
-    let name: Vec<_> = name.chars().collect();
     patterns
         .split(',')
-        .filter_map(|glob| parse(glob.trim()))
-        .any(|tokens| tokens_match(&tokens, &name))
+        .any(|glob| matches_glob(glob.trim(), name))
 }
 
 /// Returns true if one glob, in which a comma is an ordinary character, matches all of `name`.

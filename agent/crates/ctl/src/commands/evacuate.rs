@@ -17,7 +17,7 @@ use crate::{
     relocate::{
         self, Cluster, Options, Stage, abort,
         homes::{Homes, Planner},
-        plan::{Movable, common_steps},
+        plan::{Movable, common_steps, owning_pod},
     },
     retirement,
     session::{Session, parse_name},
@@ -289,12 +289,7 @@ impl Evacuate {
         // A drain deletes an ephemeral volume with its pod. A pool cannot be removed before then.
         let goes_with_drain = |item: &Item| {
             let pvc = item.pv.and_then(|pv| inventory.bound_pvc(pv));
-            self.pool.is_none()
-                && pvc.is_some_and(|pvc| {
-                    pvc.owner_references()
-                        .iter()
-                        .any(|owner| owner.kind == "Pod")
-                })
+            self.pool.is_none() && pvc.and_then(owning_pod).is_some()
         };
         let left = items
             .iter()

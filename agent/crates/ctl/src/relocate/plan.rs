@@ -32,6 +32,13 @@ pub struct Movable<'a> {
     pub pvc: &'a PersistentVolumeClaim,
 }
 
+/// Returns the name of the pod whose ephemeral volume a PVC is, if it is one.
+pub fn owning_pod(pvc: &PersistentVolumeClaim) -> Option<&str> {
+    let mut owners = pvc.owner_references().iter();
+    let pod = owners.find(|owner| owner.kind == "Pod")?;
+    Some(&pod.name)
+}
+
 impl<'a> Movable<'a> {
     /// Fails with the reason why the item cannot move, and what to do about it.
     pub fn of(inventory: &'a Inventory, item: &'a Item<'a>) -> Result<Self> {
@@ -59,15 +66,8 @@ impl<'a> Movable<'a> {
             "an earlier move holds it; run kubectl croft move {} --abort",
             pvc.name_any()
         );
-        if let Some(pod) = pvc
-            .owner_references()
-            .iter()
-            .find(|owner| owner.kind == "Pod")
-        {
-            bail!(
-                "it is an ephemeral volume, and is deleted with its pod {}",
-                pod.name
-            );
+        if let Some(pod) = owning_pod(pvc) {
+            bail!("it is an ephemeral volume, and is deleted with its pod {pod}");
         }
 
         let is_foreign = |name: &&String| !pv::retain::is_ordinary_finalizer(name);
