@@ -31,4 +31,5 @@ mod quota;
 mod rebuild;
 mod sectors;
 mod snapshot;
+mod syncs;
 mod tree;

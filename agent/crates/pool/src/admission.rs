@@ -41,6 +41,7 @@ pub struct Admission<'a> {
 pub enum Recount {
     Always,
     IfSpaceChanged,
+    /// The ledger has no usage, and one limit for all volumes together.
     Never,
 }
 
@@ -75,7 +76,7 @@ impl<'a> Admission<'a> {
         let mut index = lock(&self.pool.index);
         index.refresh(self.disk)?;
         let namespace = &request.origin.claim.namespace;
-        let project = project_ids::find_free(self.disk, &index, namespace)?;
+        let project = project_ids::find_free(self.disk, &mut index, namespace)?;
         Ok(Record::new(request, project, limit))
     }
 
@@ -89,10 +90,7 @@ impl<'a> Admission<'a> {
     ) -> Result<Amount, Fault> {
         // Counting usage only ever adds to the available space. So if the volume fits with no usage
         // counted, there is no need to read every volume's quota.
-        let mut without_usage = self.read_ledger(Recount::Never)?;
-        for volume in &mut without_usage.volumes {
-            volume.used = Amount::default();
-        }
+        let without_usage = self.read_ledger(Recount::Never)?;
         if let Ok(limit) = without_usage.admit(current, size, bytes_per_inode) {
             return Ok(limit);
         }
@@ -119,18 +117,17 @@ pub fn read_ledger(
 
     // Pods write and delete while usage is read, so trust the lower of the two readings.
     let free_blocks = before.f_bavail.min(after.f_bavail);
-    let overhead = index
-        .records()
-        .chain(snapshots.records())
-        .filter_map(|record| record.cloned.as_ref())
-        .map(|cloned| cloned.overhead)
-        .max();
+    let overhead = index.totals().overhead().max(snapshots.totals().overhead());
+    let volumes = match recount {
+        Recount::Never => vec![total_quota(index), total_quota(&snapshots)],
+        _ => [volume_quotas(index), volume_quotas(&snapshots)].concat(),
+    };
 
     Ok(Ledger {
         total: Bytes(Space::from(&before).total),
         free: Bytes(free_blocks.saturating_mul(before.f_frsize)),
         used_by_others: used_by_other_projects(disk)?,
-        overhead: overhead.unwrap_or_default(),
+        overhead,
         reserve: Bytes(
             pool.config
                 .reserve
@@ -139,7 +136,7 @@ pub fn read_ledger(
         ),
         overcommit: pool.config.overcommit,
         size_unit: before.f_frsize.max(MIN_UNIT),
-        volumes: [volume_quotas(index), volume_quotas(&snapshots)].concat(),
+        volumes,
     })
 }
 
@@ -152,12 +149,24 @@ fn refresh(index: &mut Index, disk: &Disk, recount: Recount) -> Result<(), Fault
     }
 }
 
+/// Returns an unused quota that takes as much space as the limits of all volumes.
+fn total_quota(index: &Index) -> Quota {
+    let limit = Amount {
+        bytes: index.totals().allocated(),
+        inodes: 0,
+    };
+    Quota {
+        limit,
+        used: Amount::default(),
+    }
+}
+
 /// Returns each volume's limit and usage. The usage of a project that volumes share counts once.
 fn volume_quotas(index: &Index) -> Vec<Quota> {
     let mut counted_projects = BTreeSet::new();
-    let mut quotas = Vec::with_capacity(index.entries.len());
+    let mut quotas = Vec::with_capacity(index.entries().len());
 
-    for entry in index.entries.values() {
+    for entry in index.entries().values() {
         let mut quota = entry.quota;
         let is_first_in_project = counted_projects.insert(entry.project);
         if !is_first_in_project {

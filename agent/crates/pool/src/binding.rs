@@ -1,19 +1,26 @@
 //! Records which PV and PVC a volume belongs to.
 
-use croft_model::volume::{ClaimRef, PvcMetadata, VolumeId};
+use croft_model::volume::{ClaimRef, PvcMetadata, Record, VolumeId};
 use croft_sys::crash::Point;
 
-use crate::{Error, Pool};
+use crate::{Error, Pool, create::restore_completion};
 
 impl Pool {
     /// Records the UID of the one PV whose release may delete the volume.
     pub fn adopt(&self, id: &VolumeId, pv_uid: &str) -> Result<(), Error> {
         self.with_volume(id, |disk| {
-            let mut record = disk.require_record(id)?;
-            record.pv_uid = Some(pv_uid.into());
-            record.exposed = true;
-            record.deleted_at = None;
+            restore_completion(disk, id)?;
+            let record = with_pv(disk.require_record(id)?, pv_uid);
             disk.save_via(&record, Point::CreatePvUidStaged)
+        })
+    }
+
+    /// Like [`adopt`](Self::adopt), for the PV that was just created for a new volume. Until the
+    /// volume is published, a power cut may undo this, and the PV must then be adopted again.
+    pub fn adopt_new(&self, id: &VolumeId, pv_uid: &str) -> Result<(), Error> {
+        self.with_volume(id, |disk| {
+            let record = with_pv(disk.require_record(id)?, pv_uid);
+            disk.save_progress(&record, Point::CreatePvUidStaged)
         })
     }
 
@@ -41,5 +48,14 @@ impl Pool {
             record.deleted_at = None;
             disk.save(&record)
         })
+    }
+}
+
+fn with_pv(record: Record, pv_uid: &str) -> Record {
+    Record {
+        pv_uid: Some(pv_uid.into()),
+        exposed: true,
+        deleted_at: None,
+        ..record
     }
 }

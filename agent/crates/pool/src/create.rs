@@ -2,6 +2,8 @@
 //!
 //! The record is written first, in the state `creating`, which allocates the space. The quota, the
 //! directory and its content follow, and then the record becomes `complete`.
+//!
+//! On XFS, an empty directory volume takes two syncs: of the record's content, and of the directory.
 
 use std::{io, os::fd::AsFd};
 
@@ -17,6 +19,7 @@ use crate::{
     delete::{destroy_volume, remove_data},
     disk::{Disk, VOLUMES},
     error::{Error, Fault, failed},
+    index::project_of_directory,
     kind::Kind,
 };
 
@@ -76,7 +79,7 @@ impl Pool {
         }
         Point::CreateAdmitted.reach();
 
-        disk.save_via(&record, Point::CreateRecordStaged)?;
+        disk.save_new(&record)?;
         Point::CreateRecordWritten.reach();
         Ok(record)
     }
@@ -107,7 +110,24 @@ pub fn complete_volume(
 
     record.state = State::Complete;
     record.note_file_is_whole();
-    disk.save_via(&record, Point::CreateCompletionStaged)
+    disk.save_progress(&record, Point::CreateCompletionStaged)
+}
+
+/// Marks an empty volume complete if it lacks only that mark, which a power cut can undo even after
+/// the volume has got its PV.
+pub fn restore_completion(disk: &Disk, id: &VolumeId) -> Result<(), Fault> {
+    if let Some(record) = disk.find_record(id)?
+        && record.state == State::Creating
+        && record.starts_empty()
+        && project_of_directory(disk, id) == Some(record.project_id)
+    {
+        create_directory(disk, &record)?;
+        disk.save(&Record {
+            state: State::Complete,
+            ..record
+        })?;
+    }
+    Ok(())
 }
 
 /// Sets the quota that a record describes, and creates the volume's directory under it. A crash
@@ -135,8 +155,10 @@ fn make_project_directory(disk: &Disk, record: &Record) -> io::Result<Dir> {
     Point::CreateDirectoryTagged.reach();
 
     Kind::of(record).set_directory_owner(&directory)?;
-    // XFS has one log, so this sync also makes the quota durable.
     directory.sync()?;
-    disk.volumes.sync()?;
+    // On XFS, that sync has also made the record's name, the quota and the directory's name durable.
+    if !disk.filesystem.orders_metadata() {
+        disk.volumes.sync()?;
+    }
     Ok(directory)
 }

@@ -215,9 +215,12 @@ fn remove_limit_and_record(disk: &Disk, record: &Record) -> Result<(), Fault> {
 /// Removes a volume's directory, and returns once nothing is charged to its project.
 pub fn remove_data(disk: &Disk, record: &Record) -> Result<(), Fault> {
     let id = &record.handle;
-    tree::remove(&disk.volumes, id.as_str())
-        .and_then(|()| disk.volumes.sync())
-        .map_err(failed(format!("remove {VOLUMES}/{id}")))?;
+    let remove_failed = || failed(format!("remove {VOLUMES}/{id}"));
+    tree::remove(&disk.volumes, id.as_str()).map_err(remove_failed())?;
+    // The directory must never outlast its record. On XFS, no later change can overtake this one.
+    if !disk.filesystem.orders_metadata() {
+        disk.volumes.sync().map_err(remove_failed())?;
+    }
     Point::DeleteTreeRemoved.reach();
 
     wait_until_drained(disk, record)
@@ -243,29 +246,20 @@ fn wait_until_drained(disk: &Disk, record: &Record) -> Result<(), Fault> {
 mod tests {
     use croft_model::{
         quantity::Bytes,
-        volume::{Cloned, Origin, Ownership, ProjectId, Request, VolumeKind},
+        volume::{Cloned, VolumeKind},
     };
     use rstest::rstest;
 
     use super::{DeleteReason::*, Step::*, *};
+    use crate::testing::new_record;
 
     const PV_UID: &str = "pv-uid";
 
     /// Returns the record of a complete directory volume that has never had a PV.
     fn unused() -> Record {
-        let request = Request {
-            handle: VolumeId::new("pvc-1").unwrap(),
-            mode: VolumeKind::Directory,
-            size: Bytes(1 << 20),
-            bytes_per_inode: Bytes(2048),
-            ownership: Ownership::default(),
-            keep_deleted_for: None,
-            origin: Origin::default(),
-        };
-        let limit = Amount::for_size(request.size, request.bytes_per_inode);
         Record {
             state: State::Complete,
-            ..Record::new(&request, ProjectId(1), limit)
+            ..new_record()
         }
     }
 

@@ -1,4 +1,7 @@
-//! Reads and writes the records, directories and quotas on a pool's disk.
+//! Reads the records, and reads and writes the directories and quotas, on a pool's disk.
+
+mod record_text;
+mod save;
 
 use std::{
     collections::BTreeSet,
@@ -10,7 +13,6 @@ use std::{
 
 use croft_model::volume::{Amount, ProjectId, Record, State, VolumeId};
 use croft_sys::{
-    crash::Point,
     dir::{Dir, UNFINISHED, decode, optional},
     kernel::{self, Quota},
     mount::table::PoolMounts,
@@ -214,73 +216,6 @@ impl Disk {
     pub fn complete_record(&self, id: &VolumeId) -> Result<Record, Fault> {
         let (record, _) = self.open_volume(id)?;
         Ok(record)
-    }
-
-    /// Writes a record atomically and durably.
-    pub fn save(&self, record: &Record) -> Result<(), Fault> {
-        self.write_record(record, None)
-    }
-
-    /// Like [`save`](Self::save), and reaches the crash point `staged` when the new record is on
-    /// disk but has not yet replaced the old one.
-    pub fn save_via(&self, record: &Record, staged: Point) -> Result<(), Fault> {
-        self.write_record(record, Some(staged))
-    }
-
-    fn write_record(&self, record: &Record, staged: Option<Point>) -> Result<(), Fault> {
-        let name = record_file_name(&record.handle);
-        self.records
-            .write_via(&name, record, staged)
-            .map_err(failed(format!("write {RECORDS}/{name}")))
-    }
-
-    /// Durably changes a record's state to `deleting`, even on a full disk.
-    pub fn mark_deleting(&self, record: &Record) -> Result<(), Fault> {
-        let deleting = Record {
-            state: State::Deleting,
-            ..record.clone()
-        };
-        match self.save_via(&deleting, Point::DeleteMarkStaged) {
-            Err(Fault::Io { cause, .. }) if cause.kind() == io::ErrorKind::StorageFull => {
-                let name = record_file_name(&record.handle);
-                self.mark_deleting_in_place(&name)
-                    .map_err(failed(format!("write {RECORDS}/{name}")))
-            }
-            other => other,
-        }
-    }
-
-    /// Overwrites the state in a record's file, since freeing space must not need any. The names of
-    /// all states have one length, and the word lies within the file's first sector.
-    fn mark_deleting_in_place(&self, file_name: &str) -> io::Result<()> {
-        const STATE_KEY: &[u8] = br#""state": ""#;
-
-        let content = self.records.read(file_name)?.unwrap_or_default();
-        let key_offset = content
-            .windows(STATE_KEY.len())
-            .position(|window| window == STATE_KEY)
-            .ok_or(io::ErrorKind::StorageFull)?;
-
-        let file = self.records.file(file_name, OFlags::WRONLY)?;
-        file.write_all_at(b"deleting", (key_offset + STATE_KEY.len()) as u64)?;
-        file.sync_data()
-    }
-
-    /// Removes the temporary file that a crash while saving a record leaves.
-    pub fn remove_unfinished_record(&self, id: &VolumeId) -> Result<(), Fault> {
-        let name = record_file_name(id) + UNFINISHED;
-        self.records
-            .remove(&name)
-            .map_err(failed(format!("remove {RECORDS}/{name}")))
-    }
-
-    /// Removes a volume's record durably.
-    pub fn remove_record(&self, id: &VolumeId) -> Result<(), Fault> {
-        self.remove_unfinished_record(id)?;
-        self.records
-            .remove(&record_file_name(id))
-            .and_then(|()| self.records.sync())
-            .map_err(failed(format!("remove the record of {id}")))
     }
 
     /// Opens a volume's directory, if it exists.

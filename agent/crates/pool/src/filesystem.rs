@@ -75,6 +75,12 @@ impl Filesystem {
         self.fs_type == FsType::Xfs
     }
 
+    /// Returns true if syncing one change to names, attributes or quotas makes all earlier ones
+    /// durable too. XFS commits them to one log, in order.
+    pub fn orders_metadata(self) -> bool {
+        self.is_xfs()
+    }
+
     /// Returns true if the kernel counts each project's usage, whether or not it enforces limits.
     pub fn counts_usage(self) -> bool {
         self.quotas != Quotas::Off

@@ -7,11 +7,13 @@
 //! refresh, which is only slower.
 
 mod entry;
+mod totals;
 mod watch;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
+    ops::Bound::{Excluded, Unbounded},
 };
 
 use croft_model::volume::{ProjectId, Record, VolumeId};
@@ -19,12 +21,14 @@ use croft_model::volume::{ProjectId, Record, VolumeId};
 pub use self::entry::project_of_directory;
 use self::{
     entry::Entry,
+    totals::Totals,
     watch::{DiskIdentity, VolumeWatch, Watch},
 };
 use crate::{
     disk::Disk,
     error::{Fault, failed},
     kind::should_have_file,
+    project_ids::Sequences,
 };
 
 /// How many volumes one spot check rereads.
@@ -35,14 +39,16 @@ const SPOT_CHECK_BATCH: usize = 8;
 pub struct Index {
     watch: Option<Watch>,
     /// Every volume that has a record or is damaged.
-    pub entries: BTreeMap<VolumeId, Box<Entry>>,
+    entries: BTreeMap<VolumeId, Box<Entry>>,
+    totals: Totals,
+    sequences: Sequences,
     /// The volumes to reread at the next refresh. A damaged volume stays in here, because no event
     /// reports its repair.
     stale: BTreeSet<VolumeId>,
     /// The filesystem's counters when usage was last counted.
     counters_at_last_count: Option<Counters>,
-    /// The position in `entries` at which the next spot check starts.
-    next_spot_check: usize,
+    /// The last volume of the last spot check, unless that reached the end of `entries`.
+    spot_checked_to: Option<VolumeId>,
 }
 
 /// The figures of a filesystem that change when the usage of its volumes does.
@@ -63,16 +69,34 @@ impl Counters {
 }
 
 impl Index {
+    /// Returns every volume that has a record or is damaged.
+    pub fn entries(&self) -> &BTreeMap<VolumeId, Box<Entry>> {
+        &self.entries
+    }
+
+    /// Returns what the entries add up to.
+    pub fn totals(&self) -> &Totals {
+        &self.totals
+    }
+
+    /// Returns the first ID in a namespace's sequence that is clear of all volumes' and `is_unused`.
+    /// `id_at` gives the ID at each position of that sequence.
+    pub fn next_project(
+        &mut self,
+        namespace: &str,
+        id_at: impl Fn(usize) -> u32,
+        is_unused: impl Fn(ProjectId) -> Result<bool, Fault>,
+    ) -> Result<ProjectId, Fault> {
+        let totals = &self.totals;
+        let sequence = self.sequences.of(namespace);
+        sequence.find(id_at, |id| totals.distance_from(id), is_unused)
+    }
+
     /// Returns the readable records, sorted by handle.
     pub fn records(&self) -> impl Iterator<Item = &Record> {
         self.entries
             .values()
             .filter_map(|entry| entry.record.as_ref())
-    }
-
-    /// Returns the project ID of each volume for which that is known, with any repeats.
-    pub fn projects(&self) -> impl Iterator<Item = ProjectId> {
-        self.entries.values().filter_map(|entry| entry.project)
     }
 
     /// Rereads the volumes that have changed or were invalidated.
@@ -123,12 +147,25 @@ impl Index {
         }
 
         entry.count_usage(disk)?;
-        if entry.record.is_some() || entry.damage.is_some() {
-            self.entries.insert(id, Box::new(entry));
-        } else {
-            self.entries.remove(&id);
-        }
+        self.replace(id, entry);
         Ok(())
+    }
+
+    /// Stores a volume's entry, or drops it if it has neither a record nor damage.
+    fn replace(&mut self, id: VolumeId, entry: Entry) {
+        if let Some(old) = self.entries.remove(&id) {
+            self.totals.remove(&id, &old);
+            if let Some(record) = &old.record
+                && old.project != entry.project
+            {
+                let namespace = &record.origin.claim.namespace;
+                self.sequences.give_back(namespace, record.project_id);
+            }
+        }
+        if entry.record.is_some() || entry.damage.is_some() {
+            self.totals.add(&id, &entry);
+            self.entries.insert(id, Box::new(entry));
+        }
     }
 
     /// Makes the next refresh reread a volume. This is for changes that inotify does not report,
@@ -139,20 +176,23 @@ impl Index {
 
     /// Invalidates a few volumes. Repeated calls go round all the volumes in turn.
     pub fn invalidate_next_batch(&mut self) {
-        if self.next_spot_check >= self.entries.len() {
-            self.next_spot_check = 0;
-        }
+        let start = self.spot_checked_to.take().map_or(Unbounded, Excluded);
+        let mut remaining = self.entries.range((start, Unbounded)).map(|(id, _)| id);
+        let batch: Vec<_> = remaining.by_ref().take(SPOT_CHECK_BATCH).cloned().collect();
 
-        let remaining = self.entries.keys().skip(self.next_spot_check);
-        self.stale.extend(remaining.take(SPOT_CHECK_BATCH).cloned());
-        self.next_spot_check += SPOT_CHECK_BATCH;
+        if remaining.next().is_some() {
+            self.spot_checked_to = batch.last().cloned();
+        }
+        self.stale.extend(batch);
     }
 
     /// Reads the usage of every volume.
     pub fn count_usage(&mut self, disk: &Disk) -> Result<(), Fault> {
         let counters = Counters::read(disk)?;
         for entry in self.entries.values_mut() {
+            let old_limit = entry.quota.limit;
             entry.count_usage(disk)?;
+            self.totals.change_limit(old_limit, entry.quota.limit);
         }
         self.counters_at_last_count = Some(counters);
         Ok(())

@@ -63,6 +63,8 @@ mod snapshot;
 mod standing;
 mod status;
 mod stray;
+#[cfg(test)]
+mod testing;
 mod transfer;
 mod unshare;
 mod xfs;

@@ -5,11 +5,11 @@
 //! nothing that is done to it touches the project's quota. If both directories are in the project,
 //! or neither is, neither volume is served.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use croft_model::{
     sync::lock,
-    volume::{Record, VolumeId},
+    volume::{ProjectId, Record, VolumeId},
 };
 
 use crate::{Fault, Pool, disk::Disk, index::Index, ledger::PROJECT_IDS};
@@ -29,17 +29,9 @@ impl Pool {
 impl Index {
     /// Returns the volumes whose project may belong to another volume.
     pub fn project_conflicts(&self, disk: &Disk) -> BTreeMap<VolumeId, Fault> {
-        let mut seen = BTreeSet::new();
-        let mut repeated = BTreeSet::new();
-        for project in self.projects() {
-            if !seen.insert(project) {
-                repeated.insert(project);
-            }
-        }
-
         let mut conflicts = BTreeMap::new();
-        for record in self.records() {
-            if repeated.contains(&record.project_id)
+        for id in self.totals().sharing_projects() {
+            if let Some(record) = &self.entries()[id].record
                 && let Some(fault) = self.project_conflict(disk, record)
             {
                 conflicts.insert(record.handle.clone(), fault);
@@ -56,7 +48,7 @@ impl Index {
         let other_owner = self.other_project_owner(record)?;
 
         // The message suggests the highest free ID. New volumes take random ones, so it stays free.
-        let is_free = |id: &u32| self.projects().all(|project| project.0 != *id);
+        let is_free = |id: &u32| self.totals().in_project(ProjectId(*id)).is_empty();
         Some(Fault::Twin {
             id: record.handle.clone(),
             twin: other_owner.clone(),
@@ -67,14 +59,15 @@ impl Index {
     /// Returns another volume that has the record's project ID and may still need its quota.
     fn other_project_owner(&self, record: &Record) -> Option<&VolumeId> {
         let is_undamaged = self
-            .entries
+            .entries()
             .get(&record.handle)
             .is_some_and(|entry| entry.damage.is_none());
 
-        for (other_id, other) in &self.entries {
-            if other.project != Some(record.project_id) || *other_id == record.handle {
+        for other_id in self.totals().in_project(record.project_id) {
+            if *other_id == record.handle {
                 continue;
             }
+            let other = &self.entries()[other_id];
             // A volume with any other damage may still be mounted, and so still needs its quota.
             let gives_up_project =
                 other.is_deleting() || (is_undamaged && other.is_outside_project());

@@ -5,7 +5,10 @@
 //! used, so they are also reused: each namespace draws from a secret sequence of its own. What a
 //! tenant learns from its own volumes then never leads to another namespace's.
 
-use std::{collections::BTreeSet, ops::Range};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use croft_model::volume::{Amount, ProjectId};
 use croft_sys::{
@@ -27,8 +30,8 @@ const KEY_FILE: &str = "project-key.json";
 const FORMAT: u32 = 1;
 /// No two volumes get IDs within this distance, so that trying those near its own finds nothing.
 const MIN_DISTANCE: u32 = 1000;
-/// How many unusable IDs are tried, beyond those that the namespace's volumes have.
-const SPARE_POSITIONS: usize = 10_000;
+/// How many IDs that no volume has may prove unusable before a namespace gets none.
+const MAX_UNUSABLE: usize = 10_000;
 
 /// The content of [`KEY_FILE`].
 #[derive(Serialize, Deserialize)]
@@ -39,14 +42,9 @@ struct KeyFile {
 
 /// Returns an ID that no volume has, and for which the kernel has neither usage nor a limit. The
 /// caller holds the admission lock.
-pub fn find_free(disk: &Disk, index: &Index, namespace: &str) -> Result<ProjectId, Fault> {
+pub fn find_free(disk: &Disk, index: &mut Index, namespace: &str) -> Result<ProjectId, Fault> {
     let root = disk.records.child("..").map_err(failed("open the pool"))?;
     let key = read_or_make_key(&root)?;
-    let taken: BTreeSet<_> = index.projects().map(|project| project.0).collect();
-    let in_namespace = index
-        .records()
-        .filter(|record| record.origin.claim.namespace == namespace)
-        .count();
 
     // The limits of project 0 are defaults, which the kernel reports for every ID that it has
     // looked up.
@@ -54,13 +52,12 @@ pub fn find_free(disk: &Disk, index: &Index, namespace: &str) -> Result<ProjectI
         limit: disk.quota(ProjectId(0))?.limit,
         used: Amount::default(),
     };
-    for project in candidates(&key, &disk.project_ids, namespace, in_namespace, &taken) {
+    let is_unused = |project| {
         let quota = disk.quota(project)?;
-        if quota == Quota::default() || quota == default_quota {
-            return Ok(project);
-        }
-    }
-    Err(Fault::NoProjectId)
+        Ok(quota == Quota::default() || quota == default_quota)
+    };
+    let id_at = |position| id_at(&key, &disk.project_ids, namespace, position);
+    index.next_project(namespace, id_at, is_unused)
 }
 
 /// Reads the pool's secret. No volume depends on it, so a missing or corrupt one is made anew.
@@ -86,23 +83,67 @@ fn read_or_make_key(root: &Dir) -> Result<hmac::Key, Fault> {
     Ok(hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()))
 }
 
-/// Returns the IDs to try for a namespace that has `count` volumes. One of the first `count + 1` in
-/// its sequence is free, and while no volume has been deleted that is the last.
-fn candidates<'a>(
-    key: &'a hmac::Key,
-    range: &'a Range<u32>,
-    namespace: &'a str,
-    count: usize,
-    taken: &'a BTreeSet<u32>,
-) -> impl Iterator<Item = ProjectId> + 'a {
-    let positions = (0..=count).rev().chain(count + 1..count + SPARE_POSITIONS);
-    positions
-        .map(move |position| id_at(key, range, namespace, position))
-        .filter(|id| {
-            let mut near = taken.range(id - MIN_DISTANCE..=id + MIN_DISTANCE);
-            near.next().is_none()
-        })
-        .map(ProjectId)
+/// How far each namespace's sequence has been followed, so that no search starts it afresh. It only
+/// saves time: every ID is checked again before it is used.
+#[derive(Default)]
+pub struct Sequences(BTreeMap<String, Sequence>);
+
+/// The IDs that have been drawn from one namespace's sequence.
+#[derive(Default)]
+pub struct Sequence {
+    next_position: usize,
+    /// The IDs that a volume was seen to have.
+    taken: BTreeSet<u32>,
+    /// The others, which are tried again before the sequence is followed further.
+    open: Vec<u32>,
+}
+
+impl Sequences {
+    pub fn of(&mut self, namespace: &str) -> &mut Sequence {
+        self.0.entry(namespace.into()).or_default()
+    }
+
+    /// Offers the ID of a volume that has gone to its namespace again, if it came from there.
+    pub fn give_back(&mut self, namespace: &str, project: ProjectId) {
+        let Some(sequence) = self.0.get_mut(namespace) else {
+            return;
+        };
+        if sequence.taken.remove(&project.0) {
+            sequence.open.push(project.0);
+        }
+        // Namespaces come and go.
+        if sequence.taken.is_empty() {
+            self.0.remove(namespace);
+        }
+    }
+}
+
+impl Sequence {
+    /// Returns an ID that `is_unused`, and whose `distance` from every volume's is large enough.
+    pub fn find(
+        &mut self,
+        id_at: impl Fn(usize) -> u32,
+        distance: impl Fn(u32) -> u32,
+        is_unused: impl Fn(ProjectId) -> Result<bool, Fault>,
+    ) -> Result<ProjectId, Fault> {
+        let mut unusable = 0;
+        while unusable < MAX_UNUSABLE {
+            if unusable == self.open.len() {
+                self.open.push(id_at(self.next_position));
+                self.next_position += 1;
+            }
+
+            let id = self.open[unusable];
+            if distance(id) == 0 {
+                self.taken.insert(self.open.swap_remove(unusable));
+            } else if distance(id) > MIN_DISTANCE && is_unused(ProjectId(id))? {
+                return Ok(ProjectId(id));
+            } else {
+                unusable += 1;
+            }
+        }
+        Err(Fault::NoProjectId)
+    }
 }
 
 fn id_at(key: &hmac::Key, range: &Range<u32>, namespace: &str, position: usize) -> u32 {
@@ -113,36 +154,82 @@ fn id_at(key: &hmac::Key, range: &Range<u32>, namespace: &str, position: usize) 
 
 #[cfg(test)]
 mod tests {
+    use std::cell::Cell;
+
     use proptest::{collection::vec, option, proptest};
 
     use super::*;
     use crate::ledger::PROJECT_IDS;
 
+    /// The volumes of one namespace.
+    struct Volumes {
+        key: hmac::Key,
+        sequences: Sequences,
+        taken: BTreeSet<u32>,
+        /// How often an ID has been compared with those of the volumes.
+        comparisons: Cell<usize>,
+    }
+
+    impl Volumes {
+        fn new(secret: &[u8]) -> Self {
+            Self {
+                key: hmac::Key::new(hmac::HMAC_SHA256, secret),
+                sequences: Sequences::default(),
+                taken: BTreeSet::new(),
+                comparisons: Cell::default(),
+            }
+        }
+
+        fn create(&mut self) -> u32 {
+            let id_at = |position| id_at(&self.key, &PROJECT_IDS, "db", position);
+            let distance = |id: u32| {
+                self.comparisons.update(|count| count + 1);
+                let near = self.taken.range(id - MIN_DISTANCE..=id + MIN_DISTANCE);
+                near.map(|other| other.abs_diff(id))
+                    .min()
+                    .unwrap_or(u32::MAX)
+            };
+            let sequence = self.sequences.of("db");
+            let ProjectId(id) = sequence.find(id_at, distance, |_| Ok(true)).unwrap();
+            assert!(self.taken.insert(id));
+            id
+        }
+
+        fn delete(&mut self, id: u32) {
+            self.taken.remove(&id);
+            self.sequences.give_back("db", ProjectId(id));
+        }
+    }
+
     proptest! {
         #![proptest_config(croft_model::testing::seeded())]
 
-        /// Each step deletes the volume at an index, or else creates one.
+        /// Each step deletes the volume at an index, or else creates one. Some follow a restart.
         #[test]
         fn ids_are_far_apart_and_as_few_as_the_most_volumes_at_once(
             secret: [u8; 16],
-            steps in vec(option::weighted(0.4, 0..100_usize), 0..40),
+            steps in vec((option::weighted(0.4, 0..100_usize), 0..10), 0..40),
         ) {
-            let key = hmac::Key::new(hmac::HMAC_SHA256, &secret);
-            let mut taken = BTreeSet::new();
+            let mut volumes = Volumes::new(&secret);
             let mut ever_used = BTreeSet::new();
             let mut peak = 0;
-            for step in steps {
+            for (step, restart) in steps {
+                if restart == 0 {
+                    volumes.sequences = Sequences::default();
+                }
                 if let Some(index) = step {
-                    let id = taken.iter().nth(index % taken.len().max(1)).copied();
-                    taken.retain(|other| Some(*other) != id);
+                    let position = index % volumes.taken.len().max(1);
+                    if let Some(id) = volumes.taken.iter().nth(position).copied() {
+                        volumes.delete(id);
+                    }
                     continue;
                 }
-                let ProjectId(id) = candidates(&key, &PROJECT_IDS, "db", taken.len(), &taken).next().unwrap();
+                let id = volumes.create();
                 assert!(PROJECT_IDS.contains(&id));
-                assert!(taken.iter().all(|other| other.abs_diff(id) > MIN_DISTANCE));
-                taken.insert(id);
+                let near = volumes.taken.range(id - MIN_DISTANCE..=id + MIN_DISTANCE);
+                assert_eq!(near.count(), 1);
                 ever_used.insert(id);
-                peak = taken.len().max(peak);
+                peak = volumes.taken.len().max(peak);
             }
             assert_eq!(ever_used.len(), peak);
         }
@@ -150,9 +237,31 @@ mod tests {
 
     #[test]
     fn an_id_near_a_taken_one_is_passed_over() {
-        let key = hmac::Key::new(hmac::HMAC_SHA256, b"secret");
-        let taken = [id_at(&key, &PROJECT_IDS, "db", 0) + MIN_DISTANCE].into();
-        let chosen = candidates(&key, &PROJECT_IDS, "db", 0, &taken).next();
-        assert_eq!(chosen, Some(ProjectId(id_at(&key, &PROJECT_IDS, "db", 1))));
+        let mut volumes = Volumes::new(b"secret");
+        let [first, second] = [0, 1].map(|at| id_at(&volumes.key, &PROJECT_IDS, "db", at));
+        volumes.taken.insert(first + MIN_DISTANCE);
+        assert_eq!(volumes.create(), second);
+    }
+
+    #[test]
+    fn a_namespace_is_given_no_id_of_another() {
+        let mut volumes = Volumes::new(b"secret");
+        volumes.create();
+        volumes.create();
+        let moved_in = id_at(&volumes.key, &PROJECT_IDS, "web", 0);
+        volumes.delete(moved_in);
+        assert_ne!(volumes.create(), moved_in);
+    }
+
+    #[test]
+    fn a_crowded_namespace_is_not_searched_from_its_start() {
+        let mut volumes = Volumes::new(b"secret");
+        let ids: Vec<_> = (0..3000).map(|_| volumes.create()).collect();
+
+        volumes.comparisons.set(0);
+        volumes.delete(ids[0]);
+        assert_eq!(volumes.create(), ids[0]);
+        volumes.create();
+        assert!(volumes.comparisons.get() < 100);
     }
 }

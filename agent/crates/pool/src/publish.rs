@@ -31,6 +31,8 @@ impl Pool {
                 record.exposed = true;
                 record.deleted_at = None;
                 disk.save(&record)?;
+            } else {
+                disk.sync_record(&record)?;
             }
 
             Kind::of(&record).with_mount_source(&directory, publish)

@@ -132,13 +132,12 @@ impl Pool {
         let mut index = lock(&self.index);
         index.refresh(disk)?;
         let is_own = |project: &ProjectId| {
-            let mut others = index.entries.iter().filter(|(other, _)| *other != id);
-            PROJECT_IDS.contains(&project.0)
-                && others.all(|(_, entry)| entry.project != Some(*project))
+            let volumes = index.totals().in_project(*project);
+            PROJECT_IDS.contains(&project.0) && volumes.iter().all(|volume| volume == id)
         };
         match project_of_directory(disk, id).filter(is_own) {
             Some(project) => Ok(project),
-            None => project_ids::find_free(disk, &index, namespace),
+            None => project_ids::find_free(disk, &mut index, namespace),
         }
     }
 }

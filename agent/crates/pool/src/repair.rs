@@ -8,17 +8,19 @@ use croft_model::{
 
 use crate::{
     Error, Fault, Pool,
+    create::restore_completion,
     disk::Disk,
     kind::{BackingFile, Kind},
 };
 
 impl Pool {
-    /// Reapplies a volume's limit, and repairs what a crash can leave: an unfinished write of its
-    /// record, an unfinished change of its handle, a loop device that nothing uses, and a backing
+    /// Reapplies a volume's limit, and repairs what a crash can leave: an unfinished or lost write
+    /// of its record, an unfinished change of its handle, a loop device that nothing uses, and a backing
     /// file that is too short.
     pub fn repair(&self, id: &VolumeId) -> Result<(), Error> {
         self.with_volume(id, |disk| {
             disk.remove_unfinished_record(id)?;
+            restore_completion(disk, id)?;
 
             match disk.find_record(id)? {
                 Some(record) if record.state == State::Complete => {

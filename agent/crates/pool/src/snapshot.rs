@@ -77,7 +77,7 @@ impl Pool {
     /// Counts the snapshots that the last [`status`](Self::status) saw. Touches no disk.
     pub fn snapshot_figures(&self) -> SnapshotFigures {
         let mut figures = SnapshotFigures::default();
-        for (id, entry) in &lock(&self.snapshot_index).entries {
+        for (id, entry) in lock(&self.snapshot_index).entries() {
             figures.reserved.0 += entry.quota.limit.bytes.0;
             match (&entry.record, &entry.damage) {
                 (Some(record), None) if record.state == State::Complete => figures.ready += 1,

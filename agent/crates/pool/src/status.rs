@@ -138,7 +138,7 @@ impl Pool {
         let message = |fault: &Fault| describe(self.name(), &self.config.path, fault);
         let conflicts = index.project_conflicts(disk);
 
-        for (id, entry) in &index.entries {
+        for (id, entry) in index.entries() {
             if let Some((damage, fault)) = &entry.damage {
                 status.damaged.insert(id.clone(), (*damage, message(fault)));
             }
@@ -175,7 +175,7 @@ impl Pool {
     /// counted. A volume that was being expanded then may be among them.
     pub fn wrongly_limited(&self) -> Vec<VolumeId> {
         lock(&self.index)
-            .entries
+            .entries()
             .iter()
             .filter(|(_, entry)| entry.has_wrong_limit && entry.damage.is_none())
             .map(|(id, _)| id.clone())

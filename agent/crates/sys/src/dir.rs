@@ -130,7 +130,8 @@ impl Dir {
             return Ok(None);
         };
 
-        let mut content = Vec::new();
+        // Most files fit in this much, and so take two reads instead of seven.
+        let mut content = Vec::with_capacity(2048);
         file.take(MAX_FILE_BYTES).read_to_end(&mut content)?;
         Ok(Some(content))
     }
@@ -138,19 +139,19 @@ impl Dir {
     /// Writes `value` to a file as JSON, which is durable on return. A crash leaves the old content
     /// or the new, and perhaps an [`UNFINISHED`] file.
     pub fn write(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
-        self.write_via(name, value, None)
+        let json = serde_json::to_string_pretty(value)? + "\n";
+        self.replace(name, json.as_bytes(), None)?;
+        self.sync()
     }
 
-    /// Does the same as [`write`](Self::write), and reaches the crash point `staged` when the new
-    /// content is on disk but has not yet replaced the old.
-    pub fn write_via(
-        &self,
-        name: &str,
-        value: &impl Serialize,
-        staged: Option<Point>,
-    ) -> io::Result<()> {
+    /// Gives a file new content, which is durable only after [`sync`](Self::sync). A crash leaves
+    /// the old content or the new, and perhaps an [`UNFINISHED`] file.
+    ///
+    /// Reaches the crash point `staged` when the new content is on disk but has not yet replaced
+    /// the old.
+    pub fn replace(&self, name: &str, content: &[u8], staged: Option<Point>) -> io::Result<()> {
         let temporary = format!("{name}{UNFINISHED}");
-        let result = self.write_and_rename(&temporary, name, value, staged);
+        let result = self.write_and_rename(&temporary, name, content, staged);
         if result.is_err() {
             self.remove(&temporary).ok();
         }
@@ -161,19 +162,16 @@ impl Dir {
         &self,
         temporary: &str,
         name: &str,
-        value: &impl Serialize,
+        content: &[u8],
         staged: Option<Point>,
     ) -> io::Result<()> {
         let mut file = self.file(temporary, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
-        let json = serde_json::to_string_pretty(value)? + "\n";
-        file.write_all(json.as_bytes())?;
+        file.write_all(content)?;
         file.sync_all()?;
         if let Some(point) = staged {
             point.reach();
         }
-
-        fs::renameat(self, temporary, self, name)?;
-        self.sync()
+        Ok(fs::renameat(self, temporary, self, name)?)
     }
 
     /// Removes a file, if it exists. The removal is durable only after [`sync`](Self::sync).

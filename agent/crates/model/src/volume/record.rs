@@ -29,6 +29,8 @@ const SHARING_MARK_KEY: &str = "sharesBlocks";
 
 /// The content of `records/<handle>.json`. A record is written before the work that it describes,
 /// so that the work can be finished or undone after a crash.
+///
+/// The fields up to `exposed` come first, because a pool overwrites them in the file's first sector.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
@@ -36,6 +38,10 @@ pub struct Record {
     pub format: u32,
     /// How far the volume's creation or deletion has got.
     pub state: State,
+    /// The UID of the only PV whose release may delete the data. `None` until a PV is recorded.
+    pub pv_uid: Option<String>,
+    /// True once the volume has had a PV or been published. From then on it is never rolled back.
+    pub exposed: bool,
     /// The volume's handle, which also names its record and its directory.
     pub handle: VolumeId,
     /// The kind of volume.
@@ -51,10 +57,6 @@ pub struct Record {
     pub ownership: Ownership,
     /// What is needed to rebuild the volume's PV.
     pub origin: Origin,
-    /// The UID of the only PV whose release may delete the data. `None` until a PV is recorded.
-    pub pv_uid: Option<String>,
-    /// True once the volume has had a PV or been published. From then on it is never rolled back.
-    pub exposed: bool,
     /// How long the data is kept after the PV is released: the StorageClass's `keepDeletedFor`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keep_deleted_seconds: Option<u64>,
@@ -187,6 +189,12 @@ impl Record {
         self.mode.is_file_backed() || self.cloned.is_some()
     }
 
+    /// Returns true for a directory volume that is neither a copy nor an import. Once its directory
+    /// exists, there is nothing more to create.
+    pub fn starts_empty(&self) -> bool {
+        !self.has_content_from_croft() && self.imported.is_none() && self.incoming().is_none()
+    }
+
     /// Returns when a deleted volume that is being kept is due to be erased, in seconds since 1970.
     pub fn expires_at(&self) -> Option<u64> {
         Some(self.deleted_at?.saturating_add(self.keep_deleted_seconds?))
@@ -201,8 +209,7 @@ impl Record {
 
 /// The stage of a volume's life.
 ///
-/// The stored names have the same length, so that one can be overwritten with another in place when
-/// the disk is full.
+/// The stored names have the same length, so that one can be overwritten with another in place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum State {

@@ -137,7 +137,7 @@ impl Pool {
         let mut index = lock(&self.snapshot_index);
         index.refresh(&store)?;
         let origin = &source.record.origin;
-        let project = project_ids::find_free(&store, &index, &origin.claim.namespace)?;
+        let project = project_ids::find_free(&store, &mut index, &origin.claim.namespace)?;
         drop(index);
 
         let storage = Request {
