@@ -4,7 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use croft_devices::Devices;
 use croft_discovery::WithheldDisks;
-use croft_kube::{client::SharedClient, readiness::Readiness};
+use croft_kube::{classes::Classes, client::SharedClient, install::Install, readiness::Readiness};
+use croft_labeller::Labeller;
 use croft_model::{
     config::{Config, Settings},
     names::Node,
@@ -12,40 +13,7 @@ use croft_model::{
 use croft_monitor::Pools;
 use croft_snapshot::SnapshotApi;
 use croft_transfer::Transfers;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use tokio::sync::watch;
-
-use crate::classes::Classes;
-
-/// How the agent was installed. The chart sets every field.
-#[derive(Clone, Debug, Default, clap::Args)]
-pub struct Install {
-    /// The namespace that croft is installed in.
-    #[arg(long, env = "MY_NAMESPACE", default_value = "croft")]
-    pub namespace: String,
-    /// The container image that the agent runs, as written in the chart's ConfigMap.
-    #[arg(long, env = "MY_IMAGE")]
-    pub image: Option<String>,
-    /// The agent's pod, which owns this node's CSIStorageCapacity objects.
-    #[arg(long, env = "MY_POD_NAME", requires = "pod_uid")]
-    pub pod_name: Option<String>,
-    /// The UID of the agent's pod.
-    #[arg(long, env = "MY_POD_UID")]
-    pub pod_uid: Option<String>,
-}
-
-impl Install {
-    /// Returns a reference to the agent's pod, for the objects that are to go with it.
-    pub(crate) fn pod_as_owner(&self) -> Option<OwnerReference> {
-        Some(OwnerReference {
-            api_version: "v1".into(),
-            kind: "Pod".into(),
-            name: self.pod_name.clone()?,
-            uid: self.pod_uid.clone()?,
-            ..OwnerReference::default()
-        })
-    }
-}
 
 /// What every task is given. It outlives the restart of any task.
 pub struct Agent {
@@ -55,11 +23,13 @@ pub struct Agent {
     pub node: Node,
     pub install: Install,
     pub pools: Arc<Pools>,
-    pub devices: Devices,
+    pub devices: Arc<Devices>,
     pub client: SharedClient,
     /// The cluster's StorageClasses, for the tasks that subscribe to them.
     pub classes: watch::Sender<Classes>,
-    pub snapshots: SnapshotApi,
+    /// Present if the agent watches only the PVCs and PVs that are labelled for its node.
+    pub labeller: Option<Arc<Labeller>>,
+    pub snapshots: Arc<SnapshotApi>,
     pub transfers: Arc<Transfers>,
     /// Which tasks are not ready, and why.
     pub readiness: Readiness,
@@ -75,12 +45,13 @@ impl Agent {
         let config = settings.config;
         Self {
             max_keep_deleted_for: settings.max_keep_deleted_for,
-            devices: Devices::new(config.clone(), pools.clone()),
+            devices: Arc::new(Devices::new(config.clone(), pools.clone())),
             transfers: Arc::new(Transfers::new(node.clone(), pools.clone(), config.listen)),
             pools,
             client: SharedClient::default(),
             classes: watch::Sender::default(),
-            snapshots: SnapshotApi::default(),
+            labeller: settings.watch_by_label.then(Arc::default),
+            snapshots: Arc::default(),
             readiness: Readiness::default(),
             withheld_disks: Arc::default(),
             config,

@@ -7,8 +7,9 @@
 //! |---|---|---|
 //! | `provisioner` | [`provisioner`] | Creates, expands and deletes this node's volumes |
 //! | `csi`, `registration` | [`csi`] | Mounts volumes for kubelet, and registers the driver |
-//! | `reconciler KIND` | `reconciler` | Maintains StorageClasses and the other built-in objects |
-//! | `classes` | `classes` | Watches StorageClasses for the provisioner and the reconciler |
+//! | `reconciler KIND` | `croft-reconciler` | Maintains StorageClasses and the other built-in objects |
+//! | `classes` | `croft-kube` | Watches StorageClasses for the provisioner and the reconciler |
+//! | `labeller` | `croft-labeller` | With `watchByLabel`, labels PVCs and PVs for their nodes |
 //! | `pool NAME` | `croft-monitor` | Checks one pool's health and available space |
 //! | `scan NAME` | `croft-monitor` | Searches one pool for files that have left their quota |
 //! | `pool events` | `croft-monitor` | Reports the health of pools and volumes as events |
@@ -18,7 +19,7 @@
 //! | `snapshots` | `croft-snapshot` | Takes and deletes this node's VolumeSnapshots |
 //! | `snapshot API` | `croft-snapshot` | Notices when the snapshot CRDs come or go |
 //! | `discovery` | `croft-discovery` | Publishes and cleans disks that an administrator prepared |
-//! | `admin` | [`admin`] | Serves the requests of `kubectl croft` |
+//! | `admin` | [`admin`], `croft-admin` | Serves the requests of `kubectl croft` |
 //! | `health` | `health`, `metrics` | Serves `/healthz`, `/readyz` and `/metrics` |
 //!
 //! The tasks are built on the crates in `agent/crates`. Each depends only on crates above it here.
@@ -36,6 +37,9 @@
 //! | `croft-discovery` | Publishes and cleans static disks |
 //! | `croft-devices` | Formats and mounts the disks of device pools |
 //! | `croft-io` | Limits and counts the I/O of volumes |
+//! | `croft-labeller` | Labels PVCs and PVs with the node that must watch them |
+//! | `croft-reconciler` | Keeps the built-in cluster objects as declared |
+//! | `croft-admin` | Carries out the requests of the kubectl plugin |
 //! | `croft-archive` | Turns a stream into a tar archive, and back |
 //! | `croft-ctl` | Implements the kubectl plugin |
 //!
@@ -46,19 +50,18 @@
 
 pub mod admin;
 mod agent;
-mod classes;
 mod compat;
 pub mod csi;
-mod fs_type;
 mod health;
 mod metrics;
 pub mod provisioner;
-mod reconciler;
 mod supervisor;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use croft_kube::classes;
+pub use croft_kube::install::Install;
 use croft_model::{
     config::{Config, Settings},
     names::Node,
@@ -67,8 +70,8 @@ use croft_monitor::{emit_health_events, follow_node_labels, monitor_pool, scan_q
 use croft_pool::Pool;
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use crate::compat::*;
 use crate::{agent::Agent, supervisor::Supervisor};
-pub use crate::{agent::Install, compat::*};
 
 /// Like [`run_with`], with only the released settings.
 pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
@@ -86,16 +89,15 @@ pub async fn run_with(settings: Settings, node: Node, install: Install) -> Resul
     start_pool_tasks(&mut tasks, &agent);
     tasks.start("csi", csi::serve);
     tasks.start("registration", csi::register);
-    tasks.start("classes", classes::watch);
+    tasks.start("classes", |agent, status| {
+        classes::watch(agent.client.clone(), agent.classes.clone(), status)
+    });
+    start_labeller(&mut tasks, &agent);
     tasks.start("provisioner", provisioner::run);
     tasks.start("admin", admin::serve);
     start_snapshots(&mut tasks);
     start_discovery(&mut tasks, &agent);
-    for kind in reconciler::Kind::ALL {
-        tasks.start(&format!("reconciler {kind:?}"), move |agent, status| {
-            reconciler::run(kind, agent, status)
-        });
-    }
+    start_reconcilers(&mut tasks, &agent);
 
     // A disk that is attached later gives the node another pool.
     let mut roster = agent.pools.watch_roster();
@@ -160,6 +162,41 @@ fn start_pool_tasks(tasks: &mut Supervisor, agent: &Agent) {
                 .await
         });
     }
+}
+
+/// Starts a task for each kind of built-in object.
+fn start_reconcilers(tasks: &mut Supervisor, agent: &Agent) {
+    let context = Arc::new(croft_reconciler::Context {
+        config: agent.config.clone(),
+        node: agent.node.clone(),
+        install: agent.install.clone(),
+        view_rules: include_str!("../deploy/chart/files/view-rules.json"),
+        pools: agent.pools.clone(),
+        client: agent.client.clone(),
+        classes: agent.classes.clone(),
+        snapshots: agent.snapshots.clone(),
+    });
+    for kind in croft_reconciler::Kind::ALL {
+        let context = context.clone();
+        tasks.start(&format!("reconciler {kind:?}"), move |_, status| {
+            croft_reconciler::run(kind, context.clone(), status)
+        });
+    }
+}
+
+/// Starts the labeller, if the agents watch by label.
+fn start_labeller(tasks: &mut Supervisor, agent: &Agent) {
+    let Some(labeller) = agent.labeller.clone() else {
+        return;
+    };
+    tasks.start("labeller", move |agent, status| {
+        let labeller = labeller.clone();
+        async move {
+            let client = agent.client.get().await?;
+            let namespace = &agent.install.namespace;
+            labeller.run(client, namespace, &agent.node, status).await
+        }
+    });
 }
 
 /// Starts the tasks of VolumeSnapshots. They rest until the cluster has the CRDs.

@@ -10,12 +10,13 @@
 //! | `worker` | Reconciles one handle, by carrying out the planned steps |
 //! | The others | Each has the effects of one kind of step |
 //!
-//! The cache may be stale, so a step that creates or deletes data first reads the live objects.
+//! The cache may be stale, so a step that copies, refuses or deletes first reads the live objects.
 
 mod cache;
 mod cached_pv;
 mod clone;
 mod expand;
+mod labels;
 mod modify;
 mod orphan;
 mod plan;
@@ -37,7 +38,7 @@ use anyhow::Result;
 use croft_kube::{readiness::TaskStatus, watch::follow_trimmed, workers::Workers};
 use croft_model::{clock, volume::Record};
 use croft_pool::Pool;
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use kube::runtime::watcher;
 use tokio::{
     task::JoinSet,
@@ -54,10 +55,14 @@ const RESYNC_PERIOD: Duration = Duration::from_secs(30);
 /// Runs the provisioner. While a watch is down, the task is not ready and starts no new work.
 pub(crate) async fn run(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
     let client = agent.client.get().await?;
-    // The API server cannot filter PVCs by node, and a PV made by hand has none of croft's labels.
-    let unfiltered = watcher::Config::default;
-    let mut pvcs = pin!(follow_trimmed(client.clone(), unfiltered()));
-    let mut pvs = pin!(follow_trimmed(client.clone(), unfiltered()));
+    // The API server can filter PVCs and PVs only by a label, and only the labeller sees to it that
+    // each has the right one.
+    let selection = watcher::Config {
+        label_selector: (agent.labeller.as_ref()).map(|_| croft_labeller::selector(&agent.node)),
+        ..watcher::Config::default()
+    };
+    let mut pvcs = pin!(follow_trimmed(client.clone(), selection.clone()));
+    let mut pvs = pin!(follow_trimmed(client.clone(), selection));
     let mut classes = agent.classes.subscribe();
     classes.mark_changed();
     let mut snapshots = agent.snapshots.watch_local();
@@ -66,6 +71,7 @@ pub(crate) async fn run(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
 
     let mut roster = agent.pools.watch_roster();
     let provisioner = Arc::new(Provisioner::new(&agent, client));
+    let mut all_labelled = pin!(provisioner.all_pvs_labelled().fuse());
     let mut workers = Workers::default();
     let mut record_reads = JoinSet::new();
     let mut resync = interval(RESYNC_PERIOD);
@@ -95,6 +101,10 @@ pub(crate) async fn run(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
             Ok(()) = snapshots.changed() => {
                 let local = snapshots.borrow_and_update().clone();
                 provisioner.cache().observe_snapshots(local)
+            }
+            () = &mut all_labelled => {
+                provisioner.cache().observe_all_labelled(&agent.pools);
+                continue;
             }
             Ok(()) = roster.changed() => continue,
             Ok(id) = arrivals.recv() => vec![id],

@@ -89,6 +89,10 @@ podSecurityLabels: true
 # Publishes CSIStorageCapacity objects, so that the scheduler places PVCs only where they fit.
 storageCapacity: true
 
+# For clusters of 1,000 nodes or more with short-lived PVCs: one agent labels each PVC and PV with its
+# node, and the others watch only their own. See docs/large-clusters.md.
+watchByLabel: false
+
 # For the Cluster Autoscaler: the largest PVC that a node which it would add can take, such as 100Gi.
 templateNodeCapacity: ""
 

@@ -1,18 +1,20 @@
 //! Keeps the PVCs, PVs and StorageClasses that concern this node, and drops all others.
 
+mod pvs;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
     sync::Arc,
 };
 
-use croft_kube::{pv, pvc, store::Store, watch::Update};
+use croft_kube::{classes::Classes, pv, pvc, store::Store, watch::Update};
 use croft_model::{
     location::PoolRef,
     names::Node,
     volume::{ClaimRef, PvcMetadata, Record, VolumeId},
 };
-use croft_monitor::{Binding, Pools};
+use croft_monitor::Pools;
 use croft_snapshot::LocalSnapshots;
 use k8s_openapi::api::{
     core::v1::{PersistentVolume, PersistentVolumeClaim},
@@ -20,6 +22,7 @@ use k8s_openapi::api::{
 };
 use kube::{ResourceExt, runtime::watcher::Event};
 
+use self::pvs::{Key, Pvs};
 use super::{
     cached_pv::CachedPv,
     plan::{
@@ -28,15 +31,21 @@ use super::{
         reclaim::{OrphanStep, orphan_step},
     },
 };
-use crate::classes::Classes;
 
 /// The provisioner's view of the cluster. Each `observe_*` method returns the handles to requeue.
 pub struct Cache {
     node: Node,
     /// A PVC is marked once provisioning has been tried for it.
     pvcs: Store<PersistentVolumeClaim>,
+    /// The UIDs of the cached PVCs that are waiting clones, or are protected as a clone's source.
+    of_clones: BTreeSet<String>,
     /// A PV is marked once the agent has deleted it.
-    pvs: Store<CachedPv>,
+    pvs: Pvs,
+    /// True if the watches give only what is labelled for this node. An object then arrives when it
+    /// gets its label, which may be long after its creation.
+    is_filtered: bool,
+    /// True while a PV of this node may yet lack its label.
+    awaits_labels: bool,
     classes: Classes,
     snapshots: LocalSnapshots,
     /// The deletions of the PVCs of the cached PVs, by the UID of the PV.
@@ -55,16 +64,34 @@ impl Cache {
         Self {
             node,
             pvcs: Store::default(),
-            pvs: Store::default(),
+            of_clones: BTreeSet::new(),
+            pvs: Pvs::default(),
+            is_filtered: false,
+            awaits_labels: false,
             classes: Classes::default(),
             snapshots: LocalSnapshots::new(),
             deletions: BTreeMap::new(),
         }
     }
 
+    /// Returns a cache for watches that give only what is labelled for this node.
+    pub fn filtered(node: Node) -> Self {
+        Self {
+            is_filtered: true,
+            awaits_labels: true,
+            ..Self::new(node)
+        }
+    }
+
+    /// Takes note that every PV has its label, so that the cache shows all that expect a disk.
+    pub fn observe_all_labelled(&mut self, pools: &Pools) {
+        self.awaits_labels = false;
+        self.update_pools(pools, None);
+    }
+
     /// Says why the cache is not current, if one of its watches has failed or is still starting.
     pub fn problem(&self) -> Option<String> {
-        let problem = self.pvcs.problem().or(self.pvs.problem());
+        let problem = self.pvcs.problem().or(self.pvs.store.problem());
         problem.map(String::from).or(self.classes.problem.clone())
     }
 
@@ -75,12 +102,29 @@ impl Cache {
             Update::Event(Event::Apply(pvc)) if pvc.metadata.deletion_timestamp.is_some() => {
                 self.note_deletion(pvc);
             }
+            // A PVC that loses its label seems deleted until it has one again.
+            Update::Event(Event::Apply(pvc) | Event::InitApply(pvc))
+                if pvc.metadata.deletion_timestamp.is_none() =>
+            {
+                if let Some(uid) = self.pv_bound_to(pvc).map(|pv| pv.uid.clone()) {
+                    self.deletions.remove(&uid);
+                }
+            }
             _ => {}
         }
 
         let changed = self
             .pvcs
             .observe(update, |pvc| may_need_work(&pvc, &self.node).then_some(pvc));
+        for uid in changed.iter().filter_map(|pvc| pvc.uid()) {
+            let concerns_clone = |pvc| pvc::is_waiting_clone(pvc) || pvc::has_clone_finalizer(pvc);
+            if self.pvcs.get(&uid).is_some_and(concerns_clone) {
+                self.of_clones.insert(uid);
+            } else {
+                self.of_clones.remove(&uid);
+            }
+        }
+
         let mut concerned: Vec<_> = changed.iter().map(Arc::as_ref).collect();
         let mut handles = Vec::new();
         for clone in changed.iter().filter(|pvc| pvc::source_name(pvc).is_some()) {
@@ -96,15 +140,22 @@ impl Cache {
 
     /// Remembers which clones wait for a PVC, if this is the first news of its deletion.
     fn note_deletion(&mut self, pvc: &PersistentVolumeClaim) {
-        let is_of_pvc = |claim: &ClaimRef| pvc.metadata.uid.as_ref() == Some(&claim.uid);
-        let pv = self
-            .pvs
-            .iter()
-            .find(|pv| pv.claim.as_ref().is_some_and(is_of_pvc));
+        let pv = self.pv_bound_to(pvc);
         if let Some(pv) = pv.filter(|pv| self.deletion_of(pv).is_none()) {
             let deletion = Deletion::new(pvc, self.waiting_clones());
             self.deletions.insert(pv.uid.clone(), deletion);
         }
+    }
+
+    fn pv_bound_to<'a>(&'a self, pvc: &'a PersistentVolumeClaim) -> Option<&'a CachedPv> {
+        let key = Key::Claim {
+            namespace: pvc.metadata.namespace.as_deref()?,
+            name: pvc.metadata.name.as_deref()?,
+        };
+        let is_of_pvc = |claim: &ClaimRef| pvc.metadata.uid.as_ref() == Some(&claim.uid);
+        self.pvs
+            .with(key)
+            .find(|pv| pv.claim.as_ref().is_some_and(is_of_pvc))
     }
 
     /// Replaces the StorageClasses. A changed one may change the answer to a waiting PVC.
@@ -126,19 +177,18 @@ impl Cache {
     pub fn observe_pv(&mut self, update: Update<PersistentVolume>, pools: &Pools) -> Vec<VolumeId> {
         // The pools are told nothing while the cache is out of date, and everything afterwards.
         let has_caught_up = matches!(update, Update::Event(Event::InitDone) | Update::Resumed);
-        let changed = self
-            .pvs
-            .observe(update, |pv| CachedPv::new(&pv, &self.node));
+        let changed = self.pvs.observe(update, &self.node);
         if changed.is_empty() && !has_caught_up {
             return Vec::new();
         }
-        for pv in changed.iter().filter(|pv| self.pvs.get(&pv.uid).is_none()) {
+        for pv in changed
+            .iter()
+            .filter(|pv| self.pvs.store.get(&pv.uid).is_none())
+        {
             self.deletions.remove(&pv.uid);
         }
         let handles: BTreeSet<_> = changed.iter().filter_map(|pv| pv.handle.as_ref()).collect();
-        if self.pvs.problem().is_none() {
-            self.update_pools(pools, |id| has_caught_up || handles.contains(id));
-        }
+        self.update_pools(pools, (!has_caught_up).then_some(&handles));
 
         let clones = self
             .waiting_clones()
@@ -147,37 +197,29 @@ impl Cache {
         handles.into_iter().cloned().chain(clones).collect()
     }
 
-    /// Tells the pools which PVCs their volumes serve, and which disks the PVs expect.
-    fn update_pools(&self, pools: &Pools, has_changed: impl Fn(&VolumeId) -> bool) {
-        let bindings = self.pvs.iter().filter_map(|pv| {
-            let handle = pv.handle.as_ref().filter(|id| has_changed(id))?;
-            Some(Binding {
-                handle: handle.clone(),
-                claim: pv.claim.clone(),
-                bound_in: pv
-                    .pool
-                    .clone()
-                    .filter(|_| pv.names_this_node && pv.is_bound),
-            })
-        });
-        pools.update_bindings(&has_changed, bindings.collect());
-
-        let mut named = BTreeMap::<_, BTreeSet<_>>::new();
-        for pv in self.pvs.iter().filter(|pv| pv.names_this_node) {
-            if let Some(PoolRef {
-                pool: Some(pool),
-                uuid,
-            }) = &pv.pool
-            {
-                named.entry(pool.as_str()).or_default().extend(*uuid);
+    /// Tells the pools which PVCs their volumes serve, and which disks the PVs expect. `changed`
+    /// names the volumes to tell them about, or is `None` for all.
+    fn update_pools(&self, pools: &Pools, changed: Option<&BTreeSet<&VolumeId>>) {
+        if self.pvs.store.problem().is_some() {
+            return;
+        }
+        match changed {
+            None => pools.replace_bindings(self.pvs.store.iter().filter_map(CachedPv::binding)),
+            Some(handles) => {
+                for id in handles {
+                    let pvs = self.pvs.with(Key::Handle(id));
+                    pools.update_bindings(id, pvs.filter_map(CachedPv::binding));
+                }
             }
         }
-        pools.set_named_by_pvs(
-            named
-                .into_iter()
-                .map(|(pool, uuids)| (pool.into(), uuids))
-                .collect(),
-        );
+        if !self.awaits_labels {
+            pools.set_named_by_pvs(self.pvs.named_pools());
+        }
+    }
+
+    /// Returns a PVC's StorageClass, if that is one of croft's.
+    pub fn class_of(&self, pvc: &PersistentVolumeClaim) -> Option<&StorageClass> {
+        class_of(pvc, &self.classes.own)
     }
 
     /// Returns the PVC that a PV names, if that is cached.
@@ -204,7 +246,7 @@ impl Cache {
             .map(|record| (&record.handle, record))
             .collect();
         let mut handles = Vec::new();
-        for pv in self.pvs.iter() {
+        for pv in self.pvs.store.iter() {
             let Some(id) = &pv.handle else { continue };
             let is_settled = match orphans.remove(id) {
                 Some(record) => pv.is_settled_with(record),
@@ -225,7 +267,7 @@ impl Cache {
         let deleted_pvs = pvs
             .iter()
             .filter_map(ResourceExt::uid)
-            .filter(|uid| self.pvs.is_marked(uid))
+            .filter(|uid| self.pvs.store.is_marked(uid))
             .collect();
         let bound_pvcs = pvs
             .iter()
@@ -262,7 +304,7 @@ impl Cache {
 
     /// Returns the PVs that name a volume.
     pub fn pvs_of(&self, id: &VolumeId) -> Vec<PersistentVolume> {
-        let pvs = self.pvs.iter().filter(|pv| pv.has_handle(id));
+        let pvs = self.pvs.with(Key::Handle(id));
         pvs.map(CachedPv::to_pv).collect()
     }
 
@@ -270,6 +312,7 @@ impl Cache {
     pub fn pvs_claimed_from(&self, namespace: &str) -> impl Iterator<Item = PersistentVolume> {
         let is_in_namespace = move |claim: &ClaimRef| claim.namespace == namespace;
         self.pvs
+            .store
             .iter()
             .filter(move |pv| pv.claim.as_ref().is_some_and(is_in_namespace))
             .map(CachedPv::to_pv)
@@ -277,8 +320,8 @@ impl Cache {
 
     /// Returns the pool of a volume, if one of its PVs is Released with the policy Delete.
     pub fn pool_of_released_pv(&self, id: &VolumeId) -> Option<PoolRef> {
-        let mut pvs = self.pvs.iter();
-        let released = pvs.find(|pv| pv.awaits_deletion && pv.has_handle(id))?;
+        let mut pvs = self.pvs.with(Key::Handle(id));
+        let released = pvs.find(|pv| pv.awaits_deletion)?;
         Some(released.pool.clone().unwrap_or_default())
     }
 
@@ -292,7 +335,7 @@ impl Cache {
     ) -> Vec<DeletedSource> {
         let is_deleted = |pv: &&CachedPv| {
             let claim_uid = pv.claim.as_ref().map(|claim| &claim.uid);
-            self.deletion_of(pv).is_some() || claim_uid != live_source_uid
+            self.clones_at_deletion(pv).is_some() || claim_uid != live_source_uid
         };
         let mut sources: Vec<_> = self
             .pvs_named_by(clone)
@@ -300,7 +343,7 @@ impl Cache {
             .filter(|pv| self.may_be_deleted_source(pv, clone))
             .map(|pv| DeletedSource {
                 pv: pv.to_pv(),
-                is_certain: self.deletion_of(pv).is_some(),
+                is_certain: self.clones_at_deletion(pv).is_some(),
             })
             .collect();
         sources.sort_by_key(|source| source.pv.creation_timestamp());
@@ -308,23 +351,23 @@ impl Cache {
     }
 
     /// Returns the names of the clones that still wait for this PV's deleted PVC, or `None` if the
-    /// watch has not reported that deletion.
+    /// watch has not shown which came before that deletion.
     pub fn clones_of_deleted_pvc(&self, pv: &PersistentVolume) -> Option<Vec<String>> {
-        let deletion = self.deletion_of(self.pvs.get(&pv.uid()?)?)?;
-        let clones = deletion.clones.iter().filter_map(|uid| self.pvcs.get(uid));
+        let clones = self.clones_at_deletion(self.pvs.store.get(&pv.uid()?)?)?;
+        let clones = clones.iter().filter_map(|uid| self.pvcs.get(uid));
         let waiting = clones.filter(|clone| pvc::is_waiting_clone(clone));
         Some(waiting.map(ResourceExt::name_any).collect())
     }
 
     /// Returns the labels and annotations of this PV's PVC, if the watch has reported its deletion.
     pub fn metadata_of_deleted_pvc(&self, pv: &PersistentVolume) -> Option<PvcMetadata> {
-        let deletion = self.deletion_of(self.pvs.get(&pv.uid()?)?)?;
+        let deletion = self.deletion_of(self.pvs.store.get(&pv.uid()?)?)?;
         Some(deletion.metadata.clone())
     }
 
     /// Notes that the agent has deleted a PV, so that older events about it cause no work.
     pub fn note_deleted(&mut self, pv: &PersistentVolume) {
-        self.pvs.mark(&pv.uid().unwrap_or_default());
+        self.pvs.store.mark(&pv.uid().unwrap_or_default());
     }
 
     /// Notes an attempt to provision a PVC, and returns true if it is the first.
@@ -339,24 +382,39 @@ impl Cache {
         (deletion.pvc_uid == claim.uid).then_some(deletion)
     }
 
+    /// Returns the UIDs of the clones that waited as this PV's PVC was deleted, if that is known.
+    fn clones_at_deletion(&self, pv: &CachedPv) -> Option<&BTreeSet<String>> {
+        let deletion = self.deletion_of(pv).filter(|_| !self.is_filtered)?;
+        Some(&deletion.clones)
+    }
+
     fn may_be_deleted_source(&self, pv: &CachedPv, clone: &PersistentVolumeClaim) -> bool {
-        match self.deletion_of(pv) {
-            Some(deletion) => deletion.clones.contains(&clone.uid().unwrap_or_default()),
+        match self.clones_at_deletion(pv) {
+            Some(clones) => clones.contains(&clone.uid().unwrap_or_default()),
             None => was_bound_for(&pv.to_pv(), clone),
         }
     }
 
     /// Returns the PVs whose PVCs have, or had, the name of this clone's source.
-    fn pvs_named_by(&self, clone: &PersistentVolumeClaim) -> impl Iterator<Item = &CachedPv> {
-        self.pvs.iter().filter(|pv| is_named_by(pv, clone))
+    fn pvs_named_by<'a>(
+        &'a self,
+        clone: &'a PersistentVolumeClaim,
+    ) -> impl Iterator<Item = &'a CachedPv> {
+        let namespace = clone.metadata.namespace.as_deref();
+        let source = namespace.zip(pvc::source_name(clone));
+        source
+            .into_iter()
+            .flat_map(|(namespace, name)| self.pvs.with(Key::Claim { namespace, name }))
     }
 
     fn protected_pvcs(&self) -> impl Iterator<Item = &PersistentVolumeClaim> {
-        self.pvcs.iter().filter(|pvc| pvc::has_clone_finalizer(pvc))
+        let pvcs = self.of_clones.iter().filter_map(|uid| self.pvcs.get(uid));
+        pvcs.filter(|pvc| pvc::has_clone_finalizer(pvc))
     }
 
     fn waiting_clones(&self) -> impl Iterator<Item = &PersistentVolumeClaim> {
-        self.pvcs.iter().filter(|pvc| pvc::is_waiting_clone(pvc))
+        let pvcs = self.of_clones.iter().filter_map(|uid| self.pvcs.get(uid));
+        pvcs.filter(|pvc| pvc::is_waiting_clone(pvc))
     }
 
     fn handles_of<'a>(
@@ -371,7 +429,7 @@ impl Cache {
         let Some(pv_name) = pvc::volume_name(pvc) else {
             return pvc::handle(pvc);
         };
-        if let Some(pv) = self.pvs.iter().find(|pv| pv.name == pv_name) {
+        if let Some(pv) = self.pvs.with(Key::Name(pv_name)).next() {
             return pv.handle.clone();
         }
         // A clone's source that has lost its PV must still lose its finalizer.

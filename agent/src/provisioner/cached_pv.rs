@@ -6,6 +6,7 @@ use croft_model::{
     names::Node,
     volume::{ClaimRef, Record, State, VolumeId},
 };
+use croft_monitor::Binding;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::ResourceExt;
 
@@ -53,8 +54,14 @@ impl CachedPv {
         serde_json::from_str(&self.json).expect("the JSON was written from a PV")
     }
 
-    pub fn has_handle(&self, id: &VolumeId) -> bool {
-        self.handle.as_ref() == Some(id)
+    /// Returns what the PV says about its volume, if it has a valid handle.
+    pub fn binding(&self) -> Option<Binding> {
+        let is_bound_here = self.names_this_node && self.is_bound;
+        Some(Binding {
+            handle: self.handle.clone()?,
+            claim: self.claim.clone(),
+            bound_in: self.pool.clone().filter(|_| is_bound_here),
+        })
     }
 
     pub fn pool_name(&self) -> Option<&str> {

@@ -18,7 +18,7 @@ use croft_monitor::pool_for_copy;
 use croft_pool::Pool;
 use croft_sys::crash::Point;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 
 use super::{
     plan::{self, clone::Step, deleted_source, provision::NewVolume},
@@ -120,15 +120,14 @@ impl Provisioner {
             return Ok(clones.into_iter().next());
         }
 
-        // The watch of PVCs may be behind that of PVs, and so lack the clone too.
+        // The watch of PVCs may be behind that of PVs, or filtered, and so lack the clone too.
         let Some(claim) = pv::claim_ref(pv) else {
             return Ok(None);
         };
-        let api = Api::namespaced(self.client.clone(), &claim.namespace);
         let waits = |clone: &PersistentVolumeClaim| {
             pvc::is_waiting_clone(clone) && deleted_source::was_bound_for(pv, clone)
         };
-        let clone = objects::find(&api, waits).await?;
+        let clone = self.find_clone(&claim.namespace, waits).await?;
         Ok(clone.map(|clone| clone.name_any()))
     }
 

@@ -13,7 +13,7 @@ use croft_model::{
     sync::lock,
     volume::{MIN_XFS, PvcMetadata, State, VolumeId},
 };
-use croft_monitor::most_available;
+use croft_monitor::{matching_pools, most_available};
 use croft_pool::Pool;
 use croft_sys::crash::Point;
 use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClass};
@@ -25,17 +25,16 @@ use super::{
     plan::{
         self,
         failure::AfterProvision,
-        provision::{LiveObjects, NewVolume, Step},
+        provision::{NewVolume, Objects, Step},
     },
     reclaim::note_pvc_metadata,
     worker::{Found, Provisioner, measured},
 };
-use crate::fs_type;
 
 pub const PROVISIONING_FAILED: &str = "ProvisioningFailed";
 
 impl Provisioner {
-    /// Provisions a PVC that the cache shows as waiting for this node, if the live objects agree.
+    /// Provisions a PVC that the cache shows as waiting for this node.
     ///
     /// A crash leaves a record without a PV. A repeat completes it, or it is rolled back as an
     /// orphan.
@@ -67,7 +66,7 @@ impl Provisioner {
         }
     }
 
-    /// Reads the live objects, and returns the PVC with the step for it, unless the PVC is gone.
+    /// Returns the PVC with the step for it, unless the PVC is gone.
     async fn plan_provision(
         &self,
         id: &VolumeId,
@@ -76,34 +75,38 @@ impl Provisioner {
         let Some(class_name) = pvc::class_name(cached) else {
             return Ok(None);
         };
-        let is_first_attempt = self.cache().note_attempt(cached);
-        let pv_exists = async {
-            // The first attempt saves this request. If the cache has missed a PV, the cost is only
-            // an empty volume, which is rolled back.
-            if is_first_attempt && !pvc::is_copy(cached) {
-                return Ok(false);
-            }
-            let pv = objects::read(&self.pv_api(), id.as_str()).await?;
-            Ok(pv.is_some())
+        let plan = |pvc, class, pv_exists| {
+            let objects = Objects {
+                pvc,
+                class_name,
+                class,
+                pv_exists,
+            };
+            plan::provision::step(id, objects, &self.node, &self.pools.names())
         };
+
+        // A first attempt at an empty volume trusts the cache. If that is stale, the cost is only
+        // an empty volume, which is rolled back or Released.
+        let is_first_attempt = self.cache().note_attempt(cached);
+        if is_first_attempt {
+            let class = self.cache().class_of(cached).cloned();
+            if let step @ Step::Create(_) = plan(cached, Ok(class), Ok(false)) {
+                return Ok(Some((cached.clone(), step)));
+            }
+        }
+
         let claim = pvc::reference(cached);
         let classes = Api::<StorageClass>::all(self.client.clone());
-        let (pvc, class, pv_exists) = tokio::join!(
+        let pvs = self.pv_api();
+        let (pvc, class, pv) = tokio::join!(
             self.live_pvc(&claim),
             objects::read(&classes, class_name),
-            pv_exists
+            objects::read(&pvs, id.as_str())
         );
         let Some(pvc) = pvc? else {
             return Ok(None);
         };
-
-        let live = LiveObjects {
-            pvc: &pvc,
-            class_name,
-            class,
-            pv_exists,
-        };
-        let step = plan::provision::step(id, live, &self.node, &self.pools.names());
+        let step = plan(&pvc, class, pv.map(|pv| pv.is_some()));
         Ok(Some((pvc, step)))
     }
 
@@ -161,7 +164,7 @@ impl Provisioner {
         let Some(wanted) = new.fs_type.clone() else {
             return Ok(allowed);
         };
-        blocking(move || fs_type::matching_pools(allowed, Some(&wanted))).await
+        blocking(move || matching_pools(allowed, Some(&wanted))).await
     }
 
     async fn earlier_attempt(&self, new: &NewVolume) -> Option<Found> {
@@ -186,14 +189,16 @@ impl Provisioner {
             let metadata = PvcMetadata::of(pvc).bounded();
             note_pvc_metadata(&pool, &volume.record, metadata).await;
         }
-        let pv = objects::create(&self.pv_api(), &pv::build(&volume, &self.node)).await?;
+        let mut pv = pv::build(&volume, &self.node);
+        self.label_new_pv(&mut pv);
+        let pv = objects::create(&self.pv_api(), &pv).await?;
         Point::CreatePvCreated.reach_async().await;
 
         // A volume that had an earlier PV may hold data, so this PV must first be seen Bound.
         if !volume.record.exposed {
             let id = volume.record.handle.clone();
             let uid = pv.uid().context("the new PV has no UID")?;
-            blocking(move || pool.adopt(&id, &uid)).await?;
+            blocking(move || pool.adopt_new(&id, &uid)).await?;
             Point::CreatePvRecorded.reach_async().await;
         }
 

@@ -60,6 +60,7 @@ impl Provisioner {
 
         let api = self.pv_api();
         let deletion = match (step, lookup) {
+            (Step::Destroy, _) if !self.is_release_checked(pv).await => return Ok(()),
             (Step::Destroy, Ok(Some(found))) => measured("delete", self.reclaim(pv, found)).await,
             (Step::Retire, _) => self.delete_pv(pv).await,
             (Step::Hold(Obstacle::Unreadable), Err(error)) => {

@@ -19,6 +19,7 @@ use croft_kube::{
     retry,
     task::blocking,
 };
+use croft_labeller::Labeller;
 use croft_model::{
     location::{LocatedVolume, PoolRef},
     names::Node,
@@ -66,6 +67,7 @@ pub struct Provisioner {
     pub transfers: Arc<Transfers>,
     pub peers: Directory,
     pub max_keep_deleted_for: Duration,
+    pub labeller: Option<Arc<Labeller>>,
     /// The clones and restores whose copy has failed.
     pub failed_copies: Mutex<Pacer>,
     /// The PVCs that were handed back to the scheduler, which may choose this node again.
@@ -82,7 +84,12 @@ impl Provisioner {
         let pod_ip = env::var("MY_POD_IP")
             .ok()
             .and_then(|address| address.parse().ok());
+        let cache = match agent.labeller {
+            Some(_) => Cache::filtered(agent.node.clone()),
+            None => Cache::new(agent.node.clone()),
+        };
         Self {
+            labeller: agent.labeller.clone(),
             transfers: agent.transfers.clone(),
             peers: Directory::new(
                 client.clone(),
@@ -96,7 +103,7 @@ impl Provisioner {
             pools: agent.pools.clone(),
             failed_copies: Mutex::new(Pacer::new(retry::COPYING)),
             hand_backs: Mutex::new(Pacer::new(retry::DEFAULT)),
-            cache: Mutex::new(Cache::new(agent.node.clone())),
+            cache: Mutex::new(cache),
             worker_permits: Semaphore::new(WORKERS),
             deletion_permits: Mutex::default(),
             max_keep_deleted_for: agent.max_keep_deleted_for,
@@ -291,6 +298,7 @@ pub async fn notify_if_slow<T>(work: impl Future<Output = T>, notice: impl Futur
 #[cfg(test)]
 mod tests {
     use croft_kube::{
+        classes::Classes,
         testing::{id, node},
         watch::Update,
     };
@@ -298,7 +306,7 @@ mod tests {
     use kube::runtime::watcher::Event;
 
     use super::*;
-    use crate::{Install, classes::Classes};
+    use crate::Install;
 
     #[tokio::test]
     async fn a_worker_that_outlives_a_watch_does_nothing() {

@@ -41,6 +41,7 @@ reasons:
   - DiskWithheld
   - KeepDeletedForRefused
   - KeepDeletedForSet
+  - LabellingFailed
   - ManyAllocationGroups
   - NameClash
   - PoolFull

@@ -51,6 +51,13 @@ struct Attempt {
     failures: u32,
 }
 
+impl Attempt {
+    /// An attempt outlasts its rest, so that a failure which comes back is still counted.
+    fn counts_at(&self, now: Instant) -> bool {
+        now < self.next_at + RESEND_EXISTING_AFTER
+    }
+}
+
 /// Returns the current time, as API objects store it.
 pub fn now() -> Time {
     Time(Timestamp::try_from(SystemTime::now()).unwrap_or_default())
@@ -136,6 +143,7 @@ impl Events {
         let object_name = object.name.clone().unwrap_or_default();
         let name = format!("{}.{cause_hash}", stem(&object_name, MAX_NAME_PREFIX));
         let earlier = lock(&self.attempts).get(&name).copied();
+        let earlier = earlier.filter(|attempt| attempt.counts_at(Instant::now()));
         if earlier.is_some_and(|attempt| Instant::now() < attempt.next_at) {
             return;
         }
@@ -180,8 +188,13 @@ impl Events {
         let now = Instant::now();
         let next_at = now + rest;
         let mut attempts = lock(&self.attempts);
-        // An entry outlasts its rest, so that a failure which comes back is still counted.
-        attempts.retain(|_, attempt| now < attempt.next_at + RESEND_EXISTING_AFTER);
+        // Pruning only a full map keeps the cost of one event from following their number.
+        if attempts.len() == attempts.capacity() {
+            attempts.retain(|_, attempt| attempt.counts_at(now));
+            let kept = attempts.len();
+            attempts.shrink_to(2 * kept);
+            attempts.reserve(kept);
+        }
         attempts.insert(name, Attempt { next_at, failures });
     }
 }

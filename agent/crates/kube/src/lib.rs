@@ -14,9 +14,11 @@
 pub mod affinity;
 pub mod attributes_class;
 pub mod changes;
+pub mod classes;
 pub mod client;
 pub mod events;
 pub mod finalizer;
+pub mod install;
 pub mod lost_volume;
 pub mod objects;
 pub mod pacing;

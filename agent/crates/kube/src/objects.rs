@@ -81,7 +81,16 @@ where
 
 /// Returns the first object that `is_wanted`, holding only one page in memory at a time.
 pub async fn find<K: Object>(api: &Api<K>, is_wanted: impl Fn(&K) -> bool) -> Result<Option<K>> {
-    let mut params = ListParams::default().limit(FIND_PAGE_SIZE);
+    find_among(api, ListParams::default(), is_wanted).await
+}
+
+/// As [`find`], among the objects that match `params`.
+pub async fn find_among<K: Object>(
+    api: &Api<K>,
+    params: ListParams,
+    is_wanted: impl Fn(&K) -> bool,
+) -> Result<Option<K>> {
+    let mut params = params.limit(FIND_PAGE_SIZE);
     loop {
         let page = next_page(api, &mut params).await?;
         let found = page.into_iter().find(&is_wanted);

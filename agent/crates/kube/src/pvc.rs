@@ -214,14 +214,16 @@ pub fn waits_without_node(pvc: &PersistentVolumeClaim) -> bool {
     !pvc.annotations().contains_key(SELECTED_NODE) && waits_for_croft(pvc)
 }
 
-fn waits_for_croft(pvc: &PersistentVolumeClaim) -> bool {
+/// Returns true if the PVC waits for croft to provision it, on whichever node.
+pub fn waits_for_croft(pvc: &PersistentVolumeClaim) -> bool {
     // A PVC with any other type of source is a volume populator's to bind.
     provisioner(pvc) == Some(DRIVER)
         && is_pending(pvc)
         && source_types(pvc).all(|source| source == PVC_SOURCE || source == SNAPSHOT_SOURCE)
 }
 
-fn provisioner(pvc: &PersistentVolumeClaim) -> Option<&str> {
+/// Returns the provisioner that Kubernetes has asked to serve the PVC.
+pub fn provisioner(pvc: &PersistentVolumeClaim) -> Option<&str> {
     let annotations = pvc.annotations();
     let name = annotations
         .get(PROVISIONER)

@@ -1,6 +1,9 @@
 //! The work queue: which volumes need a reconcile, and when. No I/O, and the time is an input.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
 
 use croft_model::volume::VolumeId;
 
@@ -17,40 +20,52 @@ struct Entry {
 
 /// A queue in which a volume is never reconciled twice at once, and no change is ever lost.
 #[derive(Default)]
-pub struct Queue(BTreeMap<VolumeId, Entry>);
+pub struct Queue {
+    entries: BTreeMap<VolumeId, Entry>,
+    /// The volumes that are not running, in the order in which they are due.
+    waiting: BTreeSet<(Instant, VolumeId)>,
+}
 
 impl Queue {
     /// Makes these volumes due now, even those that are backing off.
     pub fn add(&mut self, ids: impl IntoIterator<Item = VolumeId>, now: Instant) {
         for id in ids {
-            self.0.entry(id).or_default().due = Some(now);
+            let entry = self.entries.entry(id.clone()).or_default();
+            let earlier = entry.due.replace(now);
+            if entry.is_running {
+                continue;
+            }
+            if let Some(earlier) = earlier {
+                self.waiting.remove(&(earlier, id.clone()));
+            }
+            self.waiting.insert((now, id));
         }
     }
 
     /// Marks the volumes that are due as running, and returns them.
     pub fn start_due(&mut self, now: Instant) -> Vec<VolumeId> {
         let mut started = Vec::new();
-        for (id, entry) in &mut self.0 {
-            if !entry.is_running && entry.due.is_some_and(|due| due <= now) {
-                entry.is_running = true;
-                entry.due = None;
-                started.push(id.clone());
-            }
+        while self.next_due().is_some_and(|due| due <= now)
+            && let Some((_, id)) = self.waiting.pop_first()
+        {
+            let entry = self.entries.entry(id.clone()).or_default();
+            entry.is_running = true;
+            entry.due = None;
+            started.push(id);
         }
         started
     }
 
     /// Returns the earliest time at which a volume that is not running is due.
     pub fn next_due(&self) -> Option<Instant> {
-        let waiting = self.0.values().filter(|entry| !entry.is_running);
-        waiting.filter_map(|entry| entry.due).min()
+        self.waiting.first().map(|(due, _)| *due)
     }
 
     /// Ends a volume's run, and requeues it with backoff if it failed.
     ///
     /// Returns the number of its failures in a row.
     pub fn finish(&mut self, id: &VolumeId, succeeded: bool, now: Instant) -> u32 {
-        let mut entry = self.0.remove(id).unwrap_or_default();
+        let mut entry = self.entries.remove(id).unwrap_or_default();
         entry.is_running = false;
         if succeeded {
             entry.failures = 0;
@@ -61,8 +76,9 @@ impl Queue {
         }
 
         let failures = entry.failures;
-        if entry.due.is_some() {
-            self.0.insert(id.clone(), entry);
+        if let Some(due) = entry.due {
+            self.waiting.insert((due, id.clone()));
+            self.entries.insert(id.clone(), entry);
         }
         failures
     }
@@ -90,6 +106,19 @@ mod tests {
         queue.finish(&id("a"), true, now);
         queue.finish(&id("b"), true, now);
         assert_eq!(queue.start_due(now), [id("a")]);
+    }
+
+    #[test]
+    fn a_change_ends_a_backoff_and_leaves_no_second_run() {
+        let mut queue = Queue::default();
+        let now = Instant::now();
+        queue.add([id("a")], now);
+        queue.start_due(now);
+        queue.finish(&id("a"), false, now);
+
+        queue.add([id("a")], now);
+        assert_eq!(queue.start_due(now), [id("a")]);
+        assert_eq!(queue.next_due(), None);
     }
 
     #[test]

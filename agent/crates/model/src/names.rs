@@ -13,6 +13,12 @@ pub const BUILTIN_LABEL: &str = "croft.local/builtin";
 pub const DISK_IDENTITY: &str = "croft.local/disk";
 /// The label on the PVs that croft provisions, so that discovery's watch can leave them out.
 pub const DYNAMIC_LABEL: &str = "croft.local/dynamic";
+/// With `watchByLabel`, the label on a PVC or a PV that says which node's agent watches it.
+pub const WATCHED_BY_LABEL: &str = "croft.local/watched-by";
+/// The value of [`WATCHED_BY_LABEL`] for every node. No node has a name in capitals.
+pub const ALL_NODES: &str = "ALL";
+/// With `watchByLabel`, the label without which a Released PV's data is not deleted.
+pub const RELEASE_CHECKED_LABEL: &str = "croft.local/release-checked";
 /// Kubernetes's annotation for the provisioner that created a PV.
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 /// The name of the pool that is used if none is configured or asked for.
@@ -35,7 +41,7 @@ pub const UNFINISHED_POOL_LABEL: &str = "croft-new";
 /// How many digits of its filesystem's UUID are in the name of a device pool.
 const DISK_DIGITS: usize = 8;
 /// The length of the longest label value that Kubernetes accepts.
-const MAX_LABEL_VALUE: usize = 63;
+pub const MAX_LABEL_VALUE: usize = 63;
 
 /// The node that this agent serves.
 #[derive(Clone, Debug)]

@@ -12,8 +12,10 @@
 //! | [`register_gauges`] | Reports the last checks as Prometheus gauges |
 //! | [`operations`] | Counts and times the agent's operations |
 
+mod bindings;
 mod events;
 mod findings;
+mod fs_type;
 mod health;
 mod metrics;
 mod monitor;
@@ -25,11 +27,14 @@ mod selection;
 mod upkeep;
 
 pub use self::{
+    bindings::Binding,
     events::emit_health_events,
+    fs_type::matching_pools,
     health::Health,
     metrics::{Labels, register_gauges, volume_labels},
     monitor::monitor_pool,
-    pools::{Binding, FoundSnapshot, Pools, most_available, pool_for_copy},
+    pools::{FoundSnapshot, Pools, most_available, pool_for_copy},
+    roster::NamedByPvs,
     scan::scan_quotas,
     selection::follow_node_labels,
 };

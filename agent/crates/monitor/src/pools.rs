@@ -14,12 +14,13 @@ use croft_model::{
     protocol::Address,
     snapshot::Snapshot,
     sync::lock,
-    volume::{ClaimRef, Record, VolumeId},
+    volume::{Record, VolumeId},
 };
 use croft_pool::{Error, Pool, PoolStatus, SnapshotFigures};
 use tokio::sync::watch;
 
 use crate::{
+    bindings::Bindings,
     health::{Health, ScanFindings},
     roster::Roster,
     upkeep::Upkeep,
@@ -34,10 +35,7 @@ pub struct Pools {
     statuses: Mutex<BTreeMap<String, PoolStatus>>,
     /// Each pool's snapshots at its last check, by name.
     snapshots: Mutex<BTreeMap<String, SnapshotFigures>>,
-    /// The PVC that each volume's PV names. After a rebind, it is not the PVC in the record.
-    claims: Mutex<BTreeMap<VolumeId, ClaimRef>>,
-    /// The volumes whose PVs are Bound, each with the pool that its PV names.
-    bound: Mutex<BTreeMap<VolumeId, Option<String>>>,
+    pub(crate) bindings: Mutex<Bindings>,
     /// What the last quota scan of each volume found.
     pub(crate) scan_findings: Mutex<ScanFindings>,
     /// Wakes the monitors for [`Self::refresh`].
@@ -46,16 +44,6 @@ pub struct Pools {
 
 /// The pool that holds a snapshot, and the snapshot or how it is damaged.
 pub type FoundSnapshot = (Arc<Pool>, Result<Snapshot, Error>);
-
-/// What one PV says about its volume.
-pub struct Binding {
-    /// The PV's volume handle.
-    pub handle: VolumeId,
-    /// The PVC that the PV names.
-    pub claim: Option<ClaimRef>,
-    /// The pool that the PV names, if the PV is Bound and names this node.
-    pub bound_in: Option<PoolRef>,
-}
 
 impl Pools {
     /// Sets up the configured pools, without touching their disks.
@@ -70,8 +58,7 @@ impl Pools {
             health: watch::Sender::default(),
             statuses: Mutex::default(),
             snapshots: Mutex::default(),
-            claims: Mutex::default(),
-            bound: Mutex::default(),
+            bindings: Mutex::default(),
             scan_findings: Mutex::default(),
             refresh_requests: watch::Sender::default(),
         }
@@ -303,58 +290,6 @@ impl Pools {
             Some(status) => Upkeep::due(status, &snapshots),
             None => Vec::new(),
         }
-    }
-}
-
-// What the provisioner has seen of the volumes' PVs.
-impl Pools {
-    /// Replaces what is known of the PVs of every volume that `has_changed`.
-    pub fn update_bindings(&self, has_changed: impl Fn(&VolumeId) -> bool, bindings: Vec<Binding>) {
-        let mut claims = lock(&self.claims);
-        let mut bound = lock(&self.bound);
-        claims.retain(|id, _| !has_changed(id));
-        bound.retain(|id, _| !has_changed(id));
-
-        for binding in bindings {
-            if let Some(claim) = binding.claim {
-                claims.insert(binding.handle.clone(), claim);
-            }
-            if let Some(pool_ref) = binding.bound_in {
-                bound.insert(binding.handle, pool_ref.pool);
-            }
-        }
-    }
-
-    /// Returns true if the volume has a Bound PV.
-    pub fn is_bound(&self, id: &VolumeId) -> bool {
-        lock(&self.bound).contains_key(id)
-    }
-
-    /// Returns the name of the pool that the volume's Bound PV names.
-    pub fn bound_pool_of(&self, id: &VolumeId) -> Option<String> {
-        lock(&self.bound).get(id).cloned().flatten()
-    }
-
-    /// Returns the volumes whose Bound PVs name this pool, sorted by handle.
-    pub(crate) fn bound_volumes(&self, pool: &str) -> Vec<VolumeId> {
-        lock(&self.bound)
-            .iter()
-            .filter(|(_, named)| named.as_deref() == Some(pool))
-            .map(|(id, _)| id.clone())
-            .collect()
-    }
-
-    /// Returns the PVC that the volume's PV names.
-    pub fn claim_of(&self, id: &VolumeId) -> Option<ClaimRef> {
-        lock(&self.claims).get(id).cloned()
-    }
-
-    /// Returns the PVCs of the Bound PVs that name this pool.
-    pub(crate) fn bound_claims(&self, pool: &str) -> Vec<ClaimRef> {
-        let volumes = self.bound_volumes(pool);
-        let claims = lock(&self.claims);
-        let found = volumes.iter().filter_map(|id| claims.get(id));
-        found.cloned().collect()
     }
 }
 

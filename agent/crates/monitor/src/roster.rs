@@ -18,7 +18,7 @@ use uuid::Uuid;
 use crate::Pools;
 
 /// The UUIDs that this node's PVs give for each pool, by the pool's name.
-type NamedByPvs = BTreeMap<String, BTreeSet<Uuid>>;
+pub type NamedByPvs = BTreeMap<String, BTreeSet<Uuid>>;
 
 /// Every pool that the node has or could have.
 pub struct Roster {

@@ -63,6 +63,9 @@ importFolders: {{ toJson . }}
 maxKeepDeletedFor: {{ . }}
 {{- end }}
 {{- end }}
+{{- if .Values.watchByLabel }}
+watchByLabel: true
+{{- end }}
 {{ toYaml (pick .Values "pools" "storageClasses" "viewGroups" "podSecurityLabels" "storageCapacity" "scan" "csiController" "logFormat") }}
 {{- end }}
 

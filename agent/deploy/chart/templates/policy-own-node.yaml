@@ -1,4 +1,5 @@
 {{- define "croft.ownNode" -}}
+{{- $orLabels := ternary "variables.labelling || " "" (not (not .Values.watchByLabel)) -}}
 resources:
   - group: ""
     names: [persistentvolumes, persistentvolumeclaims, persistentvolumeclaims/status, events]
@@ -50,6 +51,16 @@ variables:
     expression: >-
       variables.status ? 'volume.kubernetes.io/node-expansion-not-required'
       : variables.boundTo == '' ? 'volume.kubernetes.io/selected-node' : ''
+  {{- if .Values.watchByLabel }}
+  # Any agent can become the labeller, which changes two labels and nothing else, for every node.
+  - name: labelling
+    expression: >-
+      request.operation == 'UPDATE' && !variables.status
+      && {{ include "croft.unchanged" "spec status metadata.annotations metadata.finalizers metadata.ownerReferences" }}
+      && variables.both.all(it, it.metadata.?labels.orValue({}).all(key,
+      key in ['croft.local/watched-by', 'croft.local/release-checked']
+      || variables.new.metadata.?labels[?key] == variables.old.metadata.?labels[?key]))
+  {{- end }}
 validations:
   - message: an agent may write only PVs of the driver croft.local that name no Secret
     expression: >-
@@ -61,28 +72,28 @@ validations:
   # A PV made by hand may name no node by croft's label. It then belongs to whichever has the volume.
   - message: an agent may write only its own node's PVs
     expression: >-
-      !variables.dynamic || (request.operation == 'CREATE'
+      !variables.dynamic || {{ $orLabels }}(request.operation == 'CREATE'
       ? size(variables.placements) == 1 && variables.placements[0].exists(rule,
       size(rule.values) == 1 && rule.values.all(value, {{ include "croft.isOwnTopology" . }}))
       : variables.placements.all(rules, size(rules) == 0) || variables.placements.exists(rules,
       rules.exists(rule, rule.values.exists(value, {{ include "croft.isOwnTopology" . }}))))
   - message: an agent may change only a PV's size and its own finalizer, and its VolumeAttributesClass
     expression: >-
-      !variables.dynamic || request.operation != 'UPDATE'
+      !variables.dynamic || {{ $orLabels }}request.operation != 'UPDATE'
       || {{ include "croft.unchanged" "metadata.labels metadata.annotations metadata.ownerReferences spec.csi spec.nodeAffinity spec.claimRef spec.accessModes spec.persistentVolumeReclaimPolicy spec.storageClassName spec.mountOptions" }}
       && {{ include "croft.sameFinalizersBut" "external-provisioner.volume.kubernetes.io/finalizer" }}
 
   # A claim that is bound to a PV made for another does not say which node that is on.
   - message: an agent may change only its own node's claims
     expression: >-
-      variables.kind != 'PersistentVolumeClaim' || request.operation == 'UPDATE'
+      variables.kind != 'PersistentVolumeClaim' || {{ $orLabels }}request.operation == 'UPDATE'
       && (variables.boundTo == ''
       ? !variables.status && (variables.provisioner == 'croft.local' && variables.selected == variables.node || variables.steers)
       : variables.boundTo != 'pvc-' + variables.old.metadata.uid
       || variables.provisioner in ['croft.local', ''] && variables.selected in [variables.node, ''])
   - message: an agent may only hand a claim back, report on its growth, take a clone or a restore, or protect a source
     expression: >-
-      variables.kind != 'PersistentVolumeClaim' || request.operation != 'UPDATE'
+      variables.kind != 'PersistentVolumeClaim' || {{ $orLabels }}request.operation != 'UPDATE'
       || {{ include "croft.unchanged" "spec metadata.labels metadata.ownerReferences status.phase status.accessModes" }}
       && (variables.new.status.?currentVolumeAttributesClassName in [variables.old.status.?currentVolumeAttributesClassName,
       variables.old.spec.?volumeAttributesClassName, variables.old.status.?modifyVolumeStatus.?targetVolumeAttributesClassName])
@@ -106,6 +117,10 @@ validations:
       variables.kind != 'Lease' || variables.both.all(it, it.metadata.name.startsWith('croft-transfer-')
       && [it.metadata.name.substring(15)].all(value, {{ include "croft.isOwnTopology" . }})
       && it.metadata.?annotations[?'croft.local/node'].orValue('') == variables.node)
+      {{- if .Values.watchByLabel }}
+      || request.operation != 'DELETE' && variables.new.metadata.name == 'croft-labeller'
+      && variables.new.spec.?holderIdentity.orValue('') == variables.node
+      {{- end }}
   - message: an agent may publish only its own node's capacity
     expression: >-
       variables.kind != 'CSIStorageCapacity' || variables.both.all(it,

@@ -106,6 +106,12 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, patch, delete]
+  {{- if .Values.watchByLabel }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [croft-labeller]
+    verbs: [list, watch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -32,7 +32,6 @@ use crate::{
         },
         request::{self, find_unsupported, is_block, missing, size_in_range, to_i64},
     },
-    fs_type,
 };
 
 /// The size of a new volume whose request requires none.
@@ -51,11 +50,13 @@ pub fn create(agent: &Agent, request: CreateVolumeRequest) -> Result<CreateVolum
         .transpose()?;
     let of_snapshot = snapshot.as_ref().map(|(_, snapshot)| snapshot.details.size);
     let size = NewSize::choose(request.capacity_range, kind, of_snapshot)?;
-    let candidates = fs_type::matching_pools(candidates, pool_fs_type(&class, kind).as_deref())
-        .map_err(|error| match error.downcast::<croft_pool::Error>() {
-            Ok(unusable) => unusable.into(),
-            Err(refusal) => Status::invalid_argument(refusal.to_string()),
-        })?;
+    let candidates =
+        croft_monitor::matching_pools(candidates, pool_fs_type(&class, kind).as_deref()).map_err(
+            |error| match error.downcast::<croft_pool::Error>() {
+                Ok(unusable) => unusable.into(),
+                Err(refusal) => Status::invalid_argument(refusal.to_string()),
+            },
+        )?;
 
     let handle = VolumeId::new(&format!("{STANDALONE_PREFIX}{}", hash(&request.name)))
         .expect("a hash is a valid handle");

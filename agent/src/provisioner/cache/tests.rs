@@ -248,3 +248,29 @@ fn a_released_volume_is_held_only_by_the_clones_that_came_before_its_deletion() 
     cache.observe_pv(Update::Event(Event::Delete(released)), &pools());
     assert!(cache.deletions.is_empty());
 }
+
+#[test]
+fn a_pv_that_loses_its_label_and_gets_it_back_is_found_again() {
+    let mut cache = Cache::filtered(node());
+    let pools = pools();
+    cache.observe_pv(Update::Event(Event::InitDone), &pools);
+    cache.observe_pv(apply(bound_pv()), &pools);
+
+    cache.observe_pv(Update::Event(Event::Delete(bound_pv())), &pools);
+    assert_eq!(cache.pvs_of(&id()), []);
+    assert_eq!(cache.observe_pv(apply(bound_pv()), &pools), [id()]);
+    assert_eq!(cache.pvs_of(&id()), [bound_pv()]);
+}
+
+/// A filtered watch may have yet to deliver a clone that is older than the deletion.
+#[rstest]
+#[case::unfiltered(Cache::new(node()), Some(Vec::new()))]
+#[case::filtered(Cache::filtered(node()), None)]
+fn only_an_unfiltered_watch_shows_that_a_deleted_pvc_had_no_clone(
+    #[case] mut cache: Cache,
+    #[case] expected: Option<Vec<String>>,
+) {
+    cache.observe_pv(apply(bound_pv()), &pools());
+    cache.observe_pvc(Update::Event(Event::Delete(claim(&json!({})))));
+    assert_eq!(cache.clones_of_deleted_pvc(&bound_pv()), expected);
+}

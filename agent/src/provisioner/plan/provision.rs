@@ -1,4 +1,4 @@
-//! Decides from the live objects whether a PVC gets a volume. No I/O.
+//! Decides whether a PVC gets a volume. No I/O.
 
 use std::time::Duration;
 
@@ -11,8 +11,8 @@ use croft_model::{
 };
 use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClass};
 
-/// The answers of the API server for a PVC that the cache shows as waiting.
-pub struct LiveObjects<'a> {
+/// What the cache or the API server says about a PVC that seemed to be waiting.
+pub struct Objects<'a> {
     pub pvc: &'a PersistentVolumeClaim,
     /// The name by which `class` was read, which came from the cached PVC.
     pub class_name: &'a str,
@@ -48,21 +48,21 @@ pub enum Step {
 }
 
 /// Decides what to do for a PVC, given the names of the entries of `pools`.
-pub fn step(id: &VolumeId, live: LiveObjects, node: &Node, pool_names: &[&str]) -> Step {
-    let pvc = live.pvc;
+pub fn step(id: &VolumeId, objects: Objects, node: &Node, pool_names: &[&str]) -> Step {
+    let pvc = objects.pvc;
     let still_waits =
-        pvc::waits_for_node(pvc, node) && pvc::class_name(pvc) == Some(live.class_name);
+        pvc::waits_for_node(pvc, node) && pvc::class_name(pvc) == Some(objects.class_name);
     // Users can forge a PVC's storage-provisioner annotation, so check the StorageClass too.
-    let is_foreign = matches!(&live.class, Ok(Some(class)) if class.provisioner != DRIVER);
+    let is_foreign = matches!(&objects.class, Ok(Some(class)) if class.provisioner != DRIVER);
     if !still_waits || is_foreign {
         return Step::Nothing;
     }
 
-    let class = match (live.pv_exists, live.class) {
+    let class = match (objects.pv_exists, objects.class) {
         (Ok(true), _) => return Step::Nothing,
         (Err(error), _) | (_, Err(error)) => return Step::Fail(error),
         (Ok(false), Ok(None)) => {
-            let name = live.class_name;
+            let name = objects.class_name;
             return Step::Fail(anyhow!("StorageClass {name} does not exist; create it"));
         }
         (Ok(false), Ok(Some(class))) => class,
@@ -134,13 +134,13 @@ mod tests {
         #[case] expected: &str,
     ) {
         let waiting = claim(&spec(json!({"storageClassName": "local"})));
-        let live = LiveObjects {
+        let objects = Objects {
             pvc: &patched(waiting, &pvc_patch),
             class_name: "local",
             class,
             pv_exists,
         };
-        let planned = match step(&id(), live, &node(), &["default"]) {
+        let planned = match step(&id(), objects, &node(), &["default"]) {
             Step::Nothing => "nothing".into(),
             Step::Fail(error) => error.to_string(),
             Step::Create(_) => "create".into(),

@@ -32,6 +32,8 @@ pub struct Settings {
     pub pools: Vec<PoolEntry>,
     /// The longest `keepDeletedFor` that a PVC's annotation can ask for. Zero turns that off.
     pub max_keep_deleted_for: Duration,
+    /// True if each agent watches only the PVCs and PVs that are labelled for its node.
+    pub watch_by_label: bool,
 }
 
 impl From<Config> for Settings {
@@ -40,6 +42,7 @@ impl From<Config> for Settings {
             pools: config.pools.iter().map(PoolEntry::from).collect(),
             config,
             max_keep_deleted_for: Duration::ZERO,
+            watch_by_label: false,
         }
     }
 }
@@ -100,6 +103,7 @@ struct Written {
     storage_capacity: bool,
     #[serde(deserialize_with = "duration::deserialize")]
     max_keep_deleted_for: Duration,
+    watch_by_label: bool,
     scan: ScanConfig,
     csi_controller: bool,
     #[serde(deserialize_with = "optional_absolute")]
@@ -124,6 +128,7 @@ impl Default for Written {
             pod_security_labels: true,
             storage_capacity: true,
             max_keep_deleted_for: Duration::ZERO,
+            watch_by_label: false,
             scan: ScanConfig::default(),
             csi_controller: false,
             discovery_dir: None,
@@ -165,6 +170,7 @@ impl From<Written> for Settings {
             config,
             pools: written.pools,
             max_keep_deleted_for: written.max_keep_deleted_for,
+            watch_by_label: written.watch_by_label,
         }
     }
 }

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use croft_model::config::Config;
 
-use super::socket_path;
+use crate::socket_path;
 
 /// Sends a request to the agent on this node, and prints its response.
 pub fn relay(config: &Config, request: &str) -> Result<()> {

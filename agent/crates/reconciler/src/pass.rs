@@ -23,12 +23,11 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{
-    CHART_NAME, Kind,
+use crate::{
+    CHART_NAME, Context, Kind,
     desired::{Facts, UsablePool, desired_objects},
     plan::{self, Step, name_of},
 };
-use crate::agent::Agent;
 
 /// How a pass ended.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,7 +43,7 @@ pub enum Outcome {
 /// Reads and writes the built-in objects of one kind.
 pub struct Reconciler {
     kind: Kind,
-    agent: Arc<Agent>,
+    context: Arc<Context>,
     client: Client,
     api: Api<DynamicObject>,
     events: Events,
@@ -52,17 +51,17 @@ pub struct Reconciler {
 
 impl Reconciler {
     /// Makes a reconciler on the agent's shared client.
-    pub async fn connect(kind: Kind, agent: Arc<Agent>) -> Result<Self> {
-        let client = agent.client.get().await?;
+    pub async fn connect(kind: Kind, context: Arc<Context>) -> Result<Self> {
+        let client = context.client.get().await?;
         let api = if kind == Kind::Capacity {
-            Api::namespaced_with(client.clone(), &agent.install.namespace, &kind.resource())
+            Api::namespaced_with(client.clone(), &context.install.namespace, &kind.resource())
         } else {
             Api::all_with(client.clone(), &kind.resource())
         };
-        let events = Events::new(client.clone(), agent.node.name.clone());
+        let events = Events::new(client.clone(), context.node.name.clone());
         Ok(Self {
             kind,
-            agent,
+            context,
             client,
             api,
             events,
@@ -71,7 +70,7 @@ impl Reconciler {
 
     /// Watches the objects of this kind.
     pub fn watch(&self) -> Changes<DynamicObject> {
-        let selectors = self.kind.selectors(&self.agent);
+        let selectors = self.kind.selectors(&self.context);
         let config = watcher::Config {
             label_selector: selectors.label_selector,
             field_selector: selectors.field_selector,
@@ -87,13 +86,13 @@ impl Reconciler {
         pools: BTreeMap<String, UsablePool>,
         previous: Outcome,
     ) -> Result<Outcome> {
-        let mut live = list_as_json(&self.api, self.kind.selectors(&self.agent)).await?;
+        let mut live = list_as_json(&self.api, self.kind.selectors(&self.context)).await?;
         let facts = Facts {
-            classes: self.read_classes(&live).await?,
+            classes: self.classes(&live),
             owner_uid: self.read_owner_uid().await?,
             pools,
         };
-        let desired = desired_objects(self.kind, &self.agent, &facts);
+        let desired = desired_objects(self.kind, &self.context, &facts);
 
         // The list leaves out an object that has a declared name but lacks the label.
         for name in desired.iter().map(name_of) {
@@ -116,11 +115,16 @@ impl Reconciler {
     }
 
     /// Returns the classes that this kind depends on, if any. `live` is this kind's list.
-    async fn read_classes(&self, live: &[Value]) -> Result<Vec<Value>> {
+    fn classes(&self, live: &[Value]) -> Vec<Value> {
         match self.kind {
-            Kind::Class | Kind::SnapshotClass => Ok(live.to_vec()),
-            Kind::Capacity => list_as_json(&self.class_api(), ListParams::default()).await,
-            _ => Ok(Vec::new()),
+            Kind::Class | Kind::SnapshotClass => live.to_vec(),
+            // This pass follows every volume, so it saves a request. The watch of the classes is
+            // current, and its next change starts another pass.
+            Kind::Capacity => {
+                let classes = self.context.classes.borrow();
+                classes.own.iter().map(|class| json!(class)).collect()
+            }
+            _ => Vec::new(),
         }
     }
 
@@ -135,10 +139,11 @@ impl Reconciler {
 
     /// Returns true if this agent is the installed version. Call it after reading the objects.
     async fn may_write(&self) -> Result<bool> {
-        let api = Api::<ConfigMap>::namespaced(self.client.clone(), &self.agent.install.namespace);
+        let api =
+            Api::<ConfigMap>::namespaced(self.client.clone(), &self.context.install.namespace);
         let config_map = objects::read(&api, CHART_NAME).await?;
         let data = config_map.map(|config_map| config_map.data.unwrap_or_default());
-        Ok(plan::is_installed_version(&self.agent, data.as_ref()))
+        Ok(plan::is_installed_version(&self.context, data.as_ref()))
     }
 
     /// Carries out every step, even after one has failed.
@@ -247,10 +252,6 @@ impl Reconciler {
         self.events
             .send(reference, "Warning", reason, message, message)
             .await;
-    }
-
-    fn class_api(&self) -> Api<DynamicObject> {
-        Api::all_with(self.client.clone(), &Kind::Class.resource())
     }
 }
 

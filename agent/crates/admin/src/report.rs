@@ -10,7 +10,7 @@ use croft_model::protocol::{
 use croft_pool::{Error, Pool};
 use futures::future::join_all;
 
-use crate::agent::Agent;
+use crate::Admin;
 
 /// What a pool holds beyond the fields of its [`PoolReport`].
 #[derive(Default)]
@@ -20,11 +20,11 @@ struct Extras {
 }
 
 /// Returns the node's report. Pools are read in parallel, so the timeouts of hung disks overlap.
-pub async fn read(agent: &Agent) -> FullReport {
+pub async fn read(admin: &Admin) -> FullReport {
     let mut reads = Vec::new();
     let mut full = FullReport::default();
-    full.layout.pool_entries = agent.pools.names().into_iter().map(String::from).collect();
-    for pool in agent.pools.iter() {
+    full.layout.pool_entries = admin.pools.names().into_iter().map(String::from).collect();
+    for pool in admin.pools.iter() {
         let config = pool.settings();
         if let Some(reason) = pool.retirement() {
             full.layout
@@ -45,8 +45,8 @@ pub async fn read(agent: &Agent) -> FullReport {
     full.report = Report {
         version: env!("CARGO_PKG_VERSION").into(),
         pools,
-        problems: agent.readiness.problems(),
-        withheld: agent.withheld_disks.withheld(),
+        problems: admin.readiness.problems(),
+        withheld: admin.withheld_disks.withheld(),
     };
     let diagnosis = &mut full.diagnosis;
     let snapshots = full.snapshots.get_or_insert_default();
@@ -58,10 +58,10 @@ pub async fn read(agent: &Agent) -> FullReport {
         snapshots.extend(of_pool.snapshots);
     }
     // Only the monitors know what a scan has found.
-    for (pool, health) in agent.pools.watch_health().borrow().iter() {
+    for (pool, health) in admin.pools.watch_health().borrow().iter() {
         diagnosis.notices.extend(health.notices(pool));
     }
-    diagnosis.notices.extend(agent.withheld_disks.notices());
+    diagnosis.notices.extend(admin.withheld_disks.notices());
     full
 }
 

@@ -13,21 +13,21 @@ use croft_pool::Progress;
 use croft_stream::{Channel, Frame};
 use serde_json::{Value, to_value};
 
-use super::{
+use crate::Admin;
+use crate::{
     pipes::{Input, Output},
     work::{choose_pool, prepare_import},
 };
-use crate::agent::Agent;
 
 /// Does the work, and returns its answer.
 pub fn execute(
-    agent: &Agent,
+    admin: &Admin,
     work: TransferWork,
     progress: &Progress,
     input: Input,
     output: Output,
 ) -> Result<Value> {
-    let pools = &agent.pools;
+    let pools = &admin.pools;
     let volume = match work {
         TransferWork::Export {
             volume,
@@ -52,12 +52,12 @@ pub fn execute(
             pools.refresh();
             return Ok(to_value(outcome?)?);
         }
-        TransferWork::Unpack(request) => unpack(agent, *request, input)?,
+        TransferWork::Unpack(request) => unpack(admin, *request, input)?,
         TransferWork::CompleteUnpacked(volume) => {
             pools.at(&volume)?.complete_unpacked(&volume.handle)?.into()
         }
         TransferWork::ImportLive { import, bandwidth } => {
-            let (pool, request, source) = prepare_import(agent, *import)?;
+            let (pool, request, source) = prepare_import(admin, *import)?;
             pool.import_live(&request, &source, bandwidth, progress)?
                 .into()
         }
@@ -65,21 +65,21 @@ pub fn execute(
             if let TransferWork::Receive { original, .. } = &step {
                 croft_io::limits::require_support(original.io_limits())?;
             }
-            return agent.transfers.step_of_move(step, progress);
+            return admin.transfers.step_of_move(step, progress);
         }
     };
     pools.refresh();
     Ok(to_value(volume)?)
 }
 
-fn unpack(agent: &Agent, unpack: Unpack, input: Input) -> Result<Volume> {
+fn unpack(admin: &Admin, unpack: Unpack, input: Input) -> Result<Volume> {
     require_version(&unpack.version)?;
     let class = parameters::class_with(unpack.parameters);
-    let parameters = Parameters::of(&class, &agent.pools.names())?;
+    let parameters = Parameters::of(&class, &admin.pools.names())?;
     Options::parse(&unpack.origin.mount_options, false)?;
 
     let request = parameters.request(unpack.handle, unpack.size, unpack.is_block, unpack.origin);
-    let pool = choose_pool(&agent.pools, &class, &request)?;
+    let pool = choose_pool(&admin.pools, &class, &request)?;
     let volume = pool.unpack(
         &request,
         parameters::sector_size(&class),

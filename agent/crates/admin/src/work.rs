@@ -15,21 +15,21 @@ use croft_pool::{DeleteReason, Pool, Progress, Source};
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::{Value, to_value};
 
-use crate::agent::Agent;
+use crate::Admin;
 
 /// Does the work and returns its response. On success, has the monitors check the pools again.
-pub fn execute(agent: &Agent, work: Work, progress: &Progress) -> Result<Value> {
-    let pools = &agent.pools;
+pub fn execute(admin: &Admin, work: Work, progress: &Progress) -> Result<Value> {
+    let pools = &admin.pools;
     let response = match work {
         Work::Measure { path, parameters } => {
-            let used = Source::open(&agent.config, &path)?.usage()?;
+            let used = Source::open(&admin.config, &path)?.usage()?;
             let parameters = import_parameters(pools, &class_with(parameters))?;
             let smallest = used.smallest_size(parameters.bytes_per_inode);
             to_value(Measured { used, smallest })?
         }
         Work::Import(import) => {
             let seal = import.seal;
-            let (pool, request, source) = prepare_import(agent, *import)?;
+            let (pool, request, source) = prepare_import(admin, *import)?;
             to_value(Volume::from(
                 pool.import(&request, &source, seal, progress)?,
             ))?
@@ -53,12 +53,12 @@ pub fn execute(agent: &Agent, work: Work, progress: &Progress) -> Result<Value> 
 }
 
 /// Opens a directory of the host, and chooses the pool and the volume that it is copied into.
-pub fn prepare_import(agent: &Agent, import: Import) -> Result<(Arc<Pool>, Request, Source)> {
+pub fn prepare_import(admin: &Admin, import: Import) -> Result<(Arc<Pool>, Request, Source)> {
     let class = class_with(import.parameters);
-    let parameters = import_parameters(&agent.pools, &class)?;
+    let parameters = import_parameters(&admin.pools, &class)?;
     // Invalid mount options are refused before anything is copied.
     Options::parse(&import.origin.mount_options, false)?;
-    let source = Source::open(&agent.config, &import.path)?;
+    let source = Source::open(&admin.config, &import.path)?;
     ensure!(
         import.allow_empty || !source.is_empty()?,
         "{} is empty; mount its disk, or pass --allow-empty",
@@ -68,9 +68,9 @@ pub fn prepare_import(agent: &Agent, import: Import) -> Result<(Arc<Pool>, Reque
     let request = parameters.request(import.handle, import.size, false, import.origin);
     // A repeated import continues in the pool where it began. The plugin names a single pool, so
     // an import does not begin again elsewhere while that one is away.
-    let pool = match agent.pools.locate(&request.handle, &PoolRef::default()) {
+    let pool = match admin.pools.locate(&request.handle, &PoolRef::default()) {
         Ok(Some((pool, _))) => pool,
-        Ok(None) | Err(_) => choose_pool(&agent.pools, &class, &request)?,
+        Ok(None) | Err(_) => choose_pool(&admin.pools, &class, &request)?,
     };
     Ok((pool, request, source))
 }
@@ -79,7 +79,7 @@ pub fn prepare_import(agent: &Agent, import: Import) -> Result<(Arc<Pool>, Reque
 pub fn choose_pool(pools: &Pools, class: &StorageClass, request: &Request) -> Result<Arc<Pool>> {
     let allowed = pools.allowed(&PoolChoice::of(class, &pools.names()))?;
     let wanted = pool_fs_type(class, request.mode);
-    let suitable = crate::fs_type::matching_pools(allowed, wanted.as_deref())?;
+    let suitable = croft_monitor::matching_pools(allowed, wanted.as_deref())?;
     most_available(&suitable)
         .cloned()
         .context("the class names no pool")

@@ -13,17 +13,14 @@ use croft_monitor::Health;
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::{Value, json};
 
-use super::{
-    CHART_NAME, Kind,
+use crate::{
+    CHART_NAME, Context, Kind,
     plan::{find_named, is_builtin, name_of},
 };
-use crate::agent::Agent;
 
 const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
 /// The name of the read-only ClusterRole, and of its ClusterRoleBinding.
 const VIEW_ROLE: &str = "croft-view";
-/// The rules of the read-only ClusterRole. The chart's admission policy pins it to the same file.
-const VIEW_RULES: &str = include_str!("../../deploy/chart/files/view-rules.json");
 /// The annotation that marks the cluster's default StorageClass.
 pub const IS_DEFAULT: &str = "storageclass.kubernetes.io/is-default-class";
 /// The annotation that lists the keys of a StorageClass's configured annotations. It tells those
@@ -68,21 +65,21 @@ impl UsablePool {
 }
 
 /// Returns the objects of one kind that should exist.
-pub fn desired_objects(kind: Kind, agent: &Agent, facts: &Facts) -> Vec<Value> {
-    if !kind.is_enabled(&agent.config) {
+pub fn desired_objects(kind: Kind, context: &Context, facts: &Facts) -> Vec<Value> {
+    if !kind.is_enabled(&context.config) {
         return Vec::new();
     }
     let mut objects = match kind {
-        Kind::Driver => vec![csi_driver(agent)],
-        Kind::Class => storage_classes(agent, &facts.classes),
+        Kind::Driver => vec![csi_driver(context)],
+        Kind::Class => storage_classes(context, &facts.classes),
         Kind::SnapshotClass => vec![snapshot_class(&facts.classes)],
-        Kind::Role => vec![view_role()],
-        Kind::Binding => vec![view_binding(agent)],
-        Kind::Namespace => vec![namespace(agent)],
+        Kind::Role => vec![view_role(context)],
+        Kind::Binding => vec![view_binding(context)],
+        Kind::Namespace => vec![namespace(context)],
         Kind::Capacity => facts
             .classes
             .iter()
-            .filter_map(|class| storage_capacity(agent, class, facts))
+            .filter_map(|class| storage_capacity(context, class, facts))
             .collect(),
     };
 
@@ -107,7 +104,7 @@ pub fn desired_objects(kind: Kind, agent: &Agent, facts: &Facts) -> Vec<Value> {
     objects
 }
 
-fn csi_driver(agent: &Agent) -> Value {
+fn csi_driver(context: &Context) -> Value {
     json!({
         "metadata": { "name": DRIVER },
         "spec": {
@@ -115,32 +112,32 @@ fn csi_driver(agent: &Agent) -> Value {
             "podInfoOnMount": false,
             "volumeLifecycleModes": ["Persistent"],
             "fsGroupPolicy": "File",
-            "storageCapacity": agent.config.storage_capacity,
+            "storageCapacity": context.config.storage_capacity,
         },
     })
 }
 
-fn view_role() -> Value {
-    let rules: Value = serde_json::from_str(VIEW_RULES).expect("a test reads the same text");
+fn view_role(context: &Context) -> Value {
+    let rules: Value = serde_json::from_str(context.view_rules).expect("the chart reads them too");
     json!({ "metadata": { "name": VIEW_ROLE }, "rules": rules })
 }
 
-fn view_binding(agent: &Agent) -> Value {
+fn view_binding(context: &Context) -> Value {
     let subject = |group| json!({ "apiGroup": RBAC_GROUP, "kind": "Group", "name": group });
     json!({
         "metadata": { "name": VIEW_ROLE },
         "roleRef": { "apiGroup": RBAC_GROUP, "kind": "ClusterRole", "name": VIEW_ROLE },
-        "subjects": agent.config.view_groups.iter().map(subject).collect::<Value>(),
+        "subjects": context.config.view_groups.iter().map(subject).collect::<Value>(),
     })
 }
 
-fn namespace(agent: &Agent) -> Value {
+fn namespace(context: &Context) -> Value {
     let labels = json!({
         "pod-security.kubernetes.io/audit": "privileged",
         "pod-security.kubernetes.io/enforce": "privileged",
         "pod-security.kubernetes.io/warn": "privileged",
     });
-    json!({ "metadata": { "name": agent.install.namespace, "labels": labels } })
+    json!({ "metadata": { "name": context.install.namespace, "labels": labels } })
 }
 
 /// Returns the configured StorageClasses.
@@ -148,7 +145,7 @@ fn namespace(agent: &Agent) -> Value {
 /// With `default: auto`, a class yields the default to any class other than croft's. It takes the
 /// default only when it is created, or from another of croft's. A cluster has no default while its
 /// own is being replaced, and a PVC that is created then must wait for the next.
-fn storage_classes(agent: &Agent, live_classes: &[Value]) -> Vec<Value> {
+fn storage_classes(context: &Context, live_classes: &[Value]) -> Vec<Value> {
     let defaults = live_classes.iter().filter(|class| {
         let annotations = &class["metadata"]["annotations"];
         annotations[IS_DEFAULT] == "true" || annotations[IS_DEFAULT_BETA] == "true"
@@ -156,7 +153,7 @@ fn storage_classes(agent: &Agent, live_classes: &[Value]) -> Vec<Value> {
     let has_own_default = defaults.clone().any(is_builtin);
     let has_other_default = defaults.clone().any(|class| !is_builtin(class));
 
-    let configured = &agent.config.storage_classes;
+    let configured = &context.config.storage_classes;
     let classes = configured.iter().map(|class| {
         let is_default = match class.is_default(configured) {
             IsDefault::Auto => {
@@ -207,14 +204,14 @@ fn class_annotations(class: &ClassConfig, is_default: bool) -> BTreeMap<String, 
 }
 
 /// Returns this node's CSIStorageCapacity for a StorageClass, if the node can serve the class.
-fn storage_capacity(agent: &Agent, class: &Value, facts: &Facts) -> Option<Value> {
-    let Agent { node, install, .. } = agent;
+fn storage_capacity(context: &Context, class: &Value, facts: &Facts) -> Option<Value> {
+    let Context { node, install, .. } = context;
     let class_name = name_of(class);
     let class: StorageClass = serde_json::from_value(class.clone()).ok()?;
     if class.provisioner != DRIVER {
         return None;
     }
-    let sizes = largest_volume_per_pool(agent, &class, facts);
+    let sizes = largest_volume_per_pool(context, &class, facts);
     // The scheduler goes by the largest volume that one of the pools would admit.
     let largest = *sizes.iter().max()?;
     let total = Bytes(sizes.iter().map(|size| size.0).sum());
@@ -240,8 +237,8 @@ fn storage_capacity(agent: &Agent, class: &Value, facts: &Facts) -> Option<Value
 }
 
 /// Returns the size of the largest volume that each of the class's usable pools would admit.
-fn largest_volume_per_pool(agent: &Agent, class: &StorageClass, facts: &Facts) -> Vec<Bytes> {
-    let entries = agent.pools.names();
+fn largest_volume_per_pool(context: &Context, class: &StorageClass, facts: &Facts) -> Vec<Bytes> {
+    let entries = context.pools.names();
     let Ok(parameters) = Parameters::of(class, &entries) else {
         // A PVC of an invalid class has to reach some node, to get the event that says what is
         // wrong. So such a class is offered every pool.

@@ -12,7 +12,7 @@ use k8s_openapi::api::{
 };
 use kube::api::{ApiResource, ListParams};
 
-use crate::agent::Agent;
+use crate::Context;
 
 /// A kind of built-in object. The name of a variant is part of its task's name in `/readyz`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,14 +70,14 @@ impl Kind {
     }
 
     /// Returns the selectors for the objects of this kind that the agent lists and watches.
-    pub fn selectors(self, agent: &Agent) -> ListParams {
+    pub fn selectors(self, context: &Context) -> ListParams {
         let all = ListParams::default();
         let builtin = format!("{BUILTIN_LABEL}=true");
-        let on_this_node = format!("{TOPOLOGY_LABEL}={}", agent.node.topology);
+        let on_this_node = format!("{TOPOLOGY_LABEL}={}", context.node.topology);
         match self {
             // Any class may be the default.
             Self::Class | Self::SnapshotClass => all,
-            Self::Namespace => all.fields(&format!("metadata.name={}", agent.install.namespace)),
+            Self::Namespace => all.fields(&format!("metadata.name={}", context.install.namespace)),
             Self::Capacity => all.labels(&format!("{builtin},{on_this_node}")),
             Self::Driver | Self::Role | Self::Binding => all.labels(&builtin),
         }

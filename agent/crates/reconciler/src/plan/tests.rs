@@ -1,18 +1,19 @@
 //! Tests the declared objects, and the steps that are planned from them.
 
-use croft_kube::testing::{TIME, node, patched};
+use croft_kube::{
+    install::Install,
+    testing::{TIME, node, patched},
+};
 use croft_model::{config::Config, quantity::Bytes, testing::seeded};
+use croft_monitor::Pools;
 use proptest::prelude::*;
 use rstest::rstest;
 
 use super::*;
-use crate::{
-    Install,
-    reconciler::desired::{Facts, IS_DEFAULT, UsablePool, desired_objects},
-};
+use crate::desired::{Facts, IS_DEFAULT, UsablePool, desired_objects};
 
-/// Returns an agent of the image `croft:1`, with this text as its configuration.
-fn agent_with(config: &str) -> Agent {
+/// Returns the context of an agent of the image `croft:1`, with this text as its configuration.
+fn context_with(config: &str) -> Context {
     let config = Config {
         source: config.into(),
         ..Config::parse(config).unwrap()
@@ -22,7 +23,16 @@ fn agent_with(config: &str) -> Agent {
         image: Some("croft:1".into()),
         ..Install::default()
     };
-    Agent::new(config, node(), install)
+    Context {
+        node: node(),
+        install,
+        view_rules: r#"[{"apiGroups": [""], "resources": ["events"], "verbs": ["list"]}]"#,
+        pools: Pools::new(&config).into(),
+        client: Default::default(),
+        classes: Default::default(),
+        snapshots: Default::default(),
+        config,
+    }
 }
 
 /// Returns the objects that a configuration declares, in a cluster that has the chart installed.
@@ -31,7 +41,7 @@ fn declared(kind: Kind, config: &str) -> Vec<Value> {
         owner_uid: Some("o1".into()),
         ..Facts::default()
     };
-    desired_objects(kind, &agent_with(config), &facts)
+    desired_objects(kind, &context_with(config), &facts)
 }
 
 /// Returns the StorageClass of the default configuration, after a merge patch.
@@ -56,7 +66,7 @@ fn auto_takes_the_default_only_when_created_or_from_croft(
         classes: built_in.iter().map(live_class).collect(),
         ..Facts::default()
     };
-    let desired = desired_objects(Kind::Class, &agent_with(""), &facts);
+    let desired = desired_objects(Kind::Class, &context_with(""), &facts);
     assert_eq!(desired[0]["metadata"]["annotations"][IS_DEFAULT], expected);
 }
 
@@ -176,9 +186,9 @@ fn chooses_the_default_class(
         classes: [declared(Kind::Class, ""), vec![other_class]].concat(),
         ..Facts::default()
     };
-    let agent = agent_with(&format!("storageClasses: [{classes}]"));
+    let context = context_with(&format!("storageClasses: [{classes}]"));
 
-    let desired = desired_objects(Kind::Class, &agent, &facts);
+    let desired = desired_objects(Kind::Class, &context, &facts);
     let is_default: Vec<_> = desired
         .iter()
         .filter_map(|class| class["metadata"]["annotations"][IS_DEFAULT].as_str())
@@ -208,7 +218,7 @@ fn publishes_capacity_only_for_classes_that_the_node_can_serve(
     #[case] class: Value,
     #[case] expected: Option<&str>,
 ) {
-    let agent = agent_with(
+    let context = context_with(
         "pools: [{name: usable, type: image, path: /a}, {name: broken, type: image, path: /b}, \
          {name: small, type: filesystem, path: /c}]",
     );
@@ -223,7 +233,7 @@ fn publishes_capacity_only_for_classes_that_the_node_can_serve(
         pools: [pool("usable", 1000, "xfs"), pool("small", 500, "ext4")].into(),
     };
 
-    let capacities = desired_objects(Kind::Capacity, &agent, &facts);
+    let capacities = desired_objects(Kind::Capacity, &context, &facts);
     let largest = capacities
         .first()
         .map(|capacity| capacity["maximumVolumeSize"].as_str().unwrap());
@@ -246,7 +256,7 @@ fn only_the_installed_version_may_write(
         ])
     });
     assert_eq!(
-        is_installed_version(&agent_with(""), data.as_ref()),
+        is_installed_version(&context_with(""), data.as_ref()),
         expected
     );
 }

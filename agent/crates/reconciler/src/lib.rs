@@ -22,40 +22,61 @@ mod plan;
 use std::{future::pending, sync::Arc};
 
 use anyhow::Result;
-use croft_kube::{changes::Changes, readiness::TaskStatus, retry};
+use croft_kube::{
+    changes::Changes, classes::Classes, client::SharedClient, install::Install,
+    readiness::TaskStatus, retry,
+};
+use croft_model::{config::Config, names::Node};
+use croft_monitor::Pools;
+use croft_snapshot::SnapshotApi;
 use kube::api::DynamicObject;
-use tokio::time::{Duration, sleep};
+use tokio::{
+    sync::watch,
+    time::{Duration, sleep},
+};
 
 pub use self::kind::Kind;
 use self::{
     desired::UsablePool,
     pass::{Outcome, Reconciler},
 };
-use crate::agent::Agent;
 
 /// The name of the chart's ConfigMap, and of the ClusterRole that owns the built-in objects.
 const CHART_NAME: &str = "croft";
 
+/// What the tasks of all kinds are given.
+pub struct Context {
+    pub config: Config,
+    pub node: Node,
+    pub install: Install,
+    /// The rules of the read-only ClusterRole, as JSON. The admission policy allows no others.
+    pub view_rules: &'static str,
+    pub pools: Arc<Pools>,
+    pub client: SharedClient,
+    pub classes: watch::Sender<Classes>,
+    pub snapshots: Arc<SnapshotApi>,
+}
+
 /// Keeps the objects of one kind as declared, whenever the cluster has that kind.
-pub async fn run(kind: Kind, agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
-    let task = || run_passes(kind, &agent, &status);
+pub async fn run(kind: Kind, context: Arc<Context>, status: TaskStatus) -> Result<()> {
+    let task = || run_passes(kind, &context, &status);
     if kind == Kind::SnapshotClass {
-        agent.snapshots.while_served(&status, task).await
+        context.snapshots.while_served(&status, task).await
     } else {
         task().await
     }
 }
 
 /// Runs a pass whenever something changes. While a watch is down, the task is not ready.
-async fn run_passes(kind: Kind, agent: &Arc<Agent>, status: &TaskStatus) -> Result<()> {
-    let reconciler = Reconciler::connect(kind, agent.clone()).await?;
-    let is_enabled = kind.is_enabled(&agent.config);
+async fn run_passes(kind: Kind, context: &Arc<Context>, status: &TaskStatus) -> Result<()> {
+    let reconciler = Reconciler::connect(kind, context.clone()).await?;
+    let is_enabled = kind.is_enabled(&context.config);
     // For a feature that is off, passes only remove what an earlier configuration declared.
     let mut changes = (is_enabled && kind != Kind::Class).then(|| reconciler.watch());
     let needs_classes = is_enabled && matches!(kind, Kind::Class | Kind::Capacity);
     let needs_pools = is_enabled && kind == Kind::Capacity;
-    let mut classes = agent.classes.subscribe();
-    let mut pool_health = agent.pools.watch_health();
+    let mut classes = context.classes.subscribe();
+    let mut pool_health = context.pools.watch_health();
 
     let mut outcome = Outcome::Settled;
     let mut unsettled_passes: u32 = 0;

@@ -1,15 +1,15 @@
 //! Watches the cluster's StorageClasses once, for the provisioner and the reconciler.
 
-use std::{pin::pin, sync::Arc};
+use std::pin::pin;
 
 use anyhow::{Result, bail};
-use croft_kube::{readiness::TaskStatus, store::Store, watch::follow};
 use croft_model::names::DRIVER;
 use futures::StreamExt;
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::{Api, runtime::watcher};
+use tokio::sync::watch::Sender;
 
-use crate::agent::Agent;
+use crate::{client::SharedClient, readiness::TaskStatus, store::Store, watch::follow};
 
 /// What the watch has reported. Its receivers are woken by a change to any class, croft's or not.
 #[derive(Clone, Debug)]
@@ -29,10 +29,14 @@ impl Default for Classes {
     }
 }
 
-/// Keeps [`Agent::classes`] current.
-pub async fn watch(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
-    agent.classes.send_replace(Classes::default());
-    let api = Api::<StorageClass>::all(agent.client.get().await?);
+/// Keeps `classes` current.
+pub async fn watch(
+    client: SharedClient,
+    classes: Sender<Classes>,
+    status: TaskStatus,
+) -> Result<()> {
+    classes.send_replace(Classes::default());
+    let api = Api::<StorageClass>::all(client.get().await?);
     let mut updates = pin!(follow(api, watcher::Config::default()));
     let mut store = Store::default();
 
@@ -46,7 +50,7 @@ pub async fn watch(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
             None => status.set_ready(),
         }
         let own = store.iter().cloned().collect();
-        agent.classes.send_replace(Classes { own, problem });
+        classes.send_replace(Classes { own, problem });
     }
     bail!("the watch ended")
 }

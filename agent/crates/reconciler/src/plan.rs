@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use croft_model::names::BUILTIN_LABEL;
 use serde_json::{Value, json};
 
-use super::{Kind, desired::DECLARED_ANNOTATIONS};
-use crate::agent::Agent;
+use crate::Context;
+use crate::{Kind, desired::DECLARED_ANNOTATIONS};
 
 const OWNER_REFERENCES: &str = "/metadata/ownerReferences";
 
@@ -142,13 +142,16 @@ fn set_field(object: &mut Value, pointer: &str, value: Value) {
 }
 
 /// Returns true if the agent has the image and the configuration in the chart's ConfigMap.
-pub fn is_installed_version(agent: &Agent, config_map: Option<&BTreeMap<String, String>>) -> bool {
+pub fn is_installed_version(
+    context: &Context,
+    config_map: Option<&BTreeMap<String, String>>,
+) -> bool {
     let Some(data) = config_map else {
         // Either the chart is being uninstalled, or this agent was started without it.
-        return agent.install.image.is_none();
+        return context.install.image.is_none();
     };
-    data.get("config.yaml") == Some(&agent.config.source)
-        && data.get("image") == agent.install.image.as_ref()
+    data.get("config.yaml") == Some(&context.config.source)
+        && data.get("image") == context.install.image.as_ref()
 }
 
 /// Returns an object's name.

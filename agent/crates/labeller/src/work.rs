@@ -1,0 +1,266 @@
+//! Watches all PVCs and PVs, and writes their labels.
+//!
+//! Objects are labelled one at a time, in the order of their events. So when a release is reached,
+//! every earlier PV either has its label or is known to lack it. Only those objects are kept in
+//! memory, however large the cluster is.
+
+use std::{
+    collections::BTreeMap,
+    pin::pin,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use croft_kube::{
+    events::Events,
+    objects::{self, Object},
+    pv, pvc,
+    request::{is_conflict, is_not_found},
+    watch::{Freshness, Update, follow_trimmed},
+};
+use croft_model::{
+    names::{Node, RELEASE_CHECKED_LABEL, WATCHED_BY_LABEL},
+    volume::VolumeId,
+};
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use kube::{
+    Api, Client, ResourceExt,
+    runtime::watcher::{self, Event},
+};
+use serde_json::{Value, json};
+use tokio::time::{MissedTickBehavior, interval};
+
+use crate::plan::{self, Watchers, label};
+
+/// How often the writes that failed are tried again.
+const RETRY_PERIOD: Duration = Duration::from_secs(10);
+/// With more failed writes than this, the task starts afresh, which bounds its memory.
+const MAX_FAILED: usize = 1000;
+
+/// The labeller's state while this node holds the Lease.
+pub struct Work<'a> {
+    client: Client,
+    events: Events,
+    pvcs: Backlog<PersistentVolumeClaim>,
+    pvs: Backlog<PersistentVolume>,
+    /// The Released PVs whose check is yet to be written, by UID.
+    releases: BTreeMap<String, Box<PersistentVolume>>,
+    /// True while every PV that the watch has reported has its label.
+    are_pvs_labelled: &'a AtomicBool,
+}
+
+/// The state of one watch.
+struct Backlog<K> {
+    freshness: Freshness,
+    /// The objects whose label could not be written, by UID. Their next event replaces them.
+    failed: BTreeMap<String, Box<K>>,
+}
+
+impl<K: Object> Backlog<K> {
+    fn new() -> Self {
+        Self {
+            freshness: Freshness::default(),
+            failed: BTreeMap::new(),
+        }
+    }
+
+    /// Takes note of an update, and returns the object that it adds or changes.
+    fn observe(&mut self, update: Update<K>) -> Option<K> {
+        self.freshness.observe(&update);
+        match update {
+            Update::Event(Event::Init) => self.failed.clear(),
+            Update::Event(Event::Delete(object)) => drop(self.failed.remove(&uid_of(&object))),
+            Update::Event(Event::Apply(object) | Event::InitApply(object)) => {
+                self.failed.remove(&uid_of(&object));
+                return Some(object);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn is_current(&self) -> bool {
+        self.freshness.problem().is_none()
+    }
+}
+
+impl<'a> Work<'a> {
+    pub fn new(client: Client, node: &Node, are_pvs_labelled: &'a AtomicBool) -> Self {
+        Self {
+            events: Events::new(client.clone(), node.name.clone()),
+            client,
+            pvcs: Backlog::new(),
+            pvs: Backlog::new(),
+            releases: BTreeMap::new(),
+            are_pvs_labelled,
+        }
+    }
+
+    /// Keeps every label as it should be. It returns only with an error.
+    pub async fn run(mut self) -> Result<()> {
+        let unfiltered = watcher::Config::default;
+        let mut pvcs = pin!(follow_trimmed(self.client.clone(), unfiltered()));
+        let mut pvs = pin!(follow_trimmed(self.client.clone(), unfiltered()));
+        let mut retries = interval(RETRY_PERIOD);
+        retries.set_missed_tick_behavior(MissedTickBehavior::Delay);
+
+        loop {
+            tokio::select! {
+                Some(update) = pvcs.next() => {
+                    if let Some(pvc) = self.pvcs.observe(update) {
+                        self.reconcile_pvc(pvc).await;
+                    }
+                }
+                Some(update) = pvs.next() => {
+                    if let Some(pv) = self.observe_pv(update) {
+                        self.reconcile_pv(pv).await;
+                    }
+                }
+                _ = retries.tick() => self.retry_failed().await,
+            }
+            self.check_releases().await;
+
+            let failed = self.pvcs.failed.len() + self.pvs.failed.len();
+            ensure!(
+                failed <= MAX_FAILED,
+                "{failed} PVCs and PVs could not be labelled; any events on them say why"
+            );
+            let is_done = self.pvs.is_current() && self.unlabelled_volumes().next().is_none();
+            self.are_pvs_labelled.store(is_done, Ordering::Relaxed);
+        }
+    }
+
+    fn observe_pv(&mut self, update: Update<PersistentVolume>) -> Option<PersistentVolume> {
+        match &update {
+            Update::Event(Event::Init) => self.releases.clear(),
+            Update::Event(Event::Apply(pv) | Event::Delete(pv)) => {
+                self.releases.remove(&uid_of(pv));
+            }
+            _ => {}
+        }
+        self.pvs.observe(update)
+    }
+
+    async fn retry_failed(&mut self) {
+        for pvc in std::mem::take(&mut self.pvcs.failed).into_values() {
+            self.reconcile_pvc(*pvc).await;
+        }
+        for pv in std::mem::take(&mut self.pvs.failed).into_values() {
+            self.reconcile_pv(*pv).await;
+        }
+    }
+
+    async fn reconcile_pvc(&mut self, pvc: PersistentVolumeClaim) {
+        let outcome = self.label_pvc(&pvc).await;
+        if self.has_failed(&pvc, outcome).await {
+            self.pvcs.failed.insert(uid_of(&pvc), Box::new(pvc));
+        }
+    }
+
+    async fn label_pvc(&self, pvc: &PersistentVolumeClaim) -> Result<()> {
+        let wanted = match plan::watchers_of_pvc(pvc) {
+            Watchers::Label(value) => value,
+            Watchers::OfPv(name) => match objects::read(&self.pv_api(), name).await? {
+                Some(pv) => plan::watchers_of_pv(&pv).map(String::from),
+                // Kubernetes changes the PVC when the PV appears, and that brings it here again.
+                None => return Ok(()),
+            },
+        };
+        if label(pvc, WATCHED_BY_LABEL) != wanted.as_deref() {
+            let api = Api::namespaced(self.client.clone(), &pvc.namespace().unwrap_or_default());
+            write_labels(&api, pvc, json!({ WATCHED_BY_LABEL: wanted })).await?;
+        }
+        Ok(())
+    }
+
+    async fn reconcile_pv(&mut self, pv: PersistentVolume) {
+        let Some(watchers) = plan::watchers_of_pv(&pv) else {
+            return;
+        };
+        let is_checked = plan::is_release_checked(&pv);
+        let has_stale_check = label(&pv, RELEASE_CHECKED_LABEL).is_some() && !is_checked;
+
+        if is_mislabelled(&pv) || has_stale_check {
+            self.are_pvs_labelled.store(false, Ordering::Relaxed);
+            let labels = json!({ WATCHED_BY_LABEL: watchers, RELEASE_CHECKED_LABEL: null });
+            self.label_pv(pv, labels).await;
+        } else if pv::awaits_deletion(&pv) && !is_checked {
+            self.releases.insert(uid_of(&pv), Box::new(pv));
+        }
+    }
+
+    /// Writes the check of each release for which no object with a missing label can matter.
+    async fn check_releases(&mut self) {
+        if !self.pvs.is_current() || !self.pvcs.is_current() {
+            return;
+        }
+        for (uid, pv) in std::mem::take(&mut self.releases) {
+            if self.may_be_needed(&pv) {
+                self.releases.insert(uid, pv);
+            } else {
+                let labels = json!({ RELEASE_CHECKED_LABEL: plan::release_check(&pv) });
+                self.label_pv(*pv, labels).await;
+            }
+        }
+    }
+
+    /// Returns true if a PV or a clone that its node cannot see may need this PV's volume.
+    fn may_be_needed(&self, pv: &PersistentVolume) -> bool {
+        let handle = pv::handle(pv);
+        let claim = pv::claim_ref(pv).unwrap_or_default();
+        let is_its_clone = |clone: &PersistentVolumeClaim| {
+            pvc::is_waiting_clone(clone)
+                && pvc::source_name(clone) == Some(&claim.name)
+                && clone.metadata.namespace.as_ref() == Some(&claim.namespace)
+        };
+        self.unlabelled_volumes().any(|id| Some(id) == handle)
+            || self.pvcs.failed.values().any(|pvc| is_its_clone(pvc))
+    }
+
+    /// Returns the volumes that are named by a PV with a missing or wrong label.
+    fn unlabelled_volumes(&self) -> impl Iterator<Item = VolumeId> {
+        let pvs = self.pvs.failed.values().filter(|pv| is_mislabelled(pv));
+        pvs.filter_map(|pv| pv::handle(pv))
+    }
+
+    async fn label_pv(&mut self, pv: PersistentVolume, labels: Value) {
+        let outcome = write_labels(&self.pv_api(), &pv, labels).await;
+        if self.has_failed(&pv, outcome).await {
+            self.pvs.failed.insert(uid_of(&pv), Box::new(pv));
+        }
+    }
+
+    /// Returns true if the object may still lack its labels, and says why in an event.
+    async fn has_failed(&self, object: &impl Object, outcome: Result<()>) -> bool {
+        match outcome {
+            Ok(()) => false,
+            Err(error) if is_not_found(&error) => false,
+            // The event of the change that came first is on its way.
+            Err(error) if is_conflict(&error) => true,
+            Err(error) => {
+                let error = error.context("no agent works on it until it can be labelled");
+                self.events.warning(object, "LabellingFailed", &error).await;
+                true
+            }
+        }
+    }
+
+    fn pv_api(&self) -> Api<PersistentVolume> {
+        Api::all(self.client.clone())
+    }
+}
+
+fn is_mislabelled(pv: &PersistentVolume) -> bool {
+    label(pv, WATCHED_BY_LABEL) != plan::watchers_of_pv(pv)
+}
+
+async fn write_labels<K: Object>(api: &Api<K>, object: &K, labels: Value) -> Result<()> {
+    objects::patch(api, object, json!({ "metadata": { "labels": labels } })).await?;
+    Ok(())
+}
+
+fn uid_of(object: &impl Object) -> String {
+    object.uid().unwrap_or_default()
+}

@@ -1,0 +1,72 @@
+//! Waits for the labeller, where a PVC or a PV that lacks its label could otherwise cost data.
+//! Without `watchByLabel` the cache shows every object, and nothing here waits.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use croft_kube::{events, objects};
+use croft_model::names::WATCHED_BY_LABEL;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use kube::{Api, ResourceExt, api::ListParams};
+
+use super::worker::Provisioner;
+
+/// A release that has waited this long for the labeller gets an event. Another agent has normally
+/// taken over by then.
+const EXPLAIN_AFTER: Duration = Duration::from_secs(25);
+
+impl Provisioner {
+    /// Gives a new PV its label, which saves the labeller a write.
+    pub fn label_new_pv(&self, pv: &mut PersistentVolume) {
+        if self.labeller.is_some() {
+            let node = self.node.topology.clone();
+            pv.labels_mut().insert(WATCHED_BY_LABEL.into(), node);
+        }
+    }
+
+    /// Waits until no PV that exists now is hidden from the cache.
+    pub async fn all_pvs_labelled(&self) {
+        if let Some(labeller) = &self.labeller {
+            labeller.all_pvs_labelled().await;
+        }
+    }
+
+    /// Returns true if the cache shows every PV that names the volume of this Released one.
+    /// Otherwise the labeller's next write requeues the volume.
+    pub async fn is_release_checked(&self, cached: &PersistentVolume) -> bool {
+        if self.labeller.is_none() || croft_labeller::is_release_checked(cached) {
+            return true;
+        }
+
+        let status = cached.status.as_ref();
+        let released_at = status.and_then(|status| status.last_phase_transition_time.as_ref());
+        if released_at.is_none_or(|time| time.0 + EXPLAIN_AFTER <= events::now().0) {
+            let message = "The volume is kept until the labeller has checked that nothing else \
+                           needs it; see the agent that holds the Lease croft-labeller, and any \
+                           LabellingFailed events";
+            self.events.normal(cached, "VolumeDelete", message).await;
+        }
+        false
+    }
+
+    /// Searches a namespace's live PVCs for a waiting clone that `is_wanted`.
+    pub async fn find_clone(
+        &self,
+        namespace: &str,
+        is_wanted: impl Fn(&PersistentVolumeClaim) -> bool,
+    ) -> Result<Option<PersistentVolumeClaim>> {
+        let api = Api::namespaced(self.client.clone(), namespace);
+        if self.labeller.is_none() {
+            return objects::find(&api, is_wanted).await;
+        }
+
+        // Every deletion comes here, so the PVCs of other nodes are left out.
+        for selector in croft_labeller::selectors_for_clones() {
+            let params = ListParams::default().labels(&selector);
+            if let Some(clone) = objects::find_among(&api, params, &is_wanted).await? {
+                return Ok(Some(clone));
+            }
+        }
+        Ok(None)
+    }
+}
