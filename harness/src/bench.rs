@@ -7,17 +7,23 @@ mod busy;
 mod clone;
 mod context;
 mod cpu_clock;
+mod crowd;
+mod disk;
 mod fio;
+mod fleet;
 mod floor;
 mod footprint;
+mod kubelet;
 mod latency;
 mod native;
 mod native_agent;
+mod pod;
 mod procfs;
 mod pvcs;
 mod results;
 mod snapshot;
 mod spare_pool;
+mod statistics;
 mod transfer;
 mod trees;
 mod watch;
@@ -34,6 +40,7 @@ use futures::FutureExt;
 use self::context::{BenchContext, LabAccess};
 use self::results::{Outcome, Results, Skip, Status};
 use crate::cluster::{Backend, LabOptions};
+use crate::driver::Driver;
 use crate::interrupt::Interrupt;
 use crate::lab::Lab;
 use crate::scenario::value::{Size, TimeSpan};
@@ -48,7 +55,7 @@ const SECOND_SIGNAL: u8 = 2;
 /// before any load, and `Clone` is last because it may restart the agent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Benchmark {
-    /// The agent's resident memory
+    /// The driver's resident memory
     Memory,
     /// The agent's image, compressed
     Image,
@@ -56,6 +63,8 @@ enum Benchmark {
     Single,
     /// Binding and deleting many claims at once
     Burst,
+    /// Starting a pod with a new claim
+    Pod,
     /// Growing the claim of a running pod
     Resize,
     /// API writes for a provision, and at rest
@@ -68,12 +77,18 @@ enum Benchmark {
     FioBlock,
     /// fio in a volume with `isolation: image`
     FioIsolated,
+    /// Direct I/O in each kind of volume of an agent that runs natively, in paired turns
+    Disk,
     /// Bursts of claims for an agent that runs natively
     Native,
     /// A native agent's restart, rest and memory, with many volumes and in a large cluster
     Scale,
+    /// The time for a volume on a native agent that has very many, against one that has few
+    Crowd,
     /// What a native agent spends on other nodes' claims
     Foreign,
+    /// What a claim costs a cluster of many native agents, with and without watchByLabel
+    Fleet,
     /// Cloning, scanning and deleting a volume of very many files, against one of a tenth as many
     Trees,
     /// The pause of a native agent's snapshots, and their time for a large source and a small one
@@ -89,9 +104,9 @@ enum Benchmark {
 pub struct Benchmarks {
     /// The benchmarks to run [default: all]
     names: Vec<Benchmark>,
-    /// The StorageClass to measure
-    #[arg(long, value_name = "NAME", default_value = "local")]
-    class: String,
+    /// The StorageClass to measure [default: the driver's own]
+    #[arg(long, value_name = "NAME")]
+    class: Option<String>,
     /// The node of every claim [default: the first that is Ready and untainted]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
@@ -106,10 +121,18 @@ pub struct Benchmarks {
     #[arg(long, value_name = "N", default_value_t = 100)]
     #[arg(value_parser = value_parser!(u16).range(1..))]
     burst: u16,
-    /// How many claims make the large burst, and a crowded node
+    /// How many claims make the large burst, and how many volumes `scale` has
     #[arg(long, value_name = "N", default_value_t = 1000)]
     #[arg(value_parser = value_parser!(u16).range(1..))]
     many: u16,
+    /// How many volumes the crowded node of `crowd` has
+    #[arg(long, value_name = "N", default_value_t = 10_000)]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
+    crowd: u16,
+    /// How many agents `fleet` starts
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    #[arg(value_parser = value_parser!(u16).range(1..=1000))]
+    agents: u16,
     /// How many claims and PVs of other nodes make a large cluster
     #[arg(long, value_name = "N", default_value_t = 20_000)]
     #[arg(value_parser = value_parser!(u32).range(..=1_000_000))]
@@ -189,6 +212,12 @@ impl Benchmarks {
         }
     }
 
+    /// Returns the name of the StorageClass to measure.
+    fn class(&self) -> &str {
+        let of_driver = &Driver::current().storage_class;
+        self.class.as_ref().unwrap_or(of_driver)
+    }
+
     /// Uses the running lab if there is one. Otherwise starts a lab, and stops it afterwards.
     async fn run_in_lab(
         &self,
@@ -197,6 +226,12 @@ impl Benchmarks {
         interrupt: &Interrupt,
     ) -> Result<ExitCode> {
         let _lock = lab.lock()?;
+        if Driver::current().chart.is_none() {
+            let running = lab.running()?;
+            running.check_matches(&self.shape)?;
+            let access = LabAccess::new(lab, &running, None);
+            return self.run_with_access(access, json_path, interrupt).await;
+        }
         let was_running = lab.find()?.is_some();
 
         // A slower disk under both sides of a ratio would flatter it.
@@ -208,20 +243,8 @@ impl Benchmarks {
         let start_and_run = async {
             let start = lab.up(&shape, false);
             let (running, installer) = interrupt.cancel_after_signals(FIRST_SIGNAL, start).await?;
-            if running.has_volatile_disks() {
-                errln!(
-                    "lab: this lab's disks have a volatile cache, which slows them. \
-                     For figures to quote, run `just down` first"
-                );
-            }
-            let kubeconfig = running.cluster.kubeconfig();
-            let access = LabAccess {
-                lab: lab.clone(),
-                cluster: running.cluster,
-                installer,
-            };
-            self.run_on_cluster(&kubeconfig, Some(access), json_path, interrupt)
-                .await
+            let access = LabAccess::new(lab, &running, Some(installer));
+            self.run_with_access(access, json_path, interrupt).await
         };
         let status = start_and_run.await;
 
@@ -229,6 +252,23 @@ impl Benchmarks {
             lab.down().await?;
         }
         status
+    }
+
+    async fn run_with_access(
+        &self,
+        access: LabAccess,
+        json_path: &Path,
+        interrupt: &Interrupt,
+    ) -> Result<ExitCode> {
+        if access.has_volatile_disks {
+            errln!(
+                "lab: this lab's disks have a volatile cache, which slows them. \
+                 For figures to quote, run `just down` first"
+            );
+        }
+        let kubeconfig = access.cluster.kubeconfig();
+        self.run_on_cluster(&kubeconfig, Some(access), json_path, interrupt)
+            .await
     }
 
     /// Runs the selected benchmarks, prints their results, and removes what the run created.
@@ -244,7 +284,7 @@ impl Benchmarks {
             .cancel_after_signals(FIRST_SIGNAL, connect)
             .await?;
 
-        let mut results = Results::new(&self.class, bench.provisioner(), &bench.node);
+        let mut results = Results::new(self.class(), bench.provisioner(), &bench.node);
         let run_result = self
             .run_selected(&bench, &mut results, json_path, interrupt)
             .await;
@@ -369,12 +409,16 @@ impl Benchmark {
             Self::Image => footprint::image(bench).await,
             Self::Single => latency::single(bench).await,
             Self::Burst => latency::burst(bench).await,
+            Self::Pod => pod::run(bench).await,
             Self::Resize => latency::resize(bench).await,
             Self::Writes => writes::run(bench).await,
             Self::Busy => busy::run(bench).await,
             Self::Native => native_agent::run_benchmark(bench, native::bursts).await,
             Self::Scale => native_agent::run_benchmark(bench, native::scale).await,
             Self::Foreign => native_agent::run_benchmark(bench, native::foreign).await,
+            Self::Crowd => native_agent::run_benchmark(bench, crowd::run).await,
+            Self::Fleet => native_agent::run_benchmark(bench, fleet::run).await,
+            Self::Disk => native_agent::run_benchmark(bench, disk::run).await,
             Self::Trees => native_agent::run_benchmark(bench, trees::run).await,
             Self::Snapshot => native_agent::run_benchmark(bench, snapshot::run).await,
             Self::Transfer => native_agent::run_benchmark(bench, transfer::run).await,

@@ -58,7 +58,12 @@ enum Command {
     /// Runs scenarios on the kind backend, inside a virtual machine that has Docker and quotas
     KindInVm(KindInVm),
     /// Measures a StorageClass against baselines of the same run
-    Bench(Box<Benchmarks>),
+    Bench {
+        #[command(flatten)]
+        benchmarks: Box<Benchmarks>,
+        #[command(flatten)]
+        driver: DriverOption,
+    },
     /// Checks scenario files, with no cluster
     Check {
         #[arg(default_value = "scenarios")]
@@ -182,7 +187,10 @@ impl Cli {
             Command::All(everything) => return everything.run(&lab).await,
             Command::Matrix(suite) => return matrix::run(&lab, suite).await,
             Command::Soak(soak) => return soak.run(&lab).await,
-            Command::Bench(benchmarks) => return benchmarks.run(&lab).await,
+            Command::Bench { benchmarks, driver } => {
+                driver.apply()?;
+                return benchmarks.run(&lab).await;
+            }
             Command::KindInVm(kind_in_vm) => return kind_in_vm.run(&lab).await,
             Command::Prepare(shape) => lab.prepare(shape).await?,
             Command::Up(shape) => start_lab(&lab, shape).await?,

@@ -18,7 +18,7 @@ use crate::agent::Installer;
 use crate::api::{self, Api, Id, PV, PVC, items, text};
 use crate::cluster::Cluster;
 use crate::driver::Driver;
-use crate::lab::Lab;
+use crate::lab::{Lab, RunningLab};
 use crate::objects;
 use crate::process::Script;
 use crate::wait;
@@ -33,7 +33,26 @@ const EXEC_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 pub struct LabAccess {
     pub lab: Lab,
     pub cluster: Arc<dyn Cluster>,
-    pub installer: Installer,
+    pub has_volatile_disks: bool,
+    /// `None` if the user has installed the driver.
+    installer: Option<Installer>,
+}
+
+impl LabAccess {
+    pub fn new(lab: &Lab, running: &RunningLab, installer: Option<Installer>) -> Self {
+        Self {
+            lab: lab.clone(),
+            cluster: running.cluster.clone(),
+            has_volatile_disks: running.has_volatile_disks(),
+            installer,
+        }
+    }
+
+    /// Returns croft's installation, or fails with [`Skip`].
+    pub fn installer(&self) -> Result<&Installer> {
+        let skip = || Skip("the lab has not installed this driver".into()).into();
+        self.installer.as_ref().ok_or_else(skip)
+    }
 }
 
 /// The state of a benchmark run on one cluster.
@@ -75,7 +94,7 @@ impl<'a> BenchContext<'a> {
         lab: Option<LabAccess>,
     ) -> Result<Self> {
         let node = options.node.as_deref();
-        let mut bench = Self::connect_to_class(options, kubeconfig, &options.class, node).await?;
+        let mut bench = Self::connect_to_class(options, kubeconfig, options.class(), node).await?;
         bench.lab = lab;
         Ok(bench)
     }
@@ -146,9 +165,15 @@ impl<'a> BenchContext<'a> {
     /// Returns access to the lab, for a benchmark that inspects croft itself and not only the API.
     /// Fails with [`Skip`] for another driver or an existing cluster.
     pub fn require_croft_lab(&self) -> Result<&LabAccess> {
+        self.require_lab_of(Driver::croft())
+    }
+
+    /// Returns access to the lab, if the StorageClass is this driver's. Otherwise fails with [`Skip`].
+    pub fn require_lab_of(&self, driver: &Driver) -> Result<&LabAccess> {
+        let class = self.options.class();
         ensure!(
-            self.provisioner() == Driver::croft().name,
-            Skip(format!("the class {} is not croft's", self.options.class))
+            self.provisioner() == driver.name,
+            Skip(format!("the class {class} is not of {}", driver.name))
         );
         match &self.lab {
             Some(access) => Ok(access),
@@ -231,7 +256,8 @@ impl<'a> BenchContext<'a> {
         Ok(name)
     }
 
-    fn pod_manifest(&self, name: &str, pvc: &Value, host_path: Option<&str>) -> Value {
+    /// Returns the manifest of a pod as [`Self::start_pod`] makes it.
+    pub fn pod_manifest(&self, name: &str, pvc: &Value, host_path: Option<&str>) -> Value {
         let mut volumes = vec![json!({
             "name": "volume",
             "persistentVolumeClaim": { "claimName": api::name(pvc) },

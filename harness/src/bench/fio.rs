@@ -138,7 +138,7 @@ impl<'a> FioPod<'a> {
         }
         let figure = Figure::new(workload.name, "IOPS", volume_iops);
         self.bench
-            .record(figure.with_baseline("the pool", pool_iops));
+            .record(figure.with_paired_baseline("the pool", pool_iops));
         Ok(())
     }
 
@@ -162,7 +162,7 @@ impl<'a> FioPod<'a> {
 }
 
 /// Returns a bound PVC of the given kind.
-async fn create_pvc(bench: &BenchContext<'_>, kind: VolumeKind) -> Result<Value> {
+pub async fn create_pvc(bench: &BenchContext<'_>, kind: VolumeKind) -> Result<Value> {
     let class = match kind {
         VolumeKind::Isolated => {
             let parameters = json!({ "isolation": "image" });

@@ -14,19 +14,19 @@ use crate::api;
 pub struct Samples {
     pub bind: Vec<f64>,
     pub delete: Vec<f64>,
-    cpu: Vec<CpuSamples>,
+    pub cpu: Vec<CpuSamples>,
 }
 
 /// The milliseconds of CPU time that one process used in each round.
-struct CpuSamples {
+pub struct CpuSamples {
     clock: CpuClock,
-    bind: Vec<f64>,
-    delete: Vec<f64>,
+    pub bind: Vec<f64>,
+    pub delete: Vec<f64>,
 }
 
 impl Samples {
     /// Returns an empty set of samples that also tracks the CPU time of these processes.
-    fn with_cpu_clocks(clocks: &[CpuClock]) -> Self {
+    pub fn with_cpu_clocks(clocks: &[CpuClock]) -> Self {
         let cpu = clocks.iter().map(|&clock| CpuSamples {
             clock,
             bind: Vec::new(),
@@ -92,8 +92,6 @@ pub async fn burst(bench: &BenchContext<'_>) -> Result<()> {
 
 /// Binds and deletes `count` PVCs at once, `rounds` times. Records the times and the CPU time on
 /// each of `clocks`, even if a later round fails. Returns the samples of the measured class.
-///
-/// The floor and the class alternate, so that a change in the machine's load affects both.
 pub async fn bind_and_delete(
     bench: &BenchContext<'_>,
     count: u16,
@@ -102,6 +100,22 @@ pub async fn bind_and_delete(
 ) -> Result<Samples> {
     let mut baseline = Samples::with_cpu_clocks(clocks);
     let mut measured = Samples::with_cpu_clocks(clocks);
+    let result = alternate(bench, count, rounds, &mut baseline, &mut measured).await;
+
+    record_figures(bench, count, &measured, &baseline);
+    result?;
+    Ok(measured)
+}
+
+/// Adds `rounds` samples of `count` PVCs to both `baseline` and `measured`. The floor and the class
+/// alternate, so that a change in the machine's load affects both.
+pub async fn alternate(
+    bench: &BenchContext<'_>,
+    count: u16,
+    rounds: u16,
+    baseline: &mut Samples,
+    measured: &mut Samples,
+) -> Result<()> {
     let run_rounds = async {
         warm_up(bench, &bench.floor_class).await?;
         warm_up(bench, &bench.class).await?;
@@ -113,11 +127,7 @@ pub async fn bind_and_delete(
         }
         Ok(())
     };
-    let result = floor::serve_during(bench, run_rounds).await;
-
-    record_figures(bench, count, &measured, &baseline);
-    result?;
-    Ok(measured)
+    floor::serve_during(bench, run_rounds).await
 }
 
 /// Records a figure for each series in `measured` that has any samples.

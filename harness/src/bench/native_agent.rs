@@ -18,7 +18,7 @@ use super::cpu_clock::CpuClock;
 use super::results::Skip;
 use super::{Benchmarks, clone, procfs};
 use crate::agent;
-use crate::api::{Api, Id, text};
+use crate::api::{self, Api, Id, text};
 use crate::cluster::qemu::Qemu;
 use crate::cluster::{Capability, Cluster};
 use crate::disk::{self, Disk, Format};
@@ -40,7 +40,7 @@ pub const BYTES_PER_FILE: u64 = 4096;
 pub struct NativeAgent {
     pub control_plane: Arc<Qemu>,
     /// The name of its Node object, of its process in the ledger, and of its directory in `dir`.
-    node: &'static str,
+    pub node: String,
     /// The directory of the control plane and its agents.
     dir: PathBuf,
     binary: PathBuf,
@@ -83,7 +83,7 @@ pub async fn run_benchmark(
 /// Returns the size of a pool that fits the volumes of the largest burst, the largest tree, the
 /// snapshots of the largest source, or the largest move.
 fn required_pool_bytes(options: &Benchmarks) -> u64 {
-    let volumes = u64::from(options.many.max(options.burst));
+    let volumes = u64::from(options.many.max(options.crowd)) + u64::from(options.burst);
     let bursts = volumes * options.size * 2;
     // A source and its clone, each with its inodes.
     let trees = 3 * u64::from(options.tree_files) * BYTES_PER_FILE;
@@ -100,7 +100,7 @@ impl NativeAgent {
         let enforces_quotas = disk::host_has_quotas().await?;
         let agent = Self {
             control_plane: Arc::new(control_plane),
-            node: NODE,
+            node: NODE.into(),
             dir: lab.bench_cluster_dir(),
             binary: lab.agent_binary.clone(),
             enforces_quotas,
@@ -123,11 +123,24 @@ impl NativeAgent {
     /// Starts a second agent in the same cluster, with a node and a pool of its own.
     pub async fn start_peer(&self, options: &Benchmarks) -> Result<Self> {
         let peer = Self {
-            node: "peer",
+            node: "peer".into(),
             ..self.clone()
         };
         peer.add_node(required_pool_bytes(options)).await?;
         peer.wait_for_healthy_pool().await?;
+        Ok(peer)
+    }
+
+    /// Returns another agent of the same cluster, which has a Node and is not running. Its pool is a
+    /// plain directory without quotas, so that there can be hundreds.
+    pub async fn add_light_peer(&self, node: String) -> Result<Self> {
+        let peer = Self {
+            node,
+            enforces_quotas: false,
+            ..self.clone()
+        };
+        fs::create_dir_all(peer.pool_path())?;
+        peer.create_node().await?;
         Ok(peer)
     }
 
@@ -136,16 +149,20 @@ impl NativeAgent {
         fs::create_dir_all(self.path(""))?;
         self.create_pool(pool_bytes).await?;
         self.write_config(&json!({}))?;
+        self.create_node().await?;
+        self.start().await
+    }
 
+    async fn create_node(&self) -> Result<()> {
         let api = Api::connect(&self.control_plane.kubeconfig()).await?;
         let node = json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": self.node } });
         api.create("", &node).await?;
-        self.start().await
+        Ok(())
     }
 
     /// Returns the path of one of this agent's own files.
     pub fn path(&self, name: &str) -> PathBuf {
-        self.dir.join(self.node).join(name)
+        self.dir.join(&self.node).join(name)
     }
 
     /// Sends a request as the plugin would, and returns the answer.
@@ -185,6 +202,17 @@ impl NativeAgent {
         self.path("pool")
     }
 
+    /// Has the pool's loop device use direct I/O. It would otherwise keep all that is written in
+    /// the host's page cache, as no disk does.
+    pub async fn bypass_host_cache(&self) -> Result<()> {
+        let options = ["--noheadings", "--output", "SOURCE", "--mountpoint"];
+        let mut findmnt = process::command("findmnt", options);
+        let device = process::run(findmnt.arg(self.pool_path())).await?;
+        let arguments = ["--direct-io=on", device.trim()];
+        process::run(&mut process::command("losetup", arguments)).await?;
+        Ok(())
+    }
+
     /// Returns the directory of a PVC's volume.
     pub fn directory_of(&self, pvc: &Value) -> PathBuf {
         let volumes = self.pool_path().join("volumes");
@@ -213,10 +241,9 @@ impl NativeAgent {
         self.ledger().undo(pod_uid).await
     }
 
-    /// Writes the configuration for the agent's next start, with these `scan` settings.
-    pub fn write_config(&self, scan: &Value) -> Result<()> {
-        let config = json!({
-            "scan": scan,
+    /// Writes the configuration for the agent's next start, with these further settings.
+    pub fn write_config(&self, settings: &Value) -> Result<()> {
+        let mut config = json!({
             "kubeletDir": self.path("kubelet"),
             "stateDir": self.path("state"),
             "listen": "127.0.0.1:0",
@@ -227,6 +254,7 @@ impl NativeAgent {
                 "enforce": self.enforces_quotas,
             }],
         });
+        api::merge(&mut config, settings);
         fs::write(self.config_path(), config.to_string())?;
         Ok(())
     }
@@ -235,7 +263,8 @@ impl NativeAgent {
         self.path("config.yaml")
     }
 
-    fn ledger(&self) -> Ledger {
+    /// Returns the record of what must be removed from the host afterwards.
+    pub fn ledger(&self) -> Ledger {
         Ledger::new(&self.dir)
     }
 
@@ -256,18 +285,18 @@ impl NativeAgent {
             self.binary.clone().into(),
             "run".into(),
             "--node-name".into(),
-            self.node.into(),
+            self.node.as_str().into(),
             "--config".into(),
             self.config_path().into(),
         ];
         self.ledger()
-            .start(self.node, [&argv, arguments].concat())
+            .start(&self.node, [&argv, arguments].concat())
             .await
     }
 
     /// Kills the agent's process. Its pool and control plane stay.
     pub async fn kill(&self) -> Result<()> {
-        self.ledger().undo(self.node).await
+        self.ledger().undo(&self.node).await
     }
 
     /// Returns the milliseconds of CPU time that the agent has used since it last started.
@@ -275,8 +304,9 @@ impl NativeAgent {
         self.cpu_clock()?.millis()
     }
 
-    fn cpu_clock(&self) -> Result<CpuClock> {
-        CpuClock::new("the native agent", self.ledger().pid(self.node))
+    /// Returns the clock of the agent's CPU time.
+    pub fn cpu_clock(&self) -> Result<CpuClock> {
+        CpuClock::new("the native agent", self.ledger().pid(&self.node))
     }
 
     /// Returns the CPU clocks of the processes that do the work of a burst: the agent, the control
@@ -309,7 +339,7 @@ impl NativeAgent {
     }
 
     fn read_proc_field(&self, file: &str, field: &str) -> Result<f64> {
-        let pid = self.ledger().pid(self.node);
+        let pid = self.ledger().pid(&self.node);
         let pid = pid.context("the native agent has exited")?;
         let contents = fs::read_to_string(format!("/proc/{pid}/{file}"))?;
         procfs::parse_field(&contents, field)
@@ -336,7 +366,7 @@ impl NativeAgent {
 
     /// Returns what the agent has logged.
     pub fn log(&self) -> Result<String> {
-        Ok(fs::read_to_string(self.ledger().log(self.node))?)
+        Ok(fs::read_to_string(self.ledger().log(&self.node))?)
     }
 
     /// Returns the port that the agent last logged. The kernel picks a new one at each start.

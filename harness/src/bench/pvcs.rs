@@ -20,7 +20,7 @@ pub const CONCURRENT_REQUESTS: usize = 16;
 /// The annotation with which Kubernetes asks a provisioner to serve a PVC.
 pub const PROVISIONER_ANNOTATION: &str = "volume.kubernetes.io/storage-provisioner";
 /// The pause before each timed operation, so that work left from the previous one is not timed.
-const QUIET_TIME: Duration = Duration::from_millis(800);
+pub const QUIET_TIME: Duration = Duration::from_millis(800);
 
 /// A driver's response to a PVC.
 enum Provisioning {

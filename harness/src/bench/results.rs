@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use super::statistics::{interval_of_median, median};
+
 /// The error of a benchmark that cannot run on this backend or StorageClass. It holds the reason,
 /// and does not fail the run.
 #[derive(Debug)]
@@ -50,8 +52,11 @@ pub struct Figure {
     #[serde(flatten)]
     measured: Series,
     baseline: Option<Series>,
-    /// The measured median divided by the baseline's.
+    /// The measured median divided by the baseline's. For paired samples, the median of the ratios.
     ratio: Option<f64>,
+    /// For paired samples, the 95% confidence interval of `ratio`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    interval: Option<[f64; 2]>,
 }
 
 /// A named list of samples.
@@ -83,18 +88,6 @@ impl Series {
     }
 }
 
-fn median(samples: &[f64]) -> Option<f64> {
-    if samples.is_empty() {
-        return None;
-    }
-    let mut sorted = samples.to_vec();
-    sorted.sort_by(f64::total_cmp);
-
-    let lower_middle = sorted[(sorted.len() - 1) / 2];
-    let upper_middle = sorted[sorted.len() / 2];
-    Some(f64::midpoint(lower_middle, upper_middle))
-}
-
 impl Figure {
     /// Returns a figure with no baseline.
     pub fn new(name: &str, unit: &'static str, samples: Vec<f64>) -> Self {
@@ -103,6 +96,7 @@ impl Figure {
             measured: Series::new(name, samples),
             baseline: None,
             ratio: None,
+            interval: None,
         }
     }
 
@@ -121,6 +115,17 @@ impl Figure {
         }
     }
 
+    /// Adds a baseline of which each sample was taken right beside one of the figure's own.
+    pub fn with_paired_baseline(self, name: &str, samples: Vec<f64>) -> Self {
+        let pairs = self.measured.samples.iter().zip(&samples);
+        let ratios: Vec<_> = pairs.map(|(own, baseline)| own / baseline).collect();
+        Self {
+            ratio: median(&ratios),
+            interval: interval_of_median(&ratios),
+            ..self.with_baseline(name, samples)
+        }
+    }
+
     /// Appends `suffix` to the figure's name.
     pub fn append_to_name(&mut self, suffix: &str) {
         self.measured.name += suffix;
@@ -129,9 +134,10 @@ impl Figure {
     /// Returns the figure's cells in the table, in the order of [`COLUMNS`].
     fn row(&self, benchmark: &str) -> Row {
         let median = self.measured.format_median(self.unit);
-        let ratio = match self.ratio {
-            Some(ratio) => format!("{ratio:.2}x"),
-            None => String::new(),
+        let ratio = match (self.ratio, self.interval) {
+            (Some(ratio), Some([low, high])) => format!("{ratio:.3}x ({low:.3} to {high:.3})"),
+            (Some(ratio), None) => format!("{ratio:.2}x"),
+            (None, _) => String::new(),
         };
         let baseline = match &self.baseline {
             Some(series) => format!("{}: {}", series.name, series.format_median(self.unit)),
@@ -217,7 +223,6 @@ impl Results {
 
 #[cfg(test)]
 mod tests {
-    use rstest::rstest;
     use serde_json::{Value, json};
 
     use super::*;
@@ -250,16 +255,12 @@ mod tests {
         results
     }
 
-    #[rstest]
-    #[case(&[], None)]
-    #[case(&[7.0], Some(7.0))]
-    #[case(&[900.0, 1.0, 2.0], Some(2.0))]
-    #[case(&[4.0, 1.0, 900.0, 2.0], Some(3.0))]
-    fn the_median_ignores_order_and_outliers(
-        #[case] samples: &[f64],
-        #[case] expected: Option<f64>,
-    ) {
-        assert_eq!(median(samples), expected);
+    #[test]
+    fn paired_samples_show_a_small_difference_through_a_large_drift() {
+        let drifting: Vec<_> = (1..=6).map(|step| f64::from(step) * 100.0).collect();
+        let slower = drifting.iter().map(|rate| rate * 0.97).collect();
+        let figure = Figure::new("a", "IOPS", slower).with_paired_baseline("b", drifting);
+        assert_eq!(figure.row("disk")[3], "0.970x (0.970 to 0.970)");
     }
 
     #[test]

@@ -29,7 +29,7 @@ async fn roll_out_agent(
     values: &Value,
     nodes: &[String],
 ) -> Result<()> {
-    access.installer.install(values).await?;
+    access.installer()?.install(values).await?;
     agent::await_ready(&bench.api, nodes).await
 }
 

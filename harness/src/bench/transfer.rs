@@ -52,8 +52,7 @@ pub async fn run(source: &NativeAgent, bench: &BenchContext<'_>) -> Result<()> {
         Skip("rsync is not installed".into())
     );
     let target = source.start_peer(bench.options).await?;
-    // A loop device would otherwise keep all that is written in the host's page cache, as no disk does.
-    use_direct_io(&target.pool_path()).await?;
+    target.bypass_host_cache().await?;
     let rsync = Rsync::start(&target).await?;
 
     for content in [Content::Large(bench.options.transfer_size), Content::Small] {
@@ -85,17 +84,6 @@ pub async fn run(source: &NativeAgent, bench: &BenchContext<'_>) -> Result<()> {
         let name = format!("peak memory of the {role}, up to {files} files");
         bench.record(Figure::new(&name, "MiB", vec![agent.peak_resident_mib()?]));
     }
-    Ok(())
-}
-
-/// Has the loop device that is mounted at `pool` bypass the page cache.
-async fn use_direct_io(pool: &Path) -> Result<()> {
-    let mut findmnt = command(
-        "findmnt",
-        ["--noheadings", "--output", "SOURCE", "--mountpoint"],
-    );
-    let device = process::run(findmnt.arg(pool)).await?;
-    process::run(&mut command("losetup", ["--direct-io=on", device.trim()])).await?;
     Ok(())
 }
 

@@ -82,7 +82,7 @@ fn cost(agent: &NativeAgent, millis: f64) -> Result<Cost> {
 /// Starts the agent afresh, which resets its peak memory.
 async fn restart(agent: &NativeAgent, scan: &Value) -> Result<()> {
     agent.kill().await?;
-    agent.write_config(scan)?;
+    agent.write_config(&json!({"scan": scan}))?;
     agent.start().await?;
     agent.wait_for_healthy_pool().await
 }

@@ -48,6 +48,12 @@ impl Watcher {
         self.watch(&path).await
     }
 
+    /// Watches the pods in `namespace`.
+    pub async fn watch_pods(&self, namespace: &str) -> Result<Changes> {
+        self.watch(&format!("/api/v1/namespaces/{namespace}/pods"))
+            .await
+    }
+
     /// Watches all PVs.
     pub async fn watch_pvs(&self) -> Result<Changes> {
         self.watch("/api/v1/persistentvolumes").await

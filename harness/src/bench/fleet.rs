@@ -1,0 +1,185 @@
+//! The `fleet` benchmark: what a PVC costs a cluster of many native agents, with and without
+//! `watchByLabel`.
+//!
+//! One agent is measured too, so that the share of each further node can be worked out.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::context::BenchContext;
+use super::cpu_clock::CpuClock;
+use super::native_agent::NativeAgent;
+use super::results::Figure;
+use crate::objects::SELECTED_NODE;
+use crate::{progress, prometheus};
+
+/// Long enough for the events and the capacity updates that follow a burst.
+const SETTLE_TIME: Duration = Duration::from_secs(3);
+/// How long the traffic of an idle cluster is measured: four renewals of the labeller's Lease.
+const IDLE_TIME: Duration = Duration::from_secs(20);
+
+/// Runs the `fleet` benchmark.
+pub async fn run(first: &NativeAgent, bench: &BenchContext<'_>) -> Result<()> {
+    first.kill().await?;
+    let mut agents = Vec::new();
+    for number in 0..bench.options.agents {
+        agents.push(first.add_light_peer(format!("node-{number}")).await?);
+    }
+
+    for fleet in [&agents[..1], &agents] {
+        let unfiltered = Costs::measure(fleet, bench, false).await?;
+        let filtered = Costs::measure(fleet, bench, true).await?;
+
+        let record = |name: &str, unit, samples: fn(&Costs) -> &Vec<f64>| {
+            let name = format!("{} by label, {name}", fleet.len());
+            let figure = Figure::new(&name, unit, samples(&filtered).clone());
+            bench.record(figure.with_baseline("unfiltered", samples(&unfiltered).clone()));
+        };
+        record("sent for a claim", "kB", |it| &it.kilobytes);
+        record("sent for a claim", "changes", |it| &it.changes);
+        record("the API server, for a claim", "ms of CPU", |it| {
+            &it.server_millis
+        });
+        record("all agents, for a claim", "ms of CPU", |it| {
+            &it.agent_millis
+        });
+        record("sent at rest", "kB/s", |it| &it.idle_rate);
+    }
+    Ok(())
+}
+
+/// The costs of creating and deleting one PVC, with a sample for each burst.
+#[derive(Default)]
+struct Costs {
+    kilobytes: Vec<f64>,
+    changes: Vec<f64>,
+    server_millis: Vec<f64>,
+    agent_millis: Vec<f64>,
+    /// The kilobytes that are sent each second while nothing happens.
+    idle_rate: Vec<f64>,
+}
+
+impl Costs {
+    /// Starts the agents, measures bursts of PVCs that are spread over them, and stops them again.
+    async fn measure(
+        agents: &[NativeAgent],
+        bench: &BenchContext<'_>,
+        watch_by_label: bool,
+    ) -> Result<Self> {
+        let starting = format!("starting {} agents", agents.len());
+        progress::step(&starting, start_all(agents, watch_by_label)).await?;
+        // The first PVCs wait for a labeller to be chosen.
+        bind_and_delete(agents, bench, 1).await?;
+
+        let count = bench.options.burst;
+        let per_pvc = |total: f64| total / f64::from(count);
+        let mut costs = Self::default();
+        for _ in 0..bench.options.rounds {
+            let before = Counters::read(agents, bench).await?;
+            bind_and_delete(agents, bench, count).await?;
+            let after = Counters::read(agents, bench).await?;
+
+            let change =
+                |counter: fn(&Counters) -> f64| per_pvc(counter(&after) - counter(&before));
+            costs.kilobytes.push(change(|it| it.kilobytes));
+            costs.changes.push(change(|it| it.changes));
+            costs.server_millis.push(change(|it| it.server_millis));
+            costs.agent_millis.push(change(|it| it.agent_millis));
+        }
+
+        let before = Counters::read(agents, bench).await?;
+        sleep(IDLE_TIME).await;
+        let sent = Counters::read(agents, bench).await?.kilobytes - before.kilobytes;
+        costs.idle_rate.push(sent / IDLE_TIME.as_secs_f64());
+
+        for agent in agents {
+            agent.kill().await?;
+        }
+        Ok(costs)
+    }
+}
+
+async fn start_all(agents: &[NativeAgent], watch_by_label: bool) -> Result<()> {
+    for agent in agents {
+        agent.write_config(&json!({ "watchByLabel": watch_by_label }))?;
+        agent.start().await?;
+    }
+    for agent in agents {
+        agent.wait_for_healthy_pool().await?;
+    }
+    Ok(())
+}
+
+/// Binds `count` PVCs, each on the next of the agents' nodes, and deletes them.
+async fn bind_and_delete(
+    agents: &[NativeAgent],
+    bench: &BenchContext<'_>,
+    count: u16,
+) -> Result<()> {
+    let mut manifests = bench.pvc_manifests(&bench.class, count);
+    for (manifest, agent) in manifests.iter_mut().zip(agents.iter().cycle()) {
+        manifest["metadata"]["annotations"][SELECTED_NODE] = agent.node.as_str().into();
+    }
+    let bound = bench.bind_pvcs(&manifests).await?;
+    sleep(SETTLE_TIME).await;
+    bench.delete_pvcs(&bound.objects).await?;
+    sleep(SETTLE_TIME).await;
+    Ok(())
+}
+
+/// Totals since the processes started.
+struct Counters {
+    /// All that the API server has sent about objects of any kind, to any client.
+    kilobytes: f64,
+    /// The watch events among that.
+    changes: f64,
+    server_millis: f64,
+    agent_millis: f64,
+}
+
+impl Counters {
+    async fn read(agents: &[NativeAgent], bench: &BenchContext<'_>) -> Result<Self> {
+        let metrics = bench.api.text("/metrics").await?;
+        let [(name, pid), ..] = agents[0].control_plane.processes();
+        let agent_millis = agents.iter().map(NativeAgent::cpu_millis);
+        Ok(Self {
+            kilobytes: bytes_sent(&metrics) / 1000.0,
+            changes: sum(&metrics, "apiserver_watch_events_total"),
+            server_millis: CpuClock::new(name, pid)?.millis()?,
+            agent_millis: agent_millis.sum::<Result<_>>()?,
+        })
+    }
+}
+
+/// Returns the bytes of all watch events, and of the answers to all other requests for objects.
+fn bytes_sent(metrics: &str) -> f64 {
+    let mut answers = prometheus::series(metrics, "apiserver_response_sizes_sum");
+    answers.retain(|series| {
+        let label = |name: &str| series.labels.get(name).map_or("", String::as_str);
+        label("verb") != "WATCH" && !label("resource").is_empty()
+    });
+    let answers: f64 = answers.iter().map(|series| series.value).sum();
+    answers + sum(metrics, "apiserver_watch_events_sizes_sum")
+}
+
+fn sum(metrics: &str, name: &str) -> f64 {
+    let series = prometheus::series(metrics, name);
+    series.iter().map(|series| series.value).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neither_a_watch_nor_a_scrape_counts_twice() {
+        let metrics = "apiserver_watch_events_sizes_sum{resource=\"leases\"} 1\n\
+            apiserver_response_sizes_sum{resource=\"leases\",verb=\"GET\"} 20\n\
+            apiserver_response_sizes_sum{resource=\"leases\",verb=\"WATCH\"} 300\n\
+            apiserver_response_sizes_sum{resource=\"\",verb=\"GET\"} 4000\n";
+        assert_eq!(bytes_sent(metrics).to_string(), "21");
+    }
+}
