@@ -35,7 +35,7 @@ use std::{
 };
 
 use anyhow::Result;
-use croft_kube::{readiness::TaskStatus, watch::follow_trimmed, workers::Workers};
+use croft_kube::{readiness::TaskStatus, skimmed::follow_skimmed, workers::Workers};
 use croft_model::{clock, volume::Record};
 use croft_pool::Pool;
 use futures::{FutureExt, StreamExt};
@@ -61,8 +61,8 @@ pub(crate) async fn run(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
         label_selector: (agent.labeller.as_ref()).map(|_| croft_labeller::selector(&agent.node)),
         ..watcher::Config::default()
     };
-    let mut pvcs = pin!(follow_trimmed(client.clone(), selection.clone()));
-    let mut pvs = pin!(follow_trimmed(client.clone(), selection));
+    let mut pvcs = pin!(follow_skimmed(client.clone(), selection.clone()));
+    let mut pvs = pin!(follow_skimmed(client.clone(), selection));
     let mut classes = agent.classes.subscribe();
     classes.mark_changed();
     let mut snapshots = agent.snapshots.watch_local();
@@ -92,8 +92,8 @@ pub(crate) async fn run(agent: Arc<Agent>, status: TaskStatus) -> Result<()> {
         let requeue = sleep_until(next_due.unwrap_or_else(Instant::now).into());
 
         let handles = tokio::select! {
-            Some(update) = pvcs.next() => provisioner.cache().observe_pvc(update),
-            Some(update) = pvs.next() => provisioner.cache().observe_pv(update, &agent.pools),
+            Some(update) = pvcs.next() => provisioner.cache().receive_pvc(update)?,
+            Some(update) = pvs.next() => provisioner.cache().receive_pv(update, &agent.pools)?,
             Ok(()) = classes.changed() => {
                 let classes = classes.borrow_and_update().clone();
                 provisioner.cache().observe_classes(classes)

@@ -1,6 +1,7 @@
 //! Keeps the PVCs, PVs and StorageClasses that concern this node, and drops all others.
 
 mod pvs;
+mod receive;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -440,8 +441,9 @@ impl Cache {
     }
 }
 
-/// Returns true for the PVCs that the cache keeps. Most are kept on every node, because a PVC does
-/// not say where its volume or its source is, and their PVs may not have arrived yet.
+/// Returns true for the PVCs that the cache keeps, each of which `Skimmed::may_concern` must let
+/// through. Most are kept on every node, because a PVC does not say where its volume or its
+/// source is, and their PVs may not have arrived yet.
 fn may_need_work(pvc: &PersistentVolumeClaim, node: &Node) -> bool {
     pvc::waits_for_node(pvc, node)
         || pvc::waits_without_node(pvc)

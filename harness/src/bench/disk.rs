@@ -9,7 +9,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use nix::libc::O_DIRECT;
@@ -20,15 +20,17 @@ use super::fio::{self, VolumeKind};
 use super::kubelet;
 use super::native_agent::NativeAgent;
 use super::results::Figure;
+use super::statistics::median;
 
 /// The part of each file that is read and overwritten.
 const FILE_BYTES: u64 = 128 << 20;
 /// The alignment of direct I/O.
 const PAGE_BYTES: usize = 4096;
 const LARGE_BYTES: usize = 1 << 20;
-const TURN: Duration = Duration::from_millis(10);
+/// How many requests each thread makes in a turn.
+const REQUESTS_PER_TURN: u64 = 7;
 /// The number of pairs of turns, for each of `--rounds`.
-const PAIRS_PER_ROUND: usize = 100;
+const PAIRS_PER_ROUND: usize = 200;
 
 /// An I/O pattern to measure.
 struct Workload {
@@ -165,7 +167,8 @@ impl Workload {
         }
     }
 
-    /// Runs for one turn, and returns the requests that were completed each second.
+    /// Runs for one turn, and returns the requests each second that its median request stands for.
+    /// A mean would measure how often the machine paused the benchmark.
     fn take_turn(&self, target: &Target) -> Result<f64> {
         if let Some(log) = &target.log
             && log.metadata()?.len() > FILE_BYTES
@@ -173,18 +176,20 @@ impl Workload {
             log.set_len(0)?;
         }
 
-        thread::scope(|scope| {
-            let start = |_| scope.spawn(|| self.issue_requests(target));
-            let threads: Vec<_> = (0..self.threads).map(start).collect();
-            let rates = threads.into_iter().map(|thread| thread.join());
-            rates
-                .map(|rate| rate.ok().context("a thread panicked")?)
-                .sum()
-        })
+        let seconds = thread::scope(|scope| -> Result<_> {
+            let start = |_| scope.spawn(|| self.time_requests(target));
+            let others: Vec<_> = (1..self.threads).map(start).collect();
+            let mut seconds = self.time_requests(target)?;
+            for thread in others {
+                seconds.extend(thread.join().ok().context("a thread panicked")??);
+            }
+            Ok(seconds)
+        })?;
+        Ok(f64::from(self.threads) / median(&seconds).context("no request was made")?)
     }
 
-    /// Issues one request after another for one turn, and returns their rate.
-    fn issue_requests(&self, target: &Target) -> Result<f64> {
+    /// Makes one thread's requests of a turn, and returns the seconds that each took.
+    fn time_requests(&self, target: &Target) -> Result<Vec<f64>> {
         let mut buffer = Buffer::new(self.bytes);
         let buffer = buffer.aligned();
         let length = buffer.len() as u64;
@@ -192,19 +197,17 @@ impl Workload {
         let log = target.log.as_ref().unwrap_or(&target.data);
         let log_end = log.metadata()?.len();
 
-        let started = Instant::now();
-        let mut requests: u32 = 0;
-        while started.elapsed() < TURN {
+        let mut seconds = Vec::new();
+        for request in 0..REQUESTS_PER_TURN {
+            let started = Instant::now();
             match self.operation {
                 Operation::Read => target.data.read_exact_at(buffer, random_offset()),
                 Operation::Overwrite => target.data.write_all_at(buffer, random_offset()),
-                Operation::Append => {
-                    log.write_all_at(buffer, log_end + u64::from(requests) * length)
-                }
+                Operation::Append => log.write_all_at(buffer, log_end + request * length),
             }?;
-            requests += 1;
+            seconds.push(started.elapsed().as_secs_f64());
         }
-        Ok(f64::from(requests) / started.elapsed().as_secs_f64())
+        Ok(seconds)
     }
 }
 

@@ -19,7 +19,7 @@ use super::native_agent::{BYTES_PER_FILE, NativeAgent};
 use super::results::{Figure, Skip};
 use super::{clone, trees};
 use crate::api::text;
-use crate::process::{self, command};
+use crate::process;
 use crate::progress;
 
 const SMALL_FILES: u32 = 100_000;

@@ -86,7 +86,7 @@ impl RunningLab {
     }
 
     /// Fails if the options ask for another backend, node count, version or kernel than this lab has.
-    pub(super) fn check_matches(&self, shape: &LabOptions) -> Result<()> {
+    pub fn check_matches(&self, shape: &LabOptions) -> Result<()> {
         let node_count = self.cluster.nodes().len();
         let backend_matches = shape.backend.is_none_or(|wanted| wanted == self.backend);
         let nodes_match = shape

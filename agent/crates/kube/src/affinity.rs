@@ -2,16 +2,26 @@
 
 use croft_model::names::TOPOLOGY_LABEL;
 use k8s_openapi::api::core::v1::{
-    Node, NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume,
+    Node, NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume, VolumeNodeAffinity,
 };
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
 
 /// Returns the values that the PV lists for croft's topology label.
 pub fn topology_values(pv: &PersistentVolume) -> Vec<&str> {
-    let terms = required_terms(pv).unwrap_or_default();
-    terms
-        .iter()
+    topology_values_in(
+        pv.spec
+            .as_ref()
+            .and_then(|spec| spec.node_affinity.as_ref()),
+    )
+}
+
+/// Like [`topology_values`], from a PV's affinity alone.
+pub(crate) fn topology_values_in(affinity: Option<&VolumeNodeAffinity>) -> Vec<&str> {
+    let required = affinity.and_then(|affinity| affinity.required.as_ref());
+    required
+        .into_iter()
+        .flat_map(|required| &required.node_selector_terms)
         .flat_map(label_requirements)
         .filter(|requirement| requirement.key == TOPOLOGY_LABEL)
         .flat_map(listed_values)

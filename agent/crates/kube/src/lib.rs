@@ -29,6 +29,7 @@ pub mod readiness;
 pub mod request;
 pub mod retry;
 pub mod saved;
+pub mod skimmed;
 pub mod snapshot;
 pub mod store;
 pub mod task;

@@ -100,7 +100,7 @@ pub fn follow_untyped(
     follow(api, config).boxed()
 }
 
-/// As [`follow`], for the cluster's PVCs or PVs without their labels, owners and managed fields.
+/// As [`follow`], for the cluster's PVCs or PVs without their owners and managed fields.
 pub fn follow_trimmed<K: Trimmable>(
     client: Client,
     config: watcher::Config,
