@@ -58,9 +58,9 @@ test-release: (dist "localhost:5000/team") build
     @ci/release/test
 
 # Runs all benchmarks, or those named. Reuses a running lab, or else starts and stops one
-bench *ARGS: agent
+bench *ARGS: (agent "dist")
     @cargo build --locked --profile timing --package croft-harness
-    @ci/as-root {{ target }}/timing/croft-lab bench "$@"
+    @ci/as-root {{ target }}/timing/croft-lab --agent {{ target }}/x86_64-unknown-linux-gnu/dist/croft bench "$@"
 
 # Starts a lab with the current agent installed, and leaves it running
 up *ARGS: build
@@ -165,8 +165,8 @@ prepare: harness
     @{{ lab }} prepare
 
 [private]
-agent:
-    @RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --package croft-agent --bin croft --no-default-features --target x86_64-unknown-linux-gnu
+agent PROFILE="release":
+    @RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --profile {{ PROFILE }} --package croft-agent --bin croft --no-default-features --target x86_64-unknown-linux-gnu
 
 # With the tests' features, so that both share one build of the dependencies
 [private]

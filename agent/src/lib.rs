@@ -55,13 +55,13 @@ pub mod csi;
 mod health;
 mod metrics;
 pub mod provisioner;
-mod supervisor;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use croft_kube::classes;
 pub use croft_kube::install::Install;
+use croft_kube::supervisor::Supervisor;
 use croft_model::{
     config::{Config, Settings},
     names::Node,
@@ -70,8 +70,8 @@ use croft_monitor::{emit_health_events, follow_node_labels, monitor_pool, scan_q
 use croft_pool::Pool;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::agent::Agent;
 pub use crate::compat::*;
-use crate::{agent::Agent, supervisor::Supervisor};
 
 /// Like [`run_with`], with only the released settings.
 pub async fn run(config: Config, node: Node, install: Install) -> Result<()> {
@@ -84,7 +84,7 @@ pub async fn run_with(settings: Settings, node: Node, install: Install) -> Resul
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
     let agent = Arc::new(Agent::new(settings, node, install));
 
-    let mut tasks = Supervisor::new(agent.clone());
+    let mut tasks = Supervisor::new(agent.clone(), agent.readiness.clone());
     tasks.start("health", health::serve);
     start_pool_tasks(&mut tasks, &agent);
     tasks.start("csi", csi::serve);
@@ -119,7 +119,7 @@ pub async fn run_with(settings: Settings, node: Node, install: Install) -> Resul
 }
 
 /// Starts a pool's monitor and its quota scan.
-fn start_monitoring(tasks: &mut Supervisor, agent: &Agent, pool: &Arc<Pool>) {
+fn start_monitoring(tasks: &mut Supervisor<Agent>, agent: &Agent, pool: &Arc<Pool>) {
     let monitored = pool.clone();
     tasks.start(&format!("pool {}", pool.name()), move |agent, status| {
         monitor_pool(monitored.clone(), agent.pools.clone(), status)
@@ -135,7 +135,7 @@ fn start_monitoring(tasks: &mut Supervisor, agent: &Agent, pool: &Arc<Pool>) {
 }
 
 /// Starts the tasks that work for all pools.
-fn start_pool_tasks(tasks: &mut Supervisor, agent: &Agent) {
+fn start_pool_tasks(tasks: &mut Supervisor<Agent>, agent: &Agent) {
     tasks.start("pool events", |agent, status| {
         let client = agent.client.clone();
         emit_health_events(client, agent.node.clone(), agent.pools.clone(), status)
@@ -165,7 +165,7 @@ fn start_pool_tasks(tasks: &mut Supervisor, agent: &Agent) {
 }
 
 /// Starts a task for each kind of built-in object.
-fn start_reconcilers(tasks: &mut Supervisor, agent: &Agent) {
+fn start_reconcilers(tasks: &mut Supervisor<Agent>, agent: &Agent) {
     let context = Arc::new(croft_reconciler::Context {
         config: agent.config.clone(),
         node: agent.node.clone(),
@@ -185,7 +185,7 @@ fn start_reconcilers(tasks: &mut Supervisor, agent: &Agent) {
 }
 
 /// Starts the labeller, if the agents watch by label.
-fn start_labeller(tasks: &mut Supervisor, agent: &Agent) {
+fn start_labeller(tasks: &mut Supervisor<Agent>, agent: &Agent) {
     let Some(labeller) = agent.labeller.clone() else {
         return;
     };
@@ -200,7 +200,7 @@ fn start_labeller(tasks: &mut Supervisor, agent: &Agent) {
 }
 
 /// Starts the tasks of VolumeSnapshots. They rest until the cluster has the CRDs.
-fn start_snapshots(tasks: &mut Supervisor) {
+fn start_snapshots(tasks: &mut Supervisor<Agent>) {
     tasks.start("snapshot API", async |agent: Arc<Agent>, status| {
         agent.snapshots.detect(agent.client.clone(), status).await
     });
@@ -211,7 +211,7 @@ fn start_snapshots(tasks: &mut Supervisor) {
 }
 
 /// Starts static discovery, if it is configured.
-fn start_discovery(tasks: &mut Supervisor, agent: &Agent) {
+fn start_discovery(tasks: &mut Supervisor<Agent>, agent: &Agent) {
     let Some(config_dir) = agent.config.discovery_dir.clone() else {
         return;
     };

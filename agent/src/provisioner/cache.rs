@@ -1,5 +1,6 @@
 //! Keeps the PVCs, PVs and StorageClasses that concern this node, and drops all others.
 
+mod deletions;
 mod pvs;
 mod receive;
 
@@ -13,7 +14,7 @@ use croft_kube::{classes::Classes, pv, pvc, store::Store, watch::Update};
 use croft_model::{
     location::PoolRef,
     names::Node,
-    volume::{ClaimRef, PvcMetadata, Record, VolumeId},
+    volume::{ClaimRef, Record, VolumeId},
 };
 use croft_monitor::Pools;
 use croft_snapshot::LocalSnapshots;
@@ -28,7 +29,7 @@ use super::{
     cached_pv::CachedPv,
     plan::{
         Observed,
-        deleted_source::{Deletion, names_as_source, was_bound_for},
+        deleted_source::{Deletion, names_as_source},
         reclaim::{OrphanStep, orphan_step},
     },
 };
@@ -51,13 +52,6 @@ pub struct Cache {
     snapshots: LocalSnapshots,
     /// The deletions of the PVCs of the cached PVs, by the UID of the PV.
     deletions: BTreeMap<String, Deletion>,
-}
-
-/// The PV of a deleted PVC that a clone may have been made from.
-pub struct DeletedSource {
-    pub pv: PersistentVolume,
-    /// True if the watch showed the clone waiting as that PVC was deleted.
-    pub is_certain: bool,
 }
 
 impl Cache {
@@ -137,26 +131,6 @@ impl Cache {
         }
         handles.extend(self.handles_of(concerned.into_iter()));
         handles
-    }
-
-    /// Remembers which clones wait for a PVC, if this is the first news of its deletion.
-    fn note_deletion(&mut self, pvc: &PersistentVolumeClaim) {
-        let pv = self.pv_bound_to(pvc);
-        if let Some(pv) = pv.filter(|pv| self.deletion_of(pv).is_none()) {
-            let deletion = Deletion::new(pvc, self.waiting_clones());
-            self.deletions.insert(pv.uid.clone(), deletion);
-        }
-    }
-
-    fn pv_bound_to<'a>(&'a self, pvc: &'a PersistentVolumeClaim) -> Option<&'a CachedPv> {
-        let key = Key::Claim {
-            namespace: pvc.metadata.namespace.as_deref()?,
-            name: pvc.metadata.name.as_deref()?,
-        };
-        let is_of_pvc = |claim: &ClaimRef| pvc.metadata.uid.as_ref() == Some(&claim.uid);
-        self.pvs
-            .with(key)
-            .find(|pv| pv.claim.as_ref().is_some_and(is_of_pvc))
     }
 
     /// Replaces the StorageClasses. A changed one may change the answer to a waiting PVC.
@@ -326,46 +300,6 @@ impl Cache {
         Some(released.pool.clone().unwrap_or_default())
     }
 
-    /// Returns the PVs of the deleted PVCs that a clone may have been made from, oldest first.
-    ///
-    /// `live_source_uid` is that of the PVC which has the source's name now.
-    pub fn deleted_sources(
-        &self,
-        clone: &PersistentVolumeClaim,
-        live_source_uid: Option<&String>,
-    ) -> Vec<DeletedSource> {
-        let is_deleted = |pv: &&CachedPv| {
-            let claim_uid = pv.claim.as_ref().map(|claim| &claim.uid);
-            self.clones_at_deletion(pv).is_some() || claim_uid != live_source_uid
-        };
-        let mut sources: Vec<_> = self
-            .pvs_named_by(clone)
-            .filter(is_deleted)
-            .filter(|pv| self.may_be_deleted_source(pv, clone))
-            .map(|pv| DeletedSource {
-                pv: pv.to_pv(),
-                is_certain: self.clones_at_deletion(pv).is_some(),
-            })
-            .collect();
-        sources.sort_by_key(|source| source.pv.creation_timestamp());
-        sources
-    }
-
-    /// Returns the names of the clones that still wait for this PV's deleted PVC, or `None` if the
-    /// watch has not shown which came before that deletion.
-    pub fn clones_of_deleted_pvc(&self, pv: &PersistentVolume) -> Option<Vec<String>> {
-        let clones = self.clones_at_deletion(self.pvs.store.get(&pv.uid()?)?)?;
-        let clones = clones.iter().filter_map(|uid| self.pvcs.get(uid));
-        let waiting = clones.filter(|clone| pvc::is_waiting_clone(clone));
-        Some(waiting.map(ResourceExt::name_any).collect())
-    }
-
-    /// Returns the labels and annotations of this PV's PVC, if the watch has reported its deletion.
-    pub fn metadata_of_deleted_pvc(&self, pv: &PersistentVolume) -> Option<PvcMetadata> {
-        let deletion = self.deletion_of(self.pvs.store.get(&pv.uid()?)?)?;
-        Some(deletion.metadata.clone())
-    }
-
     /// Notes that the agent has deleted a PV, so that older events about it cause no work.
     pub fn note_deleted(&mut self, pv: &PersistentVolume) {
         self.pvs.store.mark(&pv.uid().unwrap_or_default());
@@ -374,26 +308,6 @@ impl Cache {
     /// Notes an attempt to provision a PVC, and returns true if it is the first.
     pub fn note_attempt(&mut self, pvc: &PersistentVolumeClaim) -> bool {
         self.pvcs.mark(&pvc.uid().unwrap_or_default())
-    }
-
-    /// Returns the deletion of the PVC that this PV names, if the watch has reported it.
-    fn deletion_of(&self, pv: &CachedPv) -> Option<&Deletion> {
-        let claim = pv.claim.as_ref()?;
-        let deletion = self.deletions.get(&pv.uid)?;
-        (deletion.pvc_uid == claim.uid).then_some(deletion)
-    }
-
-    /// Returns the UIDs of the clones that waited as this PV's PVC was deleted, if that is known.
-    fn clones_at_deletion(&self, pv: &CachedPv) -> Option<&BTreeSet<String>> {
-        let deletion = self.deletion_of(pv).filter(|_| !self.is_filtered)?;
-        Some(&deletion.clones)
-    }
-
-    fn may_be_deleted_source(&self, pv: &CachedPv, clone: &PersistentVolumeClaim) -> bool {
-        match self.clones_at_deletion(pv) {
-            Some(clones) => clones.contains(&clone.uid().unwrap_or_default()),
-            None => was_bound_for(&pv.to_pv(), clone),
-        }
     }
 
     /// Returns the PVs whose PVCs have, or had, the name of this clone's source.

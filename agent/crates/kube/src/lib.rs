@@ -32,6 +32,7 @@ pub mod saved;
 pub mod skimmed;
 pub mod snapshot;
 pub mod store;
+pub mod supervisor;
 pub mod task;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;

@@ -1,25 +1,29 @@
-//! Runs the agent's tasks, and restarts one that fails without disturbing the others.
+//! Runs tasks, and restarts one that fails without disturbing the others.
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Instant};
 
 use anyhow::Result;
-use croft_kube::{readiness::TaskStatus, retry::Restarts};
 use futures::FutureExt;
 use tokio::{task::JoinSet, time::sleep};
 
-use crate::agent::Agent;
+use crate::{
+    readiness::{Readiness, TaskStatus},
+    retry::Restarts,
+};
 
 /// Owns the running tasks.
-pub struct Supervisor {
-    agent: Arc<Agent>,
+pub struct Supervisor<Shared> {
+    shared: Arc<Shared>,
+    readiness: Readiness,
     tasks: JoinSet<()>,
 }
 
-impl Supervisor {
-    /// Returns a supervisor that gives `agent` to each of its tasks.
-    pub fn new(agent: Arc<Agent>) -> Self {
+impl<Shared: Send + Sync + 'static> Supervisor<Shared> {
+    /// Returns a supervisor that gives `shared` to each of its tasks.
+    pub fn new(shared: Arc<Shared>, readiness: Readiness) -> Self {
         Self {
-            agent,
+            shared,
+            readiness,
             tasks: JoinSet::new(),
         }
     }
@@ -30,19 +34,19 @@ impl Supervisor {
     pub fn start<F>(
         &mut self,
         name: &str,
-        task: impl Fn(Arc<Agent>, TaskStatus) -> F + Send + 'static,
+        task: impl Fn(Arc<Shared>, TaskStatus) -> F + Send + 'static,
     ) where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let agent = self.agent.clone();
-        let status = agent.readiness.register(name);
+        let shared = self.shared.clone();
+        let status = self.readiness.register(name);
         let name = name.to_owned();
 
         self.tasks.spawn(async move {
             let mut restarts = Restarts::default();
             loop {
                 let started = Instant::now();
-                let attempt = AssertUnwindSafe(task(agent.clone(), status.clone()));
+                let attempt = AssertUnwindSafe(task(shared.clone(), status.clone()));
                 let reason = match attempt.catch_unwind().await {
                     Ok(Ok(())) => "stopped".into(),
                     Ok(Err(error)) => format!("{error:#}"),
