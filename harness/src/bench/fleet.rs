@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -14,7 +14,7 @@ use super::cpu_clock::CpuClock;
 use super::native_agent::NativeAgent;
 use super::results::Figure;
 use crate::objects::SELECTED_NODE;
-use crate::{progress, prometheus};
+use crate::{process, progress, prometheus};
 
 /// Long enough for the events and the capacity updates that follow a burst.
 const SETTLE_TIME: Duration = Duration::from_secs(3);
@@ -38,7 +38,7 @@ pub async fn run(first: &NativeAgent, bench: &BenchContext<'_>) -> Result<()> {
             let figure = Figure::new(&name, unit, samples(&filtered).clone());
             bench.record(figure.with_baseline("unfiltered", samples(&unfiltered).clone()));
         };
-        record("sent for a claim", "kB", |it| &it.kilobytes);
+        record("sent to agents for a claim", "kB", |it| &it.kilobytes);
         record("sent for a claim", "changes", |it| &it.changes);
         record("the API server, for a claim", "ms of CPU", |it| {
             &it.server_millis
@@ -46,7 +46,7 @@ pub async fn run(first: &NativeAgent, bench: &BenchContext<'_>) -> Result<()> {
         record("all agents, for a claim", "ms of CPU", |it| {
             &it.agent_millis
         });
-        record("sent at rest", "kB/s", |it| &it.idle_rate);
+        record("sent to agents at rest", "kB/s", |it| &it.idle_rate);
     }
     Ok(())
 }
@@ -132,9 +132,9 @@ async fn bind_and_delete(
 
 /// Totals since the processes started.
 struct Counters {
-    /// All that the API server has sent about objects of any kind, to any client.
+    /// All that the agents have received over TCP.
     kilobytes: f64,
-    /// The watch events among that.
+    /// The watch events that the API server has sent, to any client.
     changes: f64,
     server_millis: f64,
     agent_millis: f64,
@@ -144,9 +144,15 @@ impl Counters {
     async fn read(agents: &[NativeAgent], bench: &BenchContext<'_>) -> Result<Self> {
         let metrics = bench.api.text("/metrics").await?;
         let [(name, pid), ..] = agents[0].control_plane.processes();
+        let options = ["--tcp", "--info", "--processes", "--numeric", "--oneline"];
+        let sockets = process::run(&mut process::command("ss", options)).await?;
+        let received = agents.iter().map(|agent| {
+            let pid = agent.ledger().pid(&agent.node);
+            bytes_received(&sockets, pid.context("an agent has exited")?)
+        });
         let agent_millis = agents.iter().map(NativeAgent::cpu_millis);
         Ok(Self {
-            kilobytes: bytes_sent(&metrics) / 1000.0,
+            kilobytes: received.sum::<Result<f64>>()? / 1000.0,
             changes: sum(&metrics, "apiserver_watch_events_total"),
             server_millis: CpuClock::new(name, pid)?.millis()?,
             agent_millis: agent_millis.sum::<Result<_>>()?,
@@ -154,15 +160,17 @@ impl Counters {
     }
 }
 
-/// Returns the bytes of all watch events, and of the answers to all other requests for objects.
-fn bytes_sent(metrics: &str) -> f64 {
-    let mut answers = prometheus::series(metrics, "apiserver_response_sizes_sum");
-    answers.retain(|series| {
-        let label = |name: &str| series.labels.get(name).map_or("", String::as_str);
-        label("verb") != "WATCH" && !label("resource").is_empty()
-    });
-    let answers: f64 = answers.iter().map(|series| series.value).sum();
-    answers + sum(metrics, "apiserver_watch_events_sizes_sum")
+/// Returns what a process has received on its open connections, from the output of `ss`. The API
+/// server's own metric of sizes counts an event once, however many watches it is sent to.
+fn bytes_received(sockets: &str, pid: i32) -> Result<f64> {
+    let owner = format!("pid={pid},");
+    let own = sockets.lines().filter(|line| line.contains(&owner));
+    let counts = own
+        .flat_map(str::split_whitespace)
+        .filter_map(|word| word.strip_prefix("bytes_received:"));
+    let total = counts.map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+    ensure!(total > 0.0, "the agent with PID {pid} has no connection");
+    Ok(total)
 }
 
 fn sum(metrics: &str, name: &str) -> f64 {
@@ -175,11 +183,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn neither_a_watch_nor_a_scrape_counts_twice() {
-        let metrics = "apiserver_watch_events_sizes_sum{resource=\"leases\"} 1\n\
-            apiserver_response_sizes_sum{resource=\"leases\",verb=\"GET\"} 20\n\
-            apiserver_response_sizes_sum{resource=\"leases\",verb=\"WATCH\"} 300\n\
-            apiserver_response_sizes_sum{resource=\"\",verb=\"GET\"} 4000\n";
-        assert_eq!(bytes_sent(metrics).to_string(), "21");
+    fn only_the_connections_of_the_process_count() {
+        let sockets = "ESTAB users:((\"croft\",pid=7,fd=9)) bytes_sent:5 bytes_received:1\n\
+            ESTAB users:((\"croft\",pid=7,fd=10)) bytes_received:20 segs_in:3\n\
+            ESTAB users:((\"croft\",pid=77,fd=9)) bytes_received:300\n";
+        assert_eq!(bytes_received(sockets, 7).unwrap().to_string(), "21");
+        assert!(bytes_received(sockets, 8).is_err());
     }
 }
