@@ -3,6 +3,7 @@
 //! The native agent has a loop-mounted pool, and a control plane of its own with no kubelets.
 //! Whatever a benchmark leaves in that control plane is discarded with it.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
@@ -15,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::context::BenchContext;
 use super::cpu_clock::CpuClock;
-use super::results::Skip;
+use super::results::{Figure, Skip};
 use super::{Benchmarks, clone, procfs};
 use crate::agent;
 use crate::api::{self, Api, Id, text};
@@ -29,7 +30,7 @@ use crate::process::{self, COMMAND_TIMEOUT};
 use crate::{prometheus, wait};
 
 /// The name of the Node object on which PVCs are provisioned.
-const NODE: &str = "native";
+pub const NODE: &str = "native";
 /// The agent's built-in StorageClass.
 const CLASS: &str = "local";
 /// A volume with this many bytes for each of its empty files is well within its limits.
@@ -48,23 +49,40 @@ pub struct NativeAgent {
     enforces_quotas: bool,
 }
 
-/// Starts a native agent, runs `benchmark` on its cluster, and records the figures in `lab_bench`.
-/// The caller's cleanup stops the agent and its control plane.
+/// What a native benchmark needs. The lab need not be running.
+#[derive(Clone, Copy)]
+pub struct Host<'a> {
+    pub lab: &'a Lab,
+    pub options: &'a Benchmarks,
+    /// Where the benchmark's figures go.
+    pub figures: &'a RefCell<Vec<Figure>>,
+}
+
+impl<'a> Host<'a> {
+    /// Returns the host of a QEMU lab in which croft is being measured, or fails with [`Skip`].
+    pub fn beside(bench: &'a BenchContext<'a>) -> Result<Self> {
+        let access = bench.require_croft_lab()?;
+        let why_not = access.cluster.why_unsupported(Capability::Machines);
+        ensure!(
+            why_not.is_none(),
+            Skip("it needs the QEMU lab's control plane".into())
+        );
+        Ok(Self {
+            lab: &access.lab,
+            options: bench.options,
+            figures: &bench.figures,
+        })
+    }
+}
+
+/// Starts a native agent, runs `benchmark` on its cluster, and gives the figures to `host`. The
+/// caller's cleanup stops the agent and its control plane.
 pub async fn run_benchmark(
-    lab_bench: &BenchContext<'_>,
+    host: Host<'_>,
     benchmark: impl AsyncFnOnce(&NativeAgent, &BenchContext<'_>) -> Result<()>,
 ) -> Result<()> {
-    let access = lab_bench.require_croft_lab()?;
-    ensure!(
-        access
-            .cluster
-            .why_unsupported(Capability::Machines)
-            .is_none(),
-        Skip("it needs the QEMU lab's control plane".into())
-    );
-
-    let options = lab_bench.options;
-    let agent = NativeAgent::set_up(&access.lab, required_pool_bytes(options)).await?;
+    let options = host.options;
+    let agent = NativeAgent::set_up(host.lab, options).await?;
     let kubeconfig = agent.control_plane.kubeconfig();
     let bench = BenchContext::connect_to_class(options, &kubeconfig, CLASS, Some(NODE)).await?;
     bench.set_up().await?;
@@ -75,7 +93,7 @@ pub async fn run_benchmark(
         if !agent.enforces_quotas {
             figure.append_to_name(" (no quotas)");
         }
-        lab_bench.record(figure);
+        host.figures.borrow_mut().push(figure);
     }
     result
 }
@@ -95,8 +113,8 @@ fn required_pool_bytes(options: &Benchmarks) -> u64 {
 
 impl NativeAgent {
     /// Starts a control plane and an agent, and waits until the agent has created its StorageClass.
-    async fn set_up(lab: &Lab, pool_bytes: u64) -> Result<Self> {
-        let control_plane = lab.start_bench_cluster().await?;
+    async fn set_up(lab: &Lab, options: &Benchmarks) -> Result<Self> {
+        let control_plane = lab.start_bench_cluster(&options.shape).await?;
         let enforces_quotas = disk::host_has_quotas().await?;
         let agent = Self {
             control_plane: Arc::new(control_plane),
@@ -109,7 +127,7 @@ impl NativeAgent {
         let api = Api::connect(&agent.control_plane.kubeconfig()).await?;
         api.create("", &objects::namespace(agent::namespace()))
             .await?;
-        agent.add_node(pool_bytes).await?;
+        agent.add_node(required_pool_bytes(options)).await?;
 
         let class = Id::new("StorageClass", "", CLASS);
         let check_class_exists = || async { api.get(&class).await.map(drop) };

@@ -1,7 +1,6 @@
 //! What can run beside a lab's cluster: a second control plane, and a standalone machine.
 //! [`Lab::down`] removes both.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -16,15 +15,17 @@ impl Lab {
         self.dir.join("annex")
     }
 
-    /// Starts a second control plane, of the running lab's version and with no nodes. Any earlier
-    /// one is removed first.
-    pub async fn start_bench_cluster(&self) -> Result<Qemu> {
+    /// Starts a control plane with no nodes. Any earlier one is removed first. Its version is that
+    /// of the running lab, or else that of `shape`.
+    pub async fn start_bench_cluster(&self, shape: &LabOptions) -> Result<Qemu> {
         self.remove_bench_cluster().await?;
-        let version = self.running()?.kubernetes_version;
-        let kubernetes_dir = self.builder.kubernetes(&version).await?;
+        let kubernetes_dir = match self.find()? {
+            Some(running) => self.builder.kubernetes(&running.kubernetes_version).await?,
+            None => self.kubernetes_dir(shape).await?,
+        };
 
         let dir = self.bench_cluster_dir();
-        fs::create_dir(&dir)?;
+        create_private_dir(&dir)?;
         let name = format!("{}-annex", self.name);
         let no_nodes = LabOptions {
             nodes: Some(0),

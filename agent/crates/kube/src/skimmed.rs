@@ -9,11 +9,7 @@ use anyhow::{Context, Result};
 use croft_model::names::{DRIVER, Node};
 use futures::Stream;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, VolumeNodeAffinity};
-use kube::{
-    Api, Client, Resource, ResourceExt,
-    api::ObjectMeta,
-    runtime::watcher::{self, Event},
-};
+use kube::{Api, Client, Resource, ResourceExt, api::ObjectMeta, runtime::watcher};
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::value::RawValue;
 
@@ -47,22 +43,13 @@ pub fn build<K: Trimmable>(
     update: Update<Skimmed<K>>,
     is_wanted: impl FnOnce(&Skimmed<K>) -> bool,
 ) -> Result<Update<K>> {
-    let build = |object: Skimmed<K>| {
+    update.try_map(|object| {
         if !is_wanted(&object) {
             return Ok(K::from_parts(*object.identity, None, None));
         }
         let built = serde_json::from_str::<TrimmedObject<K>>(object.text.get());
         let failure = || format!("cannot read the {} {}", K::kind(&()), object.name_any());
         built.map(|built| *built.0).with_context(failure)
-    };
-    Ok(match update {
-        Update::Event(Event::Apply(object)) => Update::Event(Event::Apply(build(object)?)),
-        Update::Event(Event::Delete(object)) => Update::Event(Event::Delete(build(object)?)),
-        Update::Event(Event::InitApply(object)) => Update::Event(Event::InitApply(build(object)?)),
-        Update::Event(Event::Init) => Update::Event(Event::Init),
-        Update::Event(Event::InitDone) => Update::Event(Event::InitDone),
-        Update::Failed(error) => Update::Failed(error),
-        Update::Resumed => Update::Resumed,
     })
 }
 

@@ -2,7 +2,7 @@
 //!
 //! kube's own watcher has no deadline for a list, and does not say when it has resumed.
 
-use std::{collections::VecDeque, fmt::Debug, ops::Range, time::Duration};
+use std::{collections::VecDeque, convert::Infallible, fmt::Debug, ops::Range, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{
@@ -48,6 +48,26 @@ pub enum Update<K> {
     Failed(anyhow::Error),
     /// The watch works again, and has missed nothing.
     Resumed,
+}
+
+impl<K> Update<K> {
+    /// Converts the update's object, if it has one.
+    pub(crate) fn try_map<T, E>(
+        self,
+        convert: impl FnOnce(K) -> Result<T, E>,
+    ) -> Result<Update<T>, E> {
+        Ok(match self {
+            Self::Event(event) => Update::Event(match event {
+                Event::Apply(object) => Event::Apply(convert(object)?),
+                Event::Delete(object) => Event::Delete(convert(object)?),
+                Event::InitApply(object) => Event::InitApply(convert(object)?),
+                Event::Init => Event::Init,
+                Event::InitDone => Event::InitDone,
+            }),
+            Self::Failed(error) => Update::Failed(error),
+            Self::Resumed => Update::Resumed,
+        })
+    }
 }
 
 /// Tracks whether the receiver of a watch's updates is up to date.
@@ -105,16 +125,9 @@ pub fn follow_trimmed<K: Trimmable>(
     client: Client,
     config: watcher::Config,
 ) -> impl Stream<Item = Update<K>> + Send {
-    follow(Api::<TrimmedObject<K>>::all(client), config).map(|update| match update {
-        Update::Event(event) => Update::Event(match event {
-            Event::Apply(object) => Event::Apply(*object.0),
-            Event::Delete(object) => Event::Delete(*object.0),
-            Event::InitApply(object) => Event::InitApply(*object.0),
-            Event::Init => Event::Init,
-            Event::InitDone => Event::InitDone,
-        }),
-        Update::Failed(error) => Update::Failed(error),
-        Update::Resumed => Update::Resumed,
+    follow(Api::<TrimmedObject<K>>::all(client), config).map(|update| {
+        let Ok(update) = update.try_map(|object| Ok::<_, Infallible>(*object.0));
+        update
     })
 }
 
