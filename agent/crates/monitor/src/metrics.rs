@@ -67,7 +67,7 @@ impl Gauges {
         Self {
             pool_healthy: gauge(
                 "pool_healthy",
-                "Whether the pool can take new volumes, space aside",
+                "Whether the pool is usable, even if it is full or retired",
             ),
             pool_retired: gauge("pool_retired", "Present while the pool is retired"),
             pool_size: gauge("pool_size_bytes", "The size of the pool's filesystem"),
