@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema.json
-about: With watchByLabel, a PV that cannot be labelled is hidden from its node, and that delays a deletion but loses and strands no volume.
+about: With watchByLabel, a PV or a clone that cannot be labelled is hidden from its node, and that delays a deletion but loses and strands no volume.
 tags: [labels, reclaim, slow]
 agent: { watchByLabel: true }
 anchors:
@@ -16,7 +16,7 @@ steps:
       spec:
         matchConstraints:
           objectSelector: { matchLabels: { refuse-changes: $(NAMESPACE) } }
-          resourceRules: [{ apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [persistentvolumes] }]
+          resourceRules: [{ apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [persistentvolumes, persistentvolumeclaims] }]
         validations:
           - expression: "!request.userInfo.username.startsWith('system:serviceaccount:croft:')"
             message: refused by the scenario
@@ -29,14 +29,17 @@ steps:
   - claim: { name: shared, size: 8Mi, node: a }
   - claim: { name: mislabelled, size: 8Mi, node: a }
   - claim: { name: expiring, size: 8Mi, class: briefly, node: a }
+  - claim: { name: source, size: 8Mi, node: a }
   - claim: { name: bystander, size: 8Mi, node: a }
   - expect-claim: { name: shared, phase: Bound }
   - expect-claim: { name: mislabelled, phase: Bound }
   - expect-claim: { name: expiring, phase: Bound }
+  - expect-claim: { name: source, phase: Bound }
   # The API server takes a moment to enforce a new policy.
   - expect-claim: { name: bystander, phase: Bound, within: 1m, for: 3s }
   - write: { claim: shared, path: file, size: 1Mi }
   - write: { claim: expiring, path: file, size: 1Mi }
+  - write: { claim: source, path: file, size: 1Mi }
 
   - apply:
       apiVersion: v1
@@ -47,10 +50,20 @@ steps:
         capacity: { storage: 8Mi }
         csi: { driver: croft.local, volumeHandle: $(VOLUME_shared) }
         nodeAffinity: *on-a
+  - apply:
+      apiVersion: v1
+      kind: PersistentVolumeClaim
+      metadata: { name: copy, labels: *hidden }
+      spec:
+        accessModes: [ReadWriteOnce]
+        storageClassName: local
+        resources: { requests: { storage: 8Mi } }
+        dataSource: { kind: PersistentVolumeClaim, name: source }
   - patch: { volume: mislabelled, merge: { metadata: { labels: *hidden } } }
   - expect-event: { volume: mislabelled, reason: LabellingFailed, contains: refused by the scenario }
   - delete: { claim: shared }
   - delete: { claim: mislabelled }
+  - delete: { claim: source }
   - delete: { claim: bystander }
   - expect-volume: { claim: bystander, exists: false, on-disk: false }
 
@@ -70,10 +83,18 @@ steps:
   - expect-event: { volume: shared, reason: VolumeDelete, contains: until the labeller has checked }
   - expect-volume: { claim: shared, phase: Released, on-disk: true }
   - expect-volume: { claim: mislabelled, phase: Released, on-disk: true }
+  - expect-volume: { claim: source, phase: Released, on-disk: true }
+
+  # A second PV that loses its label looks deleted to its node, even after the release was checked.
+  - patch: { kind: PersistentVolume, name: $(NAMESPACE)-twin, merge: { metadata: { labels: { refuse-changes: null } } } }
+  - expect-event: { volume: shared, reason: VolumeFailedDelete, contains: another PV names it too }
+  - patch: { kind: PersistentVolume, name: $(NAMESPACE)-twin, merge: { metadata: { labels: *hidden } } }
+  - expect-volume: { claim: shared, phase: Released, on-disk: true, for: 10s }
 
   - delete: { kind: ValidatingAdmissionPolicyBinding, name: $(NAMESPACE) }
+  - expect-object: { kind: PersistentVolumeClaim, name: copy, matches: { status: { phase: Bound } } }
+  - expect-volume: { claim: source, exists: false, on-disk: false }
   - expect-volume: { claim: mislabelled, exists: false, on-disk: false }
-  - expect-event: { volume: shared, reason: VolumeFailedDelete, contains: another PV names it too }
   - verify: { claim: shared, path: file }
   - delete: { kind: PersistentVolume, name: $(NAMESPACE)-twin }
   - delete: { kind: PersistentVolume, name: $(NAMESPACE)-rescue }

@@ -32,10 +32,13 @@ impl Provisioner {
     }
 
     /// Returns true if the cache shows every PV that names the volume of this Released one.
-    /// Otherwise the labeller's next write requeues the volume.
-    pub async fn is_release_checked(&self, cached: &PersistentVolume) -> bool {
-        if self.labeller.is_none() || croft_labeller::is_release_checked(cached) {
-            return true;
+    /// Otherwise the labeller's answer requeues the volume.
+    pub async fn is_release_checked(&self, cached: &PersistentVolume) -> Result<bool> {
+        let Some(labeller) = &self.labeller else {
+            return Ok(true);
+        };
+        if labeller.check_release(&self.pv_api(), cached).await? {
+            return Ok(true);
         }
 
         let status = cached.status.as_ref();
@@ -46,7 +49,7 @@ impl Provisioner {
                            LabellingFailed events";
             self.events.normal(cached, "VolumeDelete", message).await;
         }
-        false
+        Ok(false)
     }
 
     /// Searches a namespace's live PVCs for a waiting clone that `is_wanted`.
@@ -56,17 +59,11 @@ impl Provisioner {
         is_wanted: impl Fn(&PersistentVolumeClaim) -> bool,
     ) -> Result<Option<PersistentVolumeClaim>> {
         let api = Api::namespaced(self.client.clone(), namespace);
-        if self.labeller.is_none() {
-            return objects::find(&api, is_wanted).await;
-        }
-
-        // Every deletion comes here, so the PVCs of other nodes are left out.
-        for selector in croft_labeller::selectors_for_clones() {
-            let params = ListParams::default().labels(&selector);
-            if let Some(clone) = objects::find_among(&api, params, &is_wanted).await? {
-                return Ok(Some(clone));
-            }
-        }
-        Ok(None)
+        // With a labeller every deletion comes here, so the PVCs of other nodes are left out.
+        let params = ListParams {
+            label_selector: (self.labeller.as_ref()).map(|_| croft_labeller::selector_for_clones()),
+            ..ListParams::default()
+        };
+        objects::find_among(&api, params, is_wanted).await
     }
 }

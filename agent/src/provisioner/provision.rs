@@ -85,8 +85,8 @@ impl Provisioner {
             plan::provision::step(id, objects, &self.node, &self.pools.names())
         };
 
-        // A first attempt at an empty volume trusts the cache. If that is stale, the cost is only
-        // an empty volume, which is rolled back or Released.
+        // A first attempt at an empty volume trusts the cache. A stale PVC costs only an empty
+        // volume, and a StorageClass that was replaced a moment ago applies as it was.
         let is_first_attempt = self.cache().note_attempt(cached);
         if is_first_attempt {
             let class = self.cache().class_of(cached).cloned();

@@ -45,6 +45,10 @@ impl Provisioner {
             step = pv::plan(pv, all_pvs, holding(&lookup), &self.node);
         }
 
+        if let Some(labeller) = self.labeller.as_ref().filter(|_| step != Step::Destroy) {
+            labeller.forget_check(pv);
+        }
+
         let deleted_pvc = self.cache().metadata_of_deleted_pvc(pv);
         if let (Some(metadata), Ok(Some(found))) = (&deleted_pvc, &lookup)
             && metadata.annotations.contains_key(KEEP_DELETED_FOR)
@@ -60,7 +64,7 @@ impl Provisioner {
 
         let api = self.pv_api();
         let deletion = match (step, lookup) {
-            (Step::Destroy, _) if !self.is_release_checked(pv).await => return Ok(()),
+            (Step::Destroy, _) if !self.is_release_checked(pv).await? => return Ok(()),
             (Step::Destroy, Ok(Some(found))) => measured("delete", self.reclaim(pv, found)).await,
             (Step::Retire, _) => self.delete_pv(pv).await,
             (Step::Hold(Obstacle::Unreadable), Err(error)) => {

@@ -56,6 +56,17 @@ fn a_bind_and_a_deletion_take_two_syncs_each_and_a_publish_one() {
     assert_eq!(least, [4, 1, 3]);
 }
 
+#[test]
+fn a_resumed_deletion_syncs_its_mark_again() {
+    let host = Host::new();
+    let pool = host.pool(&["a"]);
+    host.edit_record("a", "complete", "deleting");
+
+    let resume = || pool.delete(&id("a"), &DeleteReason::Resumed).unwrap();
+    // Removing the record takes only two.
+    assert!(flushes_during(&host, resume) >= 3);
+}
+
 #[rstest]
 #[case::by_the_repair_at_the_start(|pool: &Pool| pool.repair(&id("a")).unwrap())]
 #[case::by_adopting_its_pv(|pool: &Pool| pool.adopt(&id("a"), PV_UID).unwrap())]

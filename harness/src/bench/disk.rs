@@ -8,6 +8,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Barrier;
 use std::thread;
 use std::time::Instant;
 
@@ -176,10 +177,16 @@ impl Workload {
             log.set_len(0)?;
         }
 
+        // Starting a thread takes as long as several requests.
+        let all_started = Barrier::new(self.threads as usize);
+        let time_requests = || {
+            all_started.wait();
+            self.time_requests(target)
+        };
         let seconds = thread::scope(|scope| -> Result<_> {
-            let start = |_| scope.spawn(|| self.time_requests(target));
+            let start = |_| scope.spawn(time_requests);
             let others: Vec<_> = (1..self.threads).map(start).collect();
-            let mut seconds = self.time_requests(target)?;
+            let mut seconds = time_requests()?;
             for thread in others {
                 seconds.extend(thread.join().ok().context("a thread panicked")??);
             }

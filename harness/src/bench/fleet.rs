@@ -3,7 +3,7 @@
 //!
 //! One agent is measured too, so that the share of each further node can be worked out.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
@@ -51,7 +51,8 @@ pub async fn run(first: &NativeAgent, bench: &BenchContext<'_>) -> Result<()> {
     Ok(())
 }
 
-/// The costs of creating and deleting one PVC, with a sample for each burst.
+/// The costs of creating and deleting one PVC, with a sample for each burst. What the same time
+/// costs at rest is left out.
 #[derive(Default)]
 struct Costs {
     kilobytes: Vec<f64>,
@@ -74,26 +75,31 @@ impl Costs {
         // The first PVCs wait for a labeller to be chosen.
         bind_and_delete(agents, bench, 1).await?;
 
-        let count = bench.options.burst;
-        let per_pvc = |total: f64| total / f64::from(count);
+        let before = Counters::read(agents, bench).await?;
+        sleep(IDLE_TIME).await;
+        let idle = (before, Counters::read(agents, bench).await?);
+        let idle_rate = |counter: Counter| {
+            let seconds = (idle.1.at - idle.0.at).as_secs_f64();
+            (counter(&idle.1) - counter(&idle.0)) / seconds
+        };
         let mut costs = Self::default();
+        costs.idle_rate.push(idle_rate(|it| it.kilobytes));
+
+        let count = bench.options.burst;
         for _ in 0..bench.options.rounds {
             let before = Counters::read(agents, bench).await?;
             bind_and_delete(agents, bench, count).await?;
             let after = Counters::read(agents, bench).await?;
 
-            let change =
-                |counter: fn(&Counters) -> f64| per_pvc(counter(&after) - counter(&before));
-            costs.kilobytes.push(change(|it| it.kilobytes));
-            costs.changes.push(change(|it| it.changes));
-            costs.server_millis.push(change(|it| it.server_millis));
-            costs.agent_millis.push(change(|it| it.agent_millis));
+            let per_pvc = |counter: Counter| {
+                let at_rest = idle_rate(counter) * (after.at - before.at).as_secs_f64();
+                (counter(&after) - counter(&before) - at_rest) / f64::from(count)
+            };
+            costs.kilobytes.push(per_pvc(|it| it.kilobytes));
+            costs.changes.push(per_pvc(|it| it.changes));
+            costs.server_millis.push(per_pvc(|it| it.server_millis));
+            costs.agent_millis.push(per_pvc(|it| it.agent_millis));
         }
-
-        let before = Counters::read(agents, bench).await?;
-        sleep(IDLE_TIME).await;
-        let sent = Counters::read(agents, bench).await?.kilobytes - before.kilobytes;
-        costs.idle_rate.push(sent / IDLE_TIME.as_secs_f64());
 
         for agent in agents {
             agent.kill().await?;
@@ -130,8 +136,12 @@ async fn bind_and_delete(
     Ok(())
 }
 
+/// Picks one of the totals.
+type Counter = fn(&Counters) -> f64;
+
 /// Totals since the processes started.
 struct Counters {
+    at: Instant,
     /// All that the agents have received over TCP.
     kilobytes: f64,
     /// The watch events that the API server has sent, to any client.
@@ -152,6 +162,7 @@ impl Counters {
         });
         let agent_millis = agents.iter().map(NativeAgent::cpu_millis);
         Ok(Self {
+            at: Instant::now(),
             kilobytes: received.sum::<Result<f64>>()? / 1000.0,
             changes: sum(&metrics, "apiserver_watch_events_total"),
             server_millis: CpuClock::new(name, pid)?.millis()?,

@@ -9,7 +9,7 @@
 //!
 //! | Step | Rests on | The agent waits for |
 //! |---|---|---|
-//! | Deleting a Released PV's data | No other PV names the volume | [`is_release_checked`] |
+//! | Deleting a Released PV's data | No other PV or clone needs it | [`Labeller::check_release`] |
 //! | Erasing an expired volume | No PV names it | [`Labeller::all_pvs_labelled`] |
 //! | Initialising a blank disk | No PV names an earlier pool | [`Labeller::all_pvs_labelled`] |
 //!
@@ -17,35 +17,42 @@
 //! |---|---|
 //! | `plan` | Says which labels an object should have |
 //! | `lease` | Chooses the agent that labels |
+//! | `release` | Requests and answers the check before a deletion |
 //! | `work` | Watches all objects, and writes their labels |
 
 mod lease;
 mod plan;
+mod release;
 mod work;
 
-use std::sync::atomic::AtomicBool;
+use std::{sync::Mutex, time::Instant};
 
 use anyhow::Result;
-use croft_kube::readiness::TaskStatus;
-use croft_model::names::{ALL_NODES, Node, WATCHED_BY_LABEL};
-use kube::Client;
-use tokio::sync::watch;
+use croft_kube::{objects, readiness::TaskStatus};
+use croft_model::{
+    names::{ALL_NODES, Node, RELEASE_CHECKED_LABEL, WATCHED_BY_LABEL},
+    sync::lock,
+};
+use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::{Api, Client};
+use serde_json::json;
+use tokio::sync::{Notify, watch};
 
-pub use self::plan::is_release_checked;
-use self::{lease::Election, work::Work};
+use self::{
+    lease::Election,
+    release::{Next, Requests},
+    work::Work,
+};
 
 /// Returns the label selector for the PVCs and PVs that a node's agent watches.
 pub fn selector(node: &Node) -> String {
     format!("{WATCHED_BY_LABEL} in ({},{ALL_NODES})", node.topology)
 }
 
-/// Returns the label selectors under which a waiting clone can be found. An object only ever moves
-/// from the first to the second, so lists in this order miss none.
-pub fn selectors_for_clones() -> [String; 2] {
-    [
-        format!("!{WATCHED_BY_LABEL}"),
-        format!("{WATCHED_BY_LABEL}={ALL_NODES}"),
-    ]
+/// Returns the label selector for waiting clones. Once a release has been checked, it finds every
+/// clone of that volume.
+pub fn selector_for_clones() -> String {
+    format!("{WATCHED_BY_LABEL}={ALL_NODES}")
 }
 
 /// An agent's part in labelling. It outlives the restart of its task.
@@ -53,6 +60,7 @@ pub fn selectors_for_clones() -> [String; 2] {
 pub struct Labeller {
     /// Signals each renewal of the Lease that says that every PV has its label.
     confirmations: watch::Sender<()>,
+    requests: Mutex<Requests>,
 }
 
 impl Labeller {
@@ -70,10 +78,10 @@ impl Labeller {
                 let lease = election.win().await?;
                 tracing::info!("this agent now labels the cluster's PVCs and PVs");
 
-                let are_pvs_labelled = AtomicBool::new(false);
-                let work = Work::new(client.clone(), node, &are_pvs_labelled);
+                let caught_up = Notify::new();
+                let work = Work::new(client.clone(), node, &caught_up);
                 tokio::select! {
-                    lost = election.hold(lease, &are_pvs_labelled) => lost?,
+                    lost = election.hold(lease, &caught_up) => lost?,
                     failed = work.run() => failed?,
                 }
                 tracing::info!("another agent has taken over labelling");
@@ -83,6 +91,30 @@ impl Labeller {
             failed = election.follow(&self.confirmations, status) => failed,
             failed = lead => failed,
         }
+    }
+
+    /// Returns true if the cache that `pv` is from has every PV that names its volume. Otherwise
+    /// sees to it that a check is requested. The answer changes the PV.
+    pub async fn check_release(
+        &self,
+        api: &Api<PersistentVolume>,
+        pv: &PersistentVolume,
+    ) -> Result<bool> {
+        let now = Instant::now();
+        let next = lock(&self.requests).next(pv, now);
+        if let Next::Request(value) = &next {
+            let change = json!({ "metadata": { "labels": { RELEASE_CHECKED_LABEL: value } } });
+            if let Some(requested) = objects::try_patch(api, pv, change).await? {
+                lock(&self.requests).note(&requested, now);
+            }
+        }
+        Ok(next == Next::Delete)
+    }
+
+    /// Voids the PV's check. Whatever keeps its volume now could later lose its label, and that
+    /// would look like its deletion.
+    pub fn forget_check(&self, pv: &PersistentVolume) {
+        lock(&self.requests).forget(pv);
     }
 
     /// Waits until the labeller says anew that every PV has its label. While there is a labeller,

@@ -1,9 +1,7 @@
 //! Says which labels a PVC or a PV should have. No I/O.
 
 use croft_kube::{affinity, pv, pvc};
-use croft_model::names::{
-    ALL_NODES, DRIVER, MAX_LABEL_VALUE, Node, RELEASE_CHECKED_LABEL, WATCHED_BY_LABEL, hash,
-};
+use croft_model::names::{ALL_NODES, DRIVER, MAX_LABEL_VALUE, Node, WATCHED_BY_LABEL};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{Resource, ResourceExt};
 
@@ -34,10 +32,19 @@ pub fn watchers_of_pvc(pvc: &PersistentVolumeClaim) -> Watchers<'_> {
 
     let has_own_pv = pvc::handle(pvc).is_some_and(|handle| handle.as_str() == pv_name);
     match pvc::provisioner(pvc).filter(|_| has_own_pv) {
-        Some(DRIVER) if selected.is_some() => Watchers::Label(selected),
+        Some(DRIVER) if selected.is_some() && !asks_for_change(pvc) => Watchers::Label(selected),
         Some(DRIVER) | None => Watchers::OfPv(pv_name),
         Some(_) => Watchers::Label(None),
     }
+}
+
+/// Returns true if a bound PVC has work for the node of its volume. That is worth reading the PV
+/// for, because the selected node is out of date once a PV has been replaced by hand.
+fn asks_for_change(pvc: &PersistentVolumeClaim) -> bool {
+    pvc::needs_expansion(pvc)
+        || pvc::modify::wanted(pvc).is_some()
+        || pvc::keep_deleted_for(pvc).is_some()
+        || pvc::has_clone_finalizer(pvc)
 }
 
 /// Returns the value of a PV's label, or `None` for a PV of another driver.
@@ -47,21 +54,6 @@ pub fn watchers_of_pv(pv: &PersistentVolume) -> Option<&str> {
         [node] if is_label_value(node) => Some(node),
         _ => Some(ALL_NODES),
     }
-}
-
-/// Returns the value of the label that lets a PV's data be deleted, if the PV awaits that.
-///
-/// The value follows from the PVC, so that it does not count for a later release of the same PV.
-pub fn release_check(pv: &PersistentVolume) -> Option<String> {
-    pv::claim_uid(pv)
-        .filter(|_| pv::awaits_deletion(pv))
-        .map(hash)
-}
-
-/// Returns true if the labeller has seen this release, and had by then labelled every other PV that
-/// names the volume. A watch that has delivered this PV has therefore delivered those too.
-pub fn is_release_checked(pv: &PersistentVolume) -> bool {
-    release_check(pv).is_some_and(|value| label(pv, RELEASE_CHECKED_LABEL) == Some(&value))
 }
 
 /// Returns the value of one of an object's labels.
@@ -83,6 +75,7 @@ fn is_label_value(text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use croft_kube::testing::{TIME, claim, on_node, patched, volume};
+    use croft_model::names::KEEP_DELETED_FOR;
     use rstest::rstest;
     use serde_json::{Value, json};
 
@@ -134,6 +127,19 @@ mod tests {
         json!({ "volumeName": pv })
     }
 
+    #[rstest]
+    #[case::expansion(json!({"status": {"capacity": {"storage": "1Gi"}}}))]
+    #[case::limits(json!({"spec": {"volumeAttributesClassName": "slow"}}))]
+    #[case::retention(json!({"metadata": {"annotations": {KEEP_DELETED_FOR: "1h"}}}))]
+    #[case::protection(json!({"metadata": {"finalizers": [pvc::CLONE_FINALIZER]}}))]
+    fn a_pvc_that_asks_for_a_change_follows_its_pv(#[case] change: Value) {
+        let settled = claim(&json!({"spec": bound("pvc-c1"), "status": {"phase": "Bound"}}));
+        assert_eq!(watchers_of_pvc(&settled), on("node1"));
+
+        let asking = patched(settled, &change);
+        assert_eq!(watchers_of_pvc(&asking), Watchers::OfPv("pvc-c1"));
+    }
+
     #[test]
     fn a_long_node_name_is_shortened_as_its_agent_does() {
         let name = "n".repeat(100);
@@ -155,18 +161,5 @@ mod tests {
     #[case::another_drivers(json!({"spec": {"csi": {"driver": "other"}}}), None)]
     fn a_pv_goes_to_the_node_in_its_affinity(#[case] patch: Value, #[case] expected: Option<&str>) {
         assert_eq!(watchers_of_pv(&volume("Bound", &patch)), expected);
-    }
-
-    #[test]
-    fn a_check_counts_for_one_release_alone() {
-        let released = volume("Released", &json!({}));
-        assert!(!is_release_checked(&released));
-
-        let labels = json!({RELEASE_CHECKED_LABEL: release_check(&released)});
-        let checked = patched(released, &json!({"metadata": {"labels": labels}}));
-        assert!(is_release_checked(&checked));
-
-        let by_another_pvc = patched(checked, &json!({"spec": {"claimRef": {"uid": "c2"}}}));
-        assert!(!is_release_checked(&by_another_pvc));
     }
 }

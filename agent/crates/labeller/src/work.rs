@@ -1,13 +1,16 @@
 //! Watches all PVCs and PVs, and writes their labels.
 //!
-//! Objects are labelled one at a time, in the order of their events. So when a release is reached,
-//! every earlier PV either has its label or is known to lack it. Only those objects are kept in
-//! memory, however large the cluster is.
+//! Objects are labelled one at a time, in the order of their events. So when a request for a check
+//! is reached, every earlier PV either has its label or is known to lack it. Only those objects are
+//! kept in memory, and a number for each PVC.
+
+#[cfg(test)]
+mod tests;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
+    hash::{DefaultHasher, Hash, Hasher},
     pin::pin,
-    sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
@@ -23,19 +26,27 @@ use croft_model::{
     names::{Node, RELEASE_CHECKED_LABEL, WATCHED_BY_LABEL},
     volume::VolumeId,
 };
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{
     Api, Client, ResourceExt,
     runtime::watcher::{self, Event},
 };
 use serde_json::{Value, json};
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::{
+    sync::Notify,
+    time::{MissedTickBehavior, interval, sleep},
+};
 
-use crate::plan::{self, Watchers, label};
+use crate::{
+    plan::{self, Watchers, label},
+    release,
+};
 
 /// How often the writes that failed are tried again.
 const RETRY_PERIOD: Duration = Duration::from_secs(10);
+/// Events pile up during a write. Once both watches are silent for this long, none is left unread.
+const SILENCE: Duration = Duration::from_millis(100);
 /// With more failed writes than this, the task starts afresh, which bounds its memory.
 const MAX_FAILED: usize = 1000;
 
@@ -45,10 +56,12 @@ pub struct Work<'a> {
     events: Events,
     pvcs: Backlog<PersistentVolumeClaim>,
     pvs: Backlog<PersistentVolume>,
-    /// The Released PVs whose check is yet to be written, by UID.
+    /// The Released PVs whose request for a check is unanswered, by UID.
     releases: BTreeMap<String, Box<PersistentVolume>>,
-    /// True while every PV that the watch has reported has its label.
-    are_pvs_labelled: &'a AtomicBool,
+    /// The [`fingerprint`] of each PVC that the watch has reported, and not yet its deletion.
+    known_pvcs: BTreeSet<u64>,
+    /// Signalled whenever no event is left unread, and every PV has its label.
+    caught_up: &'a Notify,
 }
 
 /// The state of one watch.
@@ -87,29 +100,42 @@ impl<K: Object> Backlog<K> {
 }
 
 impl<'a> Work<'a> {
-    pub fn new(client: Client, node: &Node, are_pvs_labelled: &'a AtomicBool) -> Self {
+    pub fn new(client: Client, node: &Node, caught_up: &'a Notify) -> Self {
         Self {
             events: Events::new(client.clone(), node.name.clone()),
             client,
             pvcs: Backlog::new(),
             pvs: Backlog::new(),
             releases: BTreeMap::new(),
-            are_pvs_labelled,
+            known_pvcs: BTreeSet::new(),
+            caught_up,
         }
     }
 
     /// Keeps every label as it should be. It returns only with an error.
-    pub async fn run(mut self) -> Result<()> {
+    pub async fn run(self) -> Result<()> {
         let unfiltered = watcher::Config::default;
-        let mut pvcs = pin!(follow_trimmed(self.client.clone(), unfiltered()));
-        let mut pvs = pin!(follow_trimmed(self.client.clone(), unfiltered()));
+        let pvcs = pin!(follow_trimmed(self.client.clone(), unfiltered()));
+        let pvs = pin!(follow_trimmed(self.client.clone(), unfiltered()));
+        self.follow(pvcs, pvs).await
+    }
+
+    async fn follow(
+        mut self,
+        mut pvcs: impl Stream<Item = Update<PersistentVolumeClaim>> + Unpin,
+        mut pvs: impl Stream<Item = Update<PersistentVolume>> + Unpin,
+    ) -> Result<()> {
         let mut retries = interval(RETRY_PERIOD);
         retries.set_missed_tick_behavior(MissedTickBehavior::Delay);
 
         loop {
+            let are_pvs_labelled =
+                self.pvs.is_current() && self.unlabelled_volumes().next().is_none();
             tokio::select! {
+                // PVCs go first, since a release must not be checked while a clone is unread.
+                biased;
                 Some(update) = pvcs.next() => {
-                    if let Some(pvc) = self.pvcs.observe(update) {
+                    if let Some(pvc) = self.observe_pvc(update) {
                         self.reconcile_pvc(pvc).await;
                     }
                 }
@@ -119,6 +145,7 @@ impl<'a> Work<'a> {
                     }
                 }
                 _ = retries.tick() => self.retry_failed().await,
+                () = sleep(SILENCE), if are_pvs_labelled => self.caught_up.notify_waiters(),
             }
             self.check_releases().await;
 
@@ -127,9 +154,24 @@ impl<'a> Work<'a> {
                 failed <= MAX_FAILED,
                 "{failed} PVCs and PVs could not be labelled; any events on them say why"
             );
-            let is_done = self.pvs.is_current() && self.unlabelled_volumes().next().is_none();
-            self.are_pvs_labelled.store(is_done, Ordering::Relaxed);
         }
+    }
+
+    fn observe_pvc(
+        &mut self,
+        update: Update<PersistentVolumeClaim>,
+    ) -> Option<PersistentVolumeClaim> {
+        match &update {
+            Update::Event(Event::Init) => self.known_pvcs.clear(),
+            Update::Event(Event::Apply(pvc) | Event::InitApply(pvc)) => {
+                self.known_pvcs.insert(fingerprint(&uid_of(pvc)));
+            }
+            Update::Event(Event::Delete(pvc)) => {
+                self.known_pvcs.remove(&fingerprint(&uid_of(pvc)));
+            }
+            _ => {}
+        }
+        self.pvcs.observe(update)
     }
 
     fn observe_pv(&mut self, update: Update<PersistentVolume>) -> Option<PersistentVolume> {
@@ -179,19 +221,15 @@ impl<'a> Work<'a> {
         let Some(watchers) = plan::watchers_of_pv(&pv) else {
             return;
         };
-        let is_checked = plan::is_release_checked(&pv);
-        let has_stale_check = label(&pv, RELEASE_CHECKED_LABEL).is_some() && !is_checked;
-
-        if is_mislabelled(&pv) || has_stale_check {
-            self.are_pvs_labelled.store(false, Ordering::Relaxed);
-            let labels = json!({ WATCHED_BY_LABEL: watchers, RELEASE_CHECKED_LABEL: null });
+        if is_mislabelled(&pv) {
+            let labels = json!({ WATCHED_BY_LABEL: watchers });
             self.label_pv(pv, labels).await;
-        } else if pv::awaits_deletion(&pv) && !is_checked {
+        } else if release::answer_for(&pv).is_some() {
             self.releases.insert(uid_of(&pv), Box::new(pv));
         }
     }
 
-    /// Writes the check of each release for which no object with a missing label can matter.
+    /// Answers for each release to which no object with a missing label can matter.
     async fn check_releases(&mut self) {
         if !self.pvs.is_current() || !self.pvcs.is_current() {
             return;
@@ -200,7 +238,7 @@ impl<'a> Work<'a> {
             if self.may_be_needed(&pv) {
                 self.releases.insert(uid, pv);
             } else {
-                let labels = json!({ RELEASE_CHECKED_LABEL: plan::release_check(&pv) });
+                let labels = json!({ RELEASE_CHECKED_LABEL: release::answer_for(&pv) });
                 self.label_pv(*pv, labels).await;
             }
         }
@@ -215,7 +253,10 @@ impl<'a> Work<'a> {
                 && pvc::source_name(clone) == Some(&claim.name)
                 && clone.metadata.namespace.as_ref() == Some(&claim.namespace)
         };
-        self.unlabelled_volumes().any(|id| Some(id) == handle)
+        // A clone is older than the deletion of its source, so it has been read once that has.
+        let has_unread_pvcs = self.known_pvcs.contains(&fingerprint(&claim.uid));
+        has_unread_pvcs
+            || self.unlabelled_volumes().any(|id| Some(id) == handle)
             || self.pvcs.failed.values().any(|pvc| is_its_clone(pvc))
     }
 
@@ -263,4 +304,11 @@ async fn write_labels<K: Object>(api: &Api<K>, object: &K, labels: Value) -> Res
 
 fn uid_of(object: &impl Object) -> String {
     object.uid().unwrap_or_default()
+}
+
+/// Shortens a UID, of which a large cluster has very many.
+fn fingerprint(uid: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    uid.hash(&mut hasher);
+    hasher.finish()
 }

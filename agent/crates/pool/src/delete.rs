@@ -196,9 +196,8 @@ fn require_empty(disk: &Disk, id: &VolumeId) -> Result<(), Fault> {
 /// `deleting`.
 pub fn destroy_volume(disk: &Disk, record: &Record) -> Result<(), Fault> {
     Kind::of(record).require_unmounted(disk)?;
-    if record.state != State::Deleting {
-        disk.mark_deleting(record)?;
-    }
+    // A record that reads as `deleting` is marked again, since a crash may have kept it unsynced.
+    disk.mark_deleting(record)?;
     Point::DeleteMarked.reach();
 
     remove_data(disk, record)?;
