@@ -30,16 +30,17 @@ steps:
   - claim: { name: mislabelled, size: 8Mi, node: a }
   - claim: { name: expiring, size: 8Mi, class: briefly, node: a }
   - claim: { name: source, size: 8Mi, node: a }
+  - claim: { name: cloned, size: 8Mi, node: a }
   - claim: { name: bystander, size: 8Mi, node: a }
   - expect-claim: { name: shared, phase: Bound }
   - expect-claim: { name: mislabelled, phase: Bound }
   - expect-claim: { name: expiring, phase: Bound }
   - expect-claim: { name: source, phase: Bound }
+  - expect-claim: { name: cloned, phase: Bound }
   # The API server takes a moment to enforce a new policy.
   - expect-claim: { name: bystander, phase: Bound, within: 1m, for: 3s }
   - write: { claim: shared, path: file, size: 1Mi }
   - write: { claim: expiring, path: file, size: 1Mi }
-  - write: { claim: source, path: file, size: 1Mi }
 
   - apply:
       apiVersion: v1
@@ -67,6 +68,15 @@ steps:
   - delete: { claim: bystander }
   - expect-volume: { claim: bystander, exists: false, on-disk: false }
 
+  # What loses its label looks deleted to its node, even just after a release was checked.
+  - patch: { kind: PersistentVolume, name: $(NAMESPACE)-twin, merge: { metadata: { labels: { refuse-changes: null } } } }
+  - expect-event: { volume: shared, reason: VolumeFailedDelete, contains: another PV names it too }
+  - patch: { kind: PersistentVolume, name: $(NAMESPACE)-twin, merge: { metadata: { labels: *hidden } } }
+  - claim: { name: too-small, size: 4Mi, from: cloned }
+  - delete: { claim: cloned }
+  - expect-event: { volume: cloned, reason: CloningProtection }
+  - patch: { claim: too-small, merge: { metadata: { labels: *hidden } } }
+
   # Someone makes a PV to get a deleted volume back, before it expires.
   - delete: { claim: expiring }
   - expect-volume: { claim: expiring, exists: false, on-disk: true }
@@ -84,18 +94,16 @@ steps:
   - expect-volume: { claim: shared, phase: Released, on-disk: true }
   - expect-volume: { claim: mislabelled, phase: Released, on-disk: true }
   - expect-volume: { claim: source, phase: Released, on-disk: true }
-
-  # A second PV that loses its label looks deleted to its node, even after the release was checked.
-  - patch: { kind: PersistentVolume, name: $(NAMESPACE)-twin, merge: { metadata: { labels: { refuse-changes: null } } } }
-  - expect-event: { volume: shared, reason: VolumeFailedDelete, contains: another PV names it too }
-  - patch: { kind: PersistentVolume, name: $(NAMESPACE)-twin, merge: { metadata: { labels: *hidden } } }
-  - expect-volume: { claim: shared, phase: Released, on-disk: true, for: 10s }
+  - expect-volume: { claim: cloned, phase: Released, on-disk: true }
+  - delete: { claim: too-small }
+  - expect-volume: { claim: cloned, exists: false, on-disk: false }
 
   - delete: { kind: ValidatingAdmissionPolicyBinding, name: $(NAMESPACE) }
   - expect-object: { kind: PersistentVolumeClaim, name: copy, matches: { status: { phase: Bound } } }
   - expect-volume: { claim: source, exists: false, on-disk: false }
   - expect-volume: { claim: mislabelled, exists: false, on-disk: false }
   - verify: { claim: shared, path: file }
+  - verify: { claim: expiring, path: file }
   - delete: { kind: PersistentVolume, name: $(NAMESPACE)-twin }
   - delete: { kind: PersistentVolume, name: $(NAMESPACE)-rescue }
   - expect-volume: { claim: shared, exists: false, on-disk: false }

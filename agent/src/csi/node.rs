@@ -88,7 +88,9 @@ impl NodeService {
         // After a final error, kubelet forgets a volume that it had mounted before a reboot, and
         // can then never delete its pod.
         mounted.map_err(|status| match status.code() {
-            Code::FailedPrecondition if target.is_left_over() => Status::aborted(status.message()),
+            Code::FailedPrecondition | Code::NotFound | Code::Internal if target.is_left_over() => {
+                Status::aborted(status.message())
+            }
             _ => status,
         })?;
         tracing::info!(volume = %id, path = %path.display(), "published");

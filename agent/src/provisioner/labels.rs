@@ -1,11 +1,11 @@
-//! Waits for the labeller, where a PVC or a PV that lacks its label could otherwise cost data.
+//! Looks beyond the cache, where a PVC or a PV that lacks its label could otherwise cost data.
 //! Without `watchByLabel` the cache shows every object, and nothing here waits.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use croft_kube::{events, objects};
-use croft_model::names::WATCHED_BY_LABEL;
+use croft_kube::{events, objects, pv};
+use croft_model::{names::WATCHED_BY_LABEL, volume::VolumeId};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{Api, ResourceExt, api::ListParams};
 
@@ -50,6 +50,24 @@ impl Provisioner {
             self.events.normal(cached, "VolumeDelete", message).await;
         }
         Ok(false)
+    }
+
+    /// Has the next attempt at this PV's deletion ask the labeller again.
+    pub fn forget_release_check(&self, pv: &PersistentVolume) {
+        if let Some(labeller) = &self.labeller {
+            labeller.forget_check(pv);
+        }
+    }
+
+    /// Returns true if any PV names the volume, even one that lacks its label.
+    pub async fn has_pv(&self, id: &VolumeId) -> Result<bool> {
+        if self.labeller.is_some() {
+            let names_volume = |pv: &PersistentVolume| pv::handle(pv).as_ref() == Some(id);
+            if objects::find(&self.pv_api(), names_volume).await?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(!self.current_cache()?.pvs_of(id).is_empty())
     }
 
     /// Searches a namespace's live PVCs for a waiting clone that `is_wanted`.

@@ -1,6 +1,6 @@
 //! Keeps, deletes or rolls back a volume that has no PV.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use croft_kube::{objects, task::blocking};
@@ -18,9 +18,6 @@ use super::{
     worker::{Found, PERMIT_TIMEOUT, Provisioner},
 };
 
-/// Longer than the labeller takes between two renewals of its Lease.
-const LABELLER_TIMEOUT: Duration = Duration::from_secs(15);
-
 impl Provisioner {
     /// Reconciles whatever the pools hold for a handle that no cached PV names.
     pub async fn reconcile_orphan(&self, id: &VolumeId) -> Result<()> {
@@ -35,17 +32,13 @@ impl Provisioner {
                 return self.roll_back_if_abandoned((pool, volume)).await;
             }
             OrphanStep::ResumeDeletion => DeleteReason::Resumed,
-            OrphanStep::DeleteExpired => {
-                // Someone may have made a PV for the volume, to get it back. If there is no labeller
-                // to say, the next resync asks again.
-                let is_known = timeout(LABELLER_TIMEOUT, self.all_pvs_labelled()).await;
-                if is_known.is_err() || !self.current_cache()?.pvs_of(id).is_empty() {
-                    return Ok(());
-                }
-                DeleteReason::Expired(now)
-            }
+            OrphanStep::DeleteExpired => DeleteReason::Expired(now),
         };
         let _permit = self.deletion_permit(Some(&volume.pool)).await?;
+        // The wait for a permit can be long, and someone may have made a PV to get the volume back.
+        if matches!(reason, DeleteReason::Expired(_)) && self.has_pv(id).await? {
+            return Ok(());
+        }
         self.delete_data(pool, id, reason).await
     }
 

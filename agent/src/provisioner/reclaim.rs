@@ -45,8 +45,8 @@ impl Provisioner {
             step = pv::plan(pv, all_pvs, holding(&lookup), &self.node);
         }
 
-        if let Some(labeller) = self.labeller.as_ref().filter(|_| step != Step::Destroy) {
-            labeller.forget_check(pv);
+        if step != Step::Destroy {
+            self.forget_release_check(pv);
         }
 
         let deleted_pvc = self.cache().metadata_of_deleted_pvc(pv);
@@ -161,6 +161,7 @@ impl Provisioner {
         }
         // The clone's next change requeues the volume.
         if let Some(clone) = self.clone_waiting_for(&live_pv).await? {
+            self.forget_release_check(cached_pv);
             let message = format!("The volume is kept until its clone {clone} is bound or deleted");
             self.events
                 .normal(&live_pv, "CloningProtection", &message)
@@ -195,6 +196,7 @@ impl Provisioner {
             finalizer::remove(&api, pv, &[FINALIZER], Precondition::SameUid).await?;
         }
         self.cache().note_deleted(pv);
+        self.forget_release_check(pv);
         Ok(())
     }
 

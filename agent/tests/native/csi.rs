@@ -117,6 +117,18 @@ async fn check_publish_codes(host: &Host, node: &mut NodeClient<Channel>) {
         };
         assert_eq!(code, expected, "{request:?}: {response:?}");
     }
+
+    // A target that a reboot has left must get no error that kubelet takes for final.
+    let left_over = target_path(host, "rebooted");
+    fs::create_dir(&left_over).unwrap();
+    for request in [
+        shared("b", "rebooted"),
+        publish_request(host, "a", "rebooted", Mode::MultiNodeMultiWriter),
+    ] {
+        let status = node.node_publish_volume(request).await.unwrap_err();
+        assert_eq!(status.code(), Code::Aborted, "{status:?}");
+    }
+    fs::remove_dir(left_over).unwrap();
 }
 
 /// Expands the volume `a`, which is published for the pod `one`.

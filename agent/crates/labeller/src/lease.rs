@@ -3,7 +3,11 @@
 //! Two labellers would only repeat each other's work, since each write names the version that it
 //! was decided from. So the Lease saves load, and no promise rests on there being one holder.
 
-use std::{pin::pin, time::Duration};
+use std::{
+    pin::pin,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use anyhow::{Result, bail};
 use croft_kube::{
@@ -22,7 +26,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use tokio::{
-    sync::{Notify, watch},
+    sync::watch,
     time::{sleep, timeout},
 };
 
@@ -30,8 +34,6 @@ const NAME: &str = "croft-labeller";
 /// The annotation that says whether every PV had its label when the Lease was renewed.
 const PVS_LABELLED: &str = "croft.local/pvs-labelled";
 const RENEW_PERIOD: Duration = Duration::from_secs(5);
-/// How long a renewal waits for the labeller to catch up, before it says that PVs may lack labels.
-const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
 /// A Lease that has not changed for this long is taken over. Each agent measures that itself, so
 /// clocks need not agree.
 const DURATION: Duration = Duration::from_secs(15);
@@ -120,15 +122,14 @@ impl Election {
     }
 
     /// Renews the Lease, and returns once another agent has changed it.
-    pub async fn hold(&self, mut lease: Lease, caught_up: &Notify) -> Result<()> {
+    pub async fn hold(&self, mut lease: Lease, are_pvs_labelled: &AtomicBool) -> Result<()> {
         // The first renewal comes early, since new agents wait for it.
         let mut delay = RENEW_PERIOD / 5;
         loop {
             sleep(delay).await;
             delay = RENEW_PERIOD;
 
-            let waited = timeout(CATCH_UP_TIMEOUT, caught_up.notified()).await;
-            let are_pvs_labelled = waited.is_ok();
+            let are_pvs_labelled = are_pvs_labelled.load(Ordering::Relaxed);
             lease = match self.write(Some(&lease), are_pvs_labelled).await {
                 Err(error) if is_conflict(&error) => return Ok(()),
                 outcome => outcome?,

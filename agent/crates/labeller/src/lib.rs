@@ -5,13 +5,13 @@
 //! too, works only on what is labelled for it.
 //!
 //! A missing or wrong label hides an object from its node, and that must only ever cause a delay.
-//! So an agent asks the labeller before each step that rests on an object *not* existing:
+//! So an agent does not trust its cache before a step that rests on an object *not* existing:
 //!
-//! | Step | Rests on | The agent waits for |
+//! | Step | Rests on | The agent |
 //! |---|---|---|
-//! | Deleting a Released PV's data | No other PV or clone needs it | [`Labeller::check_release`] |
-//! | Erasing an expired volume | No PV names it | [`Labeller::all_pvs_labelled`] |
-//! | Initialising a blank disk | No PV names an earlier pool | [`Labeller::all_pvs_labelled`] |
+//! | Deleting a Released PV's data | No other PV or clone needs it | Calls [`Labeller::check_release`] |
+//! | Erasing an expired volume | No PV names it | Searches all live PVs |
+//! | Initialising a blank disk | No PV names an earlier pool | Waits for [`Labeller::all_pvs_labelled`] |
 //!
 //! | Module | Job |
 //! |---|---|
@@ -25,7 +25,10 @@ mod plan;
 mod release;
 mod work;
 
-use std::{sync::Mutex, time::Instant};
+use std::{
+    sync::{Mutex, atomic::AtomicBool},
+    time::Instant,
+};
 
 use anyhow::Result;
 use croft_kube::{objects, readiness::TaskStatus};
@@ -36,7 +39,7 @@ use croft_model::{
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::{Api, Client};
 use serde_json::json;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
 use self::{
     lease::Election,
@@ -78,10 +81,10 @@ impl Labeller {
                 let lease = election.win().await?;
                 tracing::info!("this agent now labels the cluster's PVCs and PVs");
 
-                let caught_up = Notify::new();
-                let work = Work::new(client.clone(), node, &caught_up);
+                let are_pvs_labelled = AtomicBool::new(false);
+                let work = Work::new(client.clone(), node, &are_pvs_labelled);
                 tokio::select! {
-                    lost = election.hold(lease, &caught_up) => lost?,
+                    lost = election.hold(lease, &are_pvs_labelled) => lost?,
                     failed = work.run() => failed?,
                 }
                 tracing::info!("another agent has taken over labelling");
@@ -111,8 +114,8 @@ impl Labeller {
         Ok(next == Next::Delete)
     }
 
-    /// Voids the PV's check. Whatever keeps its volume now could later lose its label, and that
-    /// would look like its deletion.
+    /// Voids the PV's check, once its volume is deleted or held back. The PV or clone that holds it
+    /// back could later lose its label, and that would look like its deletion.
     pub fn forget_check(&self, pv: &PersistentVolume) {
         lock(&self.requests).forget(pv);
     }

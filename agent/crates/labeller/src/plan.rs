@@ -16,9 +16,7 @@ pub enum Watchers<'a> {
 
 /// Says which agents must watch a PVC.
 pub fn watchers_of_pvc(pvc: &PersistentVolumeClaim) -> Watchers<'_> {
-    let selected = pvc::selected_node(pvc).map(|name| Node::new(name.into()).topology);
-    let selected = selected.filter(|value| is_label_value(value));
-
+    let selected = selected_label(pvc);
     let Some(pv_name) = pvc::volume_name(pvc) else {
         return Watchers::Label(if pvc.metadata.deletion_timestamp.is_some() {
             label(pvc, WATCHED_BY_LABEL).map(String::from)
@@ -36,6 +34,12 @@ pub fn watchers_of_pvc(pvc: &PersistentVolumeClaim) -> Watchers<'_> {
         Some(DRIVER) | None => Watchers::OfPv(pv_name),
         Some(_) => Watchers::Label(None),
     }
+}
+
+/// Returns the value of the label for the PVC's selected node, if it has one.
+pub fn selected_label(pvc: &PersistentVolumeClaim) -> Option<String> {
+    let value = Node::new(pvc::selected_node(pvc)?.into()).topology;
+    is_label_value(&value).then_some(value)
 }
 
 /// Returns true if a bound PVC has work for the node of its volume. That is worth reading the PV

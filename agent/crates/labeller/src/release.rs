@@ -18,8 +18,10 @@ use crate::plan::label;
 /// The label's value is one of these, followed by a random token.
 const REQUESTED: &str = "no-";
 const ANSWERED: &str = "yes-";
-/// An answer says nothing of later changes, so it counts only this long after its request.
+/// An answer says nothing of later changes, so it normally counts only this long after its request.
 const VALID_FOR: Duration = Duration::from_secs(30);
+/// How long a request is remembered once its answer can no longer count.
+const REMEMBER_FOR: Duration = Duration::from_secs(3600);
 
 /// Returns the label's value that answers the PV's request, if it has one.
 pub fn answer_for(pv: &PersistentVolume) -> Option<String> {
@@ -36,36 +38,54 @@ pub enum Next {
     Delete,
 }
 
-/// The token and the time of this agent's recent requests, by the UID of the PV.
+/// This agent's latest request for each PV, by the UID of the PV.
 #[derive(Default)]
-pub struct Requests(BTreeMap<String, (String, Instant)>);
+pub struct Requests(BTreeMap<String, Request>);
+
+struct Request {
+    token: String,
+    made_at: Instant,
+    valid_for: Duration,
+    /// True once the answer has allowed an attempt at the deletion.
+    was_used: bool,
+}
 
 impl Requests {
-    pub fn next(&self, pv: &PersistentVolume, now: Instant) -> Next {
+    pub fn next(&mut self, pv: &PersistentVolume, now: Instant) -> Next {
         let value = label(pv, RELEASE_CHECKED_LABEL).unwrap_or_default();
         if value.starts_with(REQUESTED) {
             return Next::Wait;
         }
 
-        match self.0.get(&pv.uid().unwrap_or_default()) {
-            Some((token, at))
-                if value.strip_prefix(ANSWERED) == Some(token) && now < *at + VALID_FOR =>
-            {
-                Next::Delete
-            }
-            _ => Next::Request(format!("{REQUESTED}{:016x}", fastrand::u64(..))),
+        if let Some(request) = self.0.get_mut(&pv.uid().unwrap_or_default())
+            && value.strip_prefix(ANSWERED) == Some(&request.token)
+            && now < request.made_at + request.valid_for
+        {
+            request.was_used = true;
+            return Next::Delete;
         }
+        Next::Request(format!("{REQUESTED}{:016x}", fastrand::u64(..)))
     }
 
     /// Notes the request that has been written into this PV's label.
     pub fn note(&mut self, pv: &PersistentVolume, now: Instant) {
-        self.0.retain(|_, (_, at)| now < *at + VALID_FOR);
+        self.0
+            .retain(|_, it| now < it.made_at + it.valid_for + REMEMBER_FOR);
 
         let value = label(pv, RELEASE_CHECKED_LABEL).unwrap_or_default();
-        if let Some(token) = value.strip_prefix(REQUESTED) {
-            let uid = pv.uid().unwrap_or_default();
-            self.0.insert(uid, (token.into(), now));
-        }
+        let Some(token) = value.strip_prefix(REQUESTED) else {
+            return;
+        };
+        let uid = pv.uid().unwrap_or_default();
+        // With a long queue at the labeller, every answer would come too late, and be asked again.
+        let too_late = self.0.get(&uid).filter(|earlier| !earlier.was_used);
+        let request = Request {
+            token: token.into(),
+            made_at: now,
+            valid_for: too_late.map_or(VALID_FOR, |earlier| earlier.valid_for * 2),
+            was_used: false,
+        };
+        self.0.insert(uid, request);
     }
 
     pub fn forget(&mut self, pv: &PersistentVolume) {
@@ -109,6 +129,20 @@ mod tests {
         assert_eq!(answer_for(&answered), None);
         assert_eq!(requests.next(&answered, now), Next::Delete);
         assert!(is_request(&requests.next(&answered, now + VALID_FOR)));
+    }
+
+    #[test]
+    fn only_a_late_answer_gives_the_next_one_more_time() {
+        let now = Instant::now();
+        let late = now + VALID_FOR;
+        let mut requests = Requests::default();
+
+        let first = request_and_answer(&mut requests, now);
+        assert!(is_request(&requests.next(&first, late)));
+        let second = request_and_answer(&mut requests, now);
+        assert_eq!(requests.next(&second, late), Next::Delete);
+        let third = request_and_answer(&mut requests, now);
+        assert!(is_request(&requests.next(&third, late)));
     }
 
     #[test]

@@ -11,6 +11,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     hash::{DefaultHasher, Hash, Hasher},
     pin::pin,
+    sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
@@ -23,7 +24,7 @@ use croft_kube::{
     watch::{Freshness, Update, follow_trimmed},
 };
 use croft_model::{
-    names::{Node, RELEASE_CHECKED_LABEL, WATCHED_BY_LABEL},
+    names::{ALL_NODES, Node, RELEASE_CHECKED_LABEL, WATCHED_BY_LABEL},
     volume::VolumeId,
 };
 use futures::{Stream, StreamExt};
@@ -33,10 +34,7 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use serde_json::{Value, json};
-use tokio::{
-    sync::Notify,
-    time::{MissedTickBehavior, interval, sleep},
-};
+use tokio::time::{MissedTickBehavior, interval};
 
 use crate::{
     plan::{self, Watchers, label},
@@ -45,8 +43,6 @@ use crate::{
 
 /// How often the writes that failed are tried again.
 const RETRY_PERIOD: Duration = Duration::from_secs(10);
-/// Events pile up during a write. Once both watches are silent for this long, none is left unread.
-const SILENCE: Duration = Duration::from_millis(100);
 /// With more failed writes than this, the task starts afresh, which bounds its memory.
 const MAX_FAILED: usize = 1000;
 
@@ -58,10 +54,10 @@ pub struct Work<'a> {
     pvs: Backlog<PersistentVolume>,
     /// The Released PVs whose request for a check is unanswered, by UID.
     releases: BTreeMap<String, Box<PersistentVolume>>,
-    /// The [`fingerprint`] of each PVC that the watch has reported, and not yet its deletion.
+    /// The [`fingerprint`] of each PVC, as the watch has last reported it.
     known_pvcs: BTreeSet<u64>,
-    /// Signalled whenever no event is left unread, and every PV has its label.
-    caught_up: &'a Notify,
+    /// True while every PV that the watch has reported has its label.
+    are_pvs_labelled: &'a AtomicBool,
 }
 
 /// The state of one watch.
@@ -100,7 +96,7 @@ impl<K: Object> Backlog<K> {
 }
 
 impl<'a> Work<'a> {
-    pub fn new(client: Client, node: &Node, caught_up: &'a Notify) -> Self {
+    pub fn new(client: Client, node: &Node, are_pvs_labelled: &'a AtomicBool) -> Self {
         Self {
             events: Events::new(client.clone(), node.name.clone()),
             client,
@@ -108,7 +104,7 @@ impl<'a> Work<'a> {
             pvs: Backlog::new(),
             releases: BTreeMap::new(),
             known_pvcs: BTreeSet::new(),
-            caught_up,
+            are_pvs_labelled,
         }
     }
 
@@ -129,8 +125,6 @@ impl<'a> Work<'a> {
         retries.set_missed_tick_behavior(MissedTickBehavior::Delay);
 
         loop {
-            let are_pvs_labelled =
-                self.pvs.is_current() && self.unlabelled_volumes().next().is_none();
             tokio::select! {
                 // PVCs go first, since a release must not be checked while a clone is unread.
                 biased;
@@ -145,7 +139,6 @@ impl<'a> Work<'a> {
                     }
                 }
                 _ = retries.tick() => self.retry_failed().await,
-                () = sleep(SILENCE), if are_pvs_labelled => self.caught_up.notify_waiters(),
             }
             self.check_releases().await;
 
@@ -154,6 +147,8 @@ impl<'a> Work<'a> {
                 failed <= MAX_FAILED,
                 "{failed} PVCs and PVs could not be labelled; any events on them say why"
             );
+            let is_done = self.pvs.is_current() && self.unlabelled_volumes().next().is_none();
+            self.are_pvs_labelled.store(is_done, Ordering::Relaxed);
         }
     }
 
@@ -164,10 +159,15 @@ impl<'a> Work<'a> {
         match &update {
             Update::Event(Event::Init) => self.known_pvcs.clear(),
             Update::Event(Event::Apply(pvc) | Event::InitApply(pvc)) => {
-                self.known_pvcs.insert(fingerprint(&uid_of(pvc)));
+                let uid = uid_of(pvc);
+                self.known_pvcs.remove(&fingerprint(&uid, None));
+                self.known_pvcs
+                    .insert(fingerprint(&uid, pvc::volume_name(pvc)));
             }
             Update::Event(Event::Delete(pvc)) => {
-                self.known_pvcs.remove(&fingerprint(&uid_of(pvc)));
+                for pv_name in [None, pvc::volume_name(pvc)] {
+                    self.known_pvcs.remove(&fingerprint(&uid_of(pvc), pv_name));
+                }
             }
             _ => {}
         }
@@ -206,6 +206,10 @@ impl<'a> Work<'a> {
             Watchers::Label(value) => value,
             Watchers::OfPv(name) => match objects::read(&self.pv_api(), name).await? {
                 Some(pv) => plan::watchers_of_pv(&pv).map(String::from),
+                // Some agent must see this PVC, to remove croft's finalizer.
+                None if pvc::has_clone_finalizer(pvc) => {
+                    Some(plan::selected_label(pvc).unwrap_or_else(|| ALL_NODES.into()))
+                }
                 // Kubernetes changes the PVC when the PV appears, and that brings it here again.
                 None => return Ok(()),
             },
@@ -222,6 +226,7 @@ impl<'a> Work<'a> {
             return;
         };
         if is_mislabelled(&pv) {
+            self.are_pvs_labelled.store(false, Ordering::Relaxed);
             let labels = json!({ WATCHED_BY_LABEL: watchers });
             self.label_pv(pv, labels).await;
         } else if release::answer_for(&pv).is_some() {
@@ -254,7 +259,9 @@ impl<'a> Work<'a> {
                 && clone.metadata.namespace.as_ref() == Some(&claim.namespace)
         };
         // A clone is older than the deletion of its source, so it has been read once that has.
-        let has_unread_pvcs = self.known_pvcs.contains(&fingerprint(&claim.uid));
+        let has_unread_pvcs = [None, pv.metadata.name.as_deref()]
+            .into_iter()
+            .any(|pv_name| self.known_pvcs.contains(&fingerprint(&claim.uid, pv_name)));
         has_unread_pvcs
             || self.unlabelled_volumes().any(|id| Some(id) == handle)
             || self.pvcs.failed.values().any(|pvc| is_its_clone(pvc))
@@ -306,9 +313,9 @@ fn uid_of(object: &impl Object) -> String {
     object.uid().unwrap_or_default()
 }
 
-/// Shortens a UID, of which a large cluster has very many.
-fn fingerprint(uid: &str) -> u64 {
+/// Shortens a PVC's UID and the name of its PV, since a large cluster has very many.
+fn fingerprint(uid: &str, pv_name: Option<&str>) -> u64 {
     let mut hasher = DefaultHasher::new();
-    uid.hash(&mut hasher);
+    (uid, pv_name).hash(&mut hasher);
     hasher.finish()
 }

@@ -15,18 +15,11 @@ use tokio::time::timeout;
 
 use super::*;
 
-/// What the labeller did in its first seconds.
-struct Outcome {
-    has_caught_up: bool,
-    /// The paths of its requests.
-    requests: Vec<String>,
-}
-
-/// Runs a labeller on these events, against an API server that never answers.
-async fn run(
+/// Runs a labeller on these events, and returns the paths of its requests. None is answered.
+async fn requests_after(
     pvcs: Vec<Event<PersistentVolumeClaim>>,
     pvs: Vec<Event<PersistentVolume>>,
-) -> Outcome {
+) -> Vec<String> {
     let requests = Arc::new(Mutex::new(Vec::new()));
     let server = tower::service_fn({
         let requests = requests.clone();
@@ -36,17 +29,13 @@ async fn run(
         }
     });
 
-    let caught_up = Notify::new();
-    let work = Work::new(Client::new(server, "croft"), &node(), &caught_up);
-    let has_caught_up = tokio::select! {
-        failed = work.follow(watch_of(pvcs), watch_of(pvs)) => panic!("{failed:?}"),
-        waited = timeout(Duration::from_secs(3), caught_up.notified()) => waited.is_ok(),
-    };
-    let requests = lock(&requests).clone();
-    Outcome {
-        has_caught_up,
-        requests,
-    }
+    let are_pvs_labelled = AtomicBool::new(false);
+    let work = Work::new(Client::new(server, "croft"), &node(), &are_pvs_labelled);
+    let following = work.follow(watch_of(pvcs), watch_of(pvs));
+    timeout(Duration::from_secs(3), following)
+        .await
+        .unwrap_err();
+    lock(&requests).clone()
 }
 
 /// Returns a watch that lists nothing, and then has these events.
@@ -55,35 +44,43 @@ fn watch_of<K>(events: Vec<Event<K>>) -> impl Stream<Item = Update<K>> + Unpin {
     stream::iter(all.map(Update::Event)).chain(stream::pending())
 }
 
-fn pvc_labelled(value: &str) -> PersistentVolumeClaim {
-    claim(&json!({"metadata": {"labels": {WATCHED_BY_LABEL: value}}}))
+/// Returns a PVC that has its label, and that is bound to this PV or to none.
+fn pvc(pv_name: Option<&str>) -> PersistentVolumeClaim {
+    let metadata = json!({"labels": {WATCHED_BY_LABEL: "node1"}});
+    claim(&json!({"metadata": metadata, "spec": {"volumeName": pv_name}}))
 }
 
 #[rstest]
-#[case::idle("node1", true)]
-#[case::in_a_write("elsewhere", false)]
+#[case::waiting(vec![Event::Apply(pvc(None))], false)]
+#[case::bound(vec![Event::Apply(pvc(None)), Event::Apply(pvc(Some("pvc-c1")))], false)]
+#[case::deleted(vec![Event::Apply(pvc(Some("pvc-c1"))), Event::Delete(pvc(Some("pvc-c1")))], true)]
+#[case::gone_from_a_new_list(vec![Event::Apply(pvc(None)), Event::Init, Event::InitDone], true)]
 #[tokio::test(start_paused = true)]
-async fn a_labeller_that_is_not_reading_does_not_vouch_for_the_pvs(
-    #[case] label: &str,
-    #[case] expected: bool,
+async fn a_release_is_checked_only_after_the_end_of_its_pvc_is_read(
+    #[case] pvcs: Vec<Event<PersistentVolumeClaim>>,
+    #[case] is_answered: bool,
 ) {
-    let outcome = run(vec![Event::Apply(pvc_labelled(label))], Vec::new()).await;
-    assert_eq!(outcome.has_caught_up, expected);
+    let requests = requests_after(pvcs, vec![Event::Apply(released())]).await;
+    let answer = is_answered.then_some("/api/v1/persistentvolumes/pvc-c1");
+    assert_eq!(requests, Vec::from_iter(answer));
 }
 
-#[rstest]
-#[tokio::test(start_paused = true)]
-async fn a_release_is_checked_only_after_the_deletion_of_its_pvc_is_read(
-    #[values(true, false)] is_deletion_read: bool,
-) {
-    let mut pvcs = vec![Event::Apply(pvc_labelled("node1"))];
-    if is_deletion_read {
-        pvcs.push(Event::Delete(pvc_labelled("node1")));
-    }
+#[tokio::test]
+async fn a_pvc_that_is_bound_to_another_pv_does_not_hold_up_the_check() {
+    let server = tower::service_fn(|_: http::Request<Body>| {
+        pending::<Result<http::Response<Body>, Infallible>>()
+    });
+    let are_pvs_labelled = AtomicBool::new(false);
+    let mut work = Work::new(Client::new(server, "croft"), &node(), &are_pvs_labelled);
+
+    work.observe_pvc(Update::Event(Event::Apply(pvc(None))));
+    assert!(work.may_be_needed(&released()));
+    work.observe_pvc(Update::Event(Event::Apply(pvc(Some("another")))));
+    assert!(!work.may_be_needed(&released()));
+}
+
+/// Returns the PV of [`pvc`], with a request for its check.
+fn released() -> PersistentVolume {
     let labels = json!({WATCHED_BY_LABEL: "node1", RELEASE_CHECKED_LABEL: "no-1"});
-    let released = volume("Released", &json!({"metadata": {"labels": labels}}));
-
-    let outcome = run(pvcs, vec![Event::Apply(released)]).await;
-    let answer = is_deletion_read.then_some("/api/v1/persistentvolumes/pvc-c1");
-    assert_eq!(outcome.requests, Vec::from_iter(answer));
+    volume("Released", &json!({"metadata": {"labels": labels}}))
 }
