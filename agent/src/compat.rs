@@ -85,10 +85,11 @@ pub mod release {
         pub use croft_kube::{
             affinity::matches_node as admits,
             lost_volume::plan::{
-                has_lost_its_node as stranded, is_scheduled, must_delete_pod as must_go,
-                name_each_other as belong_together, node_of as home, pod_uses as uses,
-                ready_status as readiness, selected_node as selection, topology_value as topology,
+                awaited_node as selection, has_lost_its_node as stranded,
+                must_delete_pod as must_go, name_each_other as belong_together,
             },
+            node::{node_of as home, ready_status as readiness, topology_value as topology},
+            pod::{is_scheduled, pod_uses as uses},
         };
     }
 }

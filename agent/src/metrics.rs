@@ -3,7 +3,7 @@
 use croft_monitor::{Pools, operations};
 use prometheus_client::{encoding::text, registry::Registry};
 
-/// Returns the metrics of discovery, of operations, and of pools and volumes, as OpenMetrics text.
+/// Returns the metrics of discovery, operations, pools, volumes and I/O, as OpenMetrics text.
 pub fn render(pools: &Pools) -> String {
     let mut registry = Registry::default();
     croft_discovery::metrics::register(&mut registry);

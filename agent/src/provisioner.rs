@@ -5,9 +5,10 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `cache` | Keeps this node's PVCs and PVs, and says which handles a change concerns |
+//! | `cache`, `cached_pv` | Keeps this node's PVCs and PVs, and says which handles a change concerns |
 //! | `plan` | Makes every decision, with no I/O |
 //! | `worker` | Reconciles one handle, by carrying out the planned steps |
+//! | `labels` | With `watchByLabel`, allows for the objects that the cache cannot see |
 //! | The others | Each has the effects of one kind of step |
 //!
 //! The cache may be stale, so a step that copies, refuses or deletes first reads the live objects.

@@ -29,7 +29,7 @@ use super::{
     cached_pv::CachedPv,
     plan::{
         Observed,
-        deleted_source::{Deletion, names_as_source},
+        deleted_source::Deletion,
         reclaim::{OrphanStep, orphan_step},
     },
 };
@@ -124,8 +124,9 @@ impl Cache {
         let mut handles = Vec::new();
         for clone in changed.iter().filter(|pvc| pvc::source_name(pvc).is_some()) {
             let sources = self.protected_pvcs();
-            concerned
-                .extend(sources.filter(|source| names_as_source(clone, &pvc::reference(source))));
+            concerned.extend(
+                sources.filter(|source| pvc::names_as_source(clone, &pvc::reference(source))),
+            );
             let released = self.pvs_named_by(clone).filter(|pv| pv.awaits_deletion);
             handles.extend(released.filter_map(|pv| pv.handle.clone()));
         }
@@ -263,7 +264,7 @@ impl Cache {
             .find(|pvc| self.handle_of(pvc).as_ref() == Some(id));
         let waiting_clone = source.map(pvc::reference).and_then(|source| {
             self.waiting_clones()
-                .find(|clone| names_as_source(clone, &source))
+                .find(|clone| pvc::names_as_source(clone, &source))
         });
         Observed {
             pvs,
@@ -385,7 +386,7 @@ fn class_of<'a>(
 }
 
 fn is_named_by(pv: &CachedPv, clone: &PersistentVolumeClaim) -> bool {
-    let is_source = |claim| names_as_source(clone, claim);
+    let is_source = |claim| pvc::names_as_source(clone, claim);
     pv.claim.as_ref().is_some_and(is_source)
 }
 

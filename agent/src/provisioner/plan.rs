@@ -104,11 +104,7 @@ fn steps_for_pvs(observed: &Observed) -> Vec<Step<'_>> {
             continue;
         }
         steps.push(Step::ReconcilePv(pv));
-        let Some(pvc) = observed
-            .bound_pvcs
-            .iter()
-            .find(|pvc| name_each_other(pvc, pv))
-        else {
+        let Some(pvc) = observed.bound_pvcs.iter().find(|pvc| are_bound(pvc, pv)) else {
             continue;
         };
         if pvc::needs_expansion(pvc) {
@@ -121,7 +117,7 @@ fn steps_for_pvs(observed: &Observed) -> Vec<Step<'_>> {
     steps
 }
 
-fn name_each_other(pvc: &PersistentVolumeClaim, pv: &PersistentVolume) -> bool {
+fn are_bound(pvc: &PersistentVolumeClaim, pv: &PersistentVolume) -> bool {
     pv::claim_uid(pv) == pvc.metadata.uid.as_deref()
         && pvc::volume_name(pvc) == pv.metadata.name.as_deref()
 }

@@ -23,7 +23,7 @@ use k8s_openapi::{
 };
 use kube::{Resource, ResourceExt};
 
-use super::worker::Provisioner;
+use super::{provision::PROVISIONING_FAILED, worker::Provisioner};
 
 /// By this time after a PV was created, a pod that got all its volumes has mounted them.
 const MOUNTED_WITHIN: Duration = Duration::from_secs(20);
@@ -42,7 +42,7 @@ impl Provisioner {
         );
         let object = pvc.object_ref(&());
         self.events
-            .send(object, "Warning", "ProvisioningFailed", &message, &message)
+            .send(object, "Warning", PROVISIONING_FAILED, &message, &message)
             .await;
     }
 

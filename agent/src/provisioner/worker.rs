@@ -28,7 +28,7 @@ use croft_model::{
 };
 use croft_monitor::{Pools, operations};
 use croft_pool::Pool;
-use croft_transfer::{Directory, Transfers};
+use croft_transfer::{Peers, Transfers};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{
     Api, Client, ResourceExt,
@@ -65,7 +65,7 @@ pub struct Provisioner {
     pub pools: Arc<Pools>,
     pub events: Events,
     pub transfers: Arc<Transfers>,
-    pub peers: Directory,
+    pub peers: Peers,
     pub max_keep_deleted_for: Duration,
     pub labeller: Option<Arc<Labeller>>,
     /// The clones and restores whose copy has failed.
@@ -91,7 +91,7 @@ impl Provisioner {
         Self {
             labeller: agent.labeller.clone(),
             transfers: agent.transfers.clone(),
-            peers: Directory::new(
+            peers: Peers::new(
                 client.clone(),
                 &install.namespace,
                 install.pod_as_owner(),

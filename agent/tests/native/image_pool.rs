@@ -118,13 +118,19 @@ fn an_image_stays_allocated_and_only_grows() {
         .expect("install util-linux");
     assert_fully_allocated(&host, 320);
 
-    image_pool(&host, "/img", "480Mi").grow_image().unwrap();
+    image_pool(&host, "/img", "480Mi")
+        .grow_filesystem()
+        .unwrap();
     pool.create(&request("b", 250)).unwrap();
 
     // Neither a smaller configured size nor an impossible one changes the image.
-    pool.grow_image().unwrap();
+    pool.grow_filesystem().unwrap();
     let too_large = image_pool(&host, "/img", "1Pi");
-    assert_fails!(too_large.grow_image(), Fault::Image(..), "lacks the space");
+    assert_fails!(
+        too_large.grow_filesystem(),
+        Fault::Image(..),
+        "lacks the space"
+    );
     assert_fully_allocated(&host, 480);
 }
 
@@ -133,7 +139,9 @@ fn an_image_stays_allocated_and_only_grows() {
 fn growth_reaches_the_superblock_of_an_image() {
     let host = Host::new();
     image_pool(&host, "/img", "320Mi").check().unwrap();
-    image_pool(&host, "/img", "640Mi").grow_image().unwrap();
+    image_pool(&host, "/img", "640Mi")
+        .grow_filesystem()
+        .unwrap();
     assert_eq!(xfs_size_on_disk(&host.path(IMAGE)), 640 * MIB);
 }
 

@@ -2,7 +2,8 @@
 //!
 //! `kubectl croft` runs `croft admin` in the agent's pod. That process passes one request to the
 //! running agent, over a socket that only root can open, so the agent stays the only writer of its
-//! pools. Work continues if the caller disconnects, and every request is safe to repeat.
+//! pools. Work continues if the caller disconnects, and a request is safe to repeat. The exceptions
+//! are writing and unpacking an archive, which need their caller's pipe.
 
 mod node;
 mod pipes;

@@ -50,7 +50,7 @@ fn rebuild_record(pools: &Pools, mut rebuild: Rebuild) -> Result<()> {
     Ok(pool.rebuild_record(&request, parameters::sector_size(&class))?)
 }
 
-/// Returns the volume's pool. Fails if its disk is not the one that the caller saw in a report.
+/// Like `Pools::at`, without reading the volume's record, which may be damaged.
 fn pool_of<'a>(pools: &'a Pools, volume: &Address) -> Result<&'a Arc<Pool>> {
     let pool = pools.require(&volume.pool)?;
     let (_, found) = pool.identities()?;

@@ -9,7 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail, ensure};
 use croft_kube::{
     affinity::is_allowed_by,
-    lost_volume::plan::{name_each_other, node_of, ready_status, topology_value},
+    lost_volume::plan::name_each_other,
+    node::{node_of, ready_status, topology_value},
     objects::list,
     pv, pvc,
 };
@@ -210,11 +211,9 @@ impl Inventory {
     /// Returns a clone that has no volume yet, and whose source was the item's deleted PVC.
     pub fn clone_waiting_for(&self, item: &Item) -> Option<&PersistentVolumeClaim> {
         let source = pv::claim_ref(item.pv.filter(|pv| pv::awaits_deletion(pv))?)?;
-        self.pvcs.iter().find(|clone| {
-            pvc::is_waiting_clone(clone)
-                && pvc::source_name(clone) == Some(&source.name)
-                && clone.metadata.namespace.as_ref() == Some(&source.namespace)
-        })
+        self.pvcs
+            .iter()
+            .find(|clone| pvc::is_waiting_clone(clone) && pvc::names_as_source(clone, &source))
     }
 
     /// Returns the Node of this name.
@@ -225,10 +224,14 @@ impl Inventory {
     /// Returns the name of the node that one of croft's PVs is on. If that Node does not exist,
     /// returns the value of its topology label.
     pub fn pv_node(&self, pv: &PersistentVolume) -> Option<String> {
-        let topology = node_of(pv)?;
+        node_of(pv).map(|topology| self.node_name(topology))
+    }
+
+    /// Returns the name of the Node with this value of the topology label, or else the value.
+    pub fn node_name(&self, topology: String) -> String {
         let mut names = self.nodes.iter().map(ResourceExt::name_any);
         let name = names.find(|name| topology_value(name) == topology);
-        Some(name.unwrap_or(topology))
+        name.unwrap_or(topology)
     }
 
     /// Returns every reported pool, with the name of its node.

@@ -19,7 +19,7 @@
 //! | Binding a PVC's name to data, resumably | `rebind` |
 //! | Moving volumes to another node or pool, resumably | `relocate` |
 //! | Showing progress, and keeping to a rate | `meter` |
-//! | Choosing the volumes to recover or undelete | `restore` |
+//! | Choosing the volumes to recover or undelete | `recovery` |
 //! | Matching snapshots with their contents, and rebuilding those | `snapshots` |
 //! | Planning to give up volumes that cannot be reached | `release` |
 //! | Retiring pools | `retirement` |
@@ -61,9 +61,9 @@ mod inventory;
 mod listing;
 mod meter;
 mod rebind;
+mod recovery;
 mod release;
 mod relocate;
-mod restore;
 mod retirement;
 mod session;
 mod snapshots;

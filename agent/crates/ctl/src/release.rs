@@ -4,7 +4,7 @@
 //! never touches data. [`Releaser`](croft_kube::lost_volume::Releaser) carries the plan out.
 
 use anyhow::{Result, bail};
-use croft_kube::{lost_volume::plan::pod_uses, objects::list, pv};
+use croft_kube::{objects::list, pod::pod_uses, pv};
 use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
 use kube::ResourceExt;
 

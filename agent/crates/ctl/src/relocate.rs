@@ -12,22 +12,24 @@
 //! The stage is saved in the PVC's [`Job`], and each step can be repeated, so an interrupted move is
 //! finished by running it again. `abort` goes back instead, until the copy has become writable.
 //! `leftovers` clears what a move without a job has left.
-//! `plan`, `homes` and `constraints` decide what can move, and where to.
+//! `plan` and `placement` decide what can move, and where to. `workloads`, `constraints` and
+//! `resources` say where its pods could follow.
 
 pub mod abort;
 mod constraints;
-pub mod homes;
 pub mod leftovers;
 mod passes;
+pub mod placement;
 pub mod plan;
 mod pods;
 mod resources;
 mod switch;
+mod workloads;
 
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use croft_kube::{lost_volume::plan::ready_status, objects::read};
+use croft_kube::{node::ready_status, objects::read};
 use croft_model::{
     duration,
     protocol::{Address, Moving, TransferWork, Volume},

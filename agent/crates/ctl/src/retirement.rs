@@ -5,7 +5,7 @@ use croft_model::{names::names_pool, protocol::NodeWork};
 
 use crate::{agent::Agent, console::say, inventory::Inventory, session::Session};
 
-/// Returns the pools of a node that `name` stands for: one, or all those of a pattern.
+/// Returns the pools of a node that `name` stands for: one, or all those of an entry of `pools`.
 pub fn find_pools(inventory: &Inventory, node: &str, name: &str) -> Result<Vec<String>> {
     ensure!(inventory.node(node).is_some(), "there is no node {node}");
     inventory.require_answer_of(node)?;

@@ -6,17 +6,13 @@ pub mod recover;
 use std::fmt;
 
 use anyhow::{Result, bail};
-use croft_kube::{
-    lost_volume::plan::topology_value, objects::list, request::is_not_found,
-    snapshot::VolumeSnapshotContent,
-};
+use croft_kube::{objects::list, request::is_not_found, snapshot::VolumeSnapshotContent};
 use croft_model::{
     names::Node,
     protocol::ReportedSnapshot,
     snapshot::{Details, Handle, SnapshotRef},
     volume::{self, VolumeId},
 };
-use kube::ResourceExt;
 use serde::Serialize;
 
 use crate::{console::warn, inventory::Inventory, session::Session};
@@ -172,12 +168,7 @@ pub fn find<'a>(mut items: Vec<Item<'a>>, name: &str, node: Option<&str>) -> Res
 /// Returns the ID and the node of a content's snapshot, once a node has claimed the content.
 fn place_of(inventory: &Inventory, content: &VolumeSnapshotContent) -> Option<(VolumeId, String)> {
     let node = match content.handle() {
-        Some(Handle { topology, .. }) => {
-            let mut names = inventory.nodes.iter().map(ResourceExt::name_any);
-            names
-                .find(|name| topology_value(name) == topology)
-                .unwrap_or(topology)
-        }
+        Some(Handle { topology, .. }) => inventory.node_name(topology),
         None => content.owner()?.into(),
     };
     Some((content.snapshot_id()?, node))

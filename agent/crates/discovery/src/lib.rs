@@ -6,6 +6,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`settings`] | Reads the static provisioner's ConfigMap |
+//! | `record` | Stores each disk's state on the node |
 //! | `watches`, `controller` | Keep the Node, the PVs and the records up to date |
 //! | `scan`, [`disk`], `signature` | Find the disks, and what is on them |
 //! | `plan`, `pv` | Decide each disk's next step, and read and build PVs, with no I/O |
@@ -15,6 +16,7 @@
 //! | `first_offer` | Gives a cleaned filesystem its first owner, mode, ACLs and flags |
 //! | `reserved` | Says which devices are discovery's, so that no pool formats one |
 //! | `withheld` | Lists the disks that get no PV, and takes requests to clean them |
+//! | `backoff`, [`metrics`] | Delay the retries of a disk, and count the work |
 
 mod backoff;
 pub mod cleaner;

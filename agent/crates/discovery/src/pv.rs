@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use croft_kube::affinity::lists_value;
 use croft_model::{
-    names::{DISK_IDENTITY, DYNAMIC_LABEL, PROVISIONED_BY},
+    names::{DISK_IDENTITY, DYNAMIC_LABEL, PROVISIONED_BY, STATIC_PROVISIONER_PREFIX},
     quantity::Bytes,
 };
 use k8s_openapi::api::{
@@ -27,8 +27,6 @@ use crate::{
 
 /// The Node's label that a PV's node affinity selects.
 pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
-/// The start of a PV's `provisioned-by` annotation. The node's name follows, and maybe its UID.
-const PROVISIONER_PREFIX: &str = "local-volume-provisioner-";
 /// The annotation that held node affinity before the PV had a field for it.
 const ALPHA_AFFINITY_ANNOTATION: &str = "volume.alpha.kubernetes.io/node-affinity";
 
@@ -120,7 +118,7 @@ fn was_provisioned_on(pv: &PersistentVolume, node_name: &str) -> bool {
     let Some(provisioner) = pv.annotations().get(PROVISIONED_BY) else {
         return false;
     };
-    let Some(node) = provisioner.strip_prefix(PROVISIONER_PREFIX) else {
+    let Some(node) = provisioner.strip_prefix(STATIC_PROVISIONER_PREFIX) else {
         return false;
     };
     let Some(suffix) = node.strip_prefix(node_name) else {
@@ -176,9 +174,9 @@ pub(crate) fn build(
     let node_selector = node_selector(node, class)?;
 
     let provisioner = if settings.node_name_only {
-        format!("{PROVISIONER_PREFIX}{node_name}")
+        format!("{STATIC_PROVISIONER_PREFIX}{node_name}")
     } else {
-        format!("{PROVISIONER_PREFIX}{node_name}-{node_uid}")
+        format!("{STATIC_PROVISIONER_PREFIX}{node_name}-{node_uid}")
     };
     let mut metadata = json!({
         "name": name(path, &node_name, &class.name),
@@ -382,7 +380,7 @@ mod tests {
         #[case] hostname: &str,
         #[case] expected: Option<bool>,
     ) {
-        let provisioner = format!("{PROVISIONER_PREFIX}{provisioned_on}");
+        let provisioner = format!("{STATIC_PROVISIONER_PREFIX}{provisioned_on}");
         let selector = json!({"nodeSelectorTerms": [term(HOSTNAME_LABEL, hostname)]});
         let pv = json!({
             "metadata": {"uid": "u", "annotations": {PROVISIONED_BY: provisioner}},

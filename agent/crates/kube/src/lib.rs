@@ -10,6 +10,12 @@
 //! | Adding and removing finalizers | [`finalizer`] |
 //! | Watching, and recovering from a failed watch | [`watch`] |
 //! | How long to wait before another attempt | [`retry`] |
+//! | Reading the fields of objects | [`pv`], [`pvc`], [`pod`], [`node`], [`snapshot`], [`affinity`], [`attributes_class`] |
+//! | Caching what a watch reports | [`store`], [`skimmed`], [`classes`], [`changes`] |
+//! | Queueing reconciles | [`queue`], [`workers`], [`pacing`] |
+//! | Running the agent's tasks | [`supervisor`], [`readiness`], [`task`], [`install`] |
+//! | Recording events | [`events`] |
+//! | Releasing lost volumes, and saving manifests | [`lost_volume`], [`saved`] |
 
 pub mod affinity;
 pub mod attributes_class;
@@ -20,8 +26,10 @@ pub mod events;
 pub mod finalizer;
 pub mod install;
 pub mod lost_volume;
+pub mod node;
 pub mod objects;
 pub mod pacing;
+pub mod pod;
 pub mod pv;
 pub mod pvc;
 pub mod queue;

@@ -70,7 +70,7 @@ impl Releaser<'_> {
         let api = self.api_of(pvc);
         let waiter = Waiter::default();
         while let Some(live) = objects::refresh(&api, pvc).await?
-            && plan::selected_node(&live) == plan::selected_node(pvc)
+            && plan::awaited_node(&live) == plan::awaited_node(pvc)
         {
             let change = json!({ "metadata": { "annotations": { SELECTED_NODE: null } } });
             if objects::try_patch(&api, &live, change).await?.is_some() {

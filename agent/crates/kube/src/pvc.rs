@@ -160,6 +160,12 @@ pub fn is_waiting_clone(pvc: &PersistentVolumeClaim) -> bool {
     source_name(pvc).is_some() && is_waiting_copy(pvc)
 }
 
+/// Returns true if the clone's data source has the namespace and the name of `source`.
+pub fn names_as_source(clone: &PersistentVolumeClaim, source: &ClaimRef) -> bool {
+    source_name(clone) == Some(&source.name)
+        && clone.metadata.namespace.as_ref() == Some(&source.namespace)
+}
+
 /// Returns true if whoever wrote the PVC's spec also selected its node, as a volume populator does.
 /// A scheduler's choice can be overruled, since it then chooses again. This needs `managedFields`.
 pub fn has_node_from_author(pvc: &PersistentVolumeClaim) -> bool {

@@ -25,7 +25,8 @@ pub const CLEANING: Policy = Policy {
     cap: Duration::from_secs(256),
 };
 
-/// For a clone whose copy has failed. Each attempt reads the source, and keeps pods from mounting it.
+/// For a clone or a restore whose copy has failed. Each attempt reads the source, and keeps pods
+/// from mounting it.
 pub const COPYING: Policy = Policy {
     first: Duration::from_mins(1),
     factor: 4.0,

@@ -1,7 +1,7 @@
 //! PVCs and PVs that are only skimmed, until their receiver says that it wants them.
 //!
-//! An agent is sent all of the cluster's, and nearly all are other nodes'. Building an object costs
-//! several times as much as finding the few fields that show this.
+//! By default an agent is sent all of the cluster's, and nearly all are other nodes'.
+//! Building an object costs several times as much as finding the few fields that show this.
 
 use std::{borrow::Cow, marker::PhantomData};
 
@@ -37,7 +37,7 @@ pub fn follow_skimmed<K: Trimmable>(
     follow(Api::all(client), config)
 }
 
-/// Builds the object of an update, without its owners and managed fields. One that is not `wanted`
+/// Builds the object of an update, without its owners and managed fields. One that is not wanted
 /// gets only its identity, which is enough to remove it from a cache.
 pub fn build<K: Trimmable>(
     update: Update<Skimmed<K>>,

@@ -1,6 +1,6 @@
 //! PVCs and PVs with only the metadata that decisions need.
 //!
-//! Each agent receives all of the cluster's, and most of their text is `managedFields`. That is
+//! An agent may receive all of the cluster's, and most of their text is `managedFields`. That is
 //! skipped here instead of being parsed.
 
 use std::{borrow::Cow, collections::BTreeMap, fmt::Debug};

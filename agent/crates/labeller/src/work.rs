@@ -254,9 +254,7 @@ impl<'a> Work<'a> {
         let handle = pv::handle(pv);
         let claim = pv::claim_ref(pv).unwrap_or_default();
         let is_its_clone = |clone: &PersistentVolumeClaim| {
-            pvc::is_waiting_clone(clone)
-                && pvc::source_name(clone) == Some(&claim.name)
-                && clone.metadata.namespace.as_ref() == Some(&claim.namespace)
+            pvc::is_waiting_clone(clone) && pvc::names_as_source(clone, &claim)
         };
         // A clone is older than the deletion of its source, so it has been read once that has.
         let has_unread_pvcs = [None, pv.metadata.name.as_deref()]

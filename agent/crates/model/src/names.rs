@@ -19,6 +19,8 @@ pub const WATCHED_BY_LABEL: &str = "croft.local/watched-by";
 pub const ALL_NODES: &str = "ALL";
 /// With `watchByLabel`, the label without which a Released PV's data is not deleted.
 pub const RELEASE_CHECKED_LABEL: &str = "croft.local/release-checked";
+/// A static PV's provisioner is this prefix, its node's name, and perhaps `-` and the Node's UID.
+pub const STATIC_PROVISIONER_PREFIX: &str = "local-volume-provisioner-";
 /// Kubernetes's annotation for the provisioner that created a PV.
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 /// The name of the pool that is used if none is configured or asked for.

@@ -1,7 +1,8 @@
 //! The admin protocol between the kubectl plugin and a node's agent.
 //!
-//! The plugin sends one [`Request`] as a line of JSON, and the agent answers with [`Line`]s. The
-//! two may be of different versions, so no field or variant may be renamed.
+//! The plugin sends one [`Request`], [`NodeWork`], [`Repair`], [`SnapshotWork`] or [`TransferWork`]
+//! as a line of JSON, and the agent answers with [`Line`]s.
+//! The two may be of different versions, so no field or variant may be renamed.
 
 mod diagnosis;
 mod io;
@@ -174,7 +175,7 @@ pub struct Report {
     pub version: String,
     /// The agent's tasks that are not ready.
     pub problems: Vec<String>,
-    /// Every configured pool.
+    /// The pools that this node has.
     pub pools: Vec<PoolReport>,
     /// The static disks that discovery does not publish.
     pub withheld: Vec<Withheld>,

@@ -21,6 +21,7 @@ mod metrics;
 mod monitor;
 pub mod operations;
 mod pools;
+mod results;
 mod roster;
 mod scan;
 mod selection;

@@ -115,7 +115,7 @@ fn check_pool(
     }
     let is_first = matches!(previous, None | Some(PoolState::Absent));
     let resize_error = match &checked {
-        Ok(()) => pool.probe(Pool::grow_image).err(),
+        Ok(()) => pool.probe(Pool::grow_filesystem).err(),
         Err(error) if matches!(error.fault, Fault::Unconfirmed) && is_first => {
             return None;
         }

@@ -48,7 +48,7 @@ impl Backend {
 impl Pool {
     /// Brings an image pool up to its configured size, and a device pool up to that of its disk.
     /// After a failure the pool serves as it did before.
-    pub fn grow_image(&self) -> Result<(), Error> {
+    pub fn grow_filesystem(&self) -> Result<(), Error> {
         match &self.backend {
             Backend::Filesystem => Ok(()),
             Backend::Image(image) => self.with_disk(|_| image.grow()),

@@ -57,9 +57,9 @@ impl Pool {
         self.fill_holes(id)
     }
 
-    /// The released name of [`Pool::grow_image`].
+    /// The released name of [`Pool::grow_filesystem`].
     pub fn fit_image(&self) -> Result<(), Error> {
-        self.grow_image()
+        self.grow_filesystem()
     }
 
     /// The released name of [`Pool::cancel_deletion`].

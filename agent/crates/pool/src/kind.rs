@@ -1,5 +1,5 @@
 //! What differs between the kinds of volume. Each kind has its effects in one file under `kind/`,
-//! and [`Kind`] chooses among them. No other module branches on the kind to choose an effect.
+//! and [`Kind`] chooses among them.
 
 mod backing_file;
 mod block;

@@ -20,9 +20,9 @@
 //!   `binding`, `settings`, `delete`, `repair`, `rebuild`, `unshare`, `scan` and `maintenance`. Those in
 //!   `inspect`, `status` and `stray` only read.
 //! - `transfer` sends and receives volumes, for moves, copies across nodes and archives.
-//! - `copy_source` reads a volume at one instant, for a clone or a snapshot.
+//! - `copy_source` reads a volume at one instant, for a clone, a snapshot or an export.
 //! - `kind` has what differs between the kinds of volume, and `backend` what differs between the
-//!   types of pool.
+//!   types of pool. Both use `loop_file` and `xfs` for a filesystem in a file.
 //! - `standing` says whether the node has the pool, and whether that takes new volumes.
 //! - `open`, `identity` and `probe` reach the right disk. `disk` and `filesystem` work on it.
 //! - `admission`, `ledger`, `loan` and `index` account for space, and `project_ids` and `project_conflict`

@@ -69,6 +69,12 @@ impl Dir {
         Ok(entry)
     }
 
+    /// Returns the inode number of an entry, if that exists. A symbolic link is not followed.
+    pub fn inode_of(&self, name: impl Arg) -> io::Result<Option<u64>> {
+        let stat = fs::statat(self, name, AtFlags::SYMLINK_NOFOLLOW);
+        optional(stat.map(|stat| stat.st_ino).map_err(io::Error::from))
+    }
+
     /// Opens a subdirectory, without following a link or crossing a mount.
     pub fn child(&self, name: impl Arg) -> io::Result<Self> {
         let directory = self.file(name, OFlags::DIRECTORY)?;

@@ -39,7 +39,7 @@ const POLLS: u32 = 20;
 const POLL_PERIOD: Duration = Duration::from_millis(500);
 
 /// The Leases through which agents find each other.
-pub struct Directory {
+pub struct Peers {
     leases: Api<Lease>,
     /// The agent's pod, with which its Lease goes.
     owner: Option<OwnerReference>,
@@ -61,8 +61,8 @@ impl From<anyhow::Error> for SendError {
     }
 }
 
-impl Directory {
-    /// Returns the directory in croft's namespace.
+impl Peers {
+    /// Returns the peers whose Leases are in croft's namespace.
     pub fn new(
         client: Client,
         namespace: &str,
@@ -123,17 +123,17 @@ impl Transfers {
     /// least once a minute until the volume has arrived.
     pub async fn expect_copy(
         &self,
-        directory: &Directory,
+        peers: &Peers,
         pool: &Arc<Pool>,
         id: &VolumeId,
         sender: &str,
     ) -> Result<()> {
-        let pod_ip = directory
+        let pod_ip = peers
             .pod_ip
             .context("the agent does not know its pod's address; set MY_POD_IP")?;
         let mut has_granted = false;
         for _ in 0..POLLS {
-            let key = directory.read(sender).await?.remove(KEY_ANNOTATION);
+            let key = peers.read(sender).await?.remove(KEY_ANNOTATION);
             if self.inbox.is_receiving(id) || (has_granted && !self.inbox.has_grant(id)) {
                 break;
             }
@@ -145,7 +145,7 @@ impl Transfers {
                     ADDRESS_ANNOTATION.into(),
                     SocketAddr::new(pod_ip, port).to_string(),
                 );
-                directory.publish(&self.node.topology, annotations).await?;
+                peers.publish(&self.node.topology, annotations).await?;
             }
             sleep(POLL_PERIOD).await;
         }
@@ -156,16 +156,16 @@ impl Transfers {
     /// that this node is entitled to the data.
     pub async fn send_copy(
         &self,
-        directory: &Directory,
+        peers: &Peers,
         pool: Arc<Pool>,
         original: Original,
         id: &VolumeId,
         receiver: &Node,
     ) -> Result<(), SendError> {
-        directory
+        peers
             .publish(&self.node.topology, self.own_annotations())
             .await?;
-        let mut annotations = directory.read(&receiver.topology).await?;
+        let mut annotations = peers.read(&receiver.topology).await?;
         let receiver = &receiver.name;
         if annotations.get(NODE_ANNOTATION) != Some(receiver) {
             annotations.clear();

@@ -30,7 +30,7 @@ use croft_monitor::{Pools, operations};
 use croft_pool::Error;
 use tokio::sync::broadcast;
 
-pub use self::copies::{Directory, SendError};
+pub use self::copies::{Peers, SendError};
 use self::{inbox::Inbox, outbox::Outbox, tls::Identity};
 
 /// One agent's transfers.

@@ -8,7 +8,7 @@ use std::{cmp::Ordering, collections::BTreeSet};
 
 use anyhow::{Result, bail};
 use croft_kube::{pv, pvc};
-use croft_model::volume::{ClaimRef, PvcMetadata};
+use croft_model::volume::PvcMetadata;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::ResourceExt;
 
@@ -36,7 +36,7 @@ impl Deletion {
             deleted_at.is_none() || clone.creation_timestamp() <= deleted_at
         };
         let clones = waiting_clones
-            .filter(|clone| names_as_source(clone, &source))
+            .filter(|clone| pvc::names_as_source(clone, &source))
             .filter(|clone| was_in_time(clone) && !is_newer_than_clone(deleted, clone))
             .filter_map(ResourceExt::uid)
             .collect();
@@ -48,12 +48,6 @@ impl Deletion {
     }
 }
 
-/// Returns true if the clone's data source has the namespace and the name of `source`.
-pub fn names_as_source(clone: &PersistentVolumeClaim, source: &ClaimRef) -> bool {
-    pvc::source_name(clone) == Some(&source.name)
-        && clone.metadata.namespace.as_ref() == Some(&source.namespace)
-}
-
 /// Returns true if the clone names the PV's PVC, and was created while the PV was Bound to that.
 /// This stands in for a [`Deletion`] that the watch did not report, as when the agent was down.
 pub fn was_bound_for(pv: &PersistentVolume, clone: &PersistentVolumeClaim) -> bool {
@@ -62,7 +56,7 @@ pub fn was_bound_for(pv: &PersistentVolume, clone: &PersistentVolumeClaim) -> bo
     let was_released_later =
         pv::in_phase(pv, "Released") && clone.creation_timestamp() <= in_phase_since;
 
-    pv::claim_ref(pv).is_some_and(|claim| names_as_source(clone, &claim))
+    pv::claim_ref(pv).is_some_and(|claim| pvc::names_as_source(clone, &claim))
         && (pv::in_phase(pv, "Bound") || was_released_later)
         && !is_newer_than_clone(pv, clone)
 }

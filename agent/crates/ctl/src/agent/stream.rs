@@ -49,7 +49,7 @@ impl Agent {
         let answer = read_answer(&mut lines, Some(Meter::new("")), silence_timeout(session)).await;
         let exported = self.require_answer(answer, &mut process).await?;
 
-        let frames = Impatient(lines.into_inner());
+        let frames = TimeoutReader(lines.into_inner());
         blocking(move || read(exported, &mut Channel::reading(frames))).await
     }
 
@@ -145,9 +145,9 @@ impl Agent {
 }
 
 /// Reads from a blocking thread, and fails if nothing comes for long.
-struct Impatient<R>(R);
+struct TimeoutReader<R>(R);
 
-impl<R: AsyncRead + Unpin> Read for Impatient<R> {
+impl<R: AsyncRead + Unpin> Read for TimeoutReader<R> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         let read = Handle::current().block_on(timeout(EXPORT_SILENCE, self.0.read(bytes)));
         read.map_err(|_| io::Error::other("it has sent nothing for 15 minutes"))?

@@ -16,7 +16,7 @@ use crate::{
     rebind::Job,
     relocate::{
         self, Cluster, Options, Stage, abort,
-        homes::{Homes, Planner},
+        placement::{Placements, Planner},
         plan::{Movable, common_steps, owning_pod},
     },
     retirement,
@@ -80,7 +80,7 @@ impl Evacuate {
         let retiring = self.close(&mut inventory)?;
 
         let mut cluster = Cluster::read(session, &inventory).await?;
-        let (homes, staying) = self.plan(&inventory, &mut cluster, &jobs);
+        let (placements, staying) = self.plan(&inventory, &mut cluster, &jobs);
 
         if !staying.is_empty() {
             say("Cannot move:");
@@ -88,7 +88,7 @@ impl Evacuate {
         for line in &staying {
             say(format!("  - {line}"));
         }
-        let moves = homes.groups.concat();
+        let moves = placements.groups.concat();
         let mut steps = Vec::from_iter(
             retiring
                 .iter()
@@ -97,7 +97,7 @@ impl Evacuate {
         if self.pool.is_none() {
             steps.push(format!("cordon {node}"));
         }
-        steps.extend(homes.steps);
+        steps.extend(placements.steps);
         if !moves.is_empty() {
             steps.extend(common_steps(&moves, &cluster, self.options));
         }
@@ -109,7 +109,7 @@ impl Evacuate {
             Some(_) => retirement::set(session, node, &retiring, true).await?,
             None => self.cordon(session).await?,
         }
-        let failures = self.move_all(session, homes.groups).await;
+        let failures = self.move_all(session, placements.groups).await;
         ensure!(
             failures == 0,
             "{failures} of the moves did not finish; run this again, or add --abort"
@@ -161,7 +161,7 @@ impl Evacuate {
         inventory: &Inventory,
         cluster: &mut Cluster,
         jobs: &[Job],
-    ) -> (Homes, Vec<String>) {
+    ) -> (Placements, Vec<String>) {
         let is_resumed = |job: &Job| {
             self.covers_job(job)
                 && job
@@ -198,14 +198,14 @@ impl Evacuate {
             to_pool: self.to_pool.as_deref(),
             options: self.options,
         };
-        let homes = planner.plan(volumes, begun);
+        let placements = planner.plan(volumes, begun);
         staying.extend(
-            homes
-                .homeless
+            placements
+                .unplaced
                 .iter()
                 .map(|(claim, reason)| format!("claim {claim}: {reason}")),
         );
-        (homes, staying)
+        (placements, staying)
     }
 
     /// Returns a line for each snapshot of the node, and for each pool that cannot be read.

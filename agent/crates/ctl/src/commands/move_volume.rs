@@ -3,10 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use croft_kube::{
-    affinity::is_allowed_by,
-    lost_volume::plan::{node_of, topology_value},
-};
+use croft_kube::{affinity::is_allowed_by, node::may_be_on};
 use croft_model::names::names_pool;
 use kube::ResourceExt;
 
@@ -16,9 +13,8 @@ use crate::{
     inventory::{Inventory, PvcName},
     rebind::{self, Job, manifests, preflight},
     relocate::{
-        self, Cluster, Options, Stage, abort,
-        homes::obstacles,
-        leftovers,
+        self, Cluster, Options, Stage, abort, leftovers,
+        placement::obstacles,
         plan::{Movable, common_steps, describe_resumed},
     },
     session::{Session, parse_name},
@@ -196,16 +192,11 @@ impl Move {
         let mut sources = Vec::new();
         for claim in claims {
             let (_, pv) = rebind::read_bound_pvc(session, &claim.name).await?;
-            sources.push(node_of(&pv));
+            sources.push(pv);
         }
         let takes_part = |node: &str| {
-            let may_be_source = |source: &Option<String>| {
-                source
-                    .as_ref()
-                    .is_none_or(|source| *source == topology_value(node))
-            };
             let is_target = !claims.is_empty() && self.node.as_deref() == Some(node);
-            is_target || sources.iter().any(may_be_source)
+            is_target || sources.iter().any(|pv| may_be_on(pv, node))
         };
         Inventory::collect_from(session, takes_part).await
     }

@@ -1,4 +1,4 @@
-//! `purge`: the only command that erases data.
+//! `purge`: erases a volume, a snapshot, a static disk or the original of an import.
 //!
 //! The PV is deleted first, so that no PVC can bind to what is being erased.
 
@@ -7,7 +7,8 @@ mod static_disk;
 
 use anyhow::{Result, bail, ensure};
 use croft_kube::{
-    lost_volume::plan::{name_each_other, node_of, topology_value},
+    lost_volume::plan::name_each_other,
+    node::{node_of, topology_value},
     objects::list,
     pv::{self, retain::delete_keeping_data},
     pvc,

@@ -6,7 +6,7 @@ use croft_model::snapshot::is_snapshot_name;
 
 use crate::{
     console::Confirmation,
-    restore::{self, Kind, RestoreOptions},
+    recovery::{self, Kind, RecoveryOptions},
     session::Session,
     snapshots,
 };
@@ -30,7 +30,7 @@ pub struct Recover {
     #[arg(value_name = "VOLUME")]
     volumes: Vec<String>,
     #[command(flatten)]
-    options: RestoreOptions,
+    options: RecoveryOptions,
     #[command(flatten)]
     confirmation: Confirmation,
 }
@@ -52,12 +52,12 @@ impl Recover {
 
         let mut outcome = Ok(());
         if is_bulk || !volumes.is_empty() {
-            let request = restore::Request {
+            let request = recovery::Request {
                 kind: Kind::Recover,
                 names: volumes,
                 options: self.options,
             };
-            outcome = restore::run(session, &request, &self.confirmation).await;
+            outcome = recovery::run(session, &request, &self.confirmation).await;
         }
         // A volume that cannot be recovered is no reason to leave out the snapshots.
         if is_bulk || !snapshots.is_empty() {

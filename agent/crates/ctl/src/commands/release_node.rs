@@ -4,8 +4,9 @@ use anyhow::{Result, ensure};
 use croft_kube::{
     lost_volume::{
         Releaser,
-        plan::{has_lost_its_node, node_of, ready_status, selected_node, topology_value},
+        plan::{awaited_node, has_lost_its_node},
     },
+    node::{node_of, ready_status, topology_value},
     objects::read,
 };
 use k8s_openapi::api::core::v1::PersistentVolume;
@@ -47,7 +48,7 @@ impl ReleaseNode {
         let pending_pvcs: Vec<_> = inventory
             .pvcs
             .iter()
-            .filter(|pvc| selected_node(pvc) == Some(node))
+            .filter(|pvc| awaited_node(pvc) == Some(node))
             .collect();
 
         let mut steps = release::plan_steps(session, &inventory, &pvs).await?;

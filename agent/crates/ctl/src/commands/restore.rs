@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use croft_archive::{Archive, Layout, Observer};
-use croft_kube::{lost_volume::plan::ready_status, objects::read, pvc};
+use croft_kube::{node::ready_status, objects::read, pvc};
 use croft_model::{
     names::DRIVER,
     parameters::DEFAULT_BYTES_PER_INODE,

@@ -2,12 +2,8 @@
 //! created again.
 
 use anyhow::{Result, bail, ensure};
-use croft_kube::{
-    lost_volume::plan::{node_of, topology_value},
-    pv,
-};
+use croft_kube::{node::may_be_on, pv};
 use croft_model::{protocol::Volume, quantity::Bytes};
-use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::ResourceExt;
 
 use crate::{
@@ -74,7 +70,7 @@ impl Shrink {
             "claim {pvc_name} is not on one of croft's directory volumes"
         );
 
-        let inventory = collect_inventory_for(session, &pv).await?;
+        let inventory = Inventory::collect_from(session, |node| may_be_on(&pv, node)).await?;
         let pool = pv::pool_ref(&pv).unwrap_or_default().pool;
         let item = inventory
             .find_item(&pv_name, None)
@@ -133,16 +129,6 @@ impl Shrink {
         };
         preflight::check(session, &job, None).await?;
         Ok(Some(Plan { job, steps }))
-    }
-}
-
-/// Collects the inventory of the PV's node, or of every node if the PV has no single node.
-async fn collect_inventory_for(session: &Session, pv: &PersistentVolume) -> Result<Inventory> {
-    match node_of(pv) {
-        Some(topology) => {
-            Inventory::collect_from(session, |node| topology_value(node) == topology).await
-        }
-        None => Inventory::collect(session).await,
     }
 }
 

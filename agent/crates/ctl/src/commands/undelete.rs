@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::{
     console::Confirmation,
-    restore::{self, Kind, RestoreOptions},
+    recovery::{self, Kind, RecoveryOptions},
     session::Session,
 };
 
@@ -23,7 +23,7 @@ pub struct Undelete {
     #[arg(value_name = "VOLUME")]
     deleted_volume: String,
     #[command(flatten)]
-    options: RestoreOptions,
+    options: RecoveryOptions,
     #[command(flatten)]
     confirmation: Confirmation,
 }
@@ -31,11 +31,11 @@ pub struct Undelete {
 impl Undelete {
     /// Restores the volume, and creates its PVC if that is missing.
     pub async fn run(self, session: &Session) -> Result<()> {
-        let request = restore::Request {
+        let request = recovery::Request {
             kind: Kind::Undelete,
             names: vec![self.deleted_volume],
             options: self.options,
         };
-        restore::run(session, &request, &self.confirmation).await
+        recovery::run(session, &request, &self.confirmation).await
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use croft_kube::lost_volume::plan::ready_status;
+use croft_kube::node::ready_status;
 use croft_model::protocol::{FullReport, NodeWork};
 use futures::{StreamExt, stream};
 use serde::de::DeserializeOwned;

@@ -3,8 +3,8 @@
 
 use anyhow::{Result, bail};
 use croft_kube::{
-    lost_volume::plan::pod_uses,
     objects::list,
+    pod::pod_uses,
     pvc::{self, CLONE_FINALIZER},
 };
 use k8s_openapi::api::{
@@ -83,11 +83,10 @@ pub fn waiting_clone_of<'a>(
     source: &PersistentVolumeClaim,
     others: &'a [PersistentVolumeClaim],
 ) -> Option<&'a PersistentVolumeClaim> {
-    others.iter().find(|other| {
-        other.metadata.namespace == source.metadata.namespace
-            && pvc::source_name(other) == source.metadata.name.as_deref()
-            && pvc::is_waiting_clone(other)
-    })
+    let source = pvc::reference(source);
+    others
+        .iter()
+        .find(|other| pvc::is_waiting_clone(other) && pvc::names_as_source(other, &source))
 }
 
 /// Returns why the PVC must not be deleted, and the remedy, as the rest of a sentence about it.

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use croft_kube::{
-    lost_volume::plan::{node_of, topology_value},
+    node::{node_of, topology_value},
     pv, pvc,
 };
 use croft_model::{names::Node, protocol::Volume, quantity::Bytes, volume::PvcMetadata};

@@ -39,8 +39,8 @@ const DRY_RUN: PostParams = PostParams {
 
 /// Fails if the API server would refuse the job's PV or PVC. Changes nothing.
 ///
-/// `volume` is the data that the PVC is to get. `recover` and `undelete` must give it; for the
-/// other tasks it can be predicted from the job.
+/// `volume` is the data that the PVC is to get. `recover`, `undelete` and `restore` must give it;
+/// for the other tasks it can be predicted from the job.
 pub async fn check(session: &Session, job: &Job, volume: Option<&Volume>) -> Result<()> {
     let pv = expected_pv(job, volume)?;
     check_pvc(session, job, &pv).await?;

@@ -2,18 +2,11 @@
 //!
 //! A volume that goes where its pod cannot follow means an outage until it is moved again.
 
-use std::collections::BTreeMap;
-
-use anyhow::Result;
-use croft_kube::{affinity::matches_terms, lost_volume::plan::pod_uses, objects::list, pvc};
-use futures::try_join;
+use croft_kube::{affinity::matches_terms, pod::pod_uses, pvc};
 use k8s_openapi::{
     api::{
-        apps::v1::{Deployment, StatefulSet},
-        batch::v1::CronJob,
         core::v1::{
-            Node, PersistentVolumeClaim, PersistentVolumeClaimVolumeSource, Pod, PodAffinityTerm,
-            PodSpec, PodTemplateSpec, Taint, Toleration, TopologySpreadConstraint, Volume,
+            Node, Pod, PodAffinityTerm, PodSpec, Taint, Toleration, TopologySpreadConstraint,
         },
         storage::v1::StorageClass,
     },
@@ -21,15 +14,11 @@ use k8s_openapi::{
 };
 use kube::{
     ResourceExt,
-    api::ObjectMeta,
     core::{Selector, SelectorExt},
 };
 
 use super::resources;
-use crate::{
-    inventory::{Inventory, PvcName},
-    session::Session,
-};
+use crate::inventory::{Inventory, PvcName};
 
 /// What decides where pods can run, beside the inventory.
 #[derive(Default)]
@@ -43,60 +32,6 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Reads the classes, the pods and the workloads.
-    pub async fn read(session: &Session, inventory: &Inventory) -> Result<Self> {
-        let pvcs = &inventory.pvcs;
-        let (classes, mut pods, sets, deployments, cron_jobs) = try_join!(
-            list_all(session),
-            list_all::<Pod>(session),
-            list_all::<StatefulSet>(session),
-            list_all::<Deployment>(session),
-            list_all::<CronJob>(session),
-        )?;
-        pods.retain(|pod| {
-            let phase = pod
-                .status
-                .as_ref()
-                .and_then(|status| status.phase.as_deref());
-            !matches!(phase, Some("Succeeded" | "Failed"))
-        });
-
-        let mut cluster = Self {
-            classes,
-            pods,
-            pinned: Vec::new(),
-        };
-        let mut stand_ins: Vec<_> = sets
-            .iter()
-            .flat_map(|set| replicas_with_claims(set, pvcs))
-            .collect();
-        for deployment in deployments {
-            stand_ins.extend(
-                deployment
-                    .spec
-                    .map(|spec| stand_in(&deployment.metadata, spec.template)),
-            );
-        }
-        for cron_job in cron_jobs {
-            let job = cron_job.spec.and_then(|spec| spec.job_template.spec);
-            stand_ins.extend(job.map(|job| stand_in(&cron_job.metadata, job.template)));
-        }
-        for pod in stand_ins {
-            let claims = claims_of(&pod);
-            if let Some(node) = node_name(&pod) {
-                cluster
-                    .pinned
-                    .extend(claims.iter().map(|claim| (claim.clone(), node.clone())));
-            }
-            let is_running = |other: &Pod| claims.iter().all(|claim| uses(other, claim));
-            if !claims.is_empty() && !cluster.pods.iter().any(is_running) {
-                cluster.pods.push(pod);
-            }
-        }
-        cluster.place_by_volumes(inventory);
-        Ok(cluster)
-    }
-
     /// Gives each pod that has no node the node of its volume, where alone it can start.
     pub fn place_by_volumes(&mut self, inventory: &Inventory) {
         for pod in self.pods.iter_mut().filter(|pod| node_name(pod).is_none()) {
@@ -184,15 +119,11 @@ impl Cluster {
     }
 }
 
-fn node_name(pod: &Pod) -> Option<&String> {
+pub(super) fn node_name(pod: &Pod) -> Option<&String> {
     pod.spec.as_ref()?.node_name.as_ref()
 }
 
-async fn list_all<K: croft_kube::objects::Object>(session: &Session) -> Result<Vec<K>> {
-    list(&session.cluster_api(), "").await
-}
-
-fn uses(pod: &Pod, claim: &PvcName) -> bool {
+pub(super) fn uses(pod: &Pod, claim: &PvcName) -> bool {
     pod.metadata.namespace.as_ref() == Some(&claim.namespace) && pod_uses(pod, &claim.name)
 }
 
@@ -210,62 +141,6 @@ pub fn claims_of(pod: &Pod) -> Vec<PvcName> {
             name: source.claim_name.clone(),
         })
         .collect()
-}
-
-/// Returns the pod that a workload would create.
-fn stand_in(workload: &ObjectMeta, template: PodTemplateSpec) -> Pod {
-    let metadata = ObjectMeta {
-        name: workload.name.clone(),
-        namespace: workload.namespace.clone(),
-        labels: template.metadata.and_then(|metadata| metadata.labels),
-        ..ObjectMeta::default()
-    };
-    Pod {
-        metadata,
-        spec: template.spec,
-        status: None,
-    }
-}
-
-/// Returns a stand-in for each replica of a StatefulSet that has a PVC, scaled down or not.
-fn replicas_with_claims(set: &StatefulSet, pvcs: &[PersistentVolumeClaim]) -> Vec<Pod> {
-    let Some(spec) = &set.spec else {
-        return Vec::new();
-    };
-    let mut replicas = BTreeMap::new();
-    for template in spec.volume_claim_templates.iter().flatten() {
-        let prefix = format!("{}-{}-", template.name_any(), set.name_any());
-        for pvc in pvcs
-            .iter()
-            .filter(|pvc| pvc.metadata.namespace == set.metadata.namespace)
-        {
-            let claim_name = pvc.name_any();
-            let Some(ordinal) = claim_name
-                .strip_prefix(&prefix)
-                .and_then(|rest| rest.parse::<u32>().ok())
-            else {
-                continue;
-            };
-            let pod = replicas
-                .entry(ordinal)
-                .or_insert_with(|| stand_in(&set.metadata, spec.template.clone()));
-            pod.metadata.name = Some(format!("{}-{ordinal}", set.name_any()));
-            let source = PersistentVolumeClaimVolumeSource {
-                claim_name,
-                read_only: None,
-            };
-            let volume = Volume {
-                persistent_volume_claim: Some(source),
-                ..Volume::default()
-            };
-            pod.spec
-                .get_or_insert_default()
-                .volumes
-                .get_or_insert_default()
-                .push(volume);
-        }
-    }
-    replicas.into_values().collect()
 }
 
 fn selects(spec: &PodSpec, node: &Node) -> bool {

@@ -1,7 +1,7 @@
 //! Decides whether a volume can move, chooses its pool, and words the plan. No I/O.
 
 use anyhow::{Context, Result, bail, ensure};
-use croft_kube::pv;
+use croft_kube::{pod::has_controller, pv};
 use croft_model::{
     capacity::cost,
     names::{entry_of, names_pool},
@@ -15,7 +15,7 @@ use k8s_openapi::api::{
 use kube::ResourceExt;
 use uuid::Uuid;
 
-use super::{Cluster, Move, Options, Stage, pods::has_controller};
+use super::{Cluster, Move, Options, Stage};
 use crate::{
     capacity::{NodePools, Planned},
     inventory::{Inventory, Item, PvcName, State, has_volume},

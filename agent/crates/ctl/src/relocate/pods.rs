@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use croft_kube::{
     finalizer,
-    lost_volume::plan::pod_uses,
     objects::{Precondition, delete_params, list, try_delete},
+    pod::{has_controller, pod_uses},
     pvc,
     request::{call, is_conflict, is_not_found, is_too_early},
     snapshot::SOURCE_FINALIZER,
@@ -180,12 +180,6 @@ impl Mover<'_> {
         }
         Ok(())
     }
-}
-
-pub fn has_controller(pod: &Pod) -> bool {
-    pod.owner_references()
-        .iter()
-        .any(|owner| owner.controller == Some(true))
 }
 
 /// Returns true if the pod is on `node`, and has not got its volumes. kubelet makes a pod's sandbox

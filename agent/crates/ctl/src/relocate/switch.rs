@@ -5,7 +5,7 @@
 
 use anyhow::{Context, Result, ensure};
 use croft_kube::{
-    lost_volume::plan::node_of,
+    node::node_of,
     objects::{create, read, read_with_uid, try_patch},
     pv::{self, retain::delete_keeping_data},
     pvc::{self, SELECTED_NODE},
@@ -154,7 +154,9 @@ impl Mover<'_> {
                 .context("the PV was deleted meanwhile")?;
             let claim = read_with_uid(&pvcs, &self.job.pvc_name, &self.details.claim_uid).await?;
             let is_settled = match &claim {
-                Some(claim) => pv::in_phase(&pv, "Bound") && self.nudge(claim, node).await?,
+                Some(claim) => {
+                    pv::in_phase(&pv, "Bound") && self.reconcile_selected_node(claim, node).await?
+                }
                 None => true,
             };
             let policy =
@@ -175,7 +177,11 @@ impl Mover<'_> {
     ///
     /// The admission policy lets only the selected node report on a PVC's expansion. Any change also
     /// makes Kubernetes reconcile a Lost PVC at once, and not at its next resync.
-    async fn nudge(&self, claim: &PersistentVolumeClaim, node: &str) -> Result<bool> {
+    async fn reconcile_selected_node(
+        &self,
+        claim: &PersistentVolumeClaim,
+        node: &str,
+    ) -> Result<bool> {
         let is_bound = claim
             .status
             .as_ref()

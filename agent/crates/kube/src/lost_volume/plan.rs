@@ -1,50 +1,15 @@
 //! Decides which volumes have lost their node, and which pods must go with them. No I/O.
 
-use croft_model::names::{self, PROVISIONED_BY};
+use croft_model::names;
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
-use uuid::Uuid;
 
-use crate::{affinity, pv, pvc};
-
-/// A static PV's provisioner is this prefix, its node's name, and perhaps `-` and the Node's UID.
-const STATIC_PROVISIONER_PREFIX: &str = "local-volume-provisioner-";
-/// The length of `-` and a UID.
-const UID_SUFFIX_LENGTH: usize = 37;
-
-/// Returns the status of a Node's Ready condition. It is `Unknown` once kubelet stops reporting.
-pub fn ready_status(node: &Node) -> &str {
-    node.status
-        .iter()
-        .flat_map(|status| status.conditions.iter().flatten())
-        .find(|condition| condition.type_ == "Ready")
-        .map_or("", |condition| &condition.status)
-}
-
-/// Returns the one node that a dynamic or static PV of croft's is on, as a topology label's value.
-pub fn node_of(pv: &PersistentVolume) -> Option<String> {
-    if pv.spec.as_ref()?.local.is_some() {
-        let provisioner = pv.annotations().get(PROVISIONED_BY)?;
-        let node = provisioner.strip_prefix(STATIC_PROVISIONER_PREFIX)?;
-        return Some(topology_value(strip_uid_suffix(node).unwrap_or(node)));
-    }
-    pv::csi_source(pv)?;
-    match affinity::topology_values(pv)[..] {
-        [only] => Some(only.into()),
-        _ => None,
-    }
-}
-
-fn strip_uid_suffix(text: &str) -> Option<&str> {
-    let (name, suffix) = text.split_at_checked(text.len().checked_sub(UID_SUFFIX_LENGTH)?)?;
-    Uuid::try_parse(suffix.strip_prefix('-')?).ok()?;
-    Some(name)
-}
-
-/// Returns the value of croft's topology label for the node of this name.
-pub fn topology_value(node: &str) -> String {
-    names::Node::new(node.into()).topology
-}
+use crate::{
+    affinity,
+    node::{node_of, topology_value},
+    pod::{has_controller, is_scheduled, pod_uses},
+    pv, pvc,
+};
 
 /// Returns true if the PV is croft's, and none of `nodes` is its own or could mount it.
 ///
@@ -60,7 +25,7 @@ pub fn has_lost_its_node<'a>(
 }
 
 /// Returns the node that an unbound PVC of croft's waits for.
-pub fn selected_node(pvc: &PersistentVolumeClaim) -> Option<&str> {
+pub fn awaited_node(pvc: &PersistentVolumeClaim) -> Option<&str> {
     let name = pvc.annotations().get(pvc::SELECTED_NODE)?;
     let node = names::Node::new(name.clone());
     pvc::waits_for_node(pvc, &node).then_some(name)
@@ -70,27 +35,6 @@ pub fn selected_node(pvc: &PersistentVolumeClaim) -> Option<&str> {
 pub fn name_each_other(pv: &PersistentVolume, pvc: &PersistentVolumeClaim) -> bool {
     pv::claim_ref(pv) == Some(pvc::reference(pvc))
         && pvc::volume_name(pvc).is_none_or(|name| name == pv.name_any())
-}
-
-/// Returns true if the pod uses the PVC of this name, directly or as a generic ephemeral volume.
-pub fn pod_uses(pod: &Pod, pvc_name: &str) -> bool {
-    let mut volumes = pod
-        .spec
-        .iter()
-        .flat_map(|spec| spec.volumes.iter().flatten());
-    volumes.any(|volume| {
-        let source = volume.persistent_volume_claim.as_ref();
-        let is_named = source.is_some_and(|source| source.claim_name == pvc_name);
-        let is_ephemeral =
-            volume.ephemeral.is_some() && format!("{}-{}", pod.name_any(), volume.name) == pvc_name;
-        is_named || is_ephemeral
-    })
-}
-
-/// Returns true if the pod has a node.
-pub fn is_scheduled(pod: &Pod) -> bool {
-    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());
-    node.is_some_and(|node| !node.is_empty())
 }
 
 /// Returns true if a pod must be deleted along with the old PVC of this name.
@@ -110,14 +54,12 @@ pub fn must_delete_pod(
         return old_pvc_exists;
     }
     // A waiting pod is deleted only if a controller will replace it, and make the next PVC too.
-    let owners = pod.owner_references();
-    let has_controller = owners.iter().any(|owner| owner.controller == Some(true));
-    has_controller && (old_pvc_exists || !any_pvc_exists)
+    has_controller(pod) && (old_pvc_exists || !any_pvc_exists)
 }
 
 #[cfg(test)]
 mod tests {
-    use croft_model::names::TOPOLOGY_LABEL;
+    use croft_model::names::{PROVISIONED_BY, TOPOLOGY_LABEL};
     use rstest::rstest;
     use serde_json::{Value, json};
 

@@ -162,7 +162,7 @@ async fn list_without_node(
     });
     let is_deleted = |name: &str| nodes.iter().all(|node| node.name_any() != name);
     pvcs.retain(|pvc| {
-        rules.covers(pvc::class_name(pvc)) && plan::selected_node(pvc).is_some_and(is_deleted)
+        rules.covers(pvc::class_name(pvc)) && plan::awaited_node(pvc).is_some_and(is_deleted)
     });
     Ok((pvs, pvcs))
 }

@@ -40,7 +40,8 @@ pub struct Record {
     pub state: State,
     /// The UID of the only PV whose release may delete the data. `None` until a PV is recorded.
     pub pv_uid: Option<String>,
-    /// True once the volume has had a PV or been published. From then on it is never rolled back.
+    /// True once the volume has had a PV or been published, and from the start for an import, an
+    /// unpacked archive or a move's copy. Such a volume is never rolled back.
     pub exposed: bool,
     /// The volume's handle, which also names its record and its directory.
     pub handle: VolumeId,
@@ -57,7 +58,8 @@ pub struct Record {
     pub ownership: Ownership,
     /// What is needed to rebuild the volume's PV.
     pub origin: Origin,
-    /// How long the data is kept after the PV is released: the StorageClass's `keepDeletedFor`.
+    /// How long the data is kept after the PV is released: the StorageClass's `keepDeletedFor`,
+    /// unless the PVC's annotation or a move has replaced that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keep_deleted_seconds: Option<u64>,
     /// When the PV was released, in seconds since 1970, if the data is being kept. The state stays
@@ -67,7 +69,7 @@ pub struct Record {
     /// Set if the data was imported from a directory of the host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub imported: Option<Imported>,
-    /// Set if the volume was created as a clone.
+    /// Set for a clone, a restore of a snapshot, and a snapshot itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cloned: Option<Cloned>,
     /// The fields that a later version added within this format. They are written back unchanged,

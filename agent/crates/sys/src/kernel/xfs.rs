@@ -1,4 +1,4 @@
-//! Reads the geometry of a mounted XFS, and grows it.
+//! Reads the geometry of a mounted XFS, grows it, and sets its label.
 //!
 //! Each function takes a descriptor of any file or directory on the filesystem.
 

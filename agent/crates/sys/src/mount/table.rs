@@ -84,7 +84,7 @@ impl Mount {
         self.publishes(id) && self.root.iter().any(|part| part == device)
     }
 
-    /// Returns true if this [`reaches`](Self::reaches) the volume, or could be the volume after its
+    /// Returns true if this [uses](Self::uses_volume) the volume, or could be the volume after its
     /// directory was moved: it is on one of the pools' `devices` or on a backing file, and its
     /// paths name no other volume.
     pub fn may_be_volume(&self, id: &VolumeId, devices: &[u64]) -> bool {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, btree_map::Entry};
 
 use anyhow::Result;
 use croft_kube::{
-    lost_volume::plan::pod_uses,
     objects::{list, list_with, read},
+    pod::pod_uses,
 };
 use croft_model::{clock::now, names::DRIVER};
 use k8s_openapi::{

@@ -1,6 +1,6 @@
 //! Checks each node's agent, its registration with kubelet, and its pools. No I/O.
 
-use croft_kube::lost_volume::plan::topology_value;
+use croft_kube::node::topology_value;
 use croft_model::{
     names::{DRIVER, TOPOLOGY_LABEL},
     protocol::{Notice, PoolReport, Report, Space, Topic},

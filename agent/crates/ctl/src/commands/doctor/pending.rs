@@ -4,7 +4,8 @@
 //! that node's agent. Each function returns a finding whose detail is about "it", the PVC.
 
 use croft_kube::{
-    lost_volume::plan::{is_scheduled, name_each_other},
+    lost_volume::plan::name_each_other,
+    pod::is_scheduled,
     pv,
     pvc::{self, SELECTED_NODE},
 };

@@ -2,7 +2,8 @@
 //! or halfway through a rebind. No I/O.
 
 use croft_kube::{
-    lost_volume::plan::{is_scheduled, node_of},
+    node::node_of,
+    pod::is_scheduled,
     pvc::{self, CLONE_FINALIZER, SELECTED_NODE},
 };
 use croft_model::names::DRIVER;

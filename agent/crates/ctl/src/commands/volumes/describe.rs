@@ -1,7 +1,7 @@
 //! Shows all that is known of a volume, one fact a line.
 
 use anyhow::Result;
-use croft_kube::{lost_volume::plan::pod_uses, objects::list};
+use croft_kube::{objects::list, pod::pod_uses};
 use croft_model::duration::format_seconds;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;

@@ -239,13 +239,9 @@ impl<'a, 'b> Pass<'a, 'b> {
             format!("{inode}-pass{}", self.copy.passes)
         };
         let links = self.copy.target.make_child(&self.copy.links_name)?;
-        let inode_of = |parent: &Dir, name: &[u8]| {
-            let stat = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW);
-            optional(stat.map(|stat| stat.st_ino).map_err(io::Error::from))
-        };
 
-        let current = inode_of(&links, key.as_bytes())?;
-        if current.is_some() && current == inode_of(&self.target, entry.name.to_bytes())? {
+        let current = links.inode_of(key.as_bytes())?;
+        if current.is_some() && current == self.target.inode_of(entry.name.to_bytes())? {
             return Ok(());
         }
         file::remove(&self.target, entry.name)?;

@@ -16,10 +16,7 @@ use rustix::{
 };
 use uuid::Uuid;
 
-use crate::{
-    copy::live::file::remove,
-    dir::{Dir, optional},
-};
+use crate::{copy::live::file::remove, dir::Dir};
 
 pub struct Links<'a> {
     /// A link cannot leave its project, so the directory is made in the root of the copy.
@@ -91,8 +88,11 @@ impl<'a> Links<'a> {
 impl Original {
     /// Returns true if the entry has this name already. Fails if the entry does not exist.
     pub fn is_at(&self, parent: &Dir, name: &Name) -> io::Result<bool> {
-        let inode = inode_of(&self.parent, &self.name)?.ok_or_else(no_original)?;
-        Ok(inode_of(parent, name.as_c_str())? == Some(inode))
+        let inode = self
+            .parent
+            .inode_of(self.name.as_c_str())?
+            .ok_or_else(no_original)?;
+        Ok(parent.inode_of(name.as_c_str())? == Some(inode))
     }
 
     pub fn link(&self, parent: &Dir, name: &CStr) -> io::Result<()> {
@@ -105,11 +105,6 @@ impl Original {
         }
         Ok(())
     }
-}
-
-fn inode_of(parent: &Dir, name: &CStr) -> io::Result<Option<u64>> {
-    let stat = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW);
-    optional(stat.map(|stat| stat.st_ino).map_err(io::Error::from))
 }
 
 fn no_original() -> io::Error {

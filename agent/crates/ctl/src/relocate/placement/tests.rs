@@ -85,7 +85,7 @@ fn plan(inventory: &Inventory, pods: Vec<Pod>) -> Vec<String> {
         ..Cluster::default()
     };
     cluster.place_by_volumes(inventory);
-    let homes = Planner {
+    let placements = Planner {
         inventory,
         cluster: &mut cluster,
         only: &[],
@@ -95,13 +95,13 @@ fn plan(inventory: &Inventory, pods: Vec<Pod>) -> Vec<String> {
     }
     .plan(volumes, Vec::new());
 
-    let mut results: Vec<_> = homes
+    let mut results: Vec<_> = placements
         .groups
         .iter()
         .flatten()
         .map(|job| (job.pvc(), job.node.clone()))
         .collect();
-    results.extend(homes.homeless);
+    results.extend(placements.unplaced);
     results.sort();
     results.into_iter().map(|(_, result)| result).collect()
 }
@@ -115,12 +115,12 @@ fn pod_rule(kind: &str) -> Value {
 #[test]
 fn volumes_are_spread_by_the_space_that_is_left() {
     let inventory = inventory(&[("v1", 6), ("v2", 6), ("v3", 3), ("v4", 5)], &json!({}));
-    let homes = plan(&inventory, Vec::new());
-    assert_eq!(homes[..3], ["b", "c", "b"]);
+    let placements = plan(&inventory, Vec::new());
+    assert_eq!(placements[..3], ["b", "c", "b"]);
     assert!(
-        homes[3].contains("b (pool default has 3.9Gi available"),
+        placements[3].contains("b (pool default has 3.9Gi available"),
         "{}",
-        homes[3]
+        placements[3]
     );
 }
 
@@ -140,8 +140,11 @@ fn a_volume_stays_if_its_pod_has_another_that_cannot_move() {
     inventory.pvs[1]
         .finalizers_mut()
         .push("example.com/hold".into());
-    let homes = plan(&inventory, vec![pod("one", "a", &["v1", "v2"], &json!({}))]);
-    assert!(homes[0].contains("pod one also uses claim v2"), "{homes:?}");
+    let placements = plan(&inventory, vec![pod("one", "a", &["v1", "v2"], &json!({}))]);
+    assert!(
+        placements[0].contains("pod one also uses claim v2"),
+        "{placements:?}"
+    );
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use anyhow::{Result, bail, ensure};
 use croft_kube::{
     affinity::{is_allowed_by, matches_node},
-    lost_volume::plan::ready_status,
+    node::ready_status,
     pvc,
 };
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -42,16 +42,16 @@ impl Group<'_> {
 
 /// Where the volumes go.
 #[derive(Default)]
-pub struct Homes {
+pub struct Placements {
     /// The jobs of each group.
     pub groups: Vec<Vec<Job>>,
     /// One step for each job.
     pub steps: Vec<String>,
     /// The PVCs that fit nowhere, each with the reason.
-    pub homeless: Vec<(PvcName, String)>,
+    pub unplaced: Vec<(PvcName, String)>,
 }
 
-/// What homes are chosen from.
+/// What placements are chosen from.
 pub struct Planner<'a> {
     pub inventory: &'a Inventory,
     pub cluster: &'a mut Cluster,
@@ -66,7 +66,7 @@ pub struct Planner<'a> {
 
 impl Planner<'_> {
     /// Plans the largest group first, each on the node that has the most space left.
-    pub fn plan(mut self, volumes: Vec<Movable>, begun: Vec<Job>) -> Homes {
+    pub fn plan(mut self, volumes: Vec<Movable>, begun: Vec<Job>) -> Placements {
         let mut groups = self.group(volumes, begun);
         groups.sort_by_key(|group| {
             (
@@ -75,18 +75,18 @@ impl Planner<'_> {
             )
         });
 
-        let mut homes = Homes::default();
+        let mut placements = Placements::default();
         let mut planned = Planned::default();
         for group in groups {
             let mut jobs = group.begun.clone();
-            homes.steps.extend(jobs.iter().map(describe_resumed));
+            placements.steps.extend(jobs.iter().map(describe_resumed));
             match self.best_offer(&group, &planned) {
                 Ok(offer) => {
                     planned = offer.planned;
-                    homes.steps.extend(offer.steps);
+                    placements.steps.extend(offer.steps);
                     jobs.extend(offer.jobs);
                 }
-                Err(reason) => homes.homeless.extend(
+                Err(reason) => placements.unplaced.extend(
                     group
                         .volumes
                         .iter()
@@ -95,10 +95,10 @@ impl Planner<'_> {
             }
             if let Some(job) = jobs.first() {
                 self.cluster.place(&group.claims(), &job.node);
-                homes.groups.push(jobs);
+                placements.groups.push(jobs);
             }
         }
-        homes
+        placements
     }
 
     fn group<'a>(&mut self, volumes: Vec<Movable<'a>>, begun: Vec<Job>) -> Vec<Group<'a>> {

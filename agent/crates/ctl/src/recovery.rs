@@ -19,7 +19,7 @@ use crate::{
 
 /// The flags of `recover` and `undelete`.
 #[derive(Default, clap::Args)]
-pub struct RestoreOptions {
+pub struct RecoveryOptions {
     /// Only the volumes on this node.
     #[arg(long, value_parser = parse_name)]
     pub node: Option<String>,
@@ -46,7 +46,7 @@ pub struct Request {
     pub kind: Kind,
     /// The names or handles of the volumes. Without any, every volume that needs it is restored.
     pub names: Vec<String>,
-    pub options: RestoreOptions,
+    pub options: RecoveryOptions,
 }
 
 impl Request {
@@ -66,10 +66,10 @@ impl Request {
 /// In a bulk restore, a volume that cannot be planned is skipped. A failed job never stops the
 /// others. Either makes the command fail at the end, as does a disk that could not be searched.
 pub async fn run(session: &Session, request: &Request, confirmation: &Confirmation) -> Result<()> {
-    let mut restore = Restore::new(session, request).await?;
-    restore.inventory.warn_of_unreachable_nodes();
+    let mut recovery = Recovery::new(session, request).await?;
+    recovery.inventory.warn_of_unreachable_nodes();
 
-    let rebuilds = restore.plan_rebuilds().await?;
+    let rebuilds = recovery.plan_rebuilds().await?;
     let mut failed = 0;
     if !rebuilds.is_empty() {
         let mut steps: Vec<_> = rebuilds.iter().map(records::Plan::describe).collect();
@@ -78,25 +78,25 @@ pub async fn run(session: &Session, request: &Request, confirmation: &Confirmati
             return Ok(());
         }
         failed += records::rebuild_all(session, &rebuilds).await;
-        restore = Restore::new(session, request).await?;
+        recovery = Recovery::new(session, request).await?;
     }
 
-    let mut plans = restore.resumed_plans()?;
-    let items = restore.select_items(&plans)?;
-    let skipped = restore.plan_items(&items, &mut plans).await?;
+    let mut plans = recovery.resumed_plans()?;
+    let items = recovery.select_items(&plans)?;
+    let skipped = recovery.plan_items(&items, &mut plans).await?;
 
     let mut steps: Vec<_> = plans.iter().flat_map(|plan| plan.steps.clone()).collect();
     let mut unread = 0;
     if request.is_bulk() {
-        unread = restore.report_unread_disks();
+        unread = recovery.report_unread_disks();
         if items.iter().any(|item| item.pv.is_none()) {
-            steps.extend(restore.passed_over_nodes());
+            steps.extend(recovery.passed_over_nodes());
         }
     }
 
     if plans.is_empty() && rebuilds.is_empty() {
         // Snapshots are dealt with after the volumes.
-        let has_snapshots = restore.inventory.has_snapshots();
+        let has_snapshots = recovery.inventory.has_snapshots();
         say(if has_snapshots {
             "No volume to recover."
         } else {
@@ -127,7 +127,7 @@ async fn run_jobs(session: &Session, plans: Vec<Plan>) -> usize {
 }
 
 /// A request, with the state of the cluster that it is planned against.
-struct Restore<'a> {
+struct Recovery<'a> {
     session: &'a Session,
     request: &'a Request,
     inventory: Inventory,
@@ -136,9 +136,9 @@ struct Restore<'a> {
     names: Vec<String>,
 }
 
-impl<'a> Restore<'a> {
+impl<'a> Recovery<'a> {
     async fn new(session: &'a Session, request: &'a Request) -> Result<Self> {
-        let mut restore = Self {
+        let mut recovery = Self {
             session,
             request,
             inventory: Inventory::collect(session).await?,
@@ -146,14 +146,14 @@ impl<'a> Restore<'a> {
             names: request.names.clone(),
         };
         if request.kind == Kind::Undelete {
-            let names = request.names.iter().map(|name| restore.volume_name(name));
-            restore.names = names.collect::<Result<_>>()?;
+            let names = request.names.iter().map(|name| recovery.volume_name(name));
+            recovery.names = names.collect::<Result<_>>()?;
         }
-        Ok(restore)
+        Ok(recovery)
     }
 }
 
-impl Restore<'_> {
+impl Recovery<'_> {
     /// Returns the name of the volume that the user means by `name`, which may be that of a deleted
     /// PVC in the user's namespace.
     fn volume_name(&self, name: &str) -> Result<String> {

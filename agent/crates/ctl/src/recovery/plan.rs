@@ -6,7 +6,7 @@ use croft_model::{protocol::Volume, quantity::Bytes, volume::Record};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::ResourceExt;
 
-use super::{Kind, RestoreOptions};
+use super::{Kind, RecoveryOptions};
 use crate::{
     inventory::{Inventory, Item, PvcName, State},
     rebind::{Job, Task, is_terminating},
@@ -56,7 +56,7 @@ pub fn new_job(
     inventory: &Inventory,
     item: &Item,
     kind: Kind,
-    options: &RestoreOptions,
+    options: &RecoveryOptions,
     namespace: Option<&str>,
 ) -> Result<Job> {
     let volume = restorable_volume(item)?;
@@ -191,7 +191,7 @@ fn require_pv_not_serving_a_copy(inventory: &Inventory, item: &Item) -> Result<(
 
 /// Returns the PVC to restore the item for: its last PVC, or `--claim` in that PVC's namespace.
 /// The names may come from a node's record, so they are validated.
-fn target_pvc(item: &Item, options: &RestoreOptions) -> Option<PvcName> {
+fn target_pvc(item: &Item, options: &RecoveryOptions) -> Option<PvcName> {
     let last = item.pvc_name()?;
     let name = options.claim.as_ref().unwrap_or(&last.name);
     Some(PvcName {
@@ -265,7 +265,7 @@ mod tests {
     use super::*;
     use crate::fixtures;
 
-    fn recover_first_item(inventory: &Inventory, options: &RestoreOptions) -> Result<Job> {
+    fn recover_first_item(inventory: &Inventory, options: &RecoveryOptions) -> Result<Job> {
         new_job(
             inventory,
             &inventory.items()[0],
@@ -299,9 +299,9 @@ mod tests {
         let volumes = [("a", fixtures::volume("pvc-1", &json!({})))];
         let pvc = pvc_patch.as_ref().map(fixtures::pvc);
         let inventory = fixtures::inventory(&volumes, None, pvc);
-        let options = RestoreOptions {
+        let options = RecoveryOptions {
             replace,
-            ..RestoreOptions::default()
+            ..RecoveryOptions::default()
         };
 
         let job = recover_first_item(&inventory, &options);
@@ -341,7 +341,7 @@ mod tests {
         let volumes = [("b", fixtures::volume("pvc-1", &json!({})))];
         let pv = fixtures::pv("pvc-1", "a", "Bound", "v1");
         let mut inventory = fixtures::inventory(&volumes, Some(pv), None);
-        let options = RestoreOptions::default();
+        let options = RecoveryOptions::default();
         assert_eq!(recover_first_item(&inventory, &options).unwrap().node, "b");
 
         inventory.reports.remove("a");
@@ -354,7 +354,7 @@ mod tests {
         let metadata = json!({"claimMetadata": {"labels": {"app": "db"}}});
         let inventory =
             fixtures::inventory(&[("a", fixtures::volume("pvc-1", &metadata))], None, None);
-        let options = RestoreOptions::default();
+        let options = RecoveryOptions::default();
         let job = |kind| {
             new_job(
                 &inventory,
