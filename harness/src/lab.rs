@@ -64,7 +64,8 @@ impl Lab {
             None => release_binary(&checkout),
         };
         Ok(Self {
-            agent_binary,
+            // A native agent starts in another working directory.
+            agent_binary: std::path::absolute(agent_binary)?,
             builder: Builder { checkout, cache },
             name: format!("croft-{id}"),
             dir: Path::new(LABS_DIR).join(id),
@@ -378,4 +379,20 @@ fn remove_dir_if_exists(dir: &Path) -> Result<()> {
         fs::remove_dir_all(dir).with_context(|| format!("removing {}", dir.display()))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_relative_agent_is_found_from_the_working_directory() {
+        let options = PathOptions {
+            checkout: None,
+            agent: Some("build/croft".into()),
+            cache: "cache".into(),
+        };
+        let expected = std::env::current_dir().unwrap().join("build/croft");
+        assert_eq!(Lab::new(&options).unwrap().agent_binary, expected);
+    }
 }
