@@ -84,9 +84,8 @@ async fn try_to_fence_all<'a, 'b>(
 impl Mover<'_> {
     /// Returns what the move waits for, as the rest of a sentence, unless the volume is now fenced.
     async fn try_to_fence(&self) -> Result<Option<String>> {
-        // A pod whose node has rebooted counts as running, although it has yet to mount the volume.
         let mut pods = self.list_pods().await?;
-        let is_running = |pod: &Pod| is_in_phase_on(pod, "Running", &self.details.source_node);
+        let is_running = |pod: &Pod| runs_on(pod, &self.details.source_node);
         let level = if pods.iter().any(is_running) {
             HoldLevel::Briefly
         } else {
@@ -182,6 +181,20 @@ impl Mover<'_> {
     }
 }
 
+/// Returns true if the pod has started on `node`, and has not ended.
+///
+/// That includes a pod whose node has rebooted, although it has yet to mount its volumes again.
+/// kubelet reports such a pod as Pending if the runtime has lost the state of its containers.
+fn runs_on(pod: &Pod, node: &str) -> bool {
+    let status = pod.status.clone().unwrap_or_default();
+    let has_container = [status.init_container_statuses, status.container_statuses]
+        .iter()
+        .flatten()
+        .flatten()
+        .any(|container| container.container_id.is_some());
+    is_in_phase_on(pod, "Running", node) || (is_in_phase_on(pod, "Pending", node) && has_container)
+}
+
 /// Returns true if the pod is on `node`, and has not got its volumes. kubelet makes a pod's sandbox
 /// only after it has mounted those.
 fn waits_on(pod: &Pod, node: &str) -> bool {
@@ -201,4 +214,33 @@ fn is_in_phase_on(pod: &Pod, phase: &str, node: &str) -> bool {
         .as_ref()
         .and_then(|status| status.phase.as_deref());
     own_node == Some(node) && own_phase == Some(phase) && !is_terminating(pod)
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case::running("Running", "containerStatuses", Some("containerd://1"), true)]
+    #[case::after_a_power_cut("Pending", "containerStatuses", Some("containerd://1"), true)]
+    #[case::initialising("Pending", "initContainerStatuses", Some("containerd://1"), true)]
+    #[case::never_started("Pending", "containerStatuses", None, false)]
+    #[case::ended("Succeeded", "containerStatuses", Some("containerd://1"), false)]
+    fn a_pod_runs_from_its_first_container_until_it_ends(
+        #[case] phase: &str,
+        #[case] list: &str,
+        #[case] container_id: Option<&str>,
+        #[case] expected: bool,
+    ) {
+        let pod = json!({
+            "spec": { "nodeName": "source" },
+            "status": { "phase": phase, list: [{ "containerID": container_id }] },
+        });
+        let pod: Pod = serde_json::from_value(pod).unwrap();
+
+        assert_eq!(runs_on(&pod, "source"), expected);
+        assert!(!runs_on(&pod, "target"));
+    }
 }
