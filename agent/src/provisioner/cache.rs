@@ -10,7 +10,13 @@ use std::{
     sync::Arc,
 };
 
-use croft_kube::{classes::Classes, pv, pvc, store::Store, watch::Update};
+use croft_kube::{
+    classes::Classes,
+    pv,
+    pvc::{self, deleted_source::Deletion},
+    store::Store,
+    watch::Update,
+};
 use croft_model::{
     location::PoolRef,
     names::Node,
@@ -29,7 +35,6 @@ use super::{
     cached_pv::CachedPv,
     plan::{
         Observed,
-        deleted_source::Deletion,
         reclaim::{OrphanStep, orphan_step},
     },
 };

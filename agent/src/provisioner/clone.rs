@@ -10,7 +10,7 @@ use croft_kube::{
     finalizer,
     objects::{self, Precondition},
     pv::{self, Placement},
-    pvc::{self, CLONE_FINALIZER},
+    pvc::{self, CLONE_FINALIZER, deleted_source},
     task::blocking,
 };
 use croft_model::volume::{Record, Request, VolumeId};
@@ -21,7 +21,7 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::ResourceExt;
 
 use super::{
-    plan::{self, clone::Step, deleted_source, provision::NewVolume},
+    plan::{self, clone::Step, provision::NewVolume},
     worker::{Found, Provisioner},
 };
 
@@ -125,7 +125,7 @@ impl Provisioner {
             return Ok(None);
         };
         let waits = |clone: &PersistentVolumeClaim| {
-            pvc::is_waiting_clone(clone) && deleted_source::was_bound_for(pv, clone)
+            pvc::is_waiting_clone(clone) && self.cache().is_source_by_timestamps(pv, clone)
         };
         let clone = self.find_clone(&claim.namespace, waits).await?;
         Ok(clone.map(|clone| clone.name_any()))

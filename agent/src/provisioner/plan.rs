@@ -4,7 +4,6 @@
 //! data then reads the live objects, and a function in one of the submodules decides from those.
 
 pub mod clone;
-pub mod deleted_source;
 pub mod failure;
 pub mod provision;
 pub mod reclaim;

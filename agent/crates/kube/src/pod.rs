@@ -18,6 +18,11 @@ pub fn pod_uses(pod: &Pod, pvc_name: &str) -> bool {
     })
 }
 
+/// Returns the pod's phase, such as `Pending`.
+pub fn phase(pod: &Pod) -> Option<&str> {
+    pod.status.as_ref()?.phase.as_deref()
+}
+
 /// Returns true if the pod has a node.
 pub fn is_scheduled(pod: &Pod) -> bool {
     let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());

@@ -1,5 +1,6 @@
 //! Reads what a PVC asks for, and what it waits for. No I/O.
 
+pub mod deleted_source;
 pub mod modify;
 mod plan;
 pub mod resize;
@@ -166,6 +167,11 @@ pub fn names_as_source(clone: &PersistentVolumeClaim, source: &ClaimRef) -> bool
         && clone.metadata.namespace.as_ref() == Some(&source.namespace)
 }
 
+/// Returns the PVC's phase, such as `Bound`.
+pub fn phase(pvc: &PersistentVolumeClaim) -> Option<&str> {
+    pvc.status.as_ref()?.phase.as_deref()
+}
+
 /// Returns true if whoever wrote the PVC's spec also selected its node, as a volume populator does.
 /// A scheduler's choice can be overruled, since it then chooses again. This needs `managedFields`.
 pub fn has_node_from_author(pvc: &PersistentVolumeClaim) -> bool {
@@ -242,8 +248,7 @@ fn is_pending(pvc: &PersistentVolumeClaim) -> bool {
 }
 
 fn is_bound(pvc: &PersistentVolumeClaim) -> bool {
-    let status = pvc.status.as_ref();
-    status.is_some_and(|status| status.phase.as_deref() == Some("Bound"))
+    phase(pvc) == Some("Bound")
 }
 
 fn conditions(

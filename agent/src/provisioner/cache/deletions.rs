@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use croft_kube::pvc;
+use croft_kube::pvc::{
+    self,
+    deleted_source::{Deletion, was_bound_for, was_in_time},
+};
 use croft_model::volume::{ClaimRef, PvcMetadata};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::ResourceExt;
 
 use super::{Cache, pvs::Key};
-use crate::provisioner::{
-    cached_pv::CachedPv,
-    plan::deleted_source::{Deletion, was_bound_for},
-};
+use crate::provisioner::cached_pv::CachedPv;
 
 /// The PV of a deleted PVC that a clone may have been made from.
 pub struct DeletedSource {
@@ -104,7 +104,18 @@ impl Cache {
     ) -> bool {
         match self.clones_at_deletion(pv) {
             Some(clones) => clones.contains(&clone.uid().unwrap_or_default()),
-            None => was_bound_for(&pv.to_pv(), clone),
+            None => self.is_source_by_timestamps(&pv.to_pv(), clone),
         }
+    }
+
+    /// Returns true if the clone was created while this PV's PVC was Bound, and not terminating.
+    pub fn is_source_by_timestamps(
+        &self,
+        pv: &PersistentVolume,
+        clone: &PersistentVolumeClaim,
+    ) -> bool {
+        let cached = pv.uid().and_then(|uid| self.pvs.store.get(&uid));
+        let requested_at = cached.and_then(|pv| self.deletion_of(pv)?.requested_at.as_ref());
+        was_bound_for(pv, clone) && was_in_time(clone, requested_at)
     }
 }

@@ -274,3 +274,31 @@ fn only_an_unfiltered_watch_shows_that_a_deleted_pvc_had_no_clone(
     cache.observe_pvc(Update::Event(Event::Delete(claim(&json!({})))));
     assert_eq!(cache.clones_of_deleted_pvc(&bound_pv()), expected);
 }
+
+/// The source is deleted at 05:00, and a pod keeps it terminating until 09:00.
+#[rstest]
+fn a_clone_of_a_terminating_pvc_does_not_get_its_data(
+    #[values(Cache::new(node()), Cache::filtered(node()))] mut cache: Cache,
+    #[values(("04:00", true), ("06:00", false))] created: (&str, bool),
+) {
+    let at = |time: &str| format!("2030-01-01T00:{time}Z");
+    let (created_at, is_in_time) = created;
+    let clone = claim(&json!({
+        "metadata": {"name": "copy", "uid": "c2", "creationTimestamp": at(created_at)},
+        "spec": {"dataSource": {"kind": "PersistentVolumeClaim", "name": "data"}},
+    }));
+    let source = claim(&json!({"metadata": {"deletionTimestamp": at("05:00")}}));
+    let released = json!({"status": {"lastPhaseTransitionTime": at("09:00")}});
+    let released: PersistentVolume = patched(volume("Released", &json!({})), &released);
+
+    cache.observe_pv(apply(bound_pv()), &pools());
+    cache.observe_pvc(apply(clone.clone()));
+    cache.observe_pvc(Update::Event(Event::Delete(source)));
+    cache.observe_pv(apply(released.clone()), &pools());
+
+    assert_eq!(
+        cache.deleted_sources(&clone, None).len(),
+        usize::from(is_in_time)
+    );
+    assert_eq!(cache.is_source_by_timestamps(&released, &clone), is_in_time);
+}

@@ -1,11 +1,9 @@
 //! Decides whether a PVC can be a clone of its source. No I/O.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use croft_kube::{
     pv,
-    pvc::{self, Refusal},
+    pvc::{self, Refusal, deleted_source::is_newer_than_clone},
 };
 use croft_model::{
     capacity::MIN_UNIT,
@@ -14,9 +12,6 @@ use croft_model::{
 };
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::ResourceExt;
-
-/// A source and its clone that are created within this time may be created in either order.
-const CREATED_TOGETHER: Duration = Duration::from_secs(60);
 
 /// What to do for a clone that can be made.
 #[derive(Debug, PartialEq)]
@@ -95,15 +90,6 @@ fn check_kind_and_size(request: &Request, source: &Record) -> Result<(), Refusal
     Ok(())
 }
 
-/// Returns true if the source was created well after the clone. A data source is only a name, so
-/// the PVC that was meant may have been lost and created again, empty.
-pub fn is_newer_than_clone(source: &impl ResourceExt, clone: &PersistentVolumeClaim) -> bool {
-    match (source.creation_timestamp(), clone.creation_timestamp()) {
-        (Some(source), Some(clone)) => source.0 > clone.0 + CREATED_TOGETHER,
-        _ => false,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use croft_kube::{
@@ -123,18 +109,6 @@ mod tests {
 
     fn size(size: &str) -> Value {
         json!({"resources": {"requests": {"storage": size}}})
-    }
-
-    #[rstest]
-    #[case::older("00:00", false)]
-    #[case::applied_together("05:02", false)]
-    #[case::made_again("09:00", true)]
-    fn a_later_pvc_of_the_same_name_is_not_the_source(#[case] made: &str, #[case] expected: bool) {
-        let created_at = |time| {
-            claim(&json!({"metadata": {"creationTimestamp": format!("2030-01-01T00:{time}Z")}}))
-        };
-        let is_newer = is_newer_than_clone(&created_at(made), &created_at("05:00"));
-        assert_eq!(is_newer, expected);
     }
 
     /// The source is a directory volume of 2Gi.

@@ -4,23 +4,29 @@
 //! clone. But a data source is only a name, and a clone must get neither the data of a PVC that was
 //! deleted before the clone existed, nor that of a later PVC of the same name.
 
-use std::{cmp::Ordering, collections::BTreeSet};
+use std::{cmp::Ordering, collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, bail};
-use croft_kube::{pv, pvc};
 use croft_model::volume::PvcMetadata;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
-use super::clone::is_newer_than_clone;
+use crate::{pv, pvc};
+
+/// A source and its clone that are created within this time may be created in either order.
+const CREATED_TOGETHER: Duration = Duration::from_secs(60);
 
 /// The deletion of a PVC, as the watch reported it. The watch gives the exact order of events,
 /// where timestamps have only whole seconds.
+#[non_exhaustive]
 pub struct Deletion {
     pub pvc_uid: String,
     /// The UIDs of the clones that were waiting for the PVC.
     pub clones: BTreeSet<String>,
     pub metadata: PvcMetadata,
+    /// When the deletion was requested. A finalizer can keep the PVC for long after that.
+    pub requested_at: Option<Time>,
 }
 
 impl Deletion {
@@ -31,21 +37,25 @@ impl Deletion {
     ) -> Self {
         let source = pvc::reference(deleted);
         // The PVC may have been terminating since before the watch began.
-        let was_in_time = |clone: &PersistentVolumeClaim| {
-            let deleted_at = deleted.metadata.deletion_timestamp.clone();
-            deleted_at.is_none() || clone.creation_timestamp() <= deleted_at
-        };
+        let requested_at = deleted.metadata.deletion_timestamp.clone();
         let clones = waiting_clones
             .filter(|clone| pvc::names_as_source(clone, &source))
-            .filter(|clone| was_in_time(clone) && !is_newer_than_clone(deleted, clone))
+            .filter(|clone| was_in_time(clone, requested_at.as_ref()))
+            .filter(|clone| !is_newer_than_clone(deleted, clone))
             .filter_map(ResourceExt::uid)
             .collect();
         Self {
             pvc_uid: source.uid,
             clones,
             metadata: PvcMetadata::of(deleted).bounded(),
+            requested_at,
         }
     }
+}
+
+/// Returns false if the clone was created after the deletion of its source was requested.
+pub fn was_in_time(clone: &PersistentVolumeClaim, requested_at: Option<&Time>) -> bool {
+    requested_at.is_none() || clone.creation_timestamp().as_ref() <= requested_at
 }
 
 /// Returns true if the clone names the PV's PVC, and was created while the PV was Bound to that.
@@ -59,6 +69,15 @@ pub fn was_bound_for(pv: &PersistentVolume, clone: &PersistentVolumeClaim) -> bo
     pv::claim_ref(pv).is_some_and(|claim| pvc::names_as_source(clone, &claim))
         && (pv::in_phase(pv, "Bound") || was_released_later)
         && !is_newer_than_clone(pv, clone)
+}
+
+/// Returns true if the source was created well after the clone. A data source is only a name, so
+/// the PVC that was meant may have been lost and created again, empty.
+pub fn is_newer_than_clone(source: &impl ResourceExt, clone: &PersistentVolumeClaim) -> bool {
+    match (source.creation_timestamp(), clone.creation_timestamp()) {
+        (Some(source), Some(clone)) => source.0 > clone.0 + CREATED_TOGETHER,
+        _ => false,
+    }
 }
 
 /// Returns true if the PVC that now has the source's name already existed when the clone was made.
@@ -90,11 +109,11 @@ pub fn means_deleted(
 
 #[cfg(test)]
 mod tests {
-    use croft_kube::testing::{claim, patched, volume};
     use rstest::rstest;
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::testing::{claim, patched, volume};
 
     fn at(time: &str) -> String {
         format!("2030-01-01T00:{time}Z")
@@ -145,6 +164,15 @@ mod tests {
         let status = json!({"status": {"lastPhaseTransitionTime": in_phase_since.map(at)}});
         let pv = patched(volume(phase, &created_at(created)), &status);
         assert_eq!(was_bound_for(&pv, &clone()), expected);
+    }
+
+    #[rstest]
+    #[case::older("00:00", false)]
+    #[case::applied_together("05:02", false)]
+    #[case::made_again("09:00", true)]
+    fn a_later_pvc_of_the_same_name_is_not_the_source(#[case] made: &str, #[case] expected: bool) {
+        let source = claim(&created_at(made));
+        assert_eq!(is_newer_than_clone(&source, &clone()), expected);
     }
 
     #[rstest]
