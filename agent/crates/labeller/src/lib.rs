@@ -11,7 +11,7 @@
 //! |---|---|---|
 //! | Deleting a Released PV's data | No other PV or clone needs it | Calls [`Labeller::check_release`] |
 //! | Erasing an expired volume | No PV names it | Searches all live PVs |
-//! | Initialising a blank disk | No PV names an earlier pool | Waits for [`Labeller::all_pvs_labelled`] |
+//! | Initialising a blank disk | No PV names an earlier pool | Waits for [`Labeller::all_pvs_labelled`], once after its start |
 //!
 //! | Module | Job |
 //! |---|---|

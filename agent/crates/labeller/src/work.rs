@@ -1,9 +1,10 @@
 //! Watches all PVCs and PVs, and writes their labels.
 //!
 //! Objects are labelled one at a time, in the order of their events. So when a request for a check
-//! is reached, every earlier PV either has its label or is known to lack it. Only those objects are
-//! kept in memory, and a number for each PVC.
+//! is reached, every earlier PV either has its label or is known to lack it. Only the names of the
+//! latter are kept in memory, and a number for each PVC.
 
+mod backlog;
 #[cfg(test)]
 mod tests;
 
@@ -15,13 +16,13 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use croft_kube::{
     events::Events,
     objects::{self, Object},
     pv, pvc,
     request::{is_conflict, is_not_found},
-    watch::{Freshness, Update, follow_trimmed},
+    watch::{Update, follow_trimmed},
 };
 use croft_model::{
     names::{ALL_NODES, Node, RELEASE_CHECKED_LABEL, WATCHED_BY_LABEL},
@@ -36,6 +37,7 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::time::{MissedTickBehavior, interval};
 
+use self::backlog::{Backlog, Failed};
 use crate::{
     plan::{self, Watchers, label},
     release,
@@ -43,56 +45,21 @@ use crate::{
 
 /// How often the writes that failed are tried again.
 const RETRY_PERIOD: Duration = Duration::from_secs(10);
-/// With more failed writes than this, the task starts afresh, which bounds its memory.
-const MAX_FAILED: usize = 1000;
 
 /// The labeller's state while this node holds the Lease.
 pub struct Work<'a> {
     client: Client,
     events: Events,
-    pvcs: Backlog<PersistentVolumeClaim>,
-    pvs: Backlog<PersistentVolume>,
+    /// A waiting clone needs the volume of the PVC with this namespace and name.
+    pvcs: Backlog<(String, String)>,
+    /// A PV with a missing or wrong label needs the volume that it names.
+    pvs: Backlog<VolumeId>,
     /// The Released PVs whose request for a check is unanswered, by UID.
     releases: BTreeMap<String, Box<PersistentVolume>>,
     /// The [`fingerprint`] of each PVC, as the watch has last reported it.
     known_pvcs: BTreeSet<u64>,
     /// True while every PV that the watch has reported has its label.
     are_pvs_labelled: &'a AtomicBool,
-}
-
-/// The state of one watch.
-struct Backlog<K> {
-    freshness: Freshness,
-    /// The objects whose label could not be written, by UID. Their next event replaces them.
-    failed: BTreeMap<String, Box<K>>,
-}
-
-impl<K: Object> Backlog<K> {
-    fn new() -> Self {
-        Self {
-            freshness: Freshness::default(),
-            failed: BTreeMap::new(),
-        }
-    }
-
-    /// Takes note of an update, and returns the object that it adds or changes.
-    fn observe(&mut self, update: Update<K>) -> Option<K> {
-        self.freshness.observe(&update);
-        match update {
-            Update::Event(Event::Init) => self.failed.clear(),
-            Update::Event(Event::Delete(object)) => drop(self.failed.remove(&uid_of(&object))),
-            Update::Event(Event::Apply(object) | Event::InitApply(object)) => {
-                self.failed.remove(&uid_of(&object));
-                return Some(object);
-            }
-            _ => {}
-        }
-        None
-    }
-
-    fn is_current(&self) -> bool {
-        self.freshness.problem().is_none()
-    }
 }
 
 impl<'a> Work<'a> {
@@ -130,7 +97,7 @@ impl<'a> Work<'a> {
                 biased;
                 Some(update) = pvcs.next() => {
                     if let Some(pvc) = self.observe_pvc(update) {
-                        self.reconcile_pvc(pvc).await;
+                        self.reconcile_pvc(&pvc).await;
                     }
                 }
                 Some(update) = pvs.next() => {
@@ -142,12 +109,7 @@ impl<'a> Work<'a> {
             }
             self.check_releases().await;
 
-            let failed = self.pvcs.failed.len() + self.pvs.failed.len();
-            ensure!(
-                failed <= MAX_FAILED,
-                "{failed} PVCs and PVs could not be labelled; any events on them say why"
-            );
-            let is_done = self.pvs.is_current() && self.unlabelled_volumes().next().is_none();
+            let is_done = self.pvs.is_current() && self.pvs.needs().next().is_none();
             self.are_pvs_labelled.store(is_done, Ordering::Relaxed);
         }
     }
@@ -186,18 +148,28 @@ impl<'a> Work<'a> {
     }
 
     async fn retry_failed(&mut self) {
-        for pvc in std::mem::take(&mut self.pvcs.failed).into_values() {
-            self.reconcile_pvc(*pvc).await;
+        self.pvcs.start_round();
+        while let Some(failed) = self.pvcs.next_to_retry() {
+            if let Some(pvc) = read_unchanged(&self.pvc_api(&failed.namespace), &failed).await {
+                self.pvcs.remove(&uid_of(&pvc));
+                self.reconcile_pvc(&pvc).await;
+            }
         }
-        for pv in std::mem::take(&mut self.pvs.failed).into_values() {
-            self.reconcile_pv(*pv).await;
+        self.pvs.start_round();
+        while let Some(failed) = self.pvs.next_to_retry() {
+            if let Some(pv) = read_unchanged(&self.pv_api(), &failed).await {
+                self.pvs.remove(&uid_of(&pv));
+                self.reconcile_pv(pv).await;
+            }
         }
     }
 
-    async fn reconcile_pvc(&mut self, pvc: PersistentVolumeClaim) {
-        let outcome = self.label_pvc(&pvc).await;
-        if self.has_failed(&pvc, outcome).await {
-            self.pvcs.failed.insert(uid_of(&pvc), Box::new(pvc));
+    async fn reconcile_pvc(&mut self, pvc: &PersistentVolumeClaim) {
+        let outcome = self.label_pvc(pvc).await;
+        if self.has_failed(pvc, outcome).await {
+            let source = pvc::source_name(pvc).filter(|_| pvc::is_waiting_clone(pvc));
+            let need = pvc.namespace().zip(source.map(String::from));
+            self.pvcs.insert(pvc, need);
         }
     }
 
@@ -215,7 +187,7 @@ impl<'a> Work<'a> {
             },
         };
         if label(pvc, WATCHED_BY_LABEL) != wanted.as_deref() {
-            let api = Api::namespaced(self.client.clone(), &pvc.namespace().unwrap_or_default());
+            let api = self.pvc_api(&pvc.namespace().unwrap_or_default());
             write_labels(&api, pvc, json!({ WATCHED_BY_LABEL: wanted })).await?;
         }
         Ok(())
@@ -228,7 +200,7 @@ impl<'a> Work<'a> {
         if is_mislabelled(&pv) {
             self.are_pvs_labelled.store(false, Ordering::Relaxed);
             let labels = json!({ WATCHED_BY_LABEL: watchers });
-            self.label_pv(pv, labels).await;
+            self.label_pv(&pv, labels).await;
         } else if release::answer_for(&pv).is_some() {
             self.releases.insert(uid_of(&pv), Box::new(pv));
         }
@@ -244,7 +216,7 @@ impl<'a> Work<'a> {
                 self.releases.insert(uid, pv);
             } else {
                 let labels = json!({ RELEASE_CHECKED_LABEL: release::answer_for(&pv) });
-                self.label_pv(*pv, labels).await;
+                self.label_pv(&pv, labels).await;
             }
         }
     }
@@ -253,28 +225,23 @@ impl<'a> Work<'a> {
     fn may_be_needed(&self, pv: &PersistentVolume) -> bool {
         let handle = pv::handle(pv);
         let claim = pv::claim_ref(pv).unwrap_or_default();
-        let is_its_clone = |clone: &PersistentVolumeClaim| {
-            pvc::is_waiting_clone(clone) && pvc::names_as_source(clone, &claim)
+        let is_its_pvc = |(namespace, name): &(String, String)| {
+            *namespace == claim.namespace && *name == claim.name
         };
         // A clone is older than the deletion of its source, so it has been read once that has.
         let has_unread_pvcs = [None, pv.metadata.name.as_deref()]
             .into_iter()
             .any(|pv_name| self.known_pvcs.contains(&fingerprint(&claim.uid, pv_name)));
         has_unread_pvcs
-            || self.unlabelled_volumes().any(|id| Some(id) == handle)
-            || self.pvcs.failed.values().any(|pvc| is_its_clone(pvc))
+            || self.pvs.needs().any(|id| Some(id) == handle.as_ref())
+            || self.pvcs.needs().any(is_its_pvc)
     }
 
-    /// Returns the volumes that are named by a PV with a missing or wrong label.
-    fn unlabelled_volumes(&self) -> impl Iterator<Item = VolumeId> {
-        let pvs = self.pvs.failed.values().filter(|pv| is_mislabelled(pv));
-        pvs.filter_map(|pv| pv::handle(pv))
-    }
-
-    async fn label_pv(&mut self, pv: PersistentVolume, labels: Value) {
-        let outcome = write_labels(&self.pv_api(), &pv, labels).await;
-        if self.has_failed(&pv, outcome).await {
-            self.pvs.failed.insert(uid_of(&pv), Box::new(pv));
+    async fn label_pv(&mut self, pv: &PersistentVolume, labels: Value) {
+        let outcome = write_labels(&self.pv_api(), pv, labels).await;
+        if self.has_failed(pv, outcome).await {
+            let need = pv::handle(pv).filter(|_| is_mislabelled(pv));
+            self.pvs.insert(pv, need);
         }
     }
 
@@ -296,6 +263,17 @@ impl<'a> Work<'a> {
     fn pv_api(&self) -> Api<PersistentVolume> {
         Api::all(self.client.clone())
     }
+
+    fn pvc_api(&self, namespace: &str) -> Api<PersistentVolumeClaim> {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+}
+
+/// Reads an object again, if it is still as the watch has reported it. A later version must wait for
+/// its event, or its request for a check could overtake the PVs that came before it.
+async fn read_unchanged<K: Object, Need>(api: &Api<K>, failed: &Failed<Need>) -> Option<K> {
+    let live = objects::read(api, &failed.name).await.ok()??;
+    (live.resource_version() == failed.resource_version).then_some(live)
 }
 
 fn is_mislabelled(pv: &PersistentVolume) -> bool {

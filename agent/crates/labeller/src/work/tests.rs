@@ -2,7 +2,7 @@
 
 use std::{
     convert::Infallible,
-    future::pending,
+    future::{pending, ready},
     sync::{Arc, Mutex},
 };
 
@@ -13,7 +13,7 @@ use kube::client::Body;
 use rstest::rstest;
 use tokio::time::timeout;
 
-use super::*;
+use super::{backlog::MAX_FAILURES_PER_ROUND, *};
 
 /// Runs a labeller on these events, and returns the paths of its requests. None is answered.
 async fn requests_after(
@@ -77,6 +77,58 @@ async fn a_pvc_that_is_bound_to_another_pv_does_not_hold_up_the_check() {
     assert!(work.may_be_needed(&released()));
     work.observe_pvc(Update::Event(Event::Apply(pvc(Some("another")))));
     assert!(!work.may_be_needed(&released()));
+}
+
+/// Returns an unlabelled PVC, whose name is its UID.
+fn unlabelled(number: usize) -> PersistentVolumeClaim {
+    let name = format!("refused-{number:04}");
+    claim(&json!({"metadata": {"name": name, "uid": name}}))
+}
+
+/// Returns a client whose server has every [`unlabelled`] PVC, and refuses every write. Also returns
+/// the names of the objects that it was asked to patch.
+fn refusing_client() -> (Client, Arc<Mutex<Vec<String>>>) {
+    let patched = Arc::new(Mutex::new(Vec::new()));
+    let server = tower::service_fn({
+        let patched = patched.clone();
+        move |request: http::Request<Body>| {
+            let (_, name) = request.uri().path().rsplit_once('/').unwrap();
+            if request.method() == http::Method::PATCH {
+                lock(&patched).push(name.to_owned());
+            }
+            let (status, body) = match name.strip_prefix("refused-") {
+                Some(number) if request.method() == http::Method::GET => {
+                    (200, json!(unlabelled(number.parse().unwrap())))
+                }
+                _ => (403, json!({"status": "Failure", "code": 403})),
+            };
+            let response = http::Response::builder().status(status);
+            ready(response.body(Body::from(body.to_string().into_bytes())))
+        }
+    });
+    (Client::new(server, "croft"), patched)
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_number_of_refused_labels_holds_up_no_other_volume_and_each_is_tried_again() {
+    const REFUSED: usize = 1500;
+    let (client, patched) = refusing_client();
+    let are_pvs_labelled = AtomicBool::new(false);
+    let work = Work::new(client, &node(), &are_pvs_labelled);
+
+    let pvcs = (0..REFUSED).map(unlabelled).map(Event::Apply).collect();
+    let following = work.follow(watch_of(pvcs), watch_of(vec![Event::Apply(released())]));
+    let rounds = u32::try_from(REFUSED / MAX_FAILURES_PER_ROUND).unwrap();
+    let time = RETRY_PERIOD * rounds - Duration::from_secs(1);
+    timeout(time, following).await.unwrap_err();
+
+    let patched = lock(&patched);
+    assert_eq!(patched[REFUSED], "pvc-c1");
+    let attempts = |number| {
+        let name = unlabelled(number).name_any();
+        patched.iter().filter(|patched| **patched == name).count()
+    };
+    assert_eq!([0, REFUSED - 1].map(attempts), [2, 2]);
 }
 
 /// Returns the PV of [`pvc`], with a request for its check.
