@@ -8,10 +8,7 @@ use std::{
 };
 
 use croft_model::{quantity::Bytes, volume::SectorSize};
-use croft_sys::loop_device::Loop;
-
-/// The unit of `st_blocks`.
-pub const STAT_BLOCK_BYTES: u64 = 512;
+use croft_sys::{copy::STAT_BLOCK_BYTES, loop_device::Loop};
 
 /// Returns the file's `existing` loop device, or attaches a new one. Either way discards are turned
 /// off, because they would punch holes in the file.

@@ -46,7 +46,9 @@ use crate::{crash::Point, dir::Dir, kernel};
 /// The most bytes that are read from a file at once.
 const CHUNK: usize = 1 << 20;
 /// The unit of `stx_blocks`, whatever the filesystem's block size.
-pub(crate) const STAT_BLOCK_BYTES: u64 = 512;
+pub const STAT_BLOCK_BYTES: u64 = 512;
+/// SELinux gives every new file this attribute, and lets it be replaced but not removed.
+pub(crate) const SELINUX_LABEL: &[u8] = b"security.selinux";
 
 /// The result of [`measure`].
 #[derive(Debug, PartialEq)]

@@ -142,17 +142,13 @@ impl Rebind<'_> {
 fn has_stale_selected_node(pvc: &PersistentVolumeClaim, node: &str) -> bool {
     match pvc.annotations().get(SELECTED_NODE) {
         Some(selected) => selected != node,
-        None => pvc_phase(pvc) == Some("Lost"),
+        None => pvc::phase(pvc) == Some("Lost"),
     }
 }
 
 fn is_bound(pvc: &PersistentVolumeClaim, pv: &PersistentVolume) -> bool {
     !is_terminating(pvc)
-        && pvc_phase(pvc) == Some("Bound")
+        && pvc::phase(pvc) == Some("Bound")
         && pv::phase(pv) == "Bound"
         && name_each_other(pv, pvc)
-}
-
-fn pvc_phase(pvc: &PersistentVolumeClaim) -> Option<&str> {
-    pvc.status.as_ref()?.phase.as_deref()
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use croft_kube::{
     finalizer,
     objects::{Precondition, delete_params, list, try_delete},
-    pod::{has_controller, pod_uses},
+    pod::{self, has_controller, pod_uses},
     pvc,
     request::{call, is_conflict, is_not_found, is_too_early},
     snapshot::SOURCE_FINALIZER,
@@ -209,11 +209,7 @@ fn waits_on(pod: &Pod, node: &str) -> bool {
 /// Returns true if the pod is on `node`, has this phase, and is not being deleted.
 fn is_in_phase_on(pod: &Pod, phase: &str, node: &str) -> bool {
     let own_node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
-    let own_phase = pod
-        .status
-        .as_ref()
-        .and_then(|status| status.phase.as_deref());
-    own_node == Some(node) && own_phase == Some(phase) && !is_terminating(pod)
+    own_node == Some(node) && pod::phase(pod) == Some(phase) && !is_terminating(pod)
 }
 
 #[cfg(test)]

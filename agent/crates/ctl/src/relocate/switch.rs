@@ -182,10 +182,7 @@ impl Mover<'_> {
         claim: &PersistentVolumeClaim,
         node: &str,
     ) -> Result<bool> {
-        let is_bound = claim
-            .status
-            .as_ref()
-            .is_some_and(|status| status.phase.as_deref() == Some("Bound"));
+        let is_bound = pvc::phase(claim) == Some("Bound");
         let has_selected = pvc::selected_node(claim) == Some(node);
         if is_bound && has_selected {
             return Ok(true);

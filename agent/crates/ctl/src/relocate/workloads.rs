@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use croft_kube::objects::list;
+use croft_kube::{objects::list, pod};
 use futures::try_join;
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
@@ -28,13 +28,7 @@ impl Cluster {
             list_all::<Deployment>(session),
             list_all::<CronJob>(session),
         )?;
-        pods.retain(|pod| {
-            let phase = pod
-                .status
-                .as_ref()
-                .and_then(|status| status.phase.as_deref());
-            !matches!(phase, Some("Succeeded" | "Failed"))
-        });
+        pods.retain(|pod| !matches!(pod::phase(pod), Some("Succeeded" | "Failed")));
 
         let mut cluster = Self {
             classes,

@@ -24,7 +24,7 @@ use crate::{
     error::{Fault, FaultClass, failed},
     filesystem::Space,
     ledger::HEADROOM,
-    loop_file::{self, STAT_BLOCK_BYTES},
+    loop_file,
 };
 
 /// Holes are filled in ranges of this length. `fallocate` needs as much free space as its range is
@@ -367,7 +367,7 @@ pub fn allocated_file_bytes(disk: &Disk, record: &Record) -> Result<u64, Fault> 
         .map_err(|_| Fault::FileMissing(id.clone()))?;
 
     require_whole(record, Bytes(stat.st_size.cast_unsigned()))?;
-    Ok(stat.st_blocks.cast_unsigned() * STAT_BLOCK_BYTES)
+    Ok(stat.st_blocks.cast_unsigned() * copy::STAT_BLOCK_BYTES)
 }
 
 /// Detaches the volume's unused loop devices, and calls `grow` if a crash has interrupted its

@@ -11,7 +11,7 @@ use std::{
 use rustix::fs::{Advice, FileType, fadvise};
 
 use super::{
-    CHUNK, chunk_length,
+    CHUNK, SELINUX_LABEL, chunk_length,
     entry::Entry,
     next_data,
     walk::{Target, walk},
@@ -148,7 +148,7 @@ fn compare_attributes(original: &Entry, copy: &Entry) -> io::Result<()> {
     let original_xattrs = original.xattrs()?;
     let mut copy_xattrs = copy.xattrs()?;
     // SELinux labels every new file, so a label that only the copy has is no difference.
-    copy_xattrs.retain(|name, _| name != b"security.selinux" || original_xattrs.contains_key(name));
+    copy_xattrs.retain(|name, _| name != SELINUX_LABEL || original_xattrs.contains_key(name));
     ensure_same("xattrs", original_xattrs == copy_xattrs)
 }
 

@@ -11,6 +11,12 @@ use crate::{
     tree,
 };
 
+/// Returns a name for the directory in which a copy keeps files for their further links. It is
+/// random, so that the source cannot have an entry of that name.
+pub fn new_links_name() -> String {
+    format!(".croft-links-{}", Uuid::new_v4())
+}
+
 /// A set of inode numbers. Filesystems allocate those in runs, so each takes little over a bit.
 #[derive(Default)]
 pub struct InodeSet(BTreeMap<u64, u64>);
@@ -46,7 +52,7 @@ impl<'a> FirstCopies<'a> {
     pub fn new(root: &'a Dir) -> Self {
         Self {
             root,
-            name: format!(".croft-links-{}", Uuid::new_v4()),
+            name: new_links_name(),
             directory: None,
         }
     }

@@ -19,13 +19,12 @@ use std::{
 };
 
 use rustix::fs;
-use uuid::Uuid;
 
 use self::{
     clock::{Clock, SETTLE_TIME},
     pass::{Pass, Stage, Synced},
 };
-use super::{entry::Entry, live_walk::walk_live};
+use super::{entry::Entry, hard_links::new_links_name, live_walk::walk_live};
 use crate::{dir::Dir, tree};
 
 /// The most passes that are made while the pods run.
@@ -68,7 +67,7 @@ impl<'a> LiveCopy<'a> {
             clock: Clock::start(),
             passes: 0,
             synced: BTreeMap::new(),
-            links_name: format!(".croft-links-{}", Uuid::new_v4()),
+            links_name: new_links_name(),
         }
     }
 

@@ -14,12 +14,9 @@ use rustix::{
 };
 
 use crate::{
-    copy::entry::Entry,
+    copy::{SELINUX_LABEL, entry::Entry},
     dir::{Dir, proc_fd_path},
 };
-
-/// SELinux gives every new file this attribute, and lets it be replaced but not removed.
-pub const SELINUX_LABEL: &[u8] = b"security.selinux";
 
 /// An entry of the copy that has just been made, so that its type is known.
 #[derive(Clone, Copy)]

@@ -6,10 +6,9 @@ use croft_model::volume::Amount;
 use croft_stream::{Checksum, Summary};
 use rustix::fs::FileType;
 
-use super::attributes::SELINUX_LABEL;
 use crate::{
     copy::{
-        STAT_BLOCK_BYTES,
+        SELINUX_LABEL, STAT_BLOCK_BYTES,
         entry::Entry,
         hard_links::InodeSet,
         live_walk::{Visitor, walk_live},

@@ -3,7 +3,7 @@
 
 use croft_kube::{
     node::node_of,
-    pod::is_scheduled,
+    pod::{self, is_scheduled},
     pvc::{self, CLONE_FINALIZER, SELECTED_NODE},
 };
 use croft_model::names::DRIVER;
@@ -24,7 +24,7 @@ pub fn check(evidence: &Evidence, pvc: &PersistentVolumeClaim) -> Option<Finding
     let class_name = pvc::class_name(pvc);
     let class = class_name.and_then(|name| evidence.class(name));
     let own_class = class.filter(|class| is_crofts(evidence, class));
-    let phase = pvc.status.as_ref()?.phase.as_deref()?;
+    let phase = pvc::phase(pvc)?;
 
     let mut finding = match (phase, own_class) {
         // A StorageClass that does not exist may be meant to be croft's.
@@ -157,12 +157,7 @@ fn why_not_expanded(
 
 /// Explains the wait of a pod of a bound PVC, if the scheduler or kubelet blames a volume.
 fn why_pod_waits(evidence: &Evidence, pvc: &PersistentVolumeClaim) -> Option<Finding> {
-    let is_pending = |pod: &&Pod| {
-        pod.status
-            .as_ref()
-            .and_then(|status| status.phase.as_deref())
-            == Some("Pending")
-    };
+    let is_pending = |pod: &&Pod| pod::phase(pod) == Some("Pending");
     let pod = evidence.pods_using(pvc).into_iter().find(is_pending)?;
     let name = pod.name_any();
 

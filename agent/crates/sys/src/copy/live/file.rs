@@ -13,7 +13,7 @@ use rustix::{
 };
 
 use crate::{
-    copy::{entry::Entry, prepare_to_share, require_same_length, write_data},
+    copy::{SELINUX_LABEL, entry::Entry, prepare_to_share, require_same_length, write_data},
     crash::Point,
     dir::{Dir, optional},
     tree,
@@ -44,7 +44,7 @@ pub fn open_copy(parent: &Dir, name: &CStr) -> io::Result<File> {
             let file = parent.file(name, OFlags::WRONLY)?;
             for xattr in copy.xattrs()?.keys() {
                 // SELinux lets a label be replaced, but not removed.
-                if xattr != b"security.selinux" {
+                if xattr != SELINUX_LABEL {
                     fs::fremovexattr(&file, &xattr[..])?;
                 }
             }

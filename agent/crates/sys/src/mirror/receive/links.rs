@@ -14,9 +14,11 @@ use rustix::{
     fs::{self, AtFlags},
     io::Errno,
 };
-use uuid::Uuid;
 
-use crate::{copy::live::file::remove, dir::Dir};
+use crate::{
+    copy::{hard_links::new_links_name, live::file::remove},
+    dir::Dir,
+};
 
 pub struct Links<'a> {
     /// A link cannot leave its project, so the directory is made in the root of the copy.
@@ -36,7 +38,7 @@ impl<'a> Links<'a> {
     pub fn new(root: &'a Dir) -> Self {
         Self {
             root,
-            name: format!(".croft-links-{}", Uuid::new_v4()),
+            name: new_links_name(),
             directory: None,
         }
     }
