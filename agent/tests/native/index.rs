@@ -1,6 +1,6 @@
 //! A pool's in-memory index of its volumes follows the disk, whoever changes the disk.
 
-use std::{fs, mem};
+use std::{fs, io::Write, mem};
 
 use croft_model::volume::{Request, VolumeKind};
 use croft_pool::{Damage, Fault, Pool};
@@ -46,6 +46,25 @@ fn neither_the_status_nor_a_new_volume_reads_the_other_records() {
         pool.create(&request(&format!("v{number}"), 1)).unwrap();
     }
     assert_eq!(reads_to_create("last"), reads_in_small_pool);
+}
+
+#[test]
+fn the_estimate_of_available_space_reads_no_quota_and_is_exact_after_a_check() {
+    let host = Host::new();
+    let pool = host.pool(&[]);
+    pool.create(&request("a", 32)).unwrap();
+    let before = pool.estimate_available().unwrap();
+    assert_eq!(before, pool.available().unwrap());
+
+    let mut file = fs::File::create(host.path("pool/volumes/a/file")).unwrap();
+    file.write_all(&vec![1; 16 << 20]).unwrap();
+    file.sync_all().unwrap();
+    // A read of the volume's quota would have shown that these blocks were already allocated to it.
+    assert!(pool.estimate_available().unwrap().0 < before.0 - 15 * MIB);
+
+    pool.status().unwrap();
+    let estimate = pool.estimate_available().unwrap();
+    assert_eq!(estimate, pool.available().unwrap());
 }
 
 #[test]

@@ -235,5 +235,5 @@ pub fn most_available(pools: &[Arc<Pool>]) -> Option<&Arc<Pool>> {
     pools
         .iter()
         .rev()
-        .max_by_key(|pool| pool.probe(Pool::available).ok())
+        .max_by_key(|pool| pool.probe(Pool::estimate_available).ok())
 }

@@ -43,6 +43,8 @@ pub enum Recount {
     IfSpaceChanged,
     /// The ledger has no usage, and one limit for all volumes together.
     Never,
+    /// The ledger has one limit, and the usage at the last count, for all volumes together.
+    NeverWithLastUsage,
 }
 
 impl<'a> Admission<'a> {
@@ -62,7 +64,8 @@ impl<'a> Admission<'a> {
         self.read_ledger(Recount::Always)
     }
 
-    fn read_ledger(&self, recount: Recount) -> Result<Ledger, Fault> {
+    /// Returns the pool's ledger, with usage as `recount` says.
+    pub fn read_ledger(&self, recount: Recount) -> Result<Ledger, Fault> {
         let mut index = lock(&self.pool.index);
         read_ledger(self.pool, &mut index, self.disk, recount)
     }
@@ -119,7 +122,12 @@ pub fn read_ledger(
     let free_blocks = before.f_bavail.min(after.f_bavail);
     let overhead = index.totals().overhead().max(snapshots.totals().overhead());
     let volumes = match recount {
-        Recount::Never => vec![total_quota(index), total_quota(&snapshots)],
+        Recount::Never | Recount::NeverWithLastUsage => {
+            vec![
+                total_quota(index, recount),
+                total_quota(&snapshots, recount),
+            ]
+        }
         _ => [volume_quotas(index), volume_quotas(&snapshots)].concat(),
     };
 
@@ -145,20 +153,18 @@ fn refresh(index: &mut Index, disk: &Disk, recount: Recount) -> Result<(), Fault
     match recount {
         Recount::Always => index.count_usage(disk),
         Recount::IfSpaceChanged => index.count_usage_if_space_changed(disk),
-        Recount::Never => Ok(()),
+        Recount::Never | Recount::NeverWithLastUsage => Ok(()),
     }
 }
 
-/// Returns an unused quota that takes as much space as the limits of all volumes.
-fn total_quota(index: &Index) -> Quota {
-    let limit = Amount {
-        bytes: index.totals().allocated(),
-        inodes: 0,
-    };
-    Quota {
-        limit,
-        used: Amount::default(),
+/// Returns a quota that takes as much space as the limits of all volumes.
+fn total_quota(index: &Index, recount: Recount) -> Quota {
+    let mut quota = Quota::default();
+    quota.limit.bytes = index.totals().allocated();
+    if matches!(recount, Recount::NeverWithLastUsage) {
+        quota.used.bytes = index.totals().used();
     }
+    quota
 }
 
 /// Returns each volume's limit and usage. The usage of a project that volumes share counts once.

@@ -190,9 +190,9 @@ impl Index {
     pub fn count_usage(&mut self, disk: &Disk) -> Result<(), Fault> {
         let counters = Counters::read(disk)?;
         for entry in self.entries.values_mut() {
-            let old_limit = entry.quota.limit;
+            let old = entry.quota;
             entry.count_usage(disk)?;
-            self.totals.change_limit(old_limit, entry.quota.limit);
+            self.totals.change_quota(old, entry.quota);
         }
         self.counters_at_last_count = Some(counters);
         Ok(())

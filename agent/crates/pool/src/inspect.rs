@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use crate::{
     Pool,
-    admission::Admission,
+    admission::{Admission, Recount},
     disk::Disk,
     error::{Error, Fault, failed},
     kind::BackingFile,
@@ -42,10 +42,20 @@ impl Pool {
 
     /// Returns the space that can still be allocated. Fails if the pool cannot take volumes.
     pub fn available(&self) -> Result<Bytes, Error> {
+        self.read_available(Recount::Always)
+    }
+
+    /// Like [`available`](Self::available), and costs the same however many volumes there are. What
+    /// they have written or deleted since the last [`status`](Self::status) counts as other data.
+    pub fn estimate_available(&self) -> Result<Bytes, Error> {
+        self.read_available(Recount::NeverWithLastUsage)
+    }
+
+    fn read_available(&self, recount: Recount) -> Result<Bytes, Error> {
         self.check()?;
         self.with_disk(|disk| {
             self.require_in_service()?;
-            let ledger = Admission::lock(self, disk)?.ledger()?;
+            let ledger = Admission::lock(self, disk)?.read_ledger(recount)?;
             Ok(Bytes(ledger.available()))
         })
     }

@@ -94,10 +94,7 @@ impl Ledger {
 
     /// Returns the free space plus what the volumes already use of their limits.
     fn space_for_volumes(&self) -> u64 {
-        let used_within_limits = self.total_cost(|volume| {
-            let unused = beyond(volume.limit, volume.used);
-            beyond(volume.limit, unused)
-        });
+        let used_within_limits = self.total_cost(used_within_limit);
 
         // Shared blocks are charged to each owner, so free and used space can add up to more than
         // the filesystem has.
@@ -160,6 +157,12 @@ impl Ledger {
             .map(|volume| cost(amount(volume)))
             .fold(0, u64::saturating_add)
     }
+}
+
+/// Returns a volume's usage, without any that is over its limit.
+pub fn used_within_limit(volume: &Quota) -> Amount {
+    let unused = beyond(volume.limit, volume.used);
+    beyond(volume.limit, unused)
 }
 
 /// Returns true if a copy that takes up `used` counts as within `limit`. A full volume's files can

@@ -6,16 +6,20 @@ use std::collections::{BTreeMap, btree_map};
 use croft_model::{
     capacity::cost,
     quantity::Bytes,
-    volume::{Amount, ProjectId, VolumeId},
+    volume::{ProjectId, VolumeId},
 };
+use croft_sys::kernel::Quota;
 
 use super::Entry;
+use crate::ledger::used_within_limit;
 
 /// What the entries that were added, and not removed since, add up to.
 #[derive(Debug, Default, PartialEq)]
 pub struct Totals {
     /// The space that the volumes take when full. It is wide enough never to overflow.
     allocated: u128,
+    /// The part of `allocated` that the volumes used at their last count.
+    used: u128,
     /// The volumes in each project, sorted. A project has one, unless a record was restored.
     by_project: BTreeMap<u32, Vec<VolumeId>>,
     /// How many clones have recorded each overhead of the filesystem.
@@ -24,7 +28,7 @@ pub struct Totals {
 
 impl Totals {
     pub fn add(&mut self, id: &VolumeId, entry: &Entry) {
-        self.change_limit(Amount::default(), entry.quota.limit);
+        self.change_quota(Quota::default(), entry.quota);
         if let Some(project) = entry.project {
             let volumes = self.by_project.entry(project.0).or_default();
             volumes.reserve_exact(1);
@@ -37,7 +41,7 @@ impl Totals {
     }
 
     pub fn remove(&mut self, id: &VolumeId, entry: &Entry) {
-        self.change_limit(entry.quota.limit, Amount::default());
+        self.change_quota(entry.quota, Quota::default());
         if let Some(project) = entry.project
             && let btree_map::Entry::Occupied(mut volumes) = self.by_project.entry(project.0)
         {
@@ -56,10 +60,17 @@ impl Totals {
         }
     }
 
-    /// Takes note that one entry's limit has changed.
-    pub fn change_limit(&mut self, old: Amount, new: Amount) {
-        self.allocated += u128::from(cost(new));
-        self.allocated -= u128::from(cost(old));
+    /// Takes note that one entry's limit or usage has changed.
+    pub fn change_quota(&mut self, old: Quota, new: Quota) {
+        self.allocated += u128::from(cost(new.limit));
+        self.allocated -= u128::from(cost(old.limit));
+        self.used += u128::from(cost(used_within_limit(&new)));
+        self.used -= u128::from(cost(used_within_limit(&old)));
+    }
+
+    /// Returns how much of [`allocated`](Self::allocated) the volumes used at their last count.
+    pub fn used(&self) -> Bytes {
+        Bytes(self.used.try_into().unwrap_or(u64::MAX))
     }
 
     /// Returns the space that the volumes and their inodes would take if all were full.
@@ -120,6 +131,7 @@ mod tests {
 
         let mut entry = Entry::default();
         entry.quota.limit = record.limit;
+        entry.quota.used.bytes = Bytes(bytes / 3 * u64::from(project * 2));
         entry.project = Some(record.project_id);
         entry.record = Some(record);
         entry
@@ -145,6 +157,10 @@ mod tests {
                 let totals = index.totals();
                 let costs = index.records().map(|record| cost(record.limit));
                 prop_assert_eq!(totals.allocated().0, costs.fold(0, u64::saturating_add));
+
+                let quotas = index.entries().values().map(|entry| entry.quota);
+                let used = quotas.map(|quota| quota.used.bytes.min(quota.limit.bytes).0);
+                prop_assert_eq!(totals.used().0, used.fold(0, u64::saturating_add));
 
                 let overheads = index.entries().values().filter_map(|entry| overhead_of(entry));
                 prop_assert_eq!(totals.overhead(), overheads.max().unwrap_or_default());
