@@ -118,6 +118,11 @@ impl Api {
         })
     }
 
+    /// Returns a plain client for the same server, with connections of its own.
+    pub fn new_client(&self) -> Result<Client> {
+        Ok(Client::try_from(self.config.clone())?)
+    }
+
     /// Returns a client whose writes name another field manager, or none.
     pub fn as_field_manager(&self, field_manager: Option<String>) -> Self {
         Self {

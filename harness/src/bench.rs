@@ -14,6 +14,7 @@ mod fio;
 mod fleet;
 mod floor;
 mod footprint;
+mod host;
 mod kubelet;
 mod latency;
 mod native;
@@ -26,6 +27,7 @@ mod results;
 mod snapshot;
 mod spare_pool;
 mod statistics;
+mod test_data;
 mod transfer;
 mod trees;
 mod watch;
@@ -39,7 +41,7 @@ use anyhow::{Result, bail};
 
 use self::benchmark::{Benchmark, Site};
 use self::context::{BenchContext, LabAccess};
-use self::native_agent::Host;
+use self::host::Host;
 pub use self::options::Benchmarks;
 use self::results::Results;
 use crate::caller;
@@ -96,7 +98,7 @@ impl Benchmarks {
             return status;
         }
 
-        // A slower disk under both sides of a ratio would flatter it.
+        // A volatile cache slows both the driver and its baseline, which pulls ratios towards 1.
         let shape = LabOptions {
             direct_disks: self.shape.direct_disks || !was_running,
             ..self.shape.clone()

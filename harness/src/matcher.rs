@@ -15,7 +15,7 @@ const MAX_QUOTE_BYTES: usize = 600;
 /// The fields that differ from what was expected.
 ///
 /// A comparison does nothing if its expected value is `None`, which means that the scenario did not
-/// mention the field. Comparisons can be chained, and end with [`Self::verdict`].
+/// mention the field. Comparisons can be chained, and end with [`Self::finish`].
 #[derive(Debug, Default)]
 pub struct Mismatches(Vec<Mismatch>);
 

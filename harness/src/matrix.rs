@@ -92,6 +92,7 @@ impl VolumeKind {
 
 /// The operation that a crash point interrupts.
 #[derive(Debug, Clone, Copy, Deserialize)]
+#[cfg_attr(test, derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 enum Operation {
     Create,
@@ -285,6 +286,7 @@ impl CrashPoint {
 
 #[cfg(test)]
 mod tests {
+    use clap::ValueEnum;
     use rstest::rstest;
     use serde_json::{Value, json};
 
@@ -367,6 +369,31 @@ mod tests {
                 "cut at clone-copied"
             ]
         );
+    }
+
+    /// `just test` runs no matrix, so a broken template would otherwise show only in the long run.
+    #[test]
+    fn every_template_is_a_valid_scenario_that_crashes_the_agent() {
+        use VolumeKind::{Block, Directory, Isolated};
+
+        for &operation in Operation::value_variants() {
+            let mut kinds = vec![Directory, Block, Isolated];
+            kinds.retain(|kind| operation.template(*kind).is_some());
+            assert!(!kinds.is_empty(), "{operation:?}");
+
+            let point = CrashPoint {
+                name: "clone-copied".into(),
+                operation,
+                after_write: true,
+                kinds,
+            };
+            for &kind in &point.kinds {
+                for (crash, verb) in [(Crash::Kill, "kill"), (Crash::PowerCut, "cut")] {
+                    let cell = point.cell(kind, crash).unwrap();
+                    assert_eq!(describe_crashes(&cell), format!("{verb} at clone-copied"));
+                }
+            }
+        }
     }
 
     #[rstest]

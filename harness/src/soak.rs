@@ -53,6 +53,8 @@ pub struct Soak {
 /// The rounds of a soak, written out as scenarios.
 pub struct Rounds {
     rounds: Vec<Round>,
+    /// How many of `rounds`, from the first, mix operations. The others only move volumes.
+    mixed_rounds: usize,
     /// The file of each round.
     pub paths: Vec<PathBuf>,
 }
@@ -71,6 +73,7 @@ impl Soak {
         let seed = self.suite.seed();
         let mut rounds =
             generate_rounds(seed, self.operations.try_into()?, self.faults.try_into()?)?;
+        let mixed_rounds = rounds.len();
         let move_count = self.moves.unwrap_or(self.faults / 10);
         rounds.extend(moves::generate_rounds(seed, move_count.try_into()?));
 
@@ -80,7 +83,11 @@ impl Soak {
             .zip(1..)
             .map(|(round, number)| (format!("round-{number:0digits$}"), round.yaml.clone()));
         let paths = lab.generate(&format!("soak/seed-{seed}"), files)?;
-        Ok(Rounds { rounds, paths })
+        Ok(Rounds {
+            rounds,
+            mixed_rounds,
+            paths,
+        })
     }
 }
 
@@ -90,6 +97,8 @@ impl Rounds {
         let mut operations = 0;
         let mut faults = 0;
         let mut overlaps = 0;
+        // A fault during a move always interrupts it, and is not counted as an overlap.
+        let mut possible_overlaps = 0;
         for outcome in &summary.outcomes {
             let Some(index) = self.paths.iter().position(|path| *path == outcome.path) else {
                 continue;
@@ -98,6 +107,9 @@ impl Rounds {
             if matches!(outcome.verdict, Verdict::Passed) {
                 operations += self.rounds[index].operations;
                 faults += self.rounds[index].faults;
+                if index < self.mixed_rounds {
+                    possible_overlaps += self.rounds[index].faults;
+                }
             }
         }
         // The run ended before any round had anything to show.
@@ -109,7 +121,7 @@ impl Rounds {
             "In all rounds, {overlaps} faults found a volume still to be made, grown or deleted."
         );
 
-        if overlaps == 0 && faults >= MIN_FAULTS_TO_REQUIRE_OVERLAP {
+        if overlaps == 0 && possible_overlaps >= MIN_FAULTS_TO_REQUIRE_OVERLAP {
             outln!("No fault interrupted any work, so this soak proves little.");
             return ExitCode::FAILURE;
         }

@@ -1,4 +1,4 @@
-//! The harness's only polling loops: wait until a check passes, or demand that it keep passing.
+//! Polling loops: wait until a check passes, or demand that it keep passing.
 
 use std::sync::LazyLock;
 use std::time::Duration;

@@ -35,5 +35,6 @@ steps:
   # The first disk has no room for this.
   - claim: { name: second, size: 200Mi, class: disks, node: a }
   - expect-claim: { name: second, phase: Bound }
+  - expect-pool: { node: a, pool: disks, volumes: 2, promised: 400Mi, within: 0 }
   - expect-event: { node: a, reason: DiskSkipped, contains: "lab-swap is left alone: it holds swap" }
   - on-node: { node: a, run: 'cmp -n 1048576 /dev/disk/by-id/other /dev/zero && blkid -p -s TYPE -o value /dev/disk/by-id/lab-swap', output: swap }

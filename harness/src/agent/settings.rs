@@ -29,6 +29,8 @@ pub struct Pool {
     pub path: String,
     /// Whether the pool enforces quotas. Left out, it does.
     pub enforce: Option<bool>,
+    #[serde(rename = "type")]
+    kind: Option<String>,
 }
 
 impl Settings {
@@ -60,6 +62,7 @@ impl Settings {
             name: name.clone(),
             path: path.clone(),
             enforce: Some(driver.features.contains(&Feature::Quotas)),
+            kind: None,
         });
         Self {
             kubelet_dir: DEFAULT_KUBELET_DIR.into(),
@@ -75,6 +78,13 @@ impl Settings {
             Some((entry, disk)) => Ok(format!("{}/{disk}", self.pool(entry)?.path)),
             None => Ok(self.pool(name)?.path.clone()),
         }
+    }
+
+    /// Returns true if `path` is that of an entry of the type device. That directory is no pool
+    /// itself: it holds a pool for each disk.
+    pub fn is_device_entry(&self, path: &str) -> bool {
+        let mut pools = self.pools.iter();
+        pools.any(|pool| pool.path == path && pool.kind.as_deref() == Some("device"))
     }
 
     /// Returns the pool with this name, and fails if none is configured.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::try_join_all;
 use serde_json::Value;
+use tokio::time::timeout;
 
 use crate::api::{Api, text};
 use crate::driver::Driver;
@@ -17,6 +18,15 @@ use crate::{agent, wait};
 const LOG_OVERLAP: Duration = Duration::from_secs(10);
 /// How long to retry reading an agent's log.
 const LOG_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a fault may be delayed by the reading of a log that it would destroy.
+const SINGLE_READ_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// One of the two containers of an agent's pod whose logs kubelet keeps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Container {
+    Current,
+    Previous,
+}
 
 /// Returns the agent pods on `nodes` that have started a container and are not being deleted.
 async fn running_agent_pods(api: &Api, nodes: &[String]) -> Result<Vec<Value>> {
@@ -34,8 +44,15 @@ async fn running_agent_pods(api: &Api, nodes: &[String]) -> Result<Vec<Value>> {
 pub struct Restarts {
     /// Each agent pod's restart count when the scenario started, by pod UID.
     initial_counts: BTreeMap<String, u64>,
-    /// The number of restarts that the scenario's steps have caused, by node.
-    expected_counts: BTreeMap<String, u64>,
+    /// The restarts that the scenario's steps have caused.
+    expected: Vec<ExpectedRestart>,
+}
+
+struct ExpectedRestart {
+    node: String,
+    /// The pod that restarts, so that its successor is allowed nothing. `None` stands for any pod,
+    /// as when the API server is stopped.
+    pod_uid: Option<String>,
 }
 
 impl Restarts {
@@ -48,13 +65,23 @@ impl Restarts {
             .collect();
         Ok(Self {
             initial_counts,
-            expected_counts: BTreeMap::new(),
+            expected: Vec::new(),
         })
     }
 
     /// Allows one more restart of the agent on `node`, for a step that causes it.
-    pub fn expect(&mut self, node: &str) {
-        *self.expected_counts.entry(node.into()).or_default() += 1;
+    pub fn expect(&mut self, node: &str, pod: Option<&Value>) {
+        self.expected.push(ExpectedRestart {
+            node: node.into(),
+            pod_uid: pod.map(|pod| text(pod, "/metadata/uid").into()),
+        });
+    }
+
+    fn expected_count(&self, node: &str, pod_uid: &str) -> u64 {
+        let of_pod = self.expected.iter().filter(|restart| {
+            restart.node == node && restart.pod_uid.as_ref().is_none_or(|uid| uid == pod_uid)
+        });
+        of_pod.count() as u64
     }
 
     /// Returns a message for each agent on `nodes` that has restarted more often than expected.
@@ -64,7 +91,7 @@ impl Restarts {
             let uid = text(&pod, "/metadata/uid");
             let node = text(&pod, "/spec/nodeName");
             let initial = self.initial_counts.get(uid).copied().unwrap_or(0);
-            let expected = self.expected_counts.get(node).copied().unwrap_or(0);
+            let expected = self.expected_count(node, uid);
 
             let found = agent::restarts(&pod).saturating_sub(initial);
             if found > expected {
@@ -94,8 +121,26 @@ impl Panics {
     ) -> Result<Vec<String>> {
         let pods = running_agent_pods(api, nodes).await?;
         let reads = pods.iter().map(|pod| read_panics(api, pod, period));
-        let messages = try_join_all(reads).await?.concat();
+        Ok(self.keep_new(try_join_all(reads).await?.concat()))
+    }
 
+    /// Returns a message for each new panic of one of a pod's containers, for a step that is about
+    /// to destroy that container's log. It asks once, since the node may be cut off on purpose.
+    pub async fn find_new_in(
+        &self,
+        api: &Api,
+        pod: &Value,
+        container: Container,
+        period: Duration,
+    ) -> Vec<String> {
+        let read = read_log(api, pod, container, period);
+        match timeout(wait::scaled(SINGLE_READ_TIMEOUT), read).await {
+            Ok(Ok(log)) => self.keep_new(panics_in(&log, pod)),
+            Ok(Err(_)) | Err(_) => Vec::new(),
+        }
+    }
+
+    fn keep_new(&self, messages: Vec<String>) -> Vec<String> {
         let mut new_messages = Vec::new();
         for message in messages {
             let is_new = self.reported.lock().unwrap().insert(message.clone());
@@ -103,30 +148,64 @@ impl Panics {
                 new_messages.push(message);
             }
         }
-        Ok(new_messages)
+        new_messages
     }
 }
 
 /// Returns a message for each panic that an agent pod's current or previous container logged in the
 /// last `period`.
 async fn read_panics(api: &Api, pod: &Value, period: Duration) -> Result<Vec<String>> {
-    let since_seconds = (period + LOG_OVERLAP).as_secs();
-    let query = format!("timestamps=true&sinceSeconds={since_seconds}");
-    let mut log = wait::until(LOG_TIMEOUT, || agent::log(api, pod, &query)).await?;
+    let read_current = || read_log(api, pod, Container::Current, period);
+    let mut log = wait::until(LOG_TIMEOUT, read_current).await?;
 
-    if agent::restarts(pod) > 0 {
-        let previous_query = format!("{query}&previous=true");
-        // An error is ignored, since kubelet may have removed the dead container already.
-        if let Ok(previous_log) = agent::log(api, pod, &previous_query).await {
-            log += &previous_log;
-        }
+    // An error is ignored, since kubelet may have removed the dead container already.
+    if let Ok(previous_log) = read_log(api, pod, Container::Previous, period).await {
+        log += &previous_log;
     }
+    Ok(panics_in(&log, pod))
+}
 
+async fn read_log(
+    api: &Api,
+    pod: &Value,
+    container: Container,
+    period: Duration,
+) -> Result<String> {
+    let is_previous = container == Container::Previous;
+    if is_previous && agent::restarts(pod) == 0 {
+        return Ok(String::new());
+    }
+    let since_seconds = (period + LOG_OVERLAP).as_secs();
+    let query = format!("timestamps=true&sinceSeconds={since_seconds}&previous={is_previous}");
+    agent::log(api, pod, &query).await
+}
+
+fn panics_in(log: &str, pod: &Value) -> Vec<String> {
     let node = text(pod, "/spec/nodeName");
     let panic_text = &Driver::current().node_plugin.panic_text;
-    let messages = log
-        .lines()
-        .filter(|line| line.contains(panic_text))
-        .map(|line| format!("the agent on {node} panicked: {line}"));
-    Ok(messages.collect())
+    let lines = log.lines().filter(|line| line.contains(panic_text));
+    lines
+        .map(|line| format!("the agent on {node} panicked: {line}"))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_restart_is_allowed_only_to_the_pod_that_it_struck() {
+        let mut restarts = Restarts {
+            initial_counts: BTreeMap::new(),
+            expected: Vec::new(),
+        };
+        restarts.expect("node1", Some(&json!({ "metadata": { "uid": "old" } })));
+        restarts.expect("node2", None);
+
+        assert_eq!(restarts.expected_count("node1", "old"), 1);
+        assert_eq!(restarts.expected_count("node1", "new"), 0);
+        assert_eq!(restarts.expected_count("node2", "any"), 1);
+    }
 }

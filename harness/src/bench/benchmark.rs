@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use futures::FutureExt;
 
 use super::context::BenchContext;
-use super::native_agent::{Host, run_benchmark};
+use super::host::{Host, run_benchmark};
 use super::results::{Figure, Outcome, Skip, Status};
 use super::{
     FIRST_SIGNAL, SECOND_SIGNAL, busy, clone, crowd, disk, fio, fleet, footprint, latency, native,

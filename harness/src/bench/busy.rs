@@ -7,14 +7,13 @@ use serde_json::Value;
 use super::context::BenchContext;
 use super::latency;
 use super::results::{Figure, Skip};
+use super::test_data::BYTES_PER_FILE;
 use crate::api::{self, Id, PV, PVC, text};
 use crate::process::Script;
 use crate::wait;
 
 /// Creates `$1` empty files in the volume.
 const CREATE_FILES: &str = r#"cd /volume && seq "$1" | xargs touch && sync"#;
-/// The capacity to request for each file: twice what croft's default inode density needs.
-const BYTES_PER_FILE: u64 = 4096;
 
 /// Runs the `busy` benchmark. Skips it if the deletion ends before any PVC is bound.
 pub async fn run(bench: &BenchContext<'_>) -> Result<()> {

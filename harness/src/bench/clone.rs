@@ -5,28 +5,17 @@ use serde_json::{Value, json};
 
 use super::context::BenchContext;
 use super::results::Figure;
+use super::test_data::{BLOCK_BYTES, FILES, GIB, volume_size};
 use super::{Benchmarks, spare_pool};
 use crate::process::Script;
 use crate::scenario::value::format_size;
 use crate::{api, progress};
 
-const MIB: u64 = 1 << 20;
-const GIB: u64 = 1 << 30;
-
-/// The number of files that a source's data is divided among.
-pub const FILES: u64 = 4;
 /// Writes `$2` bytes of `x` to the file `$1`. Zeros would not do, since a disk could skip them.
 const WRITE_FILE: &str = r#"xfs_io -f -d -c "pwrite -q -S 0x78 -b 8m 0 $2" -c fsync "/volume/$1""#;
 /// Checks that the file `$1` has `$2` bytes, and ends with what [`WRITE_FILE`] writes.
 const CHECK_FILE: &str = r#"[ "$(stat -c %s "/volume/$1")" = "$2" ] &&
     [ "$(dd if="/volume/$1" bs=4 skip=$(($2 / 4 - 1)) count=1 2>/dev/null)" = xxxx ]"#;
-
-/// Returns the size of a source volume that holds `data_bytes`. The volume needs free space: croft
-/// shares blocks with a clone only if an eighth of the source, or 256Mi, is free.
-pub fn volume_size(data_bytes: u64) -> u64 {
-    let free_bytes = (data_bytes / 4).min(512 * MIB) + 16 * MIB;
-    (data_bytes + free_bytes).next_multiple_of(MIB)
-}
 
 /// Returns the size of a pool that fits both sources and a clone of each, at any inode density.
 pub fn required_pool_bytes(options: &Benchmarks) -> u64 {
@@ -75,7 +64,10 @@ impl Source {
         scripts: &[&str],
     ) -> Result<()> {
         let pod = bench.start_pod(pvc, None).await?;
-        let file_bytes = self.data_bytes.div_ceil(FILES).next_multiple_of(4096);
+        let file_bytes = self
+            .data_bytes
+            .div_ceil(FILES)
+            .next_multiple_of(BLOCK_BYTES);
         for file in 0..FILES {
             let script = Script::new(scripts.join(" &&\n")).args([file, file_bytes]);
             bench.exec(&pod, &script).await?;
@@ -127,18 +119,4 @@ pub async fn run(bench: &BenchContext<'_>) -> Result<()> {
     let figure = Figure::new(&large.figure_name(), "ms", large.samples);
     bench.record(figure.with_baseline(&small.figure_name(), small.samples));
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_source_has_enough_free_space_to_share_its_blocks() {
-        for data_bytes in [MIB, 100 * MIB, 2 * GIB, 10 * GIB, 1024 * GIB] {
-            let size = volume_size(data_bytes);
-            let needed = (size / 8).min(256 * MIB) + 8 * MIB;
-            assert!(size - data_bytes > needed, "{data_bytes}");
-        }
-    }
 }

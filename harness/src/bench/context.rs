@@ -118,8 +118,8 @@ impl<'a> BenchContext<'a> {
         let namespace = objects::unique_namespace_name("bench");
         Ok(Self {
             options,
+            watcher: Watcher::connect(&api)?,
             api,
-            watcher: Watcher::connect(kubeconfig).await?,
             floor_api: Api::connect(kubeconfig).await?,
             lab: None,
             node: api::name(&node).into(),

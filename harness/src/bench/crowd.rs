@@ -12,17 +12,19 @@ use super::native_agent::NativeAgent;
 use super::results::Figure;
 use crate::progress;
 
-/// How many PVCs are bound at once to make the crowd. Kubernetes goes over all that wait, often.
+/// How many PVCs are bound at once to make the crowd. The PV controller rescans every Pending PVC,
+/// so larger batches are slow.
 const BATCH: u16 = 250;
 
 /// Runs the `crowd` benchmark.
 pub async fn run(agent: &NativeAgent, bench: &BenchContext<'_>) -> Result<()> {
     let few = bench.options.burst;
     let many = bench.options.crowd;
+    let added = bench.options.volumes_to_add("--crowd", many)?;
 
     add_volumes(bench, few).await?;
     let among_few = Round::measure(agent, bench).await?;
-    add_volumes(bench, many.saturating_sub(few)).await?;
+    add_volumes(bench, added).await?;
     let among_many = Round::measure(agent, bench).await?;
 
     for (crowded, empty) in among_many.series().into_iter().zip(among_few.series()) {

@@ -164,7 +164,7 @@ impl Counters {
         Ok(Self {
             at: Instant::now(),
             kilobytes: received.sum::<Result<f64>>()? / 1000.0,
-            changes: sum(&metrics, "apiserver_watch_events_total"),
+            changes: sum(&metrics, "apiserver_watch_events_total")?,
             server_millis: CpuClock::new(name, pid)?.millis()?,
             agent_millis: agent_millis.sum::<Result<_>>()?,
         })
@@ -184,9 +184,10 @@ fn bytes_received(sockets: &str, pid: i32) -> Result<f64> {
     Ok(total)
 }
 
-fn sum(metrics: &str, name: &str) -> f64 {
+fn sum(metrics: &str, name: &str) -> Result<f64> {
     let series = prometheus::series(metrics, name);
-    series.iter().map(|series| series.value).sum()
+    ensure!(!series.is_empty(), "the API server has no metric {name}");
+    Ok(series.iter().map(|series| series.value).sum())
 }
 
 #[cfg(test)]

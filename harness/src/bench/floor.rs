@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::context::{BenchContext, FLOOR_PROVISIONER};
 use super::pvcs::{CONCURRENT_REQUESTS, PROVISIONER_ANNOTATION};
 use crate::api::{self, Id, PV, PVC, text};
+use crate::objects::dynamic_pv_name;
 
 /// The name of the floor as a baseline in the results.
 pub const BASELINE_NAME: &str = "the floor";
@@ -85,7 +86,7 @@ async fn reconcile(bench: &BenchContext<'_>, object: Value) -> Result<()> {
 pub fn pv_manifest(pvc: &Value) -> Value {
     let metadata = &pvc["metadata"];
     let spec = &pvc["spec"];
-    let name = format!("pvc-{}", text(metadata, "/uid"));
+    let name = dynamic_pv_name(pvc);
     json!({
         "apiVersion": "v1",
         "kind": PV,

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use nix::mount::{MsFlags, mount};
 use serde_json::Value;
 
 use super::native_agent::NativeAgent;
@@ -18,10 +19,7 @@ const SINGLE_NODE_WRITER: [u8; 2] = [1 << 3, 1];
 /// Publishes a bound PVC's volume, and returns its path: a directory, or a device node.
 pub async fn publish(agent: &NativeAgent, pvc: &Value) -> Result<PathBuf> {
     let handle = text(pvc, "/spec/volumeName");
-    let target = agent.path("kubelet/pods").join(handle);
-    fs::create_dir_all(agent.path("kubelet/pods"))?;
-    let mount = HostResource::Mount(target.clone());
-    agent.ledger().record(handle, &mount)?;
+    let target = record_target(agent, handle)?;
 
     let access_type = if pvc["spec"]["volumeMode"] == "Block" {
         1
@@ -45,6 +43,37 @@ pub async fn unpublish(agent: &NativeAgent, pvc: &Value, target: &Path) -> Resul
         field(2, target.as_os_str().as_encoded_bytes()),
     ];
     call(agent, "NodeUnpublishVolume", &request.concat()).await
+}
+
+/// Mounts a PVC's volume where kubelet would for the pod with this UID, and returns that path.
+pub fn mount_for_pod(agent: &NativeAgent, pvc: &Value, pod_uid: &str) -> Result<PathBuf> {
+    let target = record_target(agent, pod_uid)?;
+    fs::create_dir_all(&target)?;
+    let source = agent.directory_of(pvc);
+    mount(
+        Some(&source),
+        &target,
+        None::<&str>,
+        MsFlags::MS_BIND,
+        None::<&str>,
+    )?;
+    Ok(target)
+}
+
+/// Undoes [`mount_for_pod`].
+pub async fn unmount_for_pod(agent: &NativeAgent, pod_uid: &str) -> Result<()> {
+    agent.ledger().undo(pod_uid).await
+}
+
+/// Returns a path in kubelet's directory of pods, and has clean-up unmount it.
+fn record_target(agent: &NativeAgent, name: &str) -> Result<PathBuf> {
+    let pods = agent.path("kubelet/pods");
+    fs::create_dir_all(&pods)?;
+    let target = pods.join(name);
+    agent
+        .ledger()
+        .record(name, &HostResource::Mount(target.clone()))?;
+    Ok(target)
 }
 
 /// Encodes a protobuf field that is a string or a message.

@@ -18,9 +18,9 @@ use super::pvcs::{CONCURRENT_REQUESTS, PROVISIONER_ANNOTATION};
 use super::results::Figure;
 use super::watch::Change;
 use super::{floor, watch};
-use crate::api::{self, text};
+use crate::api;
 use crate::driver::Driver;
-use crate::objects::SELECTED_NODE;
+use crate::objects::{SELECTED_NODE, dynamic_pv_name};
 
 /// How long to wait for the agent to finish the background work that follows a start or a burst.
 const SETTLE_TIME: Duration = Duration::from_secs(2);
@@ -114,8 +114,9 @@ pub async fn scale(agent: &NativeAgent, bench: &BenchContext<'_>) -> Result<()> 
 async fn measure_many_volumes(agent: &NativeAgent, bench: &BenchContext<'_>) -> Result<()> {
     let few = bench.options.burst;
     let many = bench.options.many;
+    let added = bench.options.volumes_to_add("--many", many)?;
     let small = Costs::add_volumes_and_measure(agent, bench, few).await?;
-    let large = Costs::add_volumes_and_measure(agent, bench, many.saturating_sub(few)).await?;
+    let large = Costs::add_volumes_and_measure(agent, bench, added).await?;
 
     let name = format!("resident, binding up to {many} at once, peak");
     bench.record(Figure::new(&name, "MiB", vec![large.binding_peak_mib]));
@@ -226,7 +227,7 @@ async fn time_restart(agent: &NativeAgent, bench: &BenchContext<'_>) -> Result<f
     manifest["metadata"]["annotations"][PROVISIONER_ANNOTATION] =
         Driver::croft().name.as_str().into();
     let pvc = bench.api.create(&bench.namespace, &manifest).await?;
-    let pv_name = format!("pvc-{}", text(&pvc, "/metadata/uid"));
+    let pv_name = dynamic_pv_name(&pvc);
 
     let changes = bench.watcher.watch_pvs().await?;
     let names = [pv_name.as_str()].into();
@@ -254,7 +255,7 @@ async fn create_foreign_pvc_and_pv(bench: &BenchContext<'_>) -> Result<()> {
     let pvc = bench.api.create(&bench.namespace, &manifest).await?;
 
     let on_foreign_node = json!({
-        "key": "topology.croft.local/node",
+        "key": Driver::croft().topology_key,
         "operator": "In",
         "values": [FOREIGN_NODE],
     });

@@ -3,7 +3,6 @@
 //! The native agent has a loop-mounted pool, and a control plane of its own with no kubelets.
 //! Whatever a benchmark leaves in that control plane is discarded with it.
 
-use std::cell::RefCell;
 use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
@@ -11,17 +10,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nix::mount::{MsFlags, mount};
 use serde_json::{Value, json};
 
-use super::context::BenchContext;
 use super::cpu_clock::CpuClock;
-use super::results::{Figure, Skip};
+use super::test_data::{BYTES_PER_FILE, GIB, volume_size};
 use super::{Benchmarks, clone, procfs};
 use crate::agent;
 use crate::api::{self, Api, Id, text};
+use crate::cluster::Cluster;
 use crate::cluster::qemu::Qemu;
-use crate::cluster::{Capability, Cluster};
 use crate::disk::{self, Disk, Format};
 use crate::lab::Lab;
 use crate::ledger::{HostResource, Ledger};
@@ -32,9 +29,7 @@ use crate::{prometheus, wait};
 /// The name of the Node object on which PVCs are provisioned.
 pub const NODE: &str = "native";
 /// The agent's built-in StorageClass.
-const CLASS: &str = "local";
-/// A volume with this many bytes for each of its empty files is well within its limits.
-pub const BYTES_PER_FILE: u64 = 4096;
+pub const CLASS: &str = "local";
 
 /// An agent that runs on the host, and its control plane.
 #[derive(Clone)]
@@ -46,56 +41,7 @@ pub struct NativeAgent {
     dir: PathBuf,
     binary: PathBuf,
     /// False if the host's kernel has no XFS quotas, in which case the agent sets no limits.
-    enforces_quotas: bool,
-}
-
-/// What a native benchmark needs. The lab need not be running.
-#[derive(Clone, Copy)]
-pub struct Host<'a> {
-    pub lab: &'a Lab,
-    pub options: &'a Benchmarks,
-    /// Where the benchmark's figures go.
-    pub figures: &'a RefCell<Vec<Figure>>,
-}
-
-impl<'a> Host<'a> {
-    /// Returns the host of a QEMU lab in which croft is being measured, or fails with [`Skip`].
-    pub fn beside(bench: &'a BenchContext<'a>) -> Result<Self> {
-        let access = bench.require_croft_lab()?;
-        let why_not = access.cluster.why_unsupported(Capability::Machines);
-        ensure!(
-            why_not.is_none(),
-            Skip("it needs the QEMU lab's control plane".into())
-        );
-        Ok(Self {
-            lab: &access.lab,
-            options: bench.options,
-            figures: &bench.figures,
-        })
-    }
-}
-
-/// Starts a native agent, runs `benchmark` on its cluster, and gives the figures to `host`. The
-/// caller's cleanup stops the agent and its control plane.
-pub async fn run_benchmark(
-    host: Host<'_>,
-    benchmark: impl AsyncFnOnce(&NativeAgent, &BenchContext<'_>) -> Result<()>,
-) -> Result<()> {
-    let options = host.options;
-    let agent = NativeAgent::set_up(host.lab, options).await?;
-    let kubeconfig = agent.control_plane.kubeconfig();
-    let bench = BenchContext::connect_to_class(options, &kubeconfig, CLASS, Some(NODE)).await?;
-    bench.set_up().await?;
-
-    let result = benchmark(&agent, &bench).await;
-
-    for mut figure in bench.figures.take() {
-        if !agent.enforces_quotas {
-            figure.append_to_name(" (no quotas)");
-        }
-        host.figures.borrow_mut().push(figure);
-    }
-    result
+    pub enforces_quotas: bool,
 }
 
 /// Returns the size of a pool that fits the volumes of the largest burst, the largest tree, the
@@ -107,13 +53,13 @@ fn required_pool_bytes(options: &Benchmarks) -> u64 {
     let trees = 3 * u64::from(options.tree_files) * BYTES_PER_FILE;
     let snapshots = clone::required_pool_bytes(options);
     // The moved volume has room to spare, and a move borrows as much again.
-    let moves = 3 * clone::volume_size(2 * options.transfer_size);
-    bursts.max(trees).max(snapshots).max(moves) + (1 << 30)
+    let moves = 3 * volume_size(2 * options.transfer_size);
+    bursts.max(trees).max(snapshots).max(moves) + GIB
 }
 
 impl NativeAgent {
     /// Starts a control plane and an agent, and waits until the agent has created its StorageClass.
-    async fn set_up(lab: &Lab, options: &Benchmarks) -> Result<Self> {
+    pub async fn set_up(lab: &Lab, options: &Benchmarks) -> Result<Self> {
         let control_plane = lab.start_bench_cluster(&options.shape).await?;
         let enforces_quotas = disk::host_has_quotas().await?;
         let agent = Self {
@@ -235,28 +181,6 @@ impl NativeAgent {
     pub fn directory_of(&self, pvc: &Value) -> PathBuf {
         let volumes = self.pool_path().join("volumes");
         volumes.join(text(pvc, "/spec/volumeName"))
-    }
-
-    /// Mounts a PVC's volume where kubelet would for the pod with this UID, and returns that path.
-    pub fn mount_for_pod(&self, pvc: &Value, pod_uid: &str) -> Result<PathBuf> {
-        let target = self.path("kubelet/pods").join(pod_uid);
-        fs::create_dir_all(&target)?;
-        self.ledger()
-            .record(pod_uid, &HostResource::Mount(target.clone()))?;
-        let source = self.directory_of(pvc);
-        mount(
-            Some(&source),
-            &target,
-            None::<&str>,
-            MsFlags::MS_BIND,
-            None::<&str>,
-        )?;
-        Ok(target)
-    }
-
-    /// Undoes [`mount_for_pod`](Self::mount_for_pod).
-    pub async fn unmount_for_pod(&self, pod_uid: &str) -> Result<()> {
-        self.ledger().undo(pod_uid).await
     }
 
     /// Writes the configuration for the agent's next start, with these further settings.

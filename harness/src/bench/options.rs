@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use anyhow::ensure;
 use clap::{ValueEnum, value_parser};
 
 use super::benchmark::Benchmark;
@@ -93,6 +94,16 @@ impl Benchmarks {
     pub(super) fn class(&self) -> &str {
         let of_driver = &Driver::current().storage_class;
         self.class.as_ref().unwrap_or(of_driver)
+    }
+
+    /// Returns how many volumes to add to `--burst` of them, to reach the value of `option`.
+    pub(super) fn volumes_to_add(&self, option: &str, total: u16) -> anyhow::Result<u16> {
+        let burst = self.burst;
+        ensure!(
+            total > burst,
+            "{option} is {total}, and must be over --burst, which is {burst}"
+        );
+        Ok(total - burst)
     }
 
     /// Returns the benchmarks to run, in their order.

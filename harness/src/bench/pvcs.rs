@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -106,6 +106,13 @@ impl BenchContext<'_> {
     pub async fn bind_new_pvc(&self, class: &str) -> Result<Timed> {
         let manifest = self.pvc_manifest(class, self.options.size);
         self.bind_pvcs(&[manifest]).await
+    }
+
+    /// Binds a PVC of the measured StorageClass with this capacity, and returns it.
+    pub async fn bind_one(&self, bytes: u64) -> Result<Value> {
+        let manifest = self.pvc_manifest(&self.class, bytes);
+        let mut bound = self.bind_pvcs(&[manifest]).await?;
+        bound.objects.pop().context("no PVC was bound")
     }
 
     /// Creates PVCs, and times them from the first request until the last PVC is Bound.

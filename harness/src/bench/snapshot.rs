@@ -16,11 +16,11 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use self::writer::{Cgroups, POD_UID, Writer};
-use super::clone::{FILES, volume_size};
 use super::context::BenchContext;
-use super::native_agent::{BYTES_PER_FILE, NativeAgent};
+use super::kubelet;
+use super::native_agent::NativeAgent;
 use super::results::Figure;
-use super::trees::{create_files, path_of};
+use super::test_data::{BLOCK_BYTES, FILES, MIB, create_files, path_of, volume_size};
 use super::watch::{self, Change, Timed};
 use crate::api::{Id, SNAPSHOT_API, SNAPSHOT_CONTENT, text};
 use crate::cluster::Cluster;
@@ -28,8 +28,6 @@ use crate::driver::Driver;
 use crate::scenario::value::format_size;
 use crate::snapshot_api::{SnapshotApi, await_default_class, name_in_pool};
 use crate::{progress, wait};
-
-const MIB: usize = 1 << 20;
 
 /// For each volume, how many files it has, and how many of those the writer keeps changing.
 const TREES: [(u32, u32); 4] = [(1000, 10), (1000, 1000), (10_000, 10), (100_000, 10)];
@@ -65,10 +63,9 @@ async fn measure_pause(
     files: u32,
     busy_files: u32,
 ) -> Result<()> {
-    let size = u64::from(files) * BYTES_PER_FILE * 2 + (512 << 20);
-    let manifest = bench.pvc_manifest(&bench.class, size);
-    let pvcs = bench.bind_pvcs(&[manifest]).await?.objects;
-    let mount_point = agent.mount_for_pod(&pvcs[0], POD_UID)?;
+    let size = u64::from(files) * BLOCK_BYTES * 2 + 512 * MIB;
+    let pvc = bench.bind_one(size).await?;
+    let mount_point = kubelet::mount_for_pod(agent, &pvc, POD_UID)?;
     let root = mount_point.clone();
     spawn_blocking(move || create_small_files(&root, files)).await??;
 
@@ -81,17 +78,17 @@ async fn measure_pause(
         writer.take_longest_gap().await?;
         sleep(QUIET_TIME).await;
         quiet.push(writer.take_longest_gap().await?);
-        let taken = take(bench, &pvcs[0]).await?;
+        let taken = take(bench, &pvc).await?;
         paused.push(writer.take_longest_gap().await?);
         whole.push(taken.millis);
 
         let last_file = path_of(&directory_of(agent, &taken), files - 1);
-        require_length(&last_file, BYTES_PER_FILE)?;
+        require_length(&last_file, BLOCK_BYTES)?;
         delete(bench, &taken).await?;
     }
     writer.stop().await?;
-    agent.unmount_for_pod(POD_UID).await?;
-    bench.delete_pvcs(&pvcs).await?;
+    kubelet::unmount_for_pod(agent, POD_UID).await?;
+    bench.delete_pvcs(&[pvc]).await?;
 
     let tree = format!("{files} files, {busy_files} busy");
     let figure = Figure::new(&format!("pause, {tree}"), "ms", paused);
@@ -106,8 +103,7 @@ async fn measure_sizes(agent: &NativeAgent, bench: &BenchContext<'_>) -> Result<
     let options = bench.options;
     let mut sources = Vec::new();
     for bytes in [options.clone_large, options.clone_small] {
-        let manifest = bench.pvc_manifest(&bench.class, volume_size(bytes));
-        let pvc = bench.bind_pvcs(&[manifest]).await?.objects.remove(0);
+        let pvc = bench.bind_one(volume_size(bytes)).await?;
         let directory = agent.directory_of(&pvc);
         let write = spawn_blocking(move || create_large_files(&directory, bytes));
         let size = format_size(bytes.into());
@@ -177,7 +173,7 @@ fn require_length(file: &Path, bytes: u64) -> Result<()> {
 /// Creates files of one block each.
 fn create_small_files(root: &Path, files: u32) -> Result<()> {
     create_files(root, files)?;
-    let content = vec![b'x'; usize::try_from(BYTES_PER_FILE)?];
+    let content = vec![b'x'; usize::try_from(BLOCK_BYTES)?];
     for index in 0..files {
         fs::write(path_of(root, index), &content)?;
     }
@@ -186,10 +182,10 @@ fn create_small_files(root: &Path, files: u32) -> Result<()> {
 
 /// Divides at least this many bytes among a few files.
 fn create_large_files(root: &Path, bytes: u64) -> Result<()> {
-    let chunk = vec![b'x'; MIB];
+    let chunk = vec![b'x'; usize::try_from(MIB)?];
     for index in 0..FILES {
         let mut file = File::create(root.join(index.to_string()))?;
-        for _ in 0..bytes.div_ceil(FILES * MIB as u64) {
+        for _ in 0..bytes.div_ceil(FILES * MIB) {
             file.write_all(&chunk)?;
         }
         file.sync_all()?;

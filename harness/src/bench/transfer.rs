@@ -7,7 +7,7 @@ mod rsync;
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -15,15 +15,14 @@ use serde_json::{Value, json};
 
 use self::rsync::{Rsync, TIMEOUT, sync};
 use super::context::BenchContext;
-use super::native_agent::{BYTES_PER_FILE, NativeAgent};
+use super::native_agent::NativeAgent;
 use super::results::{Figure, Skip};
-use super::{clone, trees};
+use super::test_data::{BLOCK_BYTES, BYTES_PER_FILE, create_files, path_of, volume_size};
 use crate::api::text;
 use crate::process;
 use crate::progress;
 
 const SMALL_FILES: u32 = 100_000;
-const BLOCK_BYTES: u64 = 4096;
 /// A pass skips only files whose `ctime` is some seconds older than the pass before it.
 const SETTLE_TIME: Duration = Duration::from_secs(6);
 
@@ -36,7 +35,7 @@ enum Content {
     Small,
 }
 
-/// A volume's move, which is never switched.
+/// A move that only copies a volume's data. Its PV is never replaced.
 struct Move<'a> {
     source: &'a NativeAgent,
     target: &'a NativeAgent,
@@ -52,11 +51,12 @@ pub async fn run(source: &NativeAgent, bench: &BenchContext<'_>) -> Result<()> {
         Skip("rsync is not installed".into())
     );
     let target = source.start_peer(bench.options).await?;
+    source.bypass_host_cache().await?;
     target.bypass_host_cache().await?;
     let rsync = Rsync::start(&target).await?;
 
     for content in [Content::Large(bench.options.transfer_size), Content::Small] {
-        let pvc = bind(bench, clone::volume_size(2 * content.bytes())).await?;
+        let pvc = bench.bind_one(volume_size(2 * content.bytes())).await?;
         let directory = source.directory_of(&pvc);
         progress::step("writing the volume", async { content.write(&directory, 1) }).await?;
         tokio::time::sleep(SETTLE_TIME).await;
@@ -73,24 +73,20 @@ pub async fn run(source: &NativeAgent, bench: &BenchContext<'_>) -> Result<()> {
     }
 
     let files = bench.options.tree_files;
-    let pvc = bind(bench, u64::from(files) * BYTES_PER_FILE).await?;
-    let create = async { trees::create_files(&source.directory_of(&pvc), files) };
+    let pvc = bench.bind_one(u64::from(files) * BYTES_PER_FILE).await?;
+    let create = async { create_files(&source.directory_of(&pvc), files) };
     progress::step(&format!("creating {files} files"), create).await?;
     let moving = Move::new(source, &target, &pvc)?;
     moving.pass(false).await?;
     moving.pass(true).await?;
+    let last_file = path_of(&moving.copy_directory(), files - 1);
+    ensure!(last_file.exists(), "the copy lacks {}", last_file.display());
 
     for (role, agent) in [("sender", source), ("receiver", &target)] {
         let name = format!("peak memory of the {role}, up to {files} files");
         bench.record(Figure::new(&name, "MiB", vec![agent.peak_resident_mib()?]));
     }
     Ok(())
-}
-
-async fn bind(bench: &BenchContext<'_>, bytes: u64) -> Result<Value> {
-    let manifest = bench.pvc_manifest(&bench.class, bytes);
-    let mut bound = bench.bind_pvcs(&[manifest]).await?;
-    bound.objects.pop().context("no PVC was bound")
 }
 
 /// Times first passes and rsync in turn, and measures the final pass after a hundredth has changed.
@@ -118,8 +114,13 @@ async fn compare(
 
         moving.settle().await?;
         let started = Instant::now();
-        moving.pass(false).await?;
+        let sent = moving.pass(false).await?;
         croft.push(total / started.elapsed().as_secs_f64());
+        // A pass that left data out would get an excellent rate.
+        ensure!(
+            sent >= content.bytes(),
+            "the first pass sent only {sent} bytes"
+        );
 
         content.write(directory, 100)?;
         let started = Instant::now();
@@ -178,7 +179,7 @@ impl Content {
             }
             Self::Small => {
                 for index in (0..SMALL_FILES).step_by(stride) {
-                    let path = trees::path_of(directory, index);
+                    let path = path_of(directory, index);
                     fs::create_dir_all(path.with_file_name(""))?;
                     fastrand::fill(&mut block);
                     fs::write(path, block)?;
@@ -206,6 +207,14 @@ impl<'a> Move<'a> {
             leaving: end(source)?,
             arriving: end(target)?,
         })
+    }
+
+    /// Returns the directory in which the target builds its copy.
+    fn copy_directory(&self) -> PathBuf {
+        let transfer = text(&self.arriving, "/transfer");
+        self.target
+            .pool_path()
+            .join(format!("volumes/incoming-{transfer}"))
     }
 
     /// Makes a pass, and returns the bytes that it sent.

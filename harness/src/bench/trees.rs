@@ -1,19 +1,14 @@
 //! The `trees` benchmark: the time and memory that a [`NativeAgent`] needs to clone, scan and delete
 //! a volume of very many files, compared with a volume of a tenth as many.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::context::BenchContext;
-use super::native_agent::{BYTES_PER_FILE, NativeAgent};
+use super::native_agent::NativeAgent;
 use super::results::Figure;
+use super::test_data::{BYTES_PER_FILE, create_files, path_of};
 use crate::{api, progress, wait};
-
-/// Half of the files are in directories of this many, and the other half are all in one.
-const FILES_PER_DIRECTORY: u32 = 100;
 
 /// What one operation cost.
 struct Cost {
@@ -85,28 +80,6 @@ async fn restart(agent: &NativeAgent, scan: &Value) -> Result<()> {
     agent.write_config(&json!({"scan": scan}))?;
     agent.start().await?;
     agent.wait_for_healthy_pool().await
-}
-
-/// Returns the path of one of the files of a volume.
-pub fn path_of(root: &Path, index: u32) -> PathBuf {
-    let directory = match index % 2 {
-        0 => "flat".to_owned(),
-        _ => (index / 2 / FILES_PER_DIRECTORY).to_string(),
-    };
-    root.join(directory).join(format!("file-{index}"))
-}
-
-/// Fills a volume with empty files.
-pub fn create_files(root: &Path, files: u32) -> Result<()> {
-    for index in 0..files {
-        let path = path_of(root, index);
-        let is_first_in_directory = (index / 2).is_multiple_of(FILES_PER_DIRECTORY);
-        if is_first_in_directory {
-            fs::create_dir_all(path.with_file_name(""))?;
-        }
-        File::create(path)?;
-    }
-    Ok(())
 }
 
 /// Returns the milliseconds that the agent logs for its first scan of all of the PVC's files.

@@ -1,20 +1,19 @@
-//! Watches PVCs and PVs, and times operations by the watch events that complete them.
+//! Watches API objects, and times operations by the watch events that complete them.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures::stream::{self, LocalBoxStream};
 use futures::{StreamExt, TryStreamExt};
+use kube::Client;
 use kube::api::WatchEvent;
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
 use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::api::{self, text};
+use crate::api::{self, Api, text};
 use crate::process::COMMAND_TIMEOUT;
+use crate::wait;
 
 /// The creation, modification or deletion of an object.
 pub struct Change {
@@ -31,14 +30,9 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// Connects with the only context in `kubeconfig`. The caller must have passed the file to
-    /// [`api::Api::connect`], which checks that it has exactly one.
-    pub async fn connect(kubeconfig: &Path) -> Result<Self> {
-        let mut file = Kubeconfig::read_from(kubeconfig)?;
-        file.current_context = file.contexts.first().map(|context| context.name.clone());
-
-        let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-        let client = Client::try_from(config)?;
+    /// Opens a connection of its own, so that other requests do not delay a watch event.
+    pub fn connect(api: &Api) -> Result<Self> {
+        let client = api.new_client()?;
         Ok(Self { client })
     }
 
@@ -165,6 +159,7 @@ pub async fn time_operation(
     operation: impl Future<Output = Result<()>>,
     is_done: impl Fn(&Change) -> Result<bool>,
 ) -> Result<Timed> {
+    let progress_timeout = wait::scaled(progress_timeout);
     let started = Instant::now();
 
     let wait_until_done = async {

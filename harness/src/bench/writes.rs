@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::time::sleep;
 
 use super::context::BenchContext;
@@ -78,7 +78,7 @@ impl WriteCounts {
         match bench.api.text("/metrics").await {
             Ok(metrics) => Ok(Self::parse(&metrics)),
             Err(error) if error.is::<StatusError>() => {
-                Err(Skip(format!("the API server keeps its metrics: {error}")).into())
+                Err(Skip(format!("the API server refuses /metrics: {error}")).into())
             }
             Err(error) => Err(error),
         }
@@ -114,6 +114,11 @@ async fn measure_provisioning(bench: &BenchContext<'_>) -> Result<()> {
 
     let count_floor_writes = count_provisioning_writes(bench, &bench.floor_class);
     let baseline = floor::serve_during(bench, count_floor_writes).await?;
+    // Without this, a server that lacks the metric would give perfect figures.
+    ensure!(
+        baseline.volumes > 0.0,
+        "the API server's metrics count no write"
+    );
     let measured = count_provisioning_writes(bench, &bench.class).await?;
     let pvcs = f64::from(bench.options.samples);
 

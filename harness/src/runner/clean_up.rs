@@ -83,7 +83,7 @@ impl ScenarioContext<'_> {
     async fn end_machine_faults(&mut self) -> Result<()> {
         // Powering a node on restarts its agent.
         for node in &self.powered_off_nodes {
-            self.restarts.expect(node);
+            self.restarts.expect(node, None);
         }
         self.cluster.end_outages().await?;
         self.api_stopped = false;

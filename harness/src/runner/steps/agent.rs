@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::agent::{self, Installer, STARTUP_TIMEOUT, STOPPED_LABEL, Settings};
 use crate::api::{self, Id};
+use crate::audit::agents::Container;
 use crate::runner::context::ScenarioContext;
 use crate::scenario::step::{Install, KillAgent};
 use crate::wait;
@@ -155,6 +156,7 @@ impl ScenarioContext<'_> {
             self.wait_for_crash_point(node, point).await?;
         }
 
+        self.save_panics(node, Container::Previous).await?;
         let old_container = self.expect_agent_restart(node).await?;
         let old_pid = self
             .cluster
@@ -176,12 +178,27 @@ impl ScenarioContext<'_> {
     /// Tells the audit that a node's agent is about to restart. Returns the ID of the agent's
     /// container, unless there is no agent, or no API server to watch it through.
     pub async fn expect_agent_restart(&mut self, node: &str) -> Result<Option<String>> {
-        self.restarts.expect(node);
+        let pod = self.visible_agent_pod(node).await?;
+        self.restarts.expect(node, pod.as_ref());
+        Ok(pod.map(|pod| agent::container_id(&pod).into()))
+    }
+
+    async fn visible_agent_pod(&self, node: &str) -> Result<Option<Value>> {
         if self.api_stopped {
             return Ok(None);
         }
-        let pod = agent::find_pod(self.api, node).await?;
-        Ok(pod.map(|pod| agent::container_id(&pod).into()))
+        agent::find_pod(self.api, node).await
+    }
+
+    /// Saves the panics of a node's agent for the audit, before a fault destroys the log of
+    /// `container`. The agent survives a panic, so its restart count would not show one.
+    pub async fn save_panics(&mut self, node: &str, container: Container) -> Result<()> {
+        if let Some(pod) = self.visible_agent_pod(node).await? {
+            let panics = &self.run.auditor.panics;
+            let found = panics.find_new_in(self.api, &pod, container, self.started.elapsed());
+            self.saved_findings.extend(found.await);
+        }
+        Ok(())
     }
 
     /// Waits until the agent is Ready in a container other than `old_container`, if that is known.

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::agent;
 use crate::driver::Driver;
 use crate::process::{COMMAND_TIMEOUT, Script};
 use crate::runner::context::ScenarioContext;
+use crate::{agent, wait};
 
 /// Long enough for a pod to be scheduled and reach its mount, on a busy emulated node.
 const REACH_TIMEOUT: Duration = Duration::from_secs(90);
@@ -47,7 +47,8 @@ impl ScenarioContext<'_> {
 
     /// Waits until an operation of a node's agent has halted at an armed point.
     pub async fn wait_for_crash_point(&self, node: &str, point: &str) -> Result<()> {
-        let seconds = REACH_TIMEOUT.as_secs().to_string();
+        let timeout = wait::scaled(REACH_TIMEOUT);
+        let seconds = timeout.as_secs().to_string();
         let script = script(WAIT_UNTIL_REACHED)?.args([point, &seconds]);
         let output = self
             .cluster
@@ -56,7 +57,7 @@ impl ScenarioContext<'_> {
 
         ensure!(
             output.status != TIMED_OUT_STATUS,
-            "the crash point {point} was not reached in {REACH_TIMEOUT:?}"
+            "the crash point {point} was not reached in {timeout:?}"
         );
         output.success()?;
         Ok(())

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::agent::{self, STARTUP_TIMEOUT};
 use crate::api::{self, Id, PV, PVC, text};
+use crate::audit::agents::Container;
 use crate::cluster::Fault;
 use crate::objects::{self, PV_NODE_POINTER, SELECTED_NODE};
 use crate::runner::context::ScenarioContext;
@@ -25,7 +26,7 @@ impl ScenarioContext<'_> {
             self.wait_for_crash_point(node, point).await?;
         }
 
-        self.save_kernel_findings(node).await;
+        self.save_node_findings(node).await?;
         self.powered_off_nodes.insert(node.into());
         self.cluster.inject(node, Fault::PowerCut).await?;
         self.count_overlap(Some(node)).await
@@ -40,7 +41,7 @@ impl ScenarioContext<'_> {
 
     /// Reboots a node in good order, and waits for its agent.
     pub async fn reboot(&mut self, node: &str) -> Result<()> {
-        self.save_kernel_findings(node).await;
+        self.save_node_findings(node).await?;
         self.boot(node, Fault::Reboot).await
     }
 
@@ -51,9 +52,12 @@ impl ScenarioContext<'_> {
         self.wait_for_agent_restart(node, old_container).await
     }
 
-    /// Saves the errors in a node's kernel log for the audit, before a restart destroys the log.
+    /// Saves the errors in a node's logs for the audit, before a restart destroys those logs.
     /// A node that does not answer is no error, since that may be why it is being restarted.
-    async fn save_kernel_findings(&mut self, node: &str) {
+    async fn save_node_findings(&mut self, node: &str) -> Result<()> {
+        self.save_panics(node, Container::Previous).await?;
+        self.save_panics(node, Container::Current).await?;
+
         let auditor = &self.run.auditor;
         let findings = auditor
             .new_kernel_errors(self.cluster, node, self.expects_io_errors)
@@ -61,6 +65,7 @@ impl ScenarioContext<'_> {
         if let Ok(findings) = findings {
             self.saved_findings.extend(findings);
         }
+        Ok(())
     }
 
     /// Drops all traffic between a node and the cluster.

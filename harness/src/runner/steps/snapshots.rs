@@ -152,7 +152,7 @@ impl ScenarioContext<'_> {
             for node in self.nodes.values() {
                 for (path, pool) in self.node_state(node).await?.pools {
                     ensure!(
-                        pool.has_identity,
+                        pool.has_identity || self.settings.is_device_entry(&path),
                         "the pool {path} is not mounted on {node}"
                     );
                     parts.extend(pool.snapshot_records.get(&name).map(|_| "its record"));

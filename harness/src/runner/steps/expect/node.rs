@@ -100,7 +100,7 @@ impl ScenarioContext<'_> {
         // no pool.json, so it is enough that it is mounted.
         let mut pools = Vec::new();
         for (path, pool) in &state.pools {
-            if !self.is_on_other_nodes_only(node, path) {
+            if !self.settings.is_device_entry(path) && !self.is_on_other_nodes_only(node, path) {
                 let is_there = pool.has_identity || state.is_mount_point(path);
                 pools.push((path.as_str(), is_there));
             }
@@ -198,29 +198,42 @@ impl ScenarioContext<'_> {
             .as_deref()
             .map_or(DEFAULT_POOL, String::as_str);
         let path = &self.settings.pool(pool_name)?.path;
-        let pool = pool_at(&state, path)?;
+        let pools = self.pools_of_entry(&state, path)?;
+        let is_there = !pools.is_empty() && pools.iter().all(|pool| pool.has_identity);
         // A step that has moved the pool's disk has already said that it is away.
-        let is_moved = !pool.has_identity && self.is_on_moved_disk(&expected.node, path);
+        let is_moved = !is_there && self.is_on_moved_disk(&expected.node, path);
         let disk_away = expected.disk_away || is_moved;
-        self.check_disk_presence(&node, &[(path, pool.has_identity)], disk_away)?;
+        self.check_disk_presence(&node, &[(path, is_there)], disk_away)?;
 
-        let handles: Vec<_> = pool
-            .volumes
-            .keys()
-            .filter(|handle| !self.preexisting_volumes.contains(*handle))
-            .collect();
+        let mut volumes = 0;
         let mut allocated = 0;
-        if expected.promised.is_some() {
-            for handle in &handles {
-                let limit = pool.limit(handle)?;
-                allocated += limit.with_context(|| format!("{handle} has no quota"))?;
+        for pool in pools {
+            for handle in pool.volumes.keys() {
+                if self.preexisting_volumes.contains(handle) {
+                    continue;
+                }
+                volumes += 1;
+                if expected.promised.is_some() {
+                    let limit = pool.limit(handle)?;
+                    allocated += limit.with_context(|| format!("{handle} has no quota"))?;
+                }
             }
         }
 
         Mismatches::default()
-            .amount("volumes", &expected.volumes, Some(handles.len() as u128))
+            .amount("volumes", &expected.volumes, Some(volumes))
             .amount("promised", &expected.promised, Some(allocated))
             .finish()
+    }
+
+    /// Returns the pool at a configured path, or for a device entry, the pool of each of its disks.
+    fn pools_of_entry<'a>(&self, state: &'a NodeState, path: &str) -> Result<Vec<&'a Pool>> {
+        if !self.settings.is_device_entry(path) {
+            return Ok(vec![pool_at(state, path)?]);
+        }
+        let is_below = |other: &str| Path::new(other).parent() == Some(Path::new(path));
+        let disks = state.pools.iter().filter(|(other, _)| is_below(other));
+        Ok(disks.map(|(_, pool)| pool).collect())
     }
 
     /// Checks the readiness of a node's agent, and what it has logged since the scenario began.
