@@ -35,7 +35,7 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use serde_json::{Value, json};
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::interval;
 
 use self::backlog::{Backlog, Failed};
 use crate::{
@@ -43,7 +43,7 @@ use crate::{
     release,
 };
 
-/// How often the writes that failed are tried again.
+/// The pause between the rounds in which failed writes are tried again.
 const RETRY_PERIOD: Duration = Duration::from_secs(10);
 
 /// The labeller's state while this node holds the Lease.
@@ -89,7 +89,6 @@ impl<'a> Work<'a> {
         mut pvs: impl Stream<Item = Update<PersistentVolume>> + Unpin,
     ) -> Result<()> {
         let mut retries = interval(RETRY_PERIOD);
-        retries.set_missed_tick_behavior(MissedTickBehavior::Delay);
 
         loop {
             tokio::select! {
@@ -105,13 +104,21 @@ impl<'a> Work<'a> {
                         self.reconcile_pv(pv).await;
                     }
                 }
-                _ = retries.tick() => self.retry_failed().await,
+                // A list that is kept waiting can expire, and would then start again.
+                _ = retries.tick(), if self.is_current() => {
+                    self.retry_failed().await;
+                    retries.reset();
+                }
             }
             self.check_releases().await;
 
             let is_done = self.pvs.is_current() && self.pvs.needs().next().is_none();
             self.are_pvs_labelled.store(is_done, Ordering::Relaxed);
         }
+    }
+
+    fn is_current(&self) -> bool {
+        self.pvcs.is_current() && self.pvs.is_current()
     }
 
     fn observe_pvc(
@@ -208,7 +215,7 @@ impl<'a> Work<'a> {
 
     /// Answers for each release to which no object with a missing label can matter.
     async fn check_releases(&mut self) {
-        if !self.pvs.is_current() || !self.pvcs.is_current() {
+        if !self.is_current() {
             return;
         }
         for (uid, pv) in std::mem::take(&mut self.releases) {

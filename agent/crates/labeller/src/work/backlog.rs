@@ -5,6 +5,7 @@
 use std::{
     collections::BTreeMap,
     ops::Bound::{Excluded, Unbounded},
+    time::Duration,
 };
 
 use croft_kube::{
@@ -12,11 +13,12 @@ use croft_kube::{
     watch::{Freshness, Update},
 };
 use kube::{ResourceExt, runtime::watcher::Event};
+use tokio::time::Instant;
 
 use super::uid_of;
 
-/// A round of retries ends after this many have failed again, since new events wait for it.
-pub const MAX_FAILURES_PER_ROUND: usize = 100;
+/// For how long a round of retries starts new ones. The watches wait meanwhile.
+const ROUND_TIME: Duration = Duration::from_secs(2);
 
 /// The state of one watch. `Need` names the volume that one of its objects may need.
 pub struct Backlog<Need> {
@@ -27,6 +29,7 @@ pub struct Backlog<Need> {
     retried_to: String,
     /// How many objects have yet to be tried in this round.
     untried: usize,
+    round_ends_at: Instant,
 }
 
 /// An object that may lack a label.
@@ -46,6 +49,7 @@ impl<Need: Clone> Backlog<Need> {
             failed: BTreeMap::new(),
             retried_to: String::new(),
             untried: 0,
+            round_ends_at: Instant::now(),
         }
     }
 
@@ -92,12 +96,12 @@ impl<Need: Clone> Backlog<Need> {
 
     pub fn start_round(&mut self) {
         self.untried = self.failed.len();
+        self.round_ends_at = Instant::now() + ROUND_TIME;
     }
 
     /// Returns the object whose turn it is to be tried again, or `None` at the end of the round.
     pub fn next_to_retry(&mut self) -> Option<Failed<Need>> {
-        let failed_again = self.failed.len().saturating_sub(self.untried);
-        if self.untried == 0 || failed_again >= MAX_FAILURES_PER_ROUND {
+        if self.untried == 0 || Instant::now() >= self.round_ends_at {
             return None;
         }
         self.untried -= 1;

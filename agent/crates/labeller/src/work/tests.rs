@@ -2,7 +2,7 @@
 
 use std::{
     convert::Infallible,
-    future::{pending, ready},
+    future::pending,
     sync::{Arc, Mutex},
 };
 
@@ -11,9 +11,9 @@ use croft_model::sync::lock;
 use futures::stream;
 use kube::client::Body;
 use rstest::rstest;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-use super::{backlog::MAX_FAILURES_PER_ROUND, *};
+use super::*;
 
 /// Runs a labeller on these events, and returns the paths of its requests. None is answered.
 async fn requests_after(
@@ -79,6 +79,8 @@ async fn a_pvc_that_is_bound_to_another_pv_does_not_hold_up_the_check() {
     assert!(!work.may_be_needed(&released()));
 }
 
+const REFUSAL_TIME: Duration = Duration::from_secs(1);
+
 /// Returns an unlabelled PVC, whose name is its UID.
 fn unlabelled(number: usize) -> PersistentVolumeClaim {
     let name = format!("refused-{number:04}");
@@ -103,14 +105,20 @@ fn refusing_client() -> (Client, Arc<Mutex<Vec<String>>>) {
                 _ => (403, json!({"status": "Failure", "code": 403})),
             };
             let response = http::Response::builder().status(status);
-            ready(response.body(Body::from(body.to_string().into_bytes())))
+            let is_patch = request.method() == http::Method::PATCH;
+            async move {
+                if is_patch {
+                    sleep(REFUSAL_TIME).await;
+                }
+                response.body(Body::from(body.to_string().into_bytes()))
+            }
         }
     });
     (Client::new(server, "croft"), patched)
 }
 
 #[tokio::test(start_paused = true)]
-async fn any_number_of_refused_labels_holds_up_no_other_volume_and_each_is_tried_again() {
+async fn any_number_of_refused_labels_lets_a_release_be_checked_and_is_retried_in_turn() {
     const REFUSED: usize = 1500;
     let (client, patched) = refusing_client();
     let are_pvs_labelled = AtomicBool::new(false);
@@ -118,17 +126,20 @@ async fn any_number_of_refused_labels_holds_up_no_other_volume_and_each_is_tried
 
     let pvcs = (0..REFUSED).map(unlabelled).map(Event::Apply).collect();
     let following = work.follow(watch_of(pvcs), watch_of(vec![Event::Apply(released())]));
-    let rounds = u32::try_from(REFUSED / MAX_FAILURES_PER_ROUND).unwrap();
-    let time = RETRY_PERIOD * rounds - Duration::from_secs(1);
-    timeout(time, following).await.unwrap_err();
+    let first_attempts = REFUSAL_TIME * u32::try_from(REFUSED + 1).unwrap();
+    timeout(first_attempts + RETRY_PERIOD * 2, following)
+        .await
+        .unwrap_err();
 
-    let patched = lock(&patched);
-    assert_eq!(patched[REFUSED], "pvc-c1");
-    let attempts = |number| {
-        let name = unlabelled(number).name_any();
-        patched.iter().filter(|patched| **patched == name).count()
-    };
-    assert_eq!([0, REFUSED - 1].map(attempts), [2, 2]);
+    // Each round has time for two PVCs. It then reads the PV, which this server refuses.
+    let retried = [
+        "refused-0000",
+        "refused-0001",
+        "refused-0002",
+        "refused-0003",
+    ];
+    assert_eq!(lock(&patched)[REFUSED], "pvc-c1");
+    assert_eq!(lock(&patched)[REFUSED + 1..], retried);
 }
 
 /// Returns the PV of [`pvc`], with a request for its check.
