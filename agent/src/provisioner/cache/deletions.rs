@@ -23,8 +23,12 @@ pub struct DeletedSource {
 impl Cache {
     /// Remembers which clones wait for a PVC, if this is the first news of its deletion.
     pub(super) fn note_deletion(&mut self, pvc: &PersistentVolumeClaim) {
-        let pv = self.pv_bound_to(pvc);
-        if let Some(pv) = pv.filter(|pv| self.deletion_of(pv).is_none()) {
+        // A PVC that only lost its label has seemed deleted, with no request for that.
+        let is_known = |pv| {
+            self.deletion_of(pv)
+                .is_some_and(|known| known.requested_at.is_some())
+        };
+        if let Some(pv) = self.pv_bound_to(pvc).filter(|pv| !is_known(pv)) {
             let deletion = Deletion::new(pvc, self.waiting_clones());
             self.deletions.insert(pv.uid.clone(), deletion);
         }

@@ -293,6 +293,10 @@ fn a_clone_of_a_terminating_pvc_does_not_get_its_data(
 
     cache.observe_pv(apply(bound_pv()), &pools());
     cache.observe_pvc(apply(clone.clone()));
+    if cache.is_filtered {
+        let without_label = claim(&json!({}));
+        cache.observe_pvc(Update::Event(Event::Delete(without_label)));
+    }
     cache.observe_pvc(Update::Event(Event::Delete(source)));
     cache.observe_pv(apply(released.clone()), &pools());
 
