@@ -28,6 +28,9 @@ steps:
 - claim: { name: data, size: 8Mi, node: a }
 - expect-claim: { name: data, phase: Bound }";
 
+/// A line that the evidence must have from the kernel log.
+const KERNEL_LINE: &str = "planted for the evidence";
+
 /// At least one wrong expectation of each kind that needs no pod.
 const WRONG_STEPS: &[WrongStep] = &[
     WrongStep {
@@ -257,6 +260,9 @@ fn wrong_expectations_are_caught() -> Result<(), Failed> {
         fs::write(file, format!("{SCENARIO_WITH_BOUND_PVC}\n- {step}\n"))?;
     }
 
+    // Other tests clear the kernel log, so the evidence may have no line from the boot.
+    croft_lab(&["node", "node1", &format!("echo {KERNEL_LINE} >/dev/kmsg")]);
+
     let junit_file = dir.path().join("junit.xml");
     let report = printed(&croft_lab(&[
         "run",
@@ -295,7 +301,7 @@ fn check_evidence(report: &str) -> Result<(), Failed> {
         ("node1-agent.log", "INFO"),
         ("node1-kubelet.log", "kubelet"),
         ("node1-quotas-and-mounts.txt", "@quotas"),
-        ("node1-kernel.log", "XFS"),
+        ("node1-kernel.log", KERNEL_LINE),
     ] {
         ensure_contains(&fs::read_to_string(dir.join(name))?, expected)?;
     }
