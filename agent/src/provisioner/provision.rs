@@ -13,7 +13,7 @@ use croft_model::{
     sync::lock,
     volume::{MIN_XFS, PvcMetadata, State, VolumeId},
 };
-use croft_monitor::{matching_pools, most_available};
+use croft_monitor::{create_in_most_available, matching_pools};
 use croft_pool::Pool;
 use croft_sys::crash::Point;
 use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClass};
@@ -122,12 +122,10 @@ impl Provisioner {
         } else {
             self.suitable_pools(&new).await?
         };
-        let create = move || -> Result<Found> {
-            let pool = most_available(&pools).context("the class names no pool")?;
-            Ok((
-                pool.clone(),
-                pool.create_with(&new.request, new.sector_size)?,
-            ))
+        let create = move || {
+            create_in_most_available(&pools, |pool| {
+                pool.create_with(&new.request, new.sector_size)
+            })
         };
         self.create_pv(pvc, blocking(create).await?).await
     }

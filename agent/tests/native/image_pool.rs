@@ -13,7 +13,7 @@ use croft_model::{
     config::Config,
     volume::{Ownership, Request},
 };
-use croft_monitor::{Pools, most_available};
+use croft_monitor::{Pools, create_in_most_available, most_available};
 use croft_pool::{Fault, Pool};
 use croft_sys::mount::table;
 use nix::mount::{MntFlags, umount2};
@@ -181,6 +181,31 @@ fn a_lost_or_damaged_image_is_never_recreated() {
     assert_fails!(pool.check(), Fault::Image(..), "cannot be mounted");
     assert!(fs::read(host.path(IMAGE)).unwrap().starts_with(b"precious"));
     assert_eq!(host.list("img"), EMPTY);
+}
+
+#[test]
+fn a_volume_that_fits_in_one_pool_gets_it_whatever_the_estimates_say() {
+    let host = Host::new();
+    let enforce = enforce_setting();
+    let yaml = format!(
+        "{{name: small, type: image, path: /small, size: 400Mi, {enforce}}}, \
+         {{name: large, type: image, path: /img, size: 500Mi, {enforce}}}"
+    );
+    let pools = open_pools(&host, &yaml);
+    let (first, _) =
+        create_in_most_available(&pools, |pool| pool.create(&request("a", 8))).unwrap();
+    assert_eq!(first.name(), "large");
+
+    let create = |pool: &Pool| {
+        // This leaves the pool with less than its estimate said.
+        if pool.name() == "large" {
+            pool.create(&request("rival", 200)).unwrap();
+        }
+        pool.create(&request("b", 200))
+    };
+    let (second, _) = create_in_most_available(&pools, create).unwrap();
+    assert_eq!(second.name(), "small");
+    assert_eq!(host.list("img/volumes"), ["a", "rival"]);
 }
 
 #[test]

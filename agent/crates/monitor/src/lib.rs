@@ -1,6 +1,6 @@
 //! Holds a node's pools, and tracks their health and their usage.
 //!
-//! [`Pools`] chooses a pool for a new volume and finds an existing volume. It also keeps what the
+//! [`Pools`] knows the pools that may take a new volume, and finds an existing volume. It also keeps what the
 //! last check of each pool found, so that metrics, events and capacity never wait for a disk.
 //!
 //! | Function | Job |
@@ -13,6 +13,7 @@
 //! | [`operations`] | Counts and times the agent's operations |
 
 mod bindings;
+mod choice;
 mod events;
 mod findings;
 mod fs_type;
@@ -29,12 +30,13 @@ mod upkeep;
 
 pub use self::{
     bindings::Binding,
+    choice::{create_in_most_available, most_available, pool_for_copy},
     events::emit_health_events,
     fs_type::matching_pools,
     health::Health,
     metrics::{Labels, register_gauges, volume_labels},
     monitor::monitor_pool,
-    pools::{FoundSnapshot, Pools, most_available, pool_for_copy},
+    pools::{FoundSnapshot, Pools},
     roster::NamedByPvs,
     scan::scan_quotas,
     selection::follow_node_labels,

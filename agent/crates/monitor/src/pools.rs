@@ -216,24 +216,3 @@ impl Pools {
             .collect()
     }
 }
-
-/// Chooses one of `pools` for a copy. It prefers the source's, because reflinks work only within
-/// one filesystem.
-pub fn pool_for_copy<'a>(pools: &'a [Arc<Pool>], of_source: &Arc<Pool>) -> Option<&'a Arc<Pool>> {
-    let same_pool = pools.iter().find(|pool| Arc::ptr_eq(pool, of_source));
-    same_pool.or_else(|| most_available(pools))
-}
-
-/// Returns the pool with the most available space, of those that can take a volume.
-///
-/// If none can, returns the first, so that using it gives an error with the reason.
-pub fn most_available(pools: &[Arc<Pool>]) -> Option<&Arc<Pool>> {
-    if let [only] = pools {
-        return Some(only);
-    }
-    // `max_by_key` takes the last of equals, and the first is wanted.
-    pools
-        .iter()
-        .rev()
-        .max_by_key(|pool| pool.probe(Pool::estimate_available).ok())
-}
