@@ -32,8 +32,10 @@ steps:
   - expect-metric: { node: a, name: croft_pool_healthy, value: 3, within: 2m }
   - claim: { name: secret, size: 8Mi, class: secure }
   - claim: { name: plain, size: 8Mi, class: lvm }
+  # kubelet retries a volume for one of its pods at a time, so a pod that shared one could get no turn.
+  - claim: { name: other, size: 8Mi, class: secure }
   - pod: { name: app, mounts: { /secret: secret, /plain: plain } }
-  - pod: { name: leaver, mounts: { /secret: secret } }
+  - pod: { name: leaver, node: a, mounts: { /other: other } }
   - write: { pod: app, path: /secret/kept, size: 1Mi }
   - write: { pod: app, path: /plain/kept, size: 1Mi }
 
@@ -46,7 +48,7 @@ steps:
       run: kubectl-croft replace-pool "$NODE_a" "$(kubectl-croft pools secure -o name | cut -d/ -f2)" --yes
       status: 1
       contains: and is not open
-  - expect-event: { pod: leaver, reason: FailedMount }
+  - expect-event: { pod: leaver, reason: FailedMount, contains: attach or unlock the disk }
   - delete: { pod: leaver }
 
   - on-node:
