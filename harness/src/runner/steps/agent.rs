@@ -156,8 +156,9 @@ impl ScenarioContext<'_> {
             self.wait_for_crash_point(node, point).await?;
         }
 
-        self.save_panics(node, Container::Previous).await?;
-        let old_container = self.expect_agent_restart(node).await?;
+        let pod = self.visible_agent_pod(node).await?;
+        self.save_panics(pod.as_ref(), Container::Previous).await;
+        let old_container = self.expect_agent_restart(node, pod.as_ref());
         let old_pid = self
             .cluster
             .run(node, agent::script(KILL_AGENT))
@@ -175,30 +176,29 @@ impl ScenarioContext<'_> {
         self.wait_for_agent_restart(node, old_container).await
     }
 
-    /// Tells the audit that a node's agent is about to restart. Returns the ID of the agent's
-    /// container, unless there is no agent, or no API server to watch it through.
-    pub async fn expect_agent_restart(&mut self, node: &str) -> Result<Option<String>> {
-        let pod = self.visible_agent_pod(node).await?;
-        self.restarts.expect(node, pod.as_ref());
-        Ok(pod.map(|pod| agent::container_id(&pod).into()))
-    }
-
-    async fn visible_agent_pod(&self, node: &str) -> Result<Option<Value>> {
+    /// Returns a node's agent pod, unless there is none, or no API server to read it from.
+    pub async fn visible_agent_pod(&self, node: &str) -> Result<Option<Value>> {
         if self.api_stopped {
             return Ok(None);
         }
         agent::find_pod(self.api, node).await
     }
 
-    /// Saves the panics of a node's agent for the audit, before a fault destroys the log of
+    /// Tells the audit that a node's agent is about to restart. Returns the ID of the agent's
+    /// container, if its pod is known.
+    pub fn expect_agent_restart(&mut self, node: &str, pod: Option<&Value>) -> Option<String> {
+        self.restarts.expect(node, pod);
+        pod.map(|pod| agent::container_id(pod).into())
+    }
+
+    /// Saves the panics of an agent's pod for the audit, before a fault destroys the log of
     /// `container`. The agent survives a panic, so its restart count would not show one.
-    pub async fn save_panics(&mut self, node: &str, container: Container) -> Result<()> {
-        if let Some(pod) = self.visible_agent_pod(node).await? {
+    pub async fn save_panics(&mut self, pod: Option<&Value>, container: Container) {
+        if let Some(pod) = pod {
             let panics = &self.run.auditor.panics;
-            let found = panics.find_new_in(self.api, &pod, container, self.started.elapsed());
+            let found = panics.find_new_in(self.api, pod, container, self.started.elapsed());
             self.saved_findings.extend(found.await);
         }
-        Ok(())
     }
 
     /// Waits until the agent is Ready in a container other than `old_container`, if that is known.

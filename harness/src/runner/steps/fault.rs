@@ -47,7 +47,8 @@ impl ScenarioContext<'_> {
 
     /// Injects a fault that boots a node, and waits until the node's agent has restarted.
     async fn boot(&mut self, node: &str, fault: Fault) -> Result<()> {
-        let old_container = self.expect_agent_restart(node).await?;
+        let pod = self.visible_agent_pod(node).await?;
+        let old_container = self.expect_agent_restart(node, pod.as_ref());
         self.cluster.inject(node, fault).await?;
         self.wait_for_agent_restart(node, old_container).await
     }
@@ -55,8 +56,9 @@ impl ScenarioContext<'_> {
     /// Saves the errors in a node's logs for the audit, before a restart destroys those logs.
     /// A node that does not answer is no error, since that may be why it is being restarted.
     async fn save_node_findings(&mut self, node: &str) -> Result<()> {
-        self.save_panics(node, Container::Previous).await?;
-        self.save_panics(node, Container::Current).await?;
+        let pod = self.visible_agent_pod(node).await?;
+        self.save_panics(pod.as_ref(), Container::Previous).await;
+        self.save_panics(pod.as_ref(), Container::Current).await;
 
         let auditor = &self.run.auditor;
         let findings = auditor
