@@ -1,9 +1,11 @@
 # yaml-language-server: $schema=../schema.json
-about: A PVC whose StorageClass the agent may not read says so, counts as a failure, and binds once the permission is restored.
+about: A clone whose StorageClass the agent may not read says so, counts as a failure, and binds once the permission is restored.
 tags: [refuse, slow]
 steps:
   # The lab reinstalls the chart after a scenario that sets values. That repairs the role if a step fails.
   - install: { values: { storageCapacity: true } }
+  - claim: { name: source, size: 8Mi, node: a }
+  - expect-claim: { name: source, phase: Bound }
   - patch:
       kind: ClusterRole
       name: croft
@@ -11,7 +13,8 @@ steps:
         rules:
           - { apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims, events], verbs: [get, list, watch, create] }
           - { apiGroups: [storage.k8s.io], resources: ["*"], verbs: [list, watch] }
-  - claim: { name: data, size: 8Mi, node: a }
+  # A clone always reads its StorageClass live. An empty volume would get it from the watch.
+  - claim: { name: data, size: 8Mi, node: a, from: source }
   - expect-event: { claim: data, reason: ProvisioningFailed, contains: cannot read the StorageClass }
   - expect-metric:
       node: a
