@@ -65,9 +65,9 @@ const WORKLOADS: [Workload; 5] = [
 /// Runs the `disk` benchmark.
 pub async fn run(agent: &NativeAgent, bench: &BenchContext<'_>) -> Result<()> {
     agent.bypass_host_cache().await?;
-    let in_pool = |name| Target::file(&agent.pool_path().join(name));
-    let baseline = in_pool("baseline")?;
-    compare(bench, "another file", &in_pool("control")?, &baseline)?;
+    let control = Target::in_pool(agent, "control")?;
+    let baseline = Target::in_pool(agent, "baseline")?;
+    compare(bench, "another file", &control, &baseline)?;
 
     for (name, kind) in [
         ("directory", VolumeKind::Plain),
@@ -84,6 +84,8 @@ pub async fn run(agent: &NativeAgent, bench: &BenchContext<'_>) -> Result<()> {
         } else {
             Target::file(&path.join("file"))?
         };
+        // A baseline that had been appended to before would have more extents than the volume.
+        let baseline = Target::in_pool(agent, &format!("baseline-{name}"))?;
         compare(bench, name, &volume, &baseline)?;
     }
     Ok(())
@@ -123,6 +125,14 @@ struct Target {
 }
 
 impl Target {
+    /// Creates plain files in a directory of their own, as a directory volume has. XFS spreads
+    /// directories over its allocation groups, so two targets' appends do not fragment each other.
+    fn in_pool(agent: &NativeAgent, name: &str) -> Result<Self> {
+        let directory = agent.pool_path().join(name);
+        fs::create_dir(&directory)?;
+        Self::file(&directory.join("file"))
+    }
+
     fn file(path: &Path) -> Result<Self> {
         let log = open_direct(&path.with_extension("log"))?;
         Self::filled(open_direct(path)?, Some(log))
