@@ -98,6 +98,19 @@ mod tests {
         assert_eq!(usage_bar(used, total), expected);
     }
 
+    #[rstest]
+    #[case(0, "0s")]
+    #[case(119, "119s")]
+    #[case(3599, "59m")]
+    #[case(3600, "60m")]
+    #[case(7199, "119m")]
+    #[case(7200, "2h")]
+    #[case(172_799, "47h")]
+    #[case(172_800, "2d")]
+    fn durations_round_down(#[case] seconds: u64, #[case] expected: &str) {
+        assert_eq!(format_duration(seconds), expected);
+    }
+
     #[test]
     fn columns_line_up() {
         let rows = [["A", "BB", "C"], ["long", "", "x"]];
